@@ -1,0 +1,157 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"go4.org/netipx"
+
+	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/evidence"
+	"github.com/weftnet/weft/agent/internal/loadbalancer"
+	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/service"
+)
+
+// The values of Config.Services.
+const (
+	// ServicesBPF serves TCP and UDP Services in eBPF, with no kube-proxy.
+	ServicesBPF = "bpf"
+	// ServicesOVN has OVN's load balancers serve pods' ClusterIPs, and leaves the rest to kube-proxy.
+	ServicesOVN = "ovn"
+)
+
+// Config holds the agent's settings, which are the flags of "weft agent". Start from DefaultConfig.
+type Config struct {
+	NodeName string
+	// Namespace holds the agents' leases.
+	Namespace string
+	// Kubeconfig is empty to use the pod's service account.
+	Kubeconfig string
+	// Northbound and Southbound list a database's addresses, such as tcp:IP:PORT, with commas.
+	Northbound, Southbound string
+	// OVNCertificates is the folder with ca.crt, tls.crt and tls.key for ssl: addresses.
+	OVNCertificates string
+	// Lead lets this agent be elected. Without it the agent needs neither the leader's rights nor the northbound database.
+	Lead bool
+	// ProxyNodes is a label selector for the nodes that run the proxy. It is empty if all do.
+	ProxyNodes string
+	// Each range is "v4", "v6" or "v4,v6".
+	PodCIDR, JoinCIDR, ServiceCIDR, ReservedCIDR string
+	// TunnelInterface is empty for the one that holds the node's address.
+	TunnelInterface string
+	// Datapath is "auto", "kernel" or "userspace".
+	Datapath string
+	// MTU is the pods'. 0 derives it from the tunnel interface's.
+	MTU      int
+	Services string
+	// SharedServices are those of the default VPC that every VPC may call, as NAMESPACE/NAME.
+	SharedServices []string
+	// ExternalIPRanges are the prefixes or FIRST-LAST ranges that Services' externalIPs may lie in.
+	ExternalIPRanges []string
+	FastPath         bool
+	// FastPathFlows is the size of the flow map.
+	FastPathFlows int
+	// ServiceConnections and ServiceBackends size the Services' maps.
+	ServiceConnections, ServiceBackends int
+	// LoadBalancerRanges are prefixes or FIRST-LAST ranges. With none, LoadBalancer Services are left to others.
+	LoadBalancerRanges []string
+	// ExternalSubnet names the Subnet that a Vpc's enableExternal means.
+	ExternalSubnet string
+	// ConfineEgress holds each egress gateway to the VPC and the pods of its own namespace.
+	ConfineEgress bool
+	// HealthAddress serves /healthz, /readyz and /metrics, unless it is empty.
+	HealthAddress string
+	// ProxyMetricsAddress is where the proxy beside this agent serves its metrics, if anywhere.
+	ProxyMetricsAddress string
+	// MetricsClients are the prefixes of the pods that may reach those two addresses.
+	MetricsClients []string
+
+	Logger *slog.Logger
+}
+
+// The node's folders, which the chart mounts at the same paths.
+const (
+	runDir     = "/run/weft"
+	stateDir   = "/var/lib/weft"
+	pinDir     = "/sys/fs/bpf/weft"
+	ovsRunDir  = "/run/openvswitch"
+	cniBinDir  = "/opt/cni/bin"
+	cniConfDir = "/etc/cni/net.d"
+)
+
+const (
+	agentRole      = runDir + "/agent"
+	balancerLedger = runDir + "/load-balancer.json"
+)
+
+const minMTU, maxMTU = 576, 65535
+
+const minServiceEntries, maxMapEntries = 1 << 10, 1 << 24
+
+// DefaultConfig returns the settings that have a default.
+func DefaultConfig() Config {
+	return Config{
+		Namespace: "kube-system", Lead: true,
+		PodCIDR: network.DefaultPodCIDR, JoinCIDR: network.DefaultJoinCIDR,
+		ServiceCIDR: network.DefaultServiceCIDR, ReservedCIDR: network.DefaultReservedCIDR,
+		Datapath: string(datapath.Auto), Services: ServicesBPF, FastPath: true, FastPathFlows: bpf.DefaultMaxFlows,
+		ServiceConnections: bpf.DefaultMaxConnections, ServiceBackends: bpf.DefaultMaxBackends,
+		SharedServices: []string{"kube-system/kube-dns"},
+		ExternalSubnet: network.DefaultExternalSubnet,
+		HealthAddress:  ":10670",
+		Logger:         slog.Default(),
+	}
+}
+
+// settings is a Config that has been checked, with its text parsed.
+type settings struct {
+	Config
+	ranges         network.Config
+	datapathKind   datapath.Kind
+	balancerRanges *netipx.IPSet
+	recentLog      *evidence.Log
+	access
+	services service.Settings
+}
+
+func (c Config) parse() (s settings, err error) {
+	s.Config = c
+	switch {
+	case c.NodeName == "":
+		return s, errors.New("--node-name is required: the name of this machine's Node object")
+	case c.Northbound == "" || c.Southbound == "":
+		return s, errors.New("--ovn-nb and --ovn-sb are required: the addresses of OVN's databases, such as tcp:192.0.2.1:6641")
+	case c.Services != ServicesBPF && c.Services != ServicesOVN:
+		return s, fmt.Errorf("--services: %q is not supported; use %s or %s", c.Services, ServicesBPF, ServicesOVN)
+	case c.FastPathFlows < 1 || c.FastPathFlows > maxMapEntries:
+		return s, fmt.Errorf("--fast-path-flows: %d is out of range; use 1 to %d", c.FastPathFlows, maxMapEntries)
+	case c.ServiceConnections < minServiceEntries || c.ServiceConnections > maxMapEntries:
+		return s, fmt.Errorf("--service-connections: %d is out of range; use %d to %d", c.ServiceConnections, minServiceEntries, maxMapEntries)
+	case c.ServiceBackends < minServiceEntries || c.ServiceBackends > maxMapEntries:
+		return s, fmt.Errorf("--service-backends: %d is out of range; use %d to %d", c.ServiceBackends, minServiceEntries, maxMapEntries)
+	case c.MTU != 0 && (c.MTU < minMTU || c.MTU > maxMTU):
+		return s, fmt.Errorf("--mtu: %d is out of range; use %d to %d, or 0 to derive it", c.MTU, minMTU, maxMTU)
+	}
+	if s.datapathKind, err = datapath.ParseKind(c.Datapath); err != nil {
+		return s, fmt.Errorf("--datapath: %w", err)
+	}
+	if s.ranges, err = network.ParseConfig(c.PodCIDR, c.JoinCIDR, c.ServiceCIDR, c.ReservedCIDR); err != nil {
+		return s, err
+	}
+	s.ranges.ExternalSubnet = c.ExternalSubnet
+	if s.balancerRanges, err = loadbalancer.ParseRanges(c.LoadBalancerRanges, s.ranges); err != nil {
+		return s, fmt.Errorf("--load-balancer-ranges: %w", err)
+	}
+	s.services.BPF = c.Services == ServicesBPF
+	if s.services.Shared, err = service.ParseNames(c.SharedServices); err != nil {
+		return s, fmt.Errorf("--shared-services: %w", err)
+	}
+	if s.services.ExternalIPs, err = loadbalancer.ParseRanges(c.ExternalIPRanges, s.ranges); err != nil {
+		return s, fmt.Errorf("--external-ip-ranges: %w", err)
+	}
+	s.access, err = c.parseAccess()
+	return s, err
+}

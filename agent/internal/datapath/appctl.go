@@ -1,0 +1,12 @@
+package datapath
+
+import (
+	"context"
+
+	"github.com/weftnet/weft/internal/appctl"
+)
+
+// appctl runs a command in ovs-vswitchd.
+func (d *Datapath) appctl(ctx context.Context, command string, args ...string) (string, error) {
+	return appctl.Run(ctx, d.cfg.OVSRunDir, "ovs-vswitchd", command, args...)
+}

@@ -1,0 +1,118 @@
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"runtime"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/agent/internal/veth"
+	"github.com/weftnet/weft/internal/nspace"
+)
+
+// host is the node's network namespace.
+type host struct {
+	*netlink.Handle
+	ns netns.NsHandle
+}
+
+func openHost(path string) (*host, error) {
+	h := &host{ns: netns.None()}
+	var err error
+	if path != "" {
+		if h.ns, err = netns.GetFromPath(path); err != nil {
+			return nil, fmt.Errorf("open network namespace %s: %w", path, err)
+		}
+	}
+	if h.Handle, err = netlink.NewHandleAt(h.ns, unix.NETLINK_ROUTE); err != nil {
+		h.ns.Close()
+		return nil, fmt.Errorf("open netlink: %w", err)
+	}
+	return h, nil
+}
+
+func (h *host) close() {
+	h.Close()
+	h.ns.Close()
+}
+
+// hasKernelDatapath asks for the module's netlink family, which also makes the kernel load it.
+func hasKernelDatapath() (bool, error) {
+	_, err := netlink.GenlFamilyGet("ovs_datapath")
+	if errors.Is(err, unix.ENOENT) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("look for the openvswitch kernel module: %w", err)
+	}
+	return true, nil
+}
+
+func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }
+
+func (h *host) addresses(link netlink.Link) ([]netlink.Addr, error) {
+	all, err := veth.Dump(func() ([]netlink.Addr, error) { return h.AddrList(link, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list addresses: %w", err)
+	}
+	return all, nil
+}
+
+// seal keeps the node's own stack off a device that carries a tenant's frames,
+// and brings the device up. The userspace datapath only copies frames, so the
+// node would otherwise answer and route them too. Reverse-path filtering
+// refuses all IPv4 on a device without an address.
+func (h *host) seal(link netlink.Link) error {
+	name := link.Attrs().Name
+	for key, value := range map[string]string{
+		"ipv4/conf/" + name + "/rp_filter":    "1",
+		"ipv4/conf/" + name + "/arp_ignore":   "8",
+		"ipv6/conf/" + name + "/disable_ipv6": "1",
+	} {
+		// A kernel without IPv6 lacks the last one.
+		if err := nspace.Sysctl(h.ns, map[string]string{key: value}); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err := h.LinkSetUp(link); err != nil {
+		return fmt.Errorf("bring %s up: %w", name, err)
+	}
+	return nil
+}
+
+// disableOffload runs an ethtool command such as ETHTOOL_STXCSUM with the value "off".
+func disableOffload(ns netns.NsHandle, ifindex int, command uint32) error {
+	return nspace.Do(ns, func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("open a socket for ethtool: %w", err)
+		}
+		defer unix.Close(fd)
+		named, err := unix.NewIfreq("")
+		if err != nil {
+			return err
+		}
+		named.SetUint32(uint32(ifindex))
+		if err := unix.IoctlIfreq(fd, unix.SIOCGIFNAME, named); err != nil {
+			return fmt.Errorf("find device %d: %w", ifindex, err)
+		}
+		request := struct {
+			name  [unix.IFNAMSIZ]byte
+			value *[2]uint32
+			_     [16]byte
+		}{value: &[2]uint32{command, 0}}
+		copy(request.name[:], named.Name())
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+		runtime.KeepAlive(request.value)
+		if errno != 0 {
+			return fmt.Errorf("turn off an offload on %s: %w", named.Name(), errno)
+		}
+		return nil
+	})
+}

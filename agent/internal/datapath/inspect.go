@@ -1,0 +1,100 @@
+package datapath
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Rehearsal is what Open vSwitch would do with a packet.
+type Rehearsal struct {
+	// Forwarded is true if it goes to a port or into a tunnel.
+	Forwarded bool
+	// ToController is true if ovn-controller gets it, to answer it or to find its next hop.
+	ToController bool
+	// LastRule is the last OpenFlow rule that it meets.
+	LastRule string
+}
+
+var (
+	rehearsedOutput = regexp.MustCompile(`(?m)^\s+output:\d+$`)
+	rehearsedRule   = regexp.MustCompile(`(?m)^\s*(\d+)\. (.*)$`)
+)
+
+// Rehearse runs a flow, in ovs-ofctl's syntax, through the integration bridge as
+// if a port had sent it. It opens a connection, or with reply answers one. Nothing is sent or stored.
+func (d *Datapath) Rehearse(ctx context.Context, port, flow string, reply bool) (Rehearsal, error) {
+	on, wired := d.wiredDevices()[port]
+	if !wired || on.ofport <= 0 {
+		return Rehearsal{}, fmt.Errorf("port %s is not attached", port)
+	}
+	args := []string{integrationBridge, fmt.Sprintf("in_port=%d,%s", on.ofport, flow)}
+	const conntrackLookups = 16
+	for i := 0; reply && i < conntrackLookups; i++ {
+		args = append(args, "--ct-next", "trk,est,rpl")
+	}
+	text, err := d.appctl(ctx, "ofproto/trace", args...)
+	r := Rehearsal{Forwarded: rehearsedOutput.MatchString(text), ToController: strings.Contains(text, " controller(")}
+	if rules := rehearsedRule.FindAllStringSubmatch(text, -1); rules != nil {
+		r.LastRule = fmt.Sprintf("table=%s, %s", rules[len(rules)-1][1], rules[len(rules)-1][2])
+	}
+	return r, err
+}
+
+// CachedFlow is a connection's direction that the fast path carries.
+type CachedFlow struct {
+	// Protocol is "tcp" or "udp".
+	Protocol            string
+	Source, Destination netip.AddrPort
+}
+
+// CachedFlows returns what a port sends by the fast path at this moment.
+func (d *Datapath) CachedFlows(port string) (cached []CachedFlow, err error) {
+	on, wired := d.wiredDevices()[port]
+	if !wired || d.Uncached(port) != "" {
+		return nil, nil
+	}
+	flows, err := d.fast.cache.Flows(on.veth)
+	for _, f := range flows {
+		protocol := "udp"
+		if f.Protocol == unix.IPPROTO_TCP {
+			protocol = "tcp"
+		}
+		cached = append(cached, CachedFlow{protocol, f.Source, f.Destination})
+	}
+	return cached, err
+}
+
+// Uncached says why none of a port's flows are cached, if that is so.
+func (d *Datapath) Uncached(port string) string {
+	d.fast.mu.Lock()
+	defer d.fast.mu.Unlock()
+	switch {
+	case d.fast.cache == nil:
+		return "this node cannot run the fast path"
+	case !d.fast.on:
+		return "the fast path is switched off on this node"
+	default:
+		return d.fast.uncached[port]
+	}
+}
+
+// Peer returns the ifindex that the other end of a port's veth has in its own namespace.
+func (d *Datapath) Peer(port Port) (int, error) {
+	veth, err := d.findVeth(port.Interface)
+	if err != nil {
+		return 0, err
+	}
+	return veth.Attrs().ParentIndex, nil
+}
+
+// Uplink returns the ifindex of the device that tunnels use.
+func (d *Datapath) Uplink() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.uplink.link.Attrs().Index
+}

@@ -1,0 +1,124 @@
+package datapath
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/weftnet/weft/agent/internal/datapath/openflow"
+	"github.com/weftnet/weft/bpf"
+)
+
+// revalidation is how long Open vSwitch may go on using datapath flows of
+// rules that have changed. What is learned meanwhile is voided again. Should it
+// take longer, the lease still ends a stale flow.
+const revalidation = 300 * time.Millisecond
+
+// rulesEvent is a batch of changed rules, or the loss of them all.
+type rulesEvent struct {
+	updates []openflow.Update
+	lost    error
+}
+
+// watchRules sends the integration bridge's rules and their changes until ctx ends.
+func (d *Datapath) watchRules(ctx context.Context, events chan<- rulesEvent) {
+	send := func(event rulesEvent) {
+		select {
+		case events <- event:
+		case <-ctx.Done():
+		}
+	}
+	for {
+		err := openflow.Watch(ctx, filepath.Join(d.cfg.OVSRunDir, integrationBridge+".mgmt"), func(updates []openflow.Update) {
+			send(rulesEvent{updates: updates})
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		send(rulesEvent{lost: err})
+		d.switchRestarted.Store(true)
+		wake(d.repairNow)
+		pause(ctx, retryInterval)
+	}
+}
+
+// pendingFence is a set of changed switches and routers whose flows are to be voided a second time.
+type pendingFence struct {
+	due     time.Time
+	changed map[uint32]bool
+}
+
+// followRules keeps the cache's topology equal to the rules, and voids the flows that a changed rule may have decided.
+func (d *Datapath) followRules(ctx context.Context, events <-chan rulesEvent) {
+	var pipeline openflow.Pipeline
+	var fences []pendingFence
+	// Until the rules are known, an earlier agent's topology stands.
+	for known := false; ; {
+		var due <-chan time.Time
+		if len(fences) > 0 {
+			due = time.After(time.Until(fences[0].due))
+		}
+		var changed map[uint32]bool
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.fast.portsChanged:
+		case <-due:
+			changed, fences = fences[0].changed, fences[1:]
+		case event := <-events:
+			known = true
+			if event.lost != nil {
+				pipeline = openflow.Pipeline{}
+				d.warnOf("rules", fmt.Errorf("cannot follow the rules of %s: %w", integrationBridge, event.lost))
+				break
+			}
+			d.warnOf("rules", nil)
+			if changed = pipeline.Apply(event.updates); len(changed) > 0 {
+				fences = append(fences, pendingFence{time.Now().Add(revalidation), changed})
+			}
+		}
+		if known {
+			d.setTopology(pipeline.Network(), changed)
+		}
+	}
+}
+
+func (d *Datapath) setTopology(network openflow.Network, changed map[uint32]bool) {
+	topology := bpf.Topology{Places: map[int]bpf.Place{}, Routers: map[bpf.Path]int{}}
+	uncached, stale := map[string]string{}, map[uint32]bool{}
+	for name, on := range d.wiredDevices() {
+		binding, bound := network.Bindings[on.ofport]
+		if !bound {
+			uncached[name] = "OVN has not bound the port"
+			continue
+		}
+		if what := network.PerPacket(binding.Switch); what != "" {
+			uncached[name] = "a rule of its Subnet or VPC depends on " + what
+			continue
+		}
+		topology.Places[on.veth] = bpf.Place(binding)
+		if _, done := stale[binding.Switch]; done {
+			continue
+		}
+		stale[binding.Switch] = changed[openflow.Everywhere]
+		for to, links := range network.Reach(binding.Switch) {
+			stale[binding.Switch] = stale[binding.Switch] || changed[to]
+			if links > 1 && network.Cacheable(to) {
+				topology.Routers[bpf.Path{From: binding.Switch, To: to}] = links - 1
+			}
+		}
+	}
+	d.warnOf("topology", d.fast.cache.SetTopology(topology, func(logicalSwitch uint32) bool { return stale[logicalSwitch] }))
+	d.fast.mu.Lock()
+	defer d.fast.mu.Unlock()
+	d.fast.uncached = uncached
+}
+
+// wake signals a channel with room for one, without waiting.
+func wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,199 @@
+// Package doctor examines a node for "weft doctor". It opens connections of its
+// own and sends real packets, so it needs no part of the agent to have started,
+// and trusts none to be right.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netns"
+
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/vswitch"
+)
+
+// Config says where the node's parts are.
+type Config struct {
+	Node string
+	// Netns is the node's network namespace, or netns.None for the process's own.
+	Netns                        netns.NsHandle
+	AgentSocket, ProxySocket     string
+	OVSRunDir, OVNRunDir, PinDir string
+	// Northbound has no address on a node that may not reach it.
+	Northbound, Southbound survey.Database
+}
+
+const (
+	integrationBridge = "br-int"
+	pollInterval      = 20 * time.Millisecond
+	// maxFaults keeps one cause with a thousand effects readable.
+	maxFaults = 20
+)
+
+// check adds the faults that it finds to r, and returns what to say if there are none.
+type check func(ctx context.Context, r *report) (fine string)
+
+// exam is one examination. Checks share its connections, which open when first needed.
+type exam struct {
+	Config
+	timeout time.Duration
+	agent   *agentapi.Client
+
+	ovs        func() (*vswitch.Client, error)
+	northbound func() (*survey.Northbound, error)
+	southbound func() (*survey.Southbound, error)
+	probes     func() ([]peer, error)
+}
+
+// Examine runs every check at once. No single wait lasts longer than timeout.
+func Examine(ctx context.Context, config Config, timeout time.Duration) agentapi.Diagnosis {
+	ctx, closeAll := context.WithCancel(ctx)
+	defer closeAll()
+	e := newExam(ctx, config, timeout)
+	checks := []struct {
+		name string
+		run  check
+	}{
+		{"agent", e.checkAgent}, {"kernel", e.checkKernel}, {"Open vSwitch", e.checkSwitch}, {"OVN", e.checkOVN},
+		{"database lag", e.checkLag}, {"tunnels", e.checkTunnels}, {"MTU", e.checkMTU}, {"uplinks", e.checkUplinks},
+		{"BFD", e.checkBFD}, {"BGP", e.checkBGP}, {"maps", e.checkMaps},
+		{"drift", e.lasting(e.checkDrift)}, {"leaked ports", e.lasting(e.checkLeaks)}, {"proxy", e.checkProxy},
+	}
+	results := make([][]agentapi.Finding, len(checks))
+	var running sync.WaitGroup
+	for i, c := range checks {
+		running.Go(func() {
+			var r report
+			fine := c.run(ctx, &r)
+			results[i] = r.conclude(c.name, fine)
+		})
+	}
+	running.Wait()
+	findings := slices.Concat(results...)
+	return agentapi.Diagnosis{Node: config.Node, Findings: findings, Healthy: !slices.ContainsFunc(findings, isFailure)}
+}
+
+func newExam(ctx context.Context, config Config, timeout time.Duration) *exam {
+	e := &exam{Config: config, timeout: timeout, agent: agentapi.NewClient(config.AgentSocket)}
+	e.ovs = sync.OnceValues(func() (*vswitch.Client, error) {
+		client := vswitch.New("unix:"+filepath.Join(config.OVSRunDir, "db.sock"), slog.New(slog.DiscardHandler))
+		go client.Run(ctx)
+		return within(ctx, e, func(ctx context.Context) (*vswitch.Client, error) { return client, client.WaitConnected(ctx) })
+	})
+	e.northbound = database(ctx, e, config.Northbound, survey.OpenNorthbound)
+	e.southbound = database(ctx, e, config.Southbound, survey.OpenSouthbound)
+	e.probes = sync.OnceValues(func() ([]peer, error) { return e.probePeers(ctx) })
+	return e
+}
+
+// database returns a function that connects once, for as long as ctx lasts.
+func database[D interface{ Close() }](ctx context.Context, e *exam, at survey.Database, open func(context.Context, survey.Database) (D, error)) func() (D, error) {
+	return sync.OnceValues(func() (none D, _ error) {
+		if at.Address == "" {
+			return none, errNoAccess
+		}
+		opened, err := within(ctx, e, func(ctx context.Context) (D, error) { return open(ctx, at) })
+		if err == nil {
+			context.AfterFunc(ctx, opened.Close)
+		}
+		return opened, err
+	})
+}
+
+// within gives ask the exam's timeout.
+func within[T any](ctx context.Context, e *exam, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, e.timeout)
+	defer cancel()
+	return ask(ctx)
+}
+
+// await reports whether holds became true within the timeout.
+func (e *exam) await(ctx context.Context, holds func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, e.timeout)
+	defer cancel()
+	for !holds() {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pollInterval):
+		}
+	}
+	return true
+}
+
+// lasting keeps only the faults that outlast half the timeout, since a pod that starts or ends looks like one for a moment.
+func (e *exam) lasting(run check) check {
+	return func(ctx context.Context, r *report) string {
+		var first report
+		if fine := run(ctx, &first); !slices.ContainsFunc(first.findings, isFault) {
+			*r = first
+			return fine
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(e.timeout / 2):
+		}
+		fine := run(ctx, r)
+		r.findings = slices.DeleteFunc(r.findings, func(f agentapi.Finding) bool { return isFault(f) && !slices.Contains(first.findings, f) })
+		return fine
+	}
+}
+
+// report collects one check's findings.
+type report struct{ findings []agentapi.Finding }
+
+func (r *report) add(result, subject, message, remedy string) {
+	r.findings = append(r.findings, agentapi.Finding{Result: result, Subject: subject, Message: message, Remedy: remedy})
+}
+
+// fail records something that loses traffic or stops changes.
+func (r *report) fail(subject, message, remedy string) {
+	r.add(agentapi.ResultFailed, subject, message, remedy)
+}
+
+// warn records something that works worse than it should, or soon will.
+func (r *report) warn(subject, message, remedy string) {
+	r.add(agentapi.ResultWarning, subject, message, remedy)
+}
+
+// skip records that a check lacks something, whose own check has the failure. It returns "", for the check to return.
+func (r *report) skip(needs string) string {
+	r.add(agentapi.ResultSkipped, "", "needs "+needs, "")
+	return ""
+}
+
+func (r *report) conclude(name, fine string) []agentapi.Finding {
+	if len(r.findings) == 0 {
+		r.add(agentapi.ResultOK, "", fine, "")
+	}
+	rank := map[string]int{agentapi.ResultFailed: -2, agentapi.ResultWarning: -1}
+	slices.SortStableFunc(r.findings, func(a, b agentapi.Finding) int {
+		return cmp.Or(cmp.Compare(rank[a.Result], rank[b.Result]), cmp.Compare(a.Subject, b.Subject))
+	})
+	if more := len(r.findings) - maxFaults; more > 0 {
+		r.findings = r.findings[:maxFaults]
+		r.warn("", fmt.Sprintf("%d more findings are left out", more), "mend those above, and run 'weft doctor' again")
+	}
+	for i := range r.findings {
+		r.findings[i].Check = name
+	}
+	return r.findings
+}
+
+func isFailure(f agentapi.Finding) bool { return f.Result == agentapi.ResultFailed }
+func isFault(f agentapi.Finding) bool   { return isFailure(f) || f.Result == agentapi.ResultWarning }
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

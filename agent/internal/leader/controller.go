@@ -1,0 +1,122 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/weftnet/weft/ovn"
+)
+
+// controller is the control loop of one term.
+type controller struct {
+	cfg       Config
+	term      *Term
+	metrics   *metrics
+	applier   *ovn.Applier
+	networks  *networks
+	addresses *addresses
+	features  []Feature
+}
+
+func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*controller, error) {
+	client, err := l.fencedClient()
+	if err != nil {
+		return nil, err
+	}
+	term, err := startTerm(ctx, client, cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &controller{cfg: cfg, term: term, metrics: m, networks: &networks{term: term, config: cfg.Network}}
+	chassis := &chassisCleaner{term: term, southbound: cfg.Southbound, certificates: cfg.Certificates}
+	if c.addresses, err = startAddresses(ctx, term, chassis); err != nil {
+		return nil, err
+	}
+	builtin := []StartFeature{startPorts, cfg.startServices, startPolicies, startNamespaces}
+	for _, start := range slices.Concat(builtin, cfg.Features) {
+		feature, err := start(ctx, term)
+		if err != nil {
+			return nil, err
+		}
+		c.features = append(c.features, feature)
+	}
+	c.applier = ovn.NewApplier(ovn.ApplierConfig{
+		Address: cfg.Northbound, Certificates: cfg.Certificates, Writer: l.Identity(), MayWrite: l.confirm, Changed: term.Wake,
+	})
+	return c, nil
+}
+
+func (c *controller) run(ctx context.Context) {
+	defer c.applier.Close()
+	delay, lastError := firstRetry, ""
+	for {
+		started, records := time.Now(), c.addresses.store.version
+		err := c.pass(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		c.metrics.passSeconds.Observe(time.Since(started).Seconds())
+		var retry <-chan time.Time
+		if err == nil {
+			delay, lastError = firstRetry, ""
+		} else {
+			c.metrics.passErrors.Inc()
+			if err.Error() != lastError {
+				c.cfg.Log.Warn("pass failed and will be retried", "error", err)
+			}
+			// Thousands of new pods outlast a pass, and the rest should not wait while records are being stored.
+			if c.addresses.store.version != records {
+				delay = firstRetry
+			}
+			retry, delay, lastError = time.After(delay), min(2*delay, longestRetry), err.Error()
+		}
+		c.cfg.State.setTerm(Status{Error: lastError})
+		// A failure can itself wake the loop, by closing the connection, so it always costs a pause.
+		wake := c.term.wake
+		if err != nil {
+			wake = nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-retry:
+		}
+	}
+}
+
+// pass brings everything up to date, with one northbound transaction.
+func (c *controller) pass(ctx context.Context) error {
+	sets, applyErr := c.applier.ForeignSets(ctx)
+	c.networks.resolve(sets)
+	pass := &Pass{Model: c.networks.model, addresses: c.addresses}
+
+	var claims []Claim
+	for _, f := range c.features {
+		claims = append(claims, f.Claims(pass)...)
+	}
+	storeErr := c.addresses.reconcile(ctx, pass.Model, claims)
+	c.metrics.waiting.Set(float64(len(c.addresses.refused)))
+
+	units := slices.Clone(c.networks.units)
+	for _, f := range c.features {
+		units = append(units, f.Translate(pass)...)
+	}
+	if applyErr == nil {
+		var result ovn.Result
+		result, applyErr = c.applier.Apply(ctx, units)
+		if pass.Conflicts = result.Problems; result.Operations > 0 {
+			c.metrics.transactions.Inc()
+			c.cfg.Log.Debug("northbound database changed", "operations", result.Operations)
+		}
+	}
+
+	c.addresses.report()
+	c.networks.report(pass, applyErr)
+	for _, f := range c.features {
+		f.Report(pass, applyErr)
+	}
+	return errors.Join(storeErr, applyErr)
+}

@@ -1,0 +1,109 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/weftnet/weft/internal/kube"
+)
+
+// identitySeparator cannot occur in a node's name.
+const identitySeparator = "_"
+
+// writeWindow is how long after a renewal began the leader may still write.
+// The margin covers a request in flight.
+const writeWindow = leaseDuration - 3*time.Second
+
+var errLeaseExpired = errors.New("the leader's lease may have expired")
+
+func nodeOf(identity string) string {
+	node, _, _ := strings.Cut(identity, identitySeparator)
+	return node
+}
+
+// lease is the election's lock, and knows until when it is surely ours. The
+// election alone notices too late: a leader that was frozen goes on trying to
+// renew for renewDeadline after it wakes.
+type lease struct {
+	resourcelock.Interface
+	client    *kube.Client
+	namespace string
+	expiry    atomic.Pointer[time.Time]
+}
+
+func newLease(cfg Config, identity string) *lease {
+	return &lease{client: cfg.Kube, namespace: cfg.Namespace, Interface: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: cfg.Namespace, Name: LeaseName},
+		Client:     cfg.Kube.CoordinationV1(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+	}}
+}
+
+func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.renew(ctx, record, l.Interface.Create)
+}
+
+func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.renew(ctx, record, l.Interface.Update)
+}
+
+func (l *lease) renew(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	if record.HolderIdentity != l.Identity() {
+		l.expiry.Store(nil)
+		return write(ctx, record)
+	}
+	expiry := time.Now().Add(writeWindow)
+	if err := write(ctx, record); err != nil {
+		return err
+	}
+	l.expiry.Store(&expiry)
+	return nil
+}
+
+func (l *lease) held() bool {
+	expiry := l.expiry.Load()
+	return expiry != nil && time.Now().Before(*expiry)
+}
+
+// confirm asks the API server whether the lease is still ours.
+func (l *lease) confirm(ctx context.Context) error {
+	current, err := l.client.CoordinationV1().Leases(l.namespace).Get(ctx, LeaseName, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read the lease: %w", err)
+	}
+	if holder := current.Spec.HolderIdentity; holder == nil || *holder != l.Identity() {
+		return errors.New("another agent holds the lease")
+	}
+	return nil
+}
+
+// fencedClient returns a client that can change objects only while the lease is held.
+func (l *lease) fencedClient() (*kube.Client, error) {
+	config := rest.CopyConfig(l.client.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fence{l, next} })
+	return kube.NewClient(config)
+}
+
+type fence struct {
+	lease *lease
+	next  http.RoundTripper
+}
+
+func (f fence) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method == http.MethodGet || f.lease.held() {
+		return f.next.RoundTrip(req)
+	}
+	if req.Body != nil {
+		req.Body.Close()
+	}
+	return nil, errLeaseExpired
+}

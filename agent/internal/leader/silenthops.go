@@ -1,0 +1,16 @@
+package leader
+
+import "net/netip"
+
+// SetSilentHops withdraws the routes through next hops whose BFD session is down. The map is keyed by Vpc.
+func (t *Term) SetSilentHops(hops map[string][]netip.Addr) {
+	t.silentHops.Store(&hops)
+	t.Wake()
+}
+
+func (t *Term) currentSilentHops() map[string][]netip.Addr {
+	if hops := t.silentHops.Load(); hops != nil {
+		return *hops
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+// Package nodeview mirrors what every node needs from the API server: the
+// networks, and only its own Node, Pods and address records.
+package nodeview
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// View is one node's caches. Nothing that it returns may be modified.
+type View struct {
+	Node    *kube.Cache[*corev1.Node]
+	Pods    *kube.Cache[*corev1.Pod]
+	IPs     *kube.Cache[*kubeovnv1.IP]
+	Vpcs    *kube.Cache[*kubeovnv1.Vpc]
+	Subnets *kube.Cache[*kubeovnv1.Subnet]
+	IPPools *kube.Cache[*kubeovnv1.IPPool]
+
+	name   string
+	ranges network.Config
+
+	mu        sync.Mutex
+	changed   chan struct{}
+	listeners []func()
+	stale     bool
+	model     *network.Model
+	problems  problem.List
+}
+
+// Watch starts the caches of the named node and returns at once.
+func Watch(ctx context.Context, client *kube.Client, node string, ranges network.Config) *View {
+	core := client.CoreV1().RESTClient()
+	v := &View{
+		Node:    kube.Watch[corev1.Node](ctx, core, "nodes", kube.Filter{Fields: "metadata.name=" + node}),
+		Pods:    kube.Watch[corev1.Pod](ctx, core, "pods", kube.Filter{Fields: "spec.nodeName=" + node}),
+		IPs:     kube.Watch[kubeovnv1.IP](ctx, client.KubeOVN, "ips", kube.Filter{Labels: network.NodeSelector(node)}),
+		Vpcs:    kube.Watch[kubeovnv1.Vpc](ctx, client.KubeOVN, "vpcs", kube.Filter{}),
+		Subnets: kube.Watch[kubeovnv1.Subnet](ctx, client.KubeOVN, "subnets", kube.Filter{}),
+		IPPools: kube.Watch[kubeovnv1.IPPool](ctx, client.KubeOVN, "ippools", kube.Filter{}),
+		name:    node, ranges: ranges, changed: make(chan struct{}), stale: true,
+	}
+	v.Node.Notify(v.broadcast)
+	v.Pods.Notify(v.broadcast)
+	v.IPs.Notify(v.broadcast)
+	invalidateOnEdit(v, v.Vpcs, sameStoredPolicies)
+	invalidateOnEdit(v, v.Subnets, samePlace)
+	invalidateOnEdit(v, v.IPPools, func(_, _ *kubeovnv1.IPPool) bool { return true })
+	return v
+}
+
+// invalidateOnEdit passes over the status updates that mean the same, which follow every edit and pod in the cluster.
+func invalidateOnEdit[T any, P interface {
+	*T
+	kube.Object
+}](v *View, cache *kube.Cache[P], sameStatus func(a, b P) bool,
+) {
+	cache.OnChange(func(before, after P) {
+		if before == nil || after == nil || !sameSpec(before, after) || !sameStatus(before, after) {
+			v.invalidate()
+		}
+	})
+}
+
+func sameSpec(a, b metav1.Object) bool {
+	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
+}
+
+// samePlace compares the parts of two statuses that decide whether an edit of the Subnet is in force.
+func samePlace(a, b *kubeovnv1.Subnet) bool {
+	return network.InUse(a) == network.InUse(b) && reflect.DeepEqual(a.Status.Applied, b.Status.Applied)
+}
+
+func sameStoredPolicies(a, b *kubeovnv1.Vpc) bool {
+	before, knownBefore := network.StoredPolicies(a)
+	after, knownAfter := network.StoredPolicies(b)
+	return knownBefore == knownAfter && slices.Equal(before, after)
+}
+
+// HasSynced reports whether every cache holds its first listing.
+func (v *View) HasSynced() bool {
+	return v.Node.HasSynced() && v.Pods.HasSynced() && v.IPs.HasSynced() &&
+		v.Vpcs.HasSynced() && v.Subnets.HasSynced() && v.IPPools.HasSynced()
+}
+
+// Changed returns a channel that is closed at the next change to the Node, a
+// Pod or a record. Call it before reading, so that no change falls in between.
+func (v *View) Changed() <-chan struct{} {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.changed
+}
+
+// NotifyModel calls wake, which must not block, whenever Model may have changed.
+func (v *View) NotifyModel(wake func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.listeners = append(v.listeners, wake)
+}
+
+// Model returns the networks in force, and what is wrong with their objects. The caches must have synced.
+func (v *View) Model() (*network.Model, problem.List) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.stale {
+		v.stale = false
+		// What a refused edit leaves in force comes from the leader's statuses. A node's own memory could differ for good.
+		v.model, v.problems = network.Resolve(v.ranges, network.Input{
+			Vpcs: v.Vpcs.List(), Subnets: v.Subnets.List(), IPPools: v.IPPools.List(),
+		})
+	}
+	return v.model, v.problems
+}
+
+// Pod returns one of this node's pods.
+func (v *View) Pod(namespace, name string) (*corev1.Pod, bool) { return v.Pods.Get(namespace, name) }
+
+// AllPods returns this node's pods, ordered by namespace and name.
+func (v *View) AllPods() []*corev1.Pod { return v.Pods.List() }
+
+// Record returns one of this node's address records, or an error that says why there is none.
+func (v *View) Record(name string) (*network.Record, error) {
+	ip, found := v.IPs.Get("", name)
+	if !found {
+		return nil, fmt.Errorf("the leader has not written IP/%s yet; 'weft status' names the leader, whose log says why", name)
+	}
+	return network.DecodeRecord(ip)
+}
+
+// Address waits for the Node to have an address, and returns its first InternalIP.
+func (v *View) Address(ctx context.Context) (netip.Addr, error) {
+	for {
+		changed := v.Changed()
+		if node, found := v.Node.Get("", v.name); found {
+			for _, address := range node.Status.Addresses {
+				if addr, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
+					return addr, nil
+				}
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return netip.Addr{}, context.Cause(ctx)
+		}
+	}
+}
+
+func (v *View) broadcast() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	close(v.changed)
+	v.changed = make(chan struct{})
+}
+
+func (v *View) invalidate() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.stale = true
+	for _, wake := range v.listeners {
+		wake()
+	}
+}

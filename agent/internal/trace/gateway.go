@@ -1,0 +1,131 @@
+package trace
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// replicaAt returns the egress gateway, or the router's external port, that a logical port is a replica of.
+func (v *View) replicaAt(p *port) (*agentapi.EgressGateway, agentapi.EgressReplica) {
+	for i, g := range v.gateways {
+		if replica, ok := find(g.Replicas, func(r agentapi.EgressReplica) bool { return r.Port == p.Name }); ok {
+			return &v.gateways[i], replica
+		}
+	}
+	return nil, agentapi.EgressReplica{}
+}
+
+func (v *View) gatewayRouterPort(g *agentapi.EgressGateway) *port {
+	for _, seat := range g.Addresses {
+		for _, hop := range seat.NextHops {
+			if p, ok := find(v.ports, func(p *port) bool { return p.Datapath.Router && p.vpc == g.Vpc && p.faces(hop) }); ok {
+				return p
+			}
+		}
+	}
+	return nil
+}
+
+// gatewayBehind returns the gateway whose next hops a router port faces, or nil.
+func (v *View) gatewayBehind(p *port) *agentapi.EgressGateway {
+	for i, g := range v.gateways {
+		if p != nil && g.Vpc == p.vpc && v.gatewayRouterPort(&g) == p {
+			return &v.gateways[i]
+		}
+	}
+	return nil
+}
+
+// seatAt returns the seat that a next hop leads to. A router's external port has but one.
+func seatAt(g *agentapi.EgressGateway, hop netip.Addr) agentapi.EgressAddress {
+	seat, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool {
+		return slices.Contains(s.NextHops, hop) || slices.Contains(s.Internal, hop)
+	})
+	if !ok && len(g.Addresses) > 0 {
+		return g.Addresses[0]
+	}
+	return seat
+}
+
+// localSeat returns the seat for a source under trafficPolicy: Local.
+func localSeat(g *agentapi.EgressGateway, node string, source netip.Addr) agentapi.EgressAddress {
+	const slots = 16
+	seat, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool { return s.Home == node && len(s.Slots) > 0 })
+	if !ok {
+		seat, _ = find(g.Addresses, func(s agentapi.EgressAddress) bool { return slices.Contains(s.Slots, int(source.As16()[15])%slots) })
+	}
+	return seat
+}
+
+func (v *View) holderOf(g *agentapi.EgressGateway, seat agentapi.EgressAddress) *port {
+	if g.ExternalSubnet == "" { // a centralized Subnet's, whose holder points the router at its node
+		return v.nodePort(seat.Holder)
+	}
+	replica, _ := find(g.Replicas, func(r agentapi.EgressReplica) bool { return r.Node == seat.Holder })
+	return v.byName[replica.Port]
+}
+
+// goToSeat resumes a walk on its way to the replica that answers for a seat.
+func (w *walk) goToSeat(g *agentapi.EgressGateway, seat agentapi.EgressAddress) {
+	holder := w.j.holderOf(g, seat)
+	if holder == nil {
+		w.end = gatewayDown(w.outport.object, "has no gateway replica that answers for this source")
+		return
+	}
+	w.nextHop = ipnet.SameFamily(seat.NextHops, w.packet.dst.Addr())
+	w.resume = &frame{w.packet, w.j.byName[w.outport.Peer], w.outport.mac, holder.mac}
+}
+
+func gatewayDown(gateway problem.Ref, trouble string) *finding {
+	return &finding{agentapi.TraceDropped, gateway.String() + " " + trouble, about(gateway, ""), "'weft egress' and the object's Ready condition give the cause"}
+}
+
+func (j *journey) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.EgressReplica, w *walk) *finding {
+	object, source, seat := w.receiver.object, w.packet.src.Addr(), seatAt(g, w.nextHop)
+	if w.receiver.has(w.packet.dst.Addr()) {
+		return j.arrive(w.receiver, w.packet)
+	}
+	if seat.Holder != replica.Node {
+		j.drift("OVN sends %s to the replica on %s, which %s last knew as %s", w.nextHop, replica.Node, j.Node, replica.State)
+		if replica.State == "Silent" || replica.State == "Faulty" {
+			return gatewayDown(object, fmt.Sprintf("gets it at its replica on %s, where %s", replica.Node, replica.Message))
+		}
+	}
+	seen := ipnet.SameFamily(seat.External, source)
+	if t, ok := find(g.Translations, func(t agentapi.EgressTranslation) bool { return t.Source.Contains(source) }); ok {
+		seen = t.To
+	} else if ipnet.Covers(g.Routed, source) {
+		seen = source
+	}
+	if j.report.SeenAs = seen; seen == source {
+		j.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s untranslated", replica.Node, g.ExternalSubnet)
+	} else {
+		j.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s from %s", replica.Node, g.ExternalSubnet, seen)
+	}
+	return leaves(seen)
+}
+
+func leaves(as netip.Addr) *finding {
+	if !as.IsValid() {
+		return &finding{verdict: agentapi.TraceDelivered, reason: "it leaves the cluster"}
+	}
+	return &finding{verdict: agentapi.TraceDelivered, reason: fmt.Sprintf("it leaves the cluster from %s", as)}
+}
+
+// gatewayInto returns the port of a replica that lets the outside reach an address in a VPC, or nil.
+func (v *View) gatewayInto(vpc string, addr netip.Addr) *port {
+	for _, g := range v.gateways {
+		if g.Vpc != vpc || !ipnet.Covers(g.Routed, addr) || v.holder(vpc, addr) == nil {
+			continue
+		}
+		if holder := v.holderOf(&g, localSeat(&g, "", addr)); holder != nil {
+			return holder
+		}
+	}
+	return nil
+}

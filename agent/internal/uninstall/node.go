@@ -1,0 +1,127 @@
+package uninstall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/agent/internal/cniserver"
+	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/internal/handover"
+)
+
+// patience bounds the waits for an agent to stop and for Open vSwitch to answer.
+const patience = time.Minute
+
+// Node says where things are on the node whose network namespace this process is in.
+type Node struct {
+	// Root leads to the node's own files, and precedes every folder but the CNI's.
+	Root                     string
+	RunDir, StateDir, PinDir string
+	OVSRunDir, OVNRunDir     string
+	CNIBinDir, CNIConfDir    string
+	// AgentRole and Ledger are the agent's lock, less its suffix, and its file of LoadBalancer addresses.
+	AgentRole, Ledger string
+	// OVSStorage is empty unless the chart runs Open vSwitch, and OVNStorage unless it runs OVN's databases.
+	OVSStorage, OVNStorage string
+}
+
+// Clean removes Weft from the node. It waits for the agent to stop, and never stops it.
+func (n Node) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
+	if !dryRun {
+		release, err := n.excludeAgents(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
+	// The configuration goes first, so that no new pod is sent here. The switch goes before
+	// the programs, which the userspace datapath's taps would otherwise be left without.
+	ovs, disconnect := n.switchFinder(ctx)
+	defer disconnect()
+	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, n.findAddresses, findRules, findLinks, findNamespaces, findTables)
+	if err != nil {
+		// The files say what is Weft's, so the next try needs them.
+		return removed, err
+	}
+	files, err := sweep(ctx, dryRun, n.findState)
+	return append(removed, files...), err
+}
+
+func (n Node) excludeAgents(ctx context.Context) (release func(), err error) {
+	if !exists(n.Root + n.RunDir) {
+		return func() {}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	role := handover.Join(ctx, n.Root+n.AgentRole, slog.New(slog.DiscardHandler))
+	// Its copies of the agent's sockets would keep them open.
+	role.CloseUnclaimed()
+	for {
+		if held, err := role.TryTakeOver(); held || err != nil {
+			return role.Release, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.New("an agent is running on this node, so nothing was removed; set the chart's value uninstall=true, which stops the agents")
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// ifPresent describes root+path, if it exists.
+func ifPresent(kind, root, path string, remove func(string) error) []Leftover {
+	if !exists(root + path) {
+		return nil
+	}
+	return []Leftover{{kind, path, func(context.Context) error { return remove(root + path) }}}
+}
+
+func (n Node) findCNI(context.Context) (found []Leftover, _ error) {
+	for _, path := range (&cniserver.Installer{BinDir: n.CNIBinDir, ConfDir: n.CNIConfDir}).Files() {
+		found = append(found, ifPresent("file", "", path, os.Remove)...)
+	}
+	return found, nil
+}
+
+// findPins relies on the kernel to detach a program when its link's pin goes.
+func (n Node) findPins(context.Context) ([]Leftover, error) {
+	return ifPresent("BPF pins", n.Root, n.PinDir, func(dir string) error { return errors.Join(bpf.Unload(dir), os.RemoveAll(dir)) }), nil
+}
+
+func (n Node) findState(context.Context) (found []Leftover, _ error) {
+	found = append(found, n.findDatabases(n.OVSStorage, "conf.db")...)
+	found = append(found, n.findDatabases(n.OVNStorage, "ovnnb_db.db", "ovnsb_db.db")...)
+	found = append(found, ifPresent("folder", n.Root, n.StateDir, os.RemoveAll)...)
+	return append(found, ifPresent("folder", n.Root, n.RunDir, os.RemoveAll)...), nil
+}
+
+// findDatabases spares whatever else is in the folder, which the operator chose.
+func (n Node) findDatabases(dir string, names ...string) []Leftover {
+	if dir == "" {
+		return nil
+	}
+	return ifPresent("databases in", n.Root, dir, func(dir string) (err error) {
+		for _, name := range names {
+			for _, form := range []string{"%s", "%s.new", "%s.tmp", ".%s.~lock~", ".%s.new.~lock~", ".%s.tmp.~lock~"} {
+				err = errors.Join(err, os.RemoveAll(filepath.Join(dir, fmt.Sprintf(form, name))))
+			}
+		}
+		if failure := unix.Rmdir(dir); !errors.Is(failure, unix.ENOTEMPTY) && !errors.Is(failure, unix.EBUSY) && !errors.Is(failure, unix.ENOTDIR) {
+			err = errors.Join(err, failure)
+		}
+		return err
+	})
+}

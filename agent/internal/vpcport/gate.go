@@ -1,0 +1,31 @@
+package vpcport
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/weftnet/weft/agent/internal/veth"
+	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// Gate makes the port into a VPC or renews its lease, and says how eBPF sends Services' packets through it.
+// It does not wait for the leader to connect the port.
+func (p *Ports) Gate(ctx context.Context, vpc string) (bpf.Gate, error) {
+	ctx, cancel := context.WithTimeout(ctx, ensureTimeout)
+	defer cancel()
+	planned, err := p.hold(ctx, vpc)
+	if err != nil {
+		return bpf.Gate{}, fmt.Errorf("make a port into Vpc %q: %w", vpc, err)
+	}
+	outer, err := veth.Open(p.NodeNS, linkName(vpc))
+	if err != nil {
+		return bpf.Gate{}, err
+	}
+	defer outer.Close()
+	return bpf.Gate{
+		Device: outer.Link.Attrs().Index, MTU: outer.Link.Attrs().MTU, Sources: ipnet.Addrs(planned.addresses),
+		To: [6]byte(network.RouterMAC(switchName(vpc))), From: [6]byte(planned.mac),
+	}, nil
+}

@@ -1,0 +1,268 @@
+package vpcport
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/agent/internal/nftchain"
+	"github.com/weftnet/weft/agent/internal/veth"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/internal/nspace"
+)
+
+// Each probed port has a routing rule and a table, which lists the pods' addresses. The
+// rule takes only TCP that root sends from the node itself, and nothing that is forwarded.
+const (
+	probeTables       = 0x77650000 // plus the port
+	probeRulePriority = 32700
+	probeLinkPrefix   = "wk"
+	probeInnerName    = "kubelet"
+)
+
+func probeLinkName(vpc string) string { return probeLinkPrefix + northbound.Digest(vpc)[:12] }
+
+func portOfTable(table int) (port uint16, ours bool) {
+	return uint16(table), table&^0xffff == probeTables
+}
+
+// probeLink joins the node's namespace to its namespace in a VPC.
+type probeLink struct {
+	index   int
+	sources []netip.Addr
+}
+
+// probeRoutes is what the node had when it was opened.
+type probeRoutes struct {
+	*netlink.Handle
+	ns     netns.NsHandle
+	links  map[string]netlink.Link
+	routes map[netip.AddrPort]netlink.Route
+}
+
+func openProbeRoutes(ns netns.NsHandle) (*probeRoutes, error) {
+	handle, err := veth.Dial(ns)
+	if err != nil {
+		return nil, err
+	}
+	n := &probeRoutes{Handle: handle, ns: ns, links: map[string]netlink.Link{}, routes: map[netip.AddrPort]netlink.Route{}}
+	links, linkErr := veth.Dump(n.LinkList)
+	routes, routeErr := veth.Dump(func() ([]netlink.Route, error) {
+		return n.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	})
+	if err := errors.Join(linkErr, routeErr); err != nil {
+		n.Close()
+		return nil, fmt.Errorf("list the node's links and routes: %w", err)
+	}
+	for _, link := range links {
+		if name := link.Attrs().Name; link.Type() == "veth" && strings.HasPrefix(name, probeLinkPrefix) && len(name) == len(probeLinkName("")) {
+			n.links[name] = link
+		}
+	}
+	for _, route := range routes {
+		if port, ours := portOfTable(route.Table); ours {
+			n.routes[netip.AddrPortFrom(ipnet.Prefix(route.Dst).Addr(), port)] = route
+		}
+	}
+	return n, nil
+}
+
+func (n *probeRoutes) leadsInto(vpc string, destination netip.AddrPort) bool {
+	link := n.links[probeLinkName(vpc)]
+	return link != nil && n.routes[destination].LinkIndex == link.Attrs().Index
+}
+
+var probeFilter = nftchain.Chain{
+	Table: "weft-probes", Name: "postrouting",
+	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookPostrouting, Priority: *nftables.ChainPriorityFilter,
+}
+
+// probeFilterRules are all that stands between a tenant and the node's own stack.
+func probeFilterRules() []nftchain.Rule {
+	accept, drop := nftchain.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nftchain.Do(&expr.Verdict{Kind: expr.VerdictDrop})
+	established := []expr.Any{
+		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED)},
+	}
+	return []nftchain.Rule{
+		nftchain.NewRule("probes", nftchain.Meta(expr.MetaKeyIIFNAME, []byte(probeInnerName+"\x00")...), accept),
+		nftchain.NewRule("replies", established, accept),
+		nftchain.NewRule("to the node", nftchain.Meta(expr.MetaKeyOIFNAME, []byte(probeInnerName+"\x00")...), drop),
+		// At this hook the kernel's own neighbour discovery seems to have come in on the link that it leaves by.
+		nftchain.NewRule("neighbours", nftchain.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
+		nftchain.NewRule("back into the VPC", nftchain.Meta(expr.MetaKeyIIFNAME, []byte(innerName+"\x00")...), drop),
+	}
+}
+
+// ensureLink gives the node the probes' sources, on a link whose other end is in the namespace at path.
+func (n *probeRoutes) ensureLink(vpc, path string, sources []netip.Addr) (*probeLink, error) {
+	inside, err := netns.GetFromPath(path)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	defer inside.Close()
+	if err := probeFilter.Sync(inside, probeFilterRules()); err != nil {
+		return nil, err
+	}
+	name := probeLinkName(vpc)
+	if !n.intact(n.links[name], inside, sources) {
+		if err := veth.Delete(n.ns, name); err != nil {
+			return nil, err
+		}
+		if n.links[name], err = n.addLink(name, inside, sources); err != nil {
+			delete(n.links, name)
+			return nil, fmt.Errorf("set up %s: %w", name, err)
+		}
+	}
+	return &probeLink{n.links[name].Attrs().Index, sources}, nil
+}
+
+func (n *probeRoutes) intact(link netlink.Link, inside netns.NsHandle, sources []netip.Addr) bool {
+	if link == nil || link.Attrs().Alias != network.Join(sources) || link.Attrs().Flags&net.FlagUp == 0 {
+		return false
+	}
+	inner, err := veth.Open(inside, probeInnerName)
+	if err != nil {
+		return false
+	}
+	inner.Close()
+	have, err := veth.End{Handle: n.Handle, Link: link}.Addresses()
+	return err == nil && slices.Equal(ipnet.Addrs(have), sources)
+}
+
+// addLink sets the alias last, as the sign that the link is complete.
+func (n *probeRoutes) addLink(name string, inside netns.NsHandle, sources []netip.Addr) (netlink.Link, error) {
+	port, err := veth.Open(inside, innerName)
+	if err != nil {
+		return nil, err
+	}
+	defer port.Close()
+	// Without ARP a frame goes to its sender's own MAC, which both ends therefore have.
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.MTU, attrs.HardwareAddr = name, port.Link.Attrs().MTU, port.Link.Attrs().HardwareAddr
+	pair := netlink.NewVeth(attrs)
+	pair.PeerName, pair.PeerHardwareAddr, pair.PeerNamespace = probeInnerName, attrs.HardwareAddr, netlink.NsFd(inside)
+	if err := n.LinkAdd(pair); err != nil {
+		return nil, err
+	}
+	inner, err := veth.Open(inside, probeInnerName)
+	if err != nil {
+		return nil, err
+	}
+	defer inner.Close()
+	// A strict check of the way back would miss the rules, since it knows no ports.
+	onNode, inVpc := map[string]string{"ipv4/conf/" + name + "/rp_filter": "2"}, map[string]string{"ipv4/ip_forward": "1"}
+	if slices.ContainsFunc(sources, netip.Addr.Is6) {
+		onNode["ipv6/conf/"+name+"/disable_ipv6"], inVpc["ipv6/conf/all/forwarding"] = "0", "1"
+	}
+	err = errors.Join(nspace.Sysctl(n.ns, onNode), nspace.Sysctl(inside, inVpc),
+		n.LinkSetARPOff(pair), inner.LinkSetARPOff(inner.Link), n.LinkSetUp(pair), inner.LinkSetUp(inner.Link))
+	for _, source := range sources {
+		err = errors.Join(err, inner.SetRoute(ipnet.Host(source), netip.Addr{}),
+			n.AddrAdd(pair, &netlink.Addr{IPNet: ipnet.From(ipnet.Host(source)), Flags: unix.IFA_F_NODAD}))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return pair, n.LinkSetAlias(pair, network.Join(sources))
+}
+
+// apply routes each destination into its VPC, and removes all else. What leads into a VPC that has no entry in links stays as it is.
+func (n *probeRoutes) apply(vpcs map[netip.AddrPort]string, links map[string]*probeLink) (err error) {
+	rules, used := map[probeRule]bool{}, map[string]bool{}
+	for destination, vpc := range vpcs {
+		rules[probeRule{destination.Addr().Is4(), destination.Port()}], used[probeLinkName(vpc)] = true, true
+		if link := links[vpc]; link != nil && n.routes[destination].LinkIndex != link.index {
+			err = errors.Join(err, n.route(destination, link))
+		}
+	}
+	for destination, route := range n.routes {
+		if vpc, wanted := vpcs[destination]; !wanted || links[vpc] == nil && !n.leadsInto(vpc, destination) {
+			if failure := n.RouteDel(&route); failure != nil && !errors.Is(failure, unix.ESRCH) && !veth.IsAbsent(failure) {
+				err = errors.Join(err, fmt.Errorf("remove the probes' route to %s: %w", destination, failure))
+			}
+		}
+	}
+	for name := range n.links {
+		if !used[name] {
+			err = errors.Join(err, veth.Delete(n.ns, name))
+		}
+	}
+	return errors.Join(err, n.syncRules(rules))
+}
+
+func (n *probeRoutes) route(destination netip.AddrPort, link *probeLink) error {
+	err := n.RouteReplace(&netlink.Route{
+		Table: probeTables + int(destination.Port()), Dst: ipnet.From(ipnet.Host(destination.Addr())),
+		LinkIndex: link.index, Scope: netlink.SCOPE_LINK, Src: ipnet.SameFamily(link.sources, destination.Addr()).AsSlice(),
+	})
+	if err != nil {
+		return fmt.Errorf("route the probes of %s: %w", destination, err)
+	}
+	return nil
+}
+
+type probeRule struct {
+	ipv4 bool
+	port uint16
+}
+
+func (r probeRule) request() *netlink.Rule {
+	rule := netlink.NewRule()
+	rule.Family, rule.Priority, rule.Table = netlink.FAMILY_V6, probeRulePriority, probeTables+int(r.port)
+	if r.ipv4 {
+		rule.Family = netlink.FAMILY_V4
+	}
+	rule.IifName, rule.UIDRange = "lo", netlink.NewRuleUIDRange(0, 0)
+	rule.IPProto, rule.Dport = unix.IPPROTO_TCP, netlink.NewRulePortRange(r.port, r.port)
+	// systemd-networkd removes others' rules, except those that pass for the kernel's.
+	rule.Protocol = unix.RTPROT_KERNEL
+	return rule
+}
+
+// ProbeRules returns the probes' routing rules in the process's own namespace.
+func ProbeRules() (rules []*netlink.Rule, err error) {
+	have, err := veth.Dump(func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_ALL) })
+	for _, rule := range have {
+		if port, ours := portOfTable(rule.Table); ours {
+			rules = append(rules, probeRule{rule.Family == netlink.FAMILY_V4, port}.request())
+		}
+	}
+	return rules, err
+}
+
+func (n *probeRoutes) syncRules(missing map[probeRule]bool) error {
+	have, err := veth.Dump(func() ([]netlink.Rule, error) { return n.RuleList(netlink.FAMILY_ALL) })
+	if err != nil {
+		return fmt.Errorf("list the node's routing rules: %w", err)
+	}
+	for _, rule := range have {
+		port, ours := portOfTable(rule.Table)
+		switch key := (probeRule{rule.Family == netlink.FAMILY_V4, port}); {
+		case !ours:
+		case missing[key]:
+			delete(missing, key)
+		default:
+			err = errors.Join(err, n.RuleDel(key.request()))
+		}
+	}
+	for rule := range missing {
+		err = errors.Join(err, n.RuleAdd(rule.request()))
+	}
+	if err != nil {
+		return fmt.Errorf("write the probes' routing rules: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package vpcport
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// Demand is one node's wish for ports.
+type Demand struct {
+	Join *network.Record
+	Vpcs []string
+}
+
+// Translate returns the rows of the ports that nodes ask for, a Unit for each VPC.
+func Translate(model *network.Model, demands []Demand) ([]*northbound.Unit, problem.List) {
+	var problems problem.List
+	units, holders := map[string]*northbound.Unit{}, map[uint32]string{}
+	for _, demand := range demands {
+		n := number(model.Config, demand.Join.Addresses[0])
+		if other, taken := holders[n]; taken {
+			problems.For(problem.Ref{Kind: "Node", Name: demand.Join.Node}).Invalid(network.AnnotationField(Annotation), "ReservedRangeFull",
+				"its address inside VPCs would be that of node %q; make --reserved-cidr eight times as large as --join-cidr", other)
+			continue
+		}
+		holders[n] = demand.Join.Node
+		for _, name := range demand.Vpcs {
+			v, err := usable(model, name)
+			if err != nil {
+				continue // The node withdraws the wish once it sees the same.
+			}
+			if units[name] == nil {
+				units[name] = translateSwitch(model.Config, v)
+			}
+			p := planPort(model.Config, v, demand.Join)
+			addresses := []string{p.mac.String() + " " + strings.Join(network.Strings(p.sources()), " ")}
+			units[name].AddSwitchPort(switchName(name), northbound.SwitchPort{
+				Name: p.name, Addresses: addresses, PortSecurity: addresses,
+				Options: map[string]string{"requested-chassis": demand.Join.Node},
+			})
+		}
+	}
+	return slices.Collect(maps.Values(units)), problems
+}
+
+// switchName also names the router's port on that switch.
+func switchName(vpc string) string { return "nodes:" + vpc }
+
+func translateSwitch(ranges network.Config, v *network.Vpc) *northbound.Unit {
+	name := switchName(v.Name)
+	u := northbound.NewUnit(problem.Ref{Kind: "VpcPorts", Name: v.Name})
+	u.AddSwitch(northbound.Switch{Name: name})
+	router := northbound.RouterPort{Name: name, MAC: network.RouterMAC(name).String()}
+	for _, reserved := range reservedIn(ranges, v) {
+		b := network.NodeBlock(reserved)
+		router.Networks = append(router.Networks, nth(b, 1).String())
+		// Replies are exempt from the tenant's policies, which could send them to a firewall that never saw the request.
+		u.AddPolicy(v.Name, northbound.Policy{
+			Priority: network.MaxPriority, Action: kubeovnv1.ActionAllow, Match: network.MatchFamily(b.Addr()) + ".dst == " + b.String(),
+		})
+	}
+	// Just below the rule that allows the VPC's own Subnets: nothing goes on to a peer or an egress gateway.
+	u.AddPolicy(v.Name, northbound.Policy{
+		Priority: network.PriorityOwnSubnets - 1, Action: kubeovnv1.ActionDrop, Match: fmt.Sprintf("inport == %q", name),
+	})
+	u.Connect(v.Name, name, router)
+	return u
+}

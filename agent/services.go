@@ -1,0 +1,37 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+
+	"github.com/weftnet/weft/agent/internal/services"
+	"github.com/weftnet/weft/internal/agentapi"
+)
+
+func startServices(ctx context.Context, n *node) (err error) {
+	const name = "Services"
+	if n.serviceView, err = services.Watch(ctx, n.kube, n.view, n.config.NodeName, n.config.services); err != nil {
+		return err
+	}
+	agentapi.Handle(n.api, "GET "+agentapi.ServicesPath, func(*http.Request) ([]agentapi.Service, error) { return n.serviceView.Report(n.services) })
+	if n.services == nil {
+		return nil
+	}
+	syncer := services.NewSyncer(n.serviceView, n.services, n.serveHealthCheck, n.metrics)
+	// This claims the last agent's health-check sockets, and fills the maps before the node announces an address.
+	// The loop reports any failure.
+	_ = syncer.Sync(ctx)
+	n.checks.Advise(name, n.reconcile(ctx, name, syncer.Wake(), syncer.Sync))
+	return nil
+}
+
+func (n *node) serveHealthCheck(ctx context.Context, port uint16, handler http.Handler) error {
+	address := fmt.Sprintf(":%d", port)
+	listener, err := n.handover.Listen("health-check"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
+	if err == nil {
+		n.serve(ctx, "health check on "+address, listener, handler)
+	}
+	return err
+}

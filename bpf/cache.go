@@ -1,0 +1,164 @@
+// Package bpf loads Weft's eBPF programs: a stage that translates Services, and
+// a flow cache that replays what Open vSwitch did to a flow's earlier packets.
+//
+// Programs, maps and links are pinned. Closing a FlowCache unloads nothing, and
+// the next Load takes over while traffic flows. Devices are named by ifindex,
+// so methods that attach to one must run in its network namespace.
+package bpf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/weftnet/weft/bpf/internal/object"
+)
+
+// The maps' default sizes. Each direction of a flow or a connection takes one entry, and so does each backend of a frontend.
+const (
+	DefaultMaxFlows       = 1 << 18
+	DefaultMaxConnections = 1 << 20
+	DefaultMaxBackends    = 1 << 19
+)
+
+// defaultLease is how long one packet through Open vSwitch vouches for its flow. It
+// bounds how stale the cache can be, with or without an agent.
+const defaultLease = time.Second
+
+// Options configure Load.
+type Options struct {
+	// PinDir is a folder on a BPF file system. It is created if missing.
+	PinDir string
+	// MaxFlows is DefaultMaxFlows if zero.
+	MaxFlows uint32
+	// Lease is a second if zero. A test lengthens it to show that a flow ends for another reason.
+	Lease time.Duration
+	// Services turns on the Service stage. Without it, Prune removes that stage's state.
+	Services bool
+	// MaxConnections and MaxBackends size that stage's maps. Zero means the default.
+	MaxConnections, MaxBackends uint32
+}
+
+// FlowCache is the loaded programs and their maps. It is safe for concurrent use.
+type FlowCache struct {
+	objects  object.CacheObjects
+	pins     pins
+	services *Services
+
+	mu       sync.Mutex
+	settings object.CacheSettings
+	ports    map[uint32]object.CachePort // by veth, as in the kernel
+	routers  map[object.CacheSwitchPair]uint32
+	lastSlot uint32
+	// hooked holds the links that run this process's programs.
+	hooked map[hook]*ebpf.Program
+}
+
+// Load loads the programs and adopts the maps that an earlier process pinned.
+// Devices go on running the earlier programs until SetPort or SetUplink names them.
+func Load(options Options) (*FlowCache, error) {
+	c := &FlowCache{
+		pins: pins(options.PinDir), ports: map[uint32]object.CachePort{},
+		routers: map[object.CacheSwitchPair]uint32{}, hooked: map[hook]*ebpf.Program{},
+	}
+	options.MaxFlows = cmp.Or(options.MaxFlows, DefaultMaxFlows)
+	options.MaxConnections = cmp.Or(options.MaxConnections, DefaultMaxConnections)
+	options.MaxBackends = cmp.Or(options.MaxBackends, DefaultMaxBackends)
+	if err := c.pins.prepare(); err != nil {
+		return nil, err
+	}
+	if err := requireTCX(); err != nil {
+		return nil, err
+	}
+	if err := c.pins.load(&c.objects, options); err != nil {
+		return nil, err
+	}
+	err := c.adopt(cmp.Or(options.Lease, defaultLease))
+	if err == nil && options.Services {
+		c.services, err = adoptServices(c, options.MaxConnections)
+	}
+	if err != nil {
+		c.Close()
+		return nil, fmt.Errorf("adopt the pinned maps: %w", err)
+	}
+	return c, nil
+}
+
+// requireTCX asks what is attached to the loopback device, which changes nothing.
+func requireTCX() error {
+	const loopback = 1
+	if _, err := link.QueryPrograms(link.QueryOptions{Target: loopback, Attach: ebpf.AttachTCXIngress}); err != nil {
+		return fmt.Errorf("the programs need Linux 6.12 or later with TCX hooks (CONFIG_NET_XGRESS), and a privileged agent: %w", err)
+	}
+	return nil
+}
+
+func (c *FlowCache) adopt(lease time.Duration) error {
+	if err := c.objects.Settings.Lookup(uint32(0), &c.settings); err != nil {
+		return err
+	}
+	var slot uint32
+	var port object.CachePort
+	ports := c.objects.Ports.Iterate()
+	for ports.Next(&slot, &port) {
+		if port.Veth != 0 {
+			c.ports[port.Veth], c.lastSlot = port, slot
+		}
+	}
+	var pair object.CacheSwitchPair
+	var between uint32
+	routers := c.objects.Routers.Iterate()
+	for routers.Next(&pair, &between) {
+		c.routers[pair] = between
+	}
+	if c.settings.Seed == 0 {
+		c.settings.Seed = rand.Uint64() | 1
+	}
+	c.settings.LeaseNs = uint64(lease)
+	return errors.Join(ports.Err(), routers.Err(), c.writeSettings())
+}
+
+// Close releases this process's handles. The programs go on running.
+func (c *FlowCache) Close() {
+	_ = c.objects.Close()
+	if c.services != nil {
+		c.services.table.close()
+	}
+}
+
+// SetEnabled switches the cache on or off. While it is off, Open vSwitch gets every packet.
+func (c *FlowCache) SetEnabled(on bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.settings.Enabled == bit[uint32](on) {
+		return nil
+	}
+	if on {
+		// Connections have opened and closed unseen.
+		if err := c.voidFlows(); err != nil {
+			return err
+		}
+	}
+	c.settings.Enabled = bit[uint32](on)
+	return c.writeSettings()
+}
+
+func (c *FlowCache) writeSettings() error {
+	if err := c.objects.Settings.Put(uint32(0), &c.settings); err != nil {
+		return fmt.Errorf("write the fast path's settings: %w", err)
+	}
+	return nil
+}
+
+func bit[T uint8 | uint32](on bool) T {
+	if on {
+		return 1
+	}
+	return 0
+}

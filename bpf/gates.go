@@ -1,0 +1,157 @@
+package bpf
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/bpf/internal/object"
+	"github.com/weftnet/weft/bpf/internal/pinned"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// Gate is a device through which the node connects to backends on a client's behalf.
+type Gate struct {
+	// Device is an ifindex. Packets appear on it as if received, with these MACs.
+	Device   int
+	To, From [6]byte
+	// MTU is 0 if the kernel routes the packets next.
+	MTU int
+	// Sources holds the packets' source address in each family.
+	Sources []netip.Addr
+}
+
+func (g Gate) encode() (out object.CacheGate) {
+	out.Exit.Device, out.Exit.Flags, out.Exit.Mtu = uint32(g.Device), unix.BPF_F_INGRESS, uint32(g.MTU)
+	out.Exit.Macs = [12]byte(slices.Concat(g.To[:], g.From[:]))
+	for _, addr := range g.Sources {
+		out.Source[bit[uint8](addr.Is6())] = encodeAddress(addr)
+	}
+	return out
+}
+
+// Node is what the Service stage must know of the node.
+type Node struct {
+	// Gate leads into the node's own stack, which must route Gate.Sources and the Service range back to it.
+	Gate Gate
+	// Interfaces are the ifindexes of the Ethernet devices that have the node's addresses.
+	Interfaces []int
+	// Addresses take node ports. OtherNodes are the addresses to which OVN takes pods' packets directly.
+	Addresses, OtherNodes []netip.Addr
+}
+
+// SetNode serves the node's own processes and clients outside.
+func (s *Services) SetNode(n Node) error {
+	kinds := map[object.CacheAddress]uint8{}
+	for _, addr := range n.OtherNodes {
+		kinds[encodeAddress(addr)] = addressOtherNode
+	}
+	for _, addr := range n.Addresses {
+		kinds[encodeAddress(addr)] = addressOwn
+	}
+	err := errors.Join(
+		pinned.Ensure(s.maps.ServiceSettings, uint32(0), object.CacheServiceSettings{Node: n.Gate.encode(), DefaultVpc: vpcID(network.DefaultVpc)}),
+		pinned.DeleteWhere[object.CacheAddress, uint8](s.maps.NodeAddresses, func(a object.CacheAddress) bool { return kinds[a] == 0 }))
+	for address, kind := range kinds {
+		err = errors.Join(err, pinned.Ensure(s.maps.NodeAddresses, address, kind))
+	}
+	return errors.Join(err, s.cache.hookNode(n))
+}
+
+func (c *FlowCache) hookNode(n Node) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	const loopback = 1
+	err := errors.Join(
+		c.attach(egress(uint32(n.Gate.Device)).forServices(), c.objects.ToServiceDevice),
+		c.attach(egress(loopback).forServices(), c.objects.FromNode))
+	for _, ifindex := range n.Interfaces {
+		err = errors.Join(err,
+			c.attach(egress(uint32(ifindex)).forServices(), c.objects.FromNode),
+			c.attach(ingress(uint32(ifindex)).forServices(), c.objects.ToNode))
+	}
+	wanted := append([]int{loopback, n.Gate.Device}, n.Interfaces...)
+	maps.DeleteFunc(c.hooked, func(h hook, _ *ebpf.Program) bool { return h.services && !slices.Contains(wanted, int(h.ifindex)) })
+	if err != nil {
+		return err
+	}
+	keep := c.hookedNames()
+	for _, path := range c.pins.serviceLinks() {
+		if !keep[filepath.Base(path)] {
+			err = errors.Join(err, pinned.Detach(path))
+		}
+	}
+	return err
+}
+
+// SetUnserved lists, by VPC, the Subnets whose pods' packets go to OVN untranslated.
+func (s *Services) SetUnserved(subnets map[string][]netip.Prefix) (err error) {
+	const bitsBeforeSource = 8 * (4 + 8)
+	wanted := map[object.CacheSubnetKey]bool{}
+	for vpc, prefixes := range subnets {
+		for _, p := range prefixes {
+			key := object.CacheSubnetKey{Bits: bitsBeforeSource + mappedBits(p), Ipv6: bit[uint32](p.Addr().Is6()), Vpc: vpcID(vpc), Source: encodeAddress(p.Masked().Addr())}
+			wanted[key], err = true, errors.Join(err, s.maps.Unserved.Put(&key, uint8(1)))
+		}
+	}
+	return errors.Join(err, pinned.DeleteWhere[object.CacheSubnetKey, uint8](s.maps.Unserved, func(key object.CacheSubnetKey) bool { return !wanted[key] }))
+}
+
+// gatedVpcs yields the VPCs in which backends are reached through a gate. They sort last.
+func (f frontend) gatedVpcs(yield func(uint64) bool) {
+	var last uint64
+	for _, b := range slices.Backward(f.backends) {
+		if b.Path <= pathNode || b.Path != last && !yield(b.Path) {
+			return
+		}
+		last = b.Path
+	}
+}
+
+func (s *Services) gatedVpcs() map[uint64]bool {
+	ids := map[uint64]bool{}
+	for _, f := range s.frontends {
+		for id := range f.gatedVpcs {
+			ids[id] = true
+		}
+	}
+	return ids
+}
+
+// VpcsToReach names the VPCs for which SetVpcGate is wanted.
+func (s *Services) VpcsToReach() (names []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.gatedVpcs() {
+		if name, ok := s.vpcNames[id]; ok {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// NotifyVpcs has Upsert call wake, which must not block, when VpcsToReach has gained one.
+func (s *Services) NotifyVpcs(wake func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gateWanted = wake
+}
+
+// SetVpcGate names the node's port into a VPC. Until then, connections that need it are dropped.
+func (s *Services) SetVpcGate(vpc string, g Gate) error {
+	return pinned.Ensure(s.maps.VpcGates, vpcID(vpc), g.encode())
+}
+
+// PruneVpcGates forgets the gates that no backend needs.
+func (s *Services) PruneVpcGates() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	needed := s.gatedVpcs()
+	return pinned.DeleteWhere[uint64, object.CacheGate](s.maps.VpcGates, func(id uint64) bool { return !needed[id] })
+}

@@ -1,0 +1,2 @@
+// Package object holds the compiled programs and their generated bindings. Run "make bpf" after editing bpf/mesh/src.
+package object

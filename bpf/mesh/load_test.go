@@ -1,0 +1,22 @@
+package mesh
+
+import (
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// The guest runs this on the oldest supported kernel.
+func TestKernelAcceptsThePrograms(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		t.Skip("needs root")
+	}
+	dir := t.TempDir()
+	must(t, unix.Mount("bpf", dir, "bpf", 0, ""))
+	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	programs, err := Load(dir)
+	must(t, err)
+	programs.Close()
+}

@@ -1,0 +1,293 @@
+// Package mesh loads the eBPF programs that hand pods' connections to routed
+// Services to the node's proxy.
+//
+// They are apart from the other programs, and run ahead of them only on the veths
+// of pods that some route applies to, so that no other pod pays for them.
+// Everything is pinned: closing unloads nothing, and the next Load takes over.
+// Devices are named by ifindex, so callers must be in the node's network namespace.
+package mesh
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/weftnet/weft/bpf/internal/pinned"
+	"github.com/weftnet/weft/bpf/mesh/internal/object"
+)
+
+const format = "maps-v1"
+
+// The values of the map of Services.
+const (
+	routed uint32 = iota + 1
+	withdrawn
+)
+
+// MaxVeth is the largest ifindex that fits in an IPv4 alias.
+const MaxVeth = 1<<24 - 1
+
+// Audience is the pods of a VPC or, with a Namespace, those of them that are in it.
+type Audience struct{ VPC, Namespace string }
+
+func (a Audience) id() uint64 {
+	sum := sha256.Sum256([]byte(a.VPC + "/" + a.Namespace))
+	return binary.NativeEndian.Uint64(sum[:])
+}
+
+// Service is a port of a ClusterIP, and the pods whose connections to it go to the proxy.
+type Service struct {
+	Audience
+	Address netip.AddrPort
+}
+
+// Client is a pod. Its Audience names both its VPC and its namespace.
+type Client struct {
+	Audience
+	Veth      int
+	Addresses []netip.Addr
+}
+
+// Programs is the loaded programs and their maps. It is not safe for concurrent use.
+type Programs struct {
+	objects   object.MeshObjects
+	dir       string
+	settings  object.MeshSettings
+	services  map[object.MeshService]uint32
+	audiences map[uint64]int // the number of services of each
+	clients   map[uint32]object.MeshClient
+	// hooked holds the devices that run this process's programs.
+	hooked map[uint32]*ebpf.Program
+}
+
+// Pinned reports whether an earlier Load has used dir.
+func Pinned(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, format))
+	return err == nil
+}
+
+// Load loads the programs, and adopts what is pinned in dir, a folder on a BPF file system.
+func Load(dir string) (*Programs, error) {
+	p := &Programs{dir: dir, audiences: map[uint64]int{}, hooked: map[uint32]*ebpf.Program{}}
+	spec, err := object.LoadMesh()
+	if err != nil {
+		return nil, err
+	}
+	for name, m := range spec.Maps {
+		if !strings.HasPrefix(name, ".") {
+			m.Pinning = ebpf.PinByName
+		}
+	}
+	maps := filepath.Join(dir, format)
+	if err = errors.Join(os.MkdirAll(maps, 0o700), os.MkdirAll(filepath.Join(dir, "links"), 0o700)); err == nil {
+		err = spec.LoadAndAssign(&p.objects, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: maps}})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the BPF programs of routed Services: %w", err)
+	}
+	var servicesErr, clientsErr error
+	p.services, servicesErr = contents[object.MeshService, uint32](p.objects.Services)
+	p.clients, clientsErr = contents[uint32, object.MeshClient](p.objects.Clients)
+	if err := errors.Join(servicesErr, clientsErr, p.objects.Settings.Lookup(uint32(0), &p.settings)); err != nil {
+		p.Close()
+		return nil, fmt.Errorf("adopt the pinned maps of routed Services: %w", err)
+	}
+	for key := range p.services {
+		p.audiences[key.Audience]++
+	}
+	return p, nil
+}
+
+func contents[K comparable, V any](m *ebpf.Map) (map[K]V, error) {
+	all := map[K]V{}
+	return all, pinned.Each(m, func(key K, value V) { all[key] = value })
+}
+
+// Close releases this process's handles. The programs go on running.
+func (p *Programs) Close() { _ = p.objects.Close() }
+
+// SetProxy names the node's end of the veth that leads to the proxy's namespace, and the node's id for that namespace.
+func (p *Programs) SetProxy(veth, namespaceID int) error {
+	want := object.MeshSettings{Link: uint32(veth), NamespaceId: uint32(namespaceID)}
+	if err := p.attach(want.Link, p.objects.FromProxy); err != nil || want == p.settings {
+		return err
+	}
+	if err := p.objects.Settings.Put(uint32(0), &want); err != nil {
+		return fmt.Errorf("record the way to the proxy: %w", err)
+	}
+	old := p.settings
+	if p.settings = want; old.Link == want.Link {
+		return nil
+	}
+	return p.detach(old.Link)
+}
+
+// SetServices hands new connections to these Services to the proxy, while it listens, and withdraws the others.
+func (p *Programs) SetServices(services []Service) (err error) {
+	want := make(map[object.MeshService]uint32, len(p.services))
+	for key := range p.services {
+		want[key] = withdrawn
+	}
+	for _, s := range services {
+		want[keyOf(s.id(), s.Address)] = routed
+	}
+	for key, state := range want {
+		old, known := p.services[key]
+		if old == state {
+			continue
+		}
+		if failure := p.objects.Services.Put(&key, state); failure != nil {
+			err = fmt.Errorf("record a routed Service, of at most %d: %w", p.objects.Services.MaxEntries(), failure)
+			continue
+		}
+		if p.services[key] = state; !known {
+			p.audiences[key.Audience]++
+		}
+	}
+	return err
+}
+
+// Sweep forgets the withdrawn Services to which the proxy has no connection left.
+// connected lists its connections' local addresses, and is called only if need be.
+func (p *Programs) Sweep(connected func() ([]netip.AddrPort, error)) error {
+	var busy map[object.MeshService]bool
+	for key, state := range p.services {
+		if state != withdrawn {
+			continue
+		}
+		if busy == nil {
+			addresses, err := connected()
+			if err != nil {
+				return err
+			}
+			busy = map[object.MeshService]bool{}
+			for _, address := range addresses {
+				busy[keyOf(0, address)] = true
+			}
+		}
+		address := key
+		if address.Audience = 0; busy[address] {
+			continue
+		}
+		if err := pinned.Drop(p.objects.Services, key); err != nil {
+			return fmt.Errorf("forget a withdrawn Service: %w", err)
+		}
+		delete(p.services, key)
+		if p.audiences[key.Audience]--; p.audiences[key.Audience] == 0 {
+			delete(p.audiences, key.Audience)
+		}
+	}
+	return nil
+}
+
+func keyOf(audience uint64, address netip.AddrPort) (key object.MeshService) {
+	key.Audience, key.Address.Word = audience, words(address.Addr())
+	key.Port = binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, address.Port()))
+	if address.Addr().Is6() {
+		key.Ipv6 = 1
+	}
+	return key
+}
+
+func words(addr netip.Addr) (w [4]uint32) {
+	bytes := addr.AsSlice()
+	for i := range len(bytes) / 4 {
+		w[len(w)-len(bytes)/4+i] = binary.NativeEndian.Uint32(bytes[4*i:])
+	}
+	return w
+}
+
+// Concerns reports whether some Service, routed or withdrawn, is meant for a pod of this VPC and namespace.
+func (p *Programs) Concerns(pod Audience) bool {
+	return p.audiences[pod.id()]+p.audiences[Audience{VPC: pod.VPC}.id()] > 0
+}
+
+// SetClient runs the program on a pod's veth.
+func (p *Programs) SetClient(c Client) error {
+	if c.Veth > MaxVeth {
+		return fmt.Errorf("device %d has an index above %d; reboot the node", c.Veth, MaxVeth)
+	}
+	veth, want := uint32(c.Veth), object.MeshClient{Vpc: Audience{VPC: c.VPC}.id(), Namespace: c.id()}
+	for _, addr := range c.Addresses {
+		if addr.Is4() {
+			want.Ipv4.Word = words(addr)
+		} else {
+			want.Ipv6.Word = words(addr)
+		}
+	}
+	if p.clients[veth] != want {
+		if err := p.objects.Clients.Put(veth, &want); err != nil {
+			return fmt.Errorf("record device %d: %w", veth, err)
+		}
+		p.clients[veth] = want
+	}
+	return p.attach(veth, p.objects.FromClient)
+}
+
+// KeepClients takes the program off the veths for which keep is false.
+func (p *Programs) KeepClients(keep func(veth int) bool) error {
+	for veth := range p.clients {
+		if keep(int(veth)) {
+			continue
+		}
+		if err := p.detach(veth); err != nil {
+			return err
+		}
+		if err := pinned.Drop(p.objects.Clients, veth); err != nil {
+			return fmt.Errorf("forget device %d: %w", veth, err)
+		}
+		delete(p.clients, veth)
+	}
+	return nil
+}
+
+func (p *Programs) linkPath(ifindex uint32) string {
+	return filepath.Join(p.dir, "links", strconv.Itoa(int(ifindex)))
+}
+
+// first puts program ahead of the others on a device.
+func first(ifindex uint32, program *ebpf.Program) link.TCXOptions {
+	return link.TCXOptions{Interface: int(ifindex), Attach: ebpf.AttachTCXIngress, Program: program, Anchor: link.Head()}
+}
+
+func (p *Programs) attach(ifindex uint32, program *ebpf.Program) error {
+	if p.hooked[ifindex] == program {
+		return nil
+	}
+	if err := pinned.Attach(p.linkPath(ifindex), first(ifindex, program)); err != nil {
+		return fmt.Errorf("attach a program to device %d: %w", ifindex, err)
+	}
+	p.hooked[ifindex] = program
+	return nil
+}
+
+func (p *Programs) detach(ifindex uint32) error {
+	delete(p.hooked, ifindex)
+	return pinned.Detach(p.linkPath(ifindex))
+}
+
+// Repair undoes what others have done to the pins, the maps and the links.
+func (p *Programs) Repair() error {
+	var r pinned.Repair
+	for name, m := range map[string]*ebpf.Map{
+		object.MeshMapSettings: p.objects.Settings, object.MeshMapServices: p.objects.Services, object.MeshMapClients: p.objects.Clients,
+	} {
+		r.Pin(filepath.Join(p.dir, format, name), m)
+	}
+	pinned.RestoreArray(&r, p.objects.Settings, map[uint32]object.MeshSettings{0: p.settings})
+	pinned.Restore(&r, p.objects.Services, p.services)
+	pinned.Restore(&r, p.objects.Clients, p.clients)
+	for ifindex, program := range p.hooked {
+		r.Link(p.linkPath(ifindex), first(ifindex, program))
+	}
+	return r.Err
+}

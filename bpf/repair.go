@@ -1,0 +1,99 @@
+package bpf
+
+import (
+	"errors"
+	"path/filepath"
+	"reflect"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weftnet/weft/bpf/internal/object"
+	"github.com/weftnet/weft/bpf/internal/pinned"
+)
+
+// Repair undoes what others have done to the pins, the links and the maps that
+// this process fills, and returns how many things it corrected. It reads them
+// all, so it costs as much as they are large.
+func (c *FlowCache) Repair() (corrected int, err error) {
+	r := new(pinned.Repair)
+	c.mu.Lock()
+	c.repairPins(r)
+	c.repairPorts(r)
+	for h, program := range c.hooked {
+		r.Link(c.pins.link(h), h.running(program))
+	}
+	c.mu.Unlock()
+	if c.services != nil {
+		c.services.repairMaps(r)
+	}
+	return r.Corrected, r.Err
+}
+
+func (c *FlowCache) repairPins(r *pinned.Repair) {
+	r.Err = errors.Join(r.Err, c.pins.prepare())
+	byPath, serviceMaps := map[string]*ebpf.Map{}, serviceMapSizes(0)
+	for field, value := range reflect.ValueOf(c.objects.CacheMaps).Fields() {
+		name := field.Tag.Get("ebpf")
+		m, _ := reflect.TypeAssert[*ebpf.Map](value)
+		switch _, ofServices := serviceMaps[name]; {
+		case ofServices && c.services != nil:
+			byPath[c.pins.serviceMap(name)] = m
+		case !ofServices && name != object.CacheMapWork:
+			byPath[filepath.Join(c.pins.maps(), name)] = m
+		}
+	}
+	if c.services != nil {
+		byPath[c.pins.serviceMap(connectionsMap)] = c.services.table.current
+	}
+	for path, m := range byPath {
+		r.Pin(path, m)
+	}
+}
+
+func (c *FlowCache) repairPorts(r *pinned.Repair) {
+	before := r.Corrected
+	bySlot, slots := map[uint32]object.CachePort{}, map[uint32]uint32{}
+	for _, p := range c.ports {
+		bySlot[p.Slot], slots[p.Veth] = p, p.Slot
+		if p.Tap != 0 {
+			slots[p.Tap] = p.Slot
+		}
+	}
+	pinned.RestoreArray(r, c.objects.Settings, map[uint32]object.CacheSettings{0: c.settings})
+	pinned.RestoreArray(r, c.objects.Ports, bySlot)
+	pinned.Restore(r, c.objects.Slots, slots)
+	pinned.Restore(r, c.objects.Routers, c.routers)
+	if r.Corrected == before {
+		return
+	}
+	// What was learned meanwhile may be wrong.
+	r.Err = errors.Join(r.Err, c.voidFlows())
+}
+
+func (s *Services) repairMaps(r *pinned.Repair) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	frontends := make(map[object.CacheFrontendKey]object.CacheFrontend, len(s.frontends))
+	backends, members := map[object.CacheTableKey]object.CacheBackend{}, map[object.CacheMember]uint8{}
+	chunks, ranges := map[object.CacheTableKey]object.CacheMaglevChunk{}, map[object.CacheRangeKey]uint8{}
+	for key, f := range s.frontends {
+		frontends[key] = f.CacheFrontend
+		for i, b := range f.backends {
+			backends[f.place(key, i)], members[object.CacheMember{Frontend: key, Backend: b}] = b, 1
+		}
+		for i, chunk := range maglevTable(f.backends, f.MaglevSize) {
+			chunks[f.place(key, i)] = chunk
+		}
+		for _, admitted := range f.ranges {
+			ranges[admitted] = 1
+		}
+	}
+	pinned.Restore(r, s.maps.SourceRanges, ranges)
+	pinned.Restore(r, s.maps.Backends, backends)
+	pinned.Restore(r, s.maps.Members, members)
+	pinned.Restore(r, s.maps.Maglev, chunks)
+	pinned.Restore(r, s.maps.Frontends, frontends)
+	if !s.table.inPlace() {
+		r.Note(s.table.places.Put(currentTable, s.table.current))
+	}
+}

@@ -1,0 +1,244 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/bpf/internal/object"
+	"github.com/weftnet/weft/bpf/internal/pinned"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/servicemap"
+)
+
+// Services programs the Service stage. It implements servicemap.Programmer.
+type Services struct {
+	cache *FlowCache
+	maps  *object.CacheMaps
+	table *connectionTable
+	// connections is the number of entries that Expire last left.
+	connections atomic.Int64
+	// walked is when that was, by the programs' clock.
+	walked time.Duration
+
+	mu sync.Mutex
+	// frontends mirrors the kernel's maps, so that a change needs no reading.
+	frontends map[object.CacheFrontendKey]frontend
+	keysOf    map[string][]object.CacheFrontendKey
+	vpcNames  map[uint64]string
+	refused   map[*ebpf.Map]uint64
+	// gateWanted is called when a backend needs a gate that is not there.
+	gateWanted func()
+}
+
+var _ servicemap.Programmer = (*Services)(nil)
+
+// Services returns nil unless Options.Services was set.
+func (c *FlowCache) Services() *Services { return c.services }
+
+// adoptServices takes over the frontends in the maps, and removes what an interrupted change left beside them.
+func adoptServices(c *FlowCache, maxConnections uint32) (s *Services, err error) {
+	s = &Services{
+		cache: c, maps: &c.objects.CacheMaps, keysOf: map[string][]object.CacheFrontendKey{}, refused: map[*ebpf.Map]uint64{},
+		vpcNames: map[uint64]string{outsideVpc: servicemap.Outside, vpcID(network.DefaultVpc): network.DefaultVpc},
+	}
+	if s.frontends, err = s.readFrontends(); err != nil {
+		return nil, err
+	}
+	if s.table, err = openConnectionTable(s.maps.ConnectionTables, maxConnections, c.pins.serviceMap(connectionsMap)); err != nil {
+		return nil, err
+	}
+	strayTable := func(key object.CacheTableKey) bool {
+		f, ok := s.frontends[key.Frontend]
+		return !ok || f.Table != key.Table
+	}
+	return s, errors.Join(
+		pinned.DeleteWhere[object.CacheTableKey, object.CacheBackend](s.maps.Backends, strayTable),
+		pinned.DeleteWhere[object.CacheTableKey, object.CacheMaglevChunk](s.maps.Maglev, strayTable),
+		pinned.DeleteWhere[object.CacheMember, uint8](s.maps.Members, func(m object.CacheMember) bool { return !s.frontends[m.Frontend].has(m.Backend) }),
+		pinned.DeleteWhere[object.CacheRangeKey, uint8](s.maps.SourceRanges, func(r object.CacheRangeKey) bool { return s.frontends[r.Frontend].Restricted == 0 }))
+}
+
+// Upsert implements servicemap.Programmer. A frontend that cannot be written stays as it was, and holds up no other.
+func (s *Services) Upsert(service string, frontends []servicemap.Frontend) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var errs []error
+	var keys []object.CacheFrontendKey
+	wanted := map[object.CacheFrontendKey]bool{}
+	for _, f := range frontends {
+		key, want, err := s.encode(service, f)
+		if err == nil && !wanted[key] {
+			wanted[key] = true
+			if err = s.write(key, want); s.frontends[key].service == service {
+				keys = append(keys, key)
+			}
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s %s: %w", f.Protocol, f.Address, err))
+		}
+	}
+	for _, key := range s.keysOf[service] {
+		if wanted[key] {
+			continue
+		}
+		if err := s.remove(key); err != nil {
+			errs, keys = append(errs, err), append(keys, key)
+		}
+	}
+	if s.keysOf[service] = keys; len(keys) == 0 {
+		delete(s.keysOf, service)
+	}
+	return errors.Join(errs...)
+}
+
+// Sweep implements servicemap.Programmer.
+func (s *Services) Sweep() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var errs []error
+	for key, f := range s.frontends {
+		if f.service == "" {
+			errs = append(errs, s.remove(key))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// write adds all that want needs, switches the frontend to it, and only then removes what the old one needed.
+func (s *Services) write(key object.CacheFrontendKey, want frontend) error {
+	have, exists := s.frontends[key]
+	if have.service != "" && have.service != want.service {
+		return fmt.Errorf("it belongs to Service %s", have.service)
+	}
+	if exists {
+		have.service = want.service
+		s.frontends[key] = have
+	}
+	if want.Table = have.Table; !slices.Equal(have.backends, want.backends) {
+		want.Table++
+	}
+	err := s.addParts(key, want, have)
+	if err == nil && (!exists || want.CacheFrontend != have.CacheFrontend) {
+		err = put(s, s.maps.Frontends, key, want.CacheFrontend)
+	}
+	if err != nil {
+		return errors.Join(err, s.removeParts(key, want, have))
+	}
+	s.frontends[key] = want
+	for vpc := range want.gatedVpcs {
+		if s.gateWanted != nil && s.maps.VpcGates.Lookup(vpc, new(object.CacheGate)) != nil {
+			s.gateWanted()
+		}
+	}
+	return s.removeParts(key, have, want)
+}
+
+func (s *Services) remove(key object.CacheFrontendKey) error {
+	if err := errors.Join(pinned.Drop(s.maps.Frontends, key), s.removeParts(key, s.frontends[key], frontend{})); err != nil {
+		return err
+	}
+	delete(s.frontends, key)
+	return nil
+}
+
+// addParts writes the entries that f has and other lacks.
+func (s *Services) addParts(key object.CacheFrontendKey, f, other frontend) error {
+	for _, r := range f.ranges {
+		if slices.Contains(other.ranges, r) {
+			continue
+		}
+		if err := put(s, s.maps.SourceRanges, r, uint8(1)); err != nil {
+			return err
+		}
+	}
+	if f.Table == other.Table {
+		return nil
+	}
+	for i, b := range f.backends {
+		err := put(s, s.maps.Backends, f.place(key, i), b)
+		if err == nil && !other.has(b) {
+			err = put(s, s.maps.Members, object.CacheMember{Frontend: key, Backend: b}, uint8(1))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for i, chunk := range maglevTable(f.backends, f.MaglevSize) {
+		if err := put(s, s.maps.Maglev, f.place(key, i), chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// removeParts removes the entries that f has and other lacks.
+func (s *Services) removeParts(key object.CacheFrontendKey, f, other frontend) (err error) {
+	for _, r := range f.ranges {
+		if !slices.Contains(other.ranges, r) {
+			err = errors.Join(err, pinned.Drop(s.maps.SourceRanges, r))
+		}
+	}
+	if f.Table == other.Table && len(other.backends) > 0 {
+		return err
+	}
+	for i, b := range f.backends {
+		if err = errors.Join(err, pinned.Drop(s.maps.Backends, f.place(key, i))); !other.has(b) {
+			err = errors.Join(err, pinned.Drop(s.maps.Members, object.CacheMember{Frontend: key, Backend: b}))
+		}
+	}
+	for i := range maglevChunks(f.MaglevSize) {
+		err = errors.Join(err, pinned.Drop(s.maps.Maglev, f.place(key, i)))
+	}
+	return err
+}
+
+func put[K, V any](s *Services, m *ebpf.Map, key K, value V) error {
+	err := m.Put(&key, &value)
+	if errors.Is(err, unix.E2BIG) || errors.Is(err, unix.ENOSPC) {
+		s.refused[m]++
+		return fmt.Errorf("the node's map %q is full at %d entries", s.sizedMaps()[m], m.MaxEntries())
+	}
+	return err
+}
+
+// sizedMaps names the maps that Services can fill.
+func (s *Services) sizedMaps() map[*ebpf.Map]string {
+	m := s.maps
+	return map[*ebpf.Map]string{
+		m.Frontends: object.CacheMapFrontends, m.Backends: object.CacheMapBackends, m.Members: object.CacheMapMembers,
+		m.Maglev: object.CacheMapMaglev, m.SourceRanges: object.CacheMapSourceRanges, s.table.current: connectionsMap,
+	}
+}
+
+// Pressure implements servicemap.Programmer.
+func (s *Services) Pressure() []servicemap.Pressure {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.maps
+	entries := map[*ebpf.Map]int{m.Frontends: len(s.frontends), s.table.current: int(s.connections.Load())}
+	var backends, chunks, ranges int
+	for _, f := range s.frontends {
+		backends, chunks, ranges = backends+len(f.backends), chunks+maglevChunks(f.MaglevSize), ranges+len(f.ranges)
+	}
+	entries[m.Backends], entries[m.Members], entries[m.Maglev], entries[m.SourceRanges] = backends, backends, chunks, ranges
+	if counters, err := s.cache.Counters(); err == nil {
+		s.refused[s.table.current] = counters.connectionsRefused
+	}
+	byName := map[string]servicemap.Pressure{}
+	for m, name := range s.sizedMaps() {
+		byName[name] = servicemap.Pressure{Map: name, Entries: entries[m], Size: int(m.MaxEntries()), Refused: s.refused[m]}
+	}
+	var all []servicemap.Pressure
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		all = append(all, byName[name])
+	}
+	return all
+}

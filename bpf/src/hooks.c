@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: Apache-2.0
+// One program per hook of a port. From a port the order is fixed: Services,
+// source check, flow cache, Open vSwitch. So the cache and OVN see only backends'
+// addresses, and replies get the Service's back last, on either path. Only a TCP
+// flow that the cache knows to be no Service's skips that stage.
+//
+// On the kernel datapath these hooks run before Open vSwitch takes a packet.
+// The userspace datapath would copy it first, so there Open vSwitch gets a tap
+// for each device, and the hooks carry packets to and from the taps.
+
+#include "neighbour.h"
+#include "service.h"
+
+#define LOOPBACK 1
+
+// Ties the compiled object to its source; see generate.sh.
+const volatile char source_digest[] = SOURCE_DIGEST;
+
+INLINE void count_path(struct paths *paths, int verdict, __u32 bytes)
+{
+	count(verdict == SLOW ? &paths->slow : &paths->fast, bytes);
+}
+
+INLINE int to_open_vswitch(__u32 tap)
+{
+	return tap ? bpf_redirect(tap, 0) : NEXT;
+}
+
+INLINE bool take_replayed_mark(struct __sk_buff *skb)
+{
+	if (skb->cb[0] != REPLAYED)
+		return false;
+	skb->cb[0] = 0;
+	return true;
+}
+
+// The cache's stages are functions of their own so that their stack and the Services' do not add up.
+STAGE int replay_plain(struct __sk_buff *skb, const struct settings *s, const struct port *port, struct port **to)
+{
+	struct packet p = { .key.origin.veth = skb->ifindex };
+
+	if (!parse_ip(skb, 0, &p) || p.key.tuple.protocol != IPPROTO_TCP)
+		return SLOW;
+	enum packet_kind kind = parse_tcp(skb, ETH_HLEN + ip_header_length(&p), &p);
+
+	return kind != PACKET_OTHER && genuine_source(port, &p) ? flow_cache(skb, s, port, &p, kind, BEFORE_SERVICES, to) : SLOW;
+}
+
+STAGE int replay_from_port(struct __sk_buff *skb, const struct settings *s, const struct port *port, bool balanced, struct port **to)
+{
+	struct packet p = { .key.origin.veth = skb->ifindex, .balanced = balanced };
+	enum packet_kind kind = parse(skb, 0, &p);
+
+	return kind != PACKET_OTHER && genuine_source(port, &p) ? flow_cache(skb, s, port, &p, kind, AFTER_SERVICES, to) : SLOW;
+}
+
+STAGE int replay_from_tunnel(struct __sk_buff *skb, const struct settings *s, const struct tunnel *t, __u32 overhead, struct port **to)
+{
+	struct packet p = { .key.origin = { .vni = t->vni, .logical_ports = t->logical_ports, .chassis = t->chassis }, .wrapping = overhead };
+	enum packet_kind kind = parse(skb, overhead, &p);
+
+	return kind != PACKET_OTHER ? flow_cache(skb, s, NULL, &p, kind, FROM_TUNNEL, to) : SLOW;
+}
+
+STAGE void learn_at_port(struct __sk_buff *skb, const struct settings *s, const struct port *port, bool balanced)
+{
+	struct packet p = { .balanced = balanced };
+	struct action a = {};
+
+	if (parse(skb, 0, &p) == PACKET_ORDINARY)
+		learn(s, &p, port, &a);
+	RETURN_NOTHING();
+}
+
+// A packet that the cache delivers does not pass to_port.
+INLINE int finish_delivery(struct __sk_buff *skb, const struct port *to, int verdict)
+{
+	struct work *w = to && verdict == TC_ACT_REDIRECT && to->vpc ? begin_to_pod(skb, to->veth) : NULL;
+	int served = w ? serve(skb, w) : NEXT;
+
+	return served == NEXT ? verdict : served;
+}
+
+SEC("tcx/ingress")
+int from_port(struct __sk_buff *skb)
+{
+	struct settings *s = element(&settings, 0);
+	struct port *port = port_of(skb->ifindex), *to = NULL;
+	__u32 bytes = skb->len;
+
+	if (!s || !port)
+		return TC_ACT_SHOT;
+	bool caches = s->enabled && port->logical_switch;
+	int verdict = caches && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
+
+	if (verdict == SLOW) {
+		struct work *w = port->vpc ? begin(skb, (struct side){ skb->ifindex }, CLIENT_POD, port->vpc) : NULL;
+
+		if (w && (verdict = serve(skb, w)) != NEXT)
+			return verdict;
+		to = NULL;
+		if (caches)
+			verdict = replay_from_port(skb, s, port, w && w->translated, &to);
+	}
+
+	struct node_counters *node = element(&node_counters, 0);
+	struct port_counters *own = element(&port_counters, port->slot);
+	if (node && own) {
+		count_path(&node->entered, verdict, bytes);
+		count_path(&own->sent, verdict, bytes);
+	}
+	return verdict == SLOW ? to_open_vswitch(port->tap) : finish_delivery(skb, to, verdict);
+}
+
+SEC("tcx/egress")
+int to_port(struct __sk_buff *skb)
+{
+	if (take_replayed_mark(skb))
+		return NEXT;
+
+	struct settings *s = element(&settings, 0);
+	struct port *port = port_of(skb->ifindex);
+	struct port_counters *own = port ? element(&port_counters, port->slot) : NULL;
+
+	if (!s || !port || !own)
+		return NEXT;
+	count(&own->received.slow, skb->len);
+	struct work *w = port->vpc ? begin_to_pod(skb, skb->ifindex) : NULL;
+	bool balanced = w && find_connection(w);
+	// The cache may unwrap only packets whose journey ends at the port; see recognise_arrival.
+	if (s->enabled && !(balanced && w->translation.exit.device))
+		learn_at_port(skb, s, port, balanced);
+	return w ? serve(skb, w) : NEXT;
+}
+
+SEC("tcx/ingress")
+int from_uplink(struct __sk_buff *skb)
+{
+	struct settings *s = element(&settings, 0);
+	struct tunnel t;
+	__u32 overhead;
+	struct port *to = NULL;
+	int verdict = SLOW;
+
+	if (!s || skb->pkt_type != PACKET_HOST)
+		return NEXT;
+	enum tunnel_kind tunnel = parse_tunnel(skb, s, true, &t, &overhead);
+	if (tunnel == TUNNEL_NONE)
+		return NEXT;
+	__u32 bytes = skb->len - overhead;
+	// Congestion marked on the way must reach the inner header, which Open vSwitch sees to.
+	if (s->enabled && tunnel == TUNNEL_UNICAST && (t.tos & ECN_MASK) != ECN_CE)
+		verdict = replay_from_tunnel(skb, s, &t, overhead, &to);
+
+	struct node_counters *node = element(&node_counters, 0);
+	if (node)
+		count_path(&node->entered, verdict, bytes);
+	return verdict == SLOW ? to_open_vswitch(s->uplink_tap) : finish_delivery(skb, to, verdict);
+}
+
+SEC("tcx/egress")
+int to_uplink(struct __sk_buff *skb)
+{
+	if (take_replayed_mark(skb))
+		return NEXT;
+
+	struct settings *s = element(&settings, 0);
+	struct packet p = {};
+	struct action a = {};
+	__u32 overhead;
+
+	if (!s || !s->enabled || parse_tunnel(skb, s, false, &a.tunnel, &overhead) != TUNNEL_UNICAST ||
+	    parse(skb, overhead, &p) != PACKET_ORDINARY || bpf_skb_load_bytes(skb, 0, a.tunnel.macs, sizeof(a.tunnel.macs)))
+		return NEXT;
+	a.tunnel.tos &= ~ECN_MASK;
+	learn(s, &p, NULL, &a);
+	return NEXT;
+}
+
+SEC("tcx/ingress")
+int from_port_tap(struct __sk_buff *skb)
+{
+	struct port *port = port_of(skb->ifindex);
+
+	return port ? bpf_redirect(port->veth, 0) : TC_ACT_SHOT;
+}
+
+// The kernel's routes and neighbours choose the real next hop.
+SEC("tcx/ingress")
+int from_uplink_tap(struct __sk_buff *skb)
+{
+	struct settings *s = element(&settings, 0);
+
+	if (skb->protocol == bpf_htons(ETH_P_ARP))
+		return answer_arp(skb);
+	if (is_solicitation(skb))
+		return answer_solicitation(skb);
+	if (s && skb->protocol == (s->ipv6_underlay ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP)))
+		return bpf_redirect_neigh(s->uplink, NULL, 0, 0);
+	return TC_ACT_SHOT;
+}
+
+// The next three serve Services on the node's own interfaces. On the uplink they run beside the two above.
+
+INLINE bool is_tunnel(const struct work *w)
+{
+	return w->key.tuple.protocol == IPPROTO_UDP && w->key.tuple.destination_port == bpf_htons(GENEVE_PORT);
+}
+
+// Tells most tunnel packets at a fraction of the cost of reading them.
+INLINE bool is_plain_tunnel(const struct __sk_buff *skb)
+{
+	if (skb->protocol == bpf_htons(ETH_P_IP))
+		return is_geneve(linear_bytes(skb, ETH_HLEN, IP_HEADER(false) + sizeof(struct udphdr)), false);
+	return skb->protocol == bpf_htons(ETH_P_IPV6) && is_geneve(linear_bytes(skb, ETH_HLEN, IP_HEADER(true) + sizeof(struct udphdr)), true);
+}
+
+INLINE __u64 default_vpc(void)
+{
+	struct service_settings *s = element(&service_settings, 0);
+
+	return s ? s->default_vpc : NO_VPC;
+}
+
+SEC("tcx/ingress")
+int to_node(struct __sk_buff *skb)
+{
+	if (skb->pkt_type != PACKET_HOST || is_plain_tunnel(skb))
+		return NEXT;
+	struct work *w = begin(skb, (struct side){ .received = true }, CLIENT_OUTSIDE, OUTSIDE_VPC);
+
+	return w && !is_tunnel(w) ? serve(skb, w) : NEXT;
+}
+
+SEC("tcx/egress")
+int from_node(struct __sk_buff *skb)
+{
+	if (is_plain_tunnel(skb))
+		return NEXT;
+	// What the node only forwards has had its chance to open a connection.
+	struct work *w = begin(skb, (struct side){}, CLIENT_NODE, skb->ingress_ifindex ? NO_VPC : default_vpc());
+	int verdict = w && !is_tunnel(w) ? serve(skb, w) : NEXT;
+
+	// IPv4 learns no path MTU for the node's own addresses, so datagrams for them must be free to split.
+	if (w && verdict == TC_ACT_REDIRECT && skb->ifindex == LOOPBACK && w->translated && !w->is_error &&
+	    !w->key.tuple.ipv6 && w->key.tuple.protocol == IPPROTO_UDP && allow_fragmenting(skb))
+		return TC_ACT_SHOT;
+	return verdict;
+}
+
+// The node routes the Service range here, and replies to the connections that it makes for others.
+SEC("tcx/egress")
+int to_service_device(struct __sk_buff *skb)
+{
+	struct work *w = begin(skb, (struct side){}, CLIENT_NODE, default_vpc());
+	int verdict = w ? serve(skb, w) : TC_ACT_SHOT;
+
+	if (!w || verdict != NEXT)
+		return verdict;
+	return w->translated ? TC_ACT_SHOT : refuse(skb, w);
+}
+
+// The programs call no helper that is reserved for GPL code.
+char _license[] SEC("license") = "Apache-2.0";

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: Apache-2.0
+// Turning a packet into the answer that refuses it.
+#pragma once
+
+#include "service_packet.h"
+
+#define ANSWER_TTL 64
+#define QUOTED_TRANSPORT 8
+
+// Makes the packet an empty IP packet to its sender, and returns the offset of its payload or 0.
+STAGE __u32 begin_answer(struct __sk_buff *skb, struct work *w, __u8 protocol, __u32 length)
+{
+	struct tuple *t = &w->outer.tuple;
+	__u32 payload = ETH_HLEN + (t->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
+
+	if (!find_way_back(skb, w) || bpf_skb_change_tail(skb, payload + length, 0))
+		return 0;
+	if (t->ipv6) {
+		struct ipv6hdr ip WORDS = { .version = 6, .payload_len = bpf_htons(length), .nexthdr = protocol, .hop_limit = ANSWER_TTL };
+
+		__builtin_memcpy(&ip.saddr, &t->destination, sizeof(ip.saddr));
+		__builtin_memcpy(&ip.daddr, &t->source, sizeof(ip.daddr));
+		return bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0) ? 0 : payload;
+	}
+	struct iphdr ip = {
+		.version = 4,
+		.ihl = 5,
+		.tot_len = bpf_htons(sizeof(ip) + length),
+		.frag_off = bpf_htons(IP_DONT_FRAGMENT),
+		.ttl = ANSWER_TTL,
+		.protocol = protocol,
+		.saddr = t->destination.word[3],
+		.daddr = t->source.word[3],
+	};
+	ip.check = ip_checksum(&ip);
+	return bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0) ? 0 : payload;
+}
+
+// An IPv4 address mapped into IPv6 has the same sum as the address alone.
+INLINE __s64 pseudo_header_sum(struct work *w, __u8 protocol, __u32 length)
+{
+	return bpf_csum_diff(NULL, 0, (__be32 *)&w->outer.tuple, 2 * sizeof(struct address), bpf_htonl(protocol + length));
+}
+
+// An ICMP error would not do: Linux takes one that arrives during connect() as a hint, and tries again a second later.
+STAGE int answer_reset(struct __sk_buff *skb, struct work *w)
+{
+	struct tcp_header in;
+
+	if (w->outer.tcp_flags & TCP_RST || bpf_skb_load_bytes(skb, w->outer.transport, &in, sizeof(in)))
+		return TC_ACT_SHOT;
+	bool acknowledges = w->outer.tcp_flags & TCP_ACK;
+	struct tcp_header out[2] = { {
+		.source = in.destination,
+		.destination = in.source,
+		.sequence = acknowledges ? in.acknowledged : 0,
+		.acknowledged = acknowledges ? 0 : bpf_htonl(bpf_ntohl(in.sequence) + 1),
+		.length_and_flags = bpf_htons(5 << 12 | TCP_RST | (acknowledges ? 0 : TCP_ACK)),
+	} };
+	const __u32 length = 20;
+	__u32 tcp = begin_answer(skb, w, IPPROTO_TCP, length);
+
+	// The helper knows whether a device is still to finish the checksum, at the offset that it had before.
+	if (tcp != w->outer.transport || bpf_skb_store_bytes(skb, tcp, out, length, 0) ||
+	    bpf_l4_csum_replace(skb, tcp + TCP_CHECKSUM_OFFSET, 0, pseudo_header_sum(w, IPPROTO_TCP, length), BPF_F_PSEUDO_HDR) ||
+	    bpf_l4_csum_replace(skb, tcp + TCP_CHECKSUM_OFFSET, 0, bpf_csum_diff(NULL, 0, (__be32 *)out, length, 0), 0))
+		return TC_ACT_SHOT;
+	return take_exit(skb, &w->way_back);
+}
+
+// Answers that the packet exceeds mtu or, if that is 0, that its port is closed.
+STAGE int answer_error(struct __sk_buff *skb, struct work *w, __u32 mtu)
+{
+	struct {
+		struct icmp_header icmp;
+		__u8 quoted[72];
+	} out WORDS = { .icmp.mtu = bpf_htonl(mtu) };
+	bool ipv6 = w->outer.tuple.ipv6;
+	__u8 protocol = ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP;
+	__u64 quoted = (__u64)w->outer.transport - ETH_HLEN + QUOTED_TRANSPORT;
+
+	// Keeps the compiler from checking one copy of the length and passing another, which the verifier would refuse.
+	asm volatile("" : "+r"(quoted));
+	if (quoted < 1 || quoted > sizeof(out.quoted) || bpf_skb_load_bytes(skb, ETH_HLEN, out.quoted, quoted))
+		return TC_ACT_SHOT;
+	if (ipv6) {
+		out.icmp.type = mtu ? ICMPV6_TOO_BIG : ICMPV6_UNREACHABLE;
+		out.icmp.code = mtu ? 0 : ICMPV6_PORT_UNREACHABLE;
+	} else {
+		out.icmp.type = ICMP_UNREACHABLE;
+		out.icmp.code = mtu ? ICMP_MUST_FRAGMENT : ICMP_PORT_UNREACHABLE;
+	}
+	__u64 length = sizeof(out.icmp) + quoted;
+	out.icmp.check = fold(bpf_csum_diff(NULL, 0, (__be32 *)&out, sizeof(out), ipv6 ? pseudo_header_sum(w, protocol, length) : 0));
+
+	__u32 icmp = begin_answer(skb, w, protocol, length);
+	return !icmp || bpf_skb_store_bytes(skb, icmp, &out, length, 0) ? TC_ACT_SHOT : take_exit(skb, &w->way_back);
+}
+
+INLINE int refuse(struct __sk_buff *skb, struct work *w)
+{
+	if (w->is_error || w->outer.fragment == LATER_FRAGMENT)
+		return TC_ACT_SHOT;
+	return w->key.tuple.protocol == IPPROTO_TCP ? answer_reset(skb, w) : answer_error(skb, w, 0);
+}

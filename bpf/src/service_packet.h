@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: Apache-2.0
+// Reading and rewriting the packets of Services. Unlike the flow cache, this
+// stage has no slow path to leave fragments and ICMP errors to.
+#pragma once
+
+#include <linux/pkt_cls.h>
+
+#include "replay.h"
+#include "service_state.h"
+
+#define NEXT TC_ACT_UNSPEC
+
+#define IP_MORE_FRAGMENTS 0x2000
+#define IP_FRAGMENT_OFFSET 0x1fff
+#define IPV6_FRAGMENT_OFFSET 0xfff8
+
+#define ICMP_UNREACHABLE 3
+#define ICMP_PORT_UNREACHABLE 3
+#define ICMP_MUST_FRAGMENT 4
+#define ICMP_TIME_EXCEEDED 11
+#define ICMP_BAD_PARAMETER 12
+#define ICMPV6_UNREACHABLE 1
+#define ICMPV6_PORT_UNREACHABLE 4
+#define ICMPV6_TOO_BIG 2
+#define ICMPV6_LAST_ERROR 4
+
+struct icmp_header {
+	__u8 type, code;
+	__sum16 check;
+	__be32 mtu;
+};
+
+INLINE void reverse(struct tuple *to, const struct tuple *from)
+{
+	*to = *from;
+	to->source = from->destination;
+	to->destination = from->source;
+	to->source_port = from->destination_port;
+	to->destination_port = from->source_port;
+}
+
+INLINE __u32 *ports_of(struct tuple *t)
+{
+	return (__u32 *)&t->source_port;
+}
+
+INLINE bool read_ipv4(struct __sk_buff *skb, __u32 offset, struct headers *h)
+{
+	struct iphdr ip;
+
+	if (bpf_skb_load_bytes(skb, offset, &ip, sizeof(ip)) || ip.version != 4 || ip.ihl < 5)
+		return false;
+	map_ipv4(&h->tuple.source, ip.saddr);
+	map_ipv4(&h->tuple.destination, ip.daddr);
+	h->tuple.protocol = ip.protocol;
+	h->transport = offset + ip.ihl * 4;
+	h->fragment_id = ip.id;
+	if (ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET))
+		h->fragment = LATER_FRAGMENT;
+	else if (ip.frag_off & bpf_htons(IP_MORE_FRAGMENTS))
+		h->fragment = FIRST_FRAGMENT;
+	return true;
+}
+
+INLINE bool read_ipv6(struct __sk_buff *skb, __u32 offset, struct headers *h)
+{
+	struct ipv6hdr ip WORDS;
+	struct {
+		__u8 next, unused;
+		__be16 offset;
+		__be32 id;
+	} fragment;
+
+	if (bpf_skb_load_bytes(skb, offset, &ip, sizeof(ip)) || ip.version != 6)
+		return false;
+	__builtin_memcpy(&h->tuple, (__u64 *)&ip + 1, 2 * sizeof(struct address));
+	h->tuple.ipv6 = true;
+	h->tuple.protocol = ip.nexthdr;
+	h->transport = offset + sizeof(ip);
+	if (ip.nexthdr != IPPROTO_FRAGMENT)
+		return true;
+	if (bpf_skb_load_bytes(skb, h->transport, &fragment, sizeof(fragment)))
+		return false;
+	h->tuple.protocol = fragment.next;
+	h->transport += sizeof(fragment);
+	h->fragment_id = fragment.id;
+	h->fragment = fragment.offset & bpf_htons(IPV6_FRAGMENT_OFFSET) ? LATER_FRAGMENT : FIRST_FRAGMENT;
+	return true;
+}
+
+INLINE bool read_ip(struct __sk_buff *skb, __u32 offset, bool ipv6, struct headers *h)
+{
+	__builtin_memset(h, 0, sizeof(*h));
+	return ipv6 ? read_ipv6(skb, offset, h) : read_ipv4(skb, offset, h);
+}
+
+INLINE bool has_ports(const struct tuple *t)
+{
+	return t->protocol == IPPROTO_TCP || t->protocol == IPPROTO_UDP;
+}
+
+// An error travels against the packet that it quotes, so it is translated as a packet of the other direction.
+STAGE bool read_error(struct __sk_buff *skb, struct work *w)
+{
+	bool ipv6 = w->outer.tuple.ipv6;
+	struct icmp_header icmp;
+
+	if (w->outer.tuple.protocol != (ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP) || w->outer.fragment ||
+	    bpf_skb_load_bytes(skb, w->outer.transport, &icmp, sizeof(icmp)))
+		return false;
+	if (ipv6 ? icmp.type > ICMPV6_LAST_ERROR :
+		   icmp.type != ICMP_UNREACHABLE && icmp.type != ICMP_TIME_EXCEEDED && icmp.type != ICMP_BAD_PARAMETER)
+		return false;
+	if (!read_ip(skb, w->outer.transport + sizeof(icmp), ipv6, &w->quoted) || !has_ports(&w->quoted.tuple) ||
+	    w->quoted.fragment == LATER_FRAGMENT || !EQUAL(&w->quoted.tuple.source, &w->outer.tuple.destination) ||
+	    bpf_skb_load_bytes(skb, w->quoted.transport, ports_of(&w->quoted.tuple), sizeof(__u32)))
+		return false;
+	reverse(&w->key.tuple, &w->quoted.tuple);
+	w->is_error = true;
+	return true;
+}
+
+// Only a datagram's first fragment has its ports, so they are kept for the others.
+STAGE bool share_ports(struct work *w)
+{
+	struct fragment_key key = { .datagram = { w->key.side, w->outer.tuple }, .id = w->outer.fragment_id };
+
+	*ports_of(&key.datagram.tuple) = 0;
+	if (w->outer.fragment == FIRST_FRAGMENT)
+		return !bpf_map_update_elem(&fragments, &key, ports_of(&w->outer.tuple), BPF_ANY);
+	__u32 *ports = bpf_map_lookup_elem(&fragments, &key);
+	if (ports)
+		*ports_of(&w->outer.tuple) = *ports;
+	return ports;
+}
+
+// Fills in the tuple of w->key, if the packet can belong to a connection.
+STAGE bool read_packet(struct __sk_buff *skb, struct work *w)
+{
+	struct headers *h = &w->outer;
+	bool ipv6 = skb->protocol == bpf_htons(ETH_P_IPV6);
+	struct tcp_header tcp;
+
+	w->is_error = false;
+	if (skb->vlan_present || (!ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !read_ip(skb, ETH_HLEN, ipv6, h))
+		return false;
+	if (!has_ports(&h->tuple))
+		return read_error(skb, w);
+	if (h->fragment != LATER_FRAGMENT) {
+		if (h->tuple.protocol == IPPROTO_UDP) {
+			if (bpf_skb_load_bytes(skb, h->transport, &tcp, sizeof(struct udphdr)))
+				return false;
+		} else {
+			if (bpf_skb_load_bytes(skb, h->transport, &tcp, sizeof(tcp)))
+				return false;
+			h->tcp_flags = bpf_ntohs(tcp.length_and_flags) & TCP_FLAGS;
+		}
+		h->tuple.source_port = tcp.source;
+		h->tuple.destination_port = tcp.destination;
+	}
+	if (h->fragment && !share_ports(w))
+		return false;
+	w->key.tuple = h->tuple;
+	return true;
+}
+
+INLINE bool may_open(const struct work *w)
+{
+	if (w->is_error || w->outer.fragment == LATER_FRAGMENT)
+		return false;
+	return w->key.tuple.protocol == IPPROTO_UDP || (w->outer.tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
+}
+
+INLINE __s64 address_difference(struct tuple *from, struct tuple *to)
+{
+	return bpf_csum_diff((__be32 *)from, 2 * sizeof(struct address), (__be32 *)to, 2 * sizeof(struct address), 0);
+}
+
+INLINE long write_addresses(struct __sk_buff *skb, __u32 ip, struct tuple *to, __s64 difference, __u64 ipv6_flags)
+{
+	__be32 both[2] = { to->source.word[3], to->destination.word[3] };
+
+	if (to->ipv6)
+		return bpf_skb_store_bytes(skb, ip + offsetof(struct ipv6hdr, saddr), to, 2 * sizeof(struct address), ipv6_flags);
+	return bpf_skb_store_bytes(skb, ip + offsetof(struct iphdr, saddr), both, sizeof(both), 0) ||
+	       bpf_l3_csum_replace(skb, ip + offsetof(struct iphdr, check), 0, difference, 0);
+}
+
+INLINE long write_ports(struct __sk_buff *skb, struct headers *h, struct tuple *to, __u32 check, __u64 flags)
+{
+	return bpf_l4_csum_replace(skb, check, *ports_of(&h->tuple), *ports_of(to), flags | sizeof(__u32)) ||
+	       bpf_skb_store_bytes(skb, h->transport, ports_of(to), sizeof(__u32), 0);
+}
+
+STAGE long rewrite_packet(struct __sk_buff *skb, struct work *w)
+{
+	struct tuple *to = &w->translation.tuple;
+	bool udp = to->protocol == IPPROTO_UDP;
+	__u32 check = w->outer.transport + (udp ? offsetof(struct udphdr, check) : TCP_CHECKSUM_OFFSET);
+	__u64 flags = udp ? BPF_F_MARK_MANGLED_0 : 0;
+	__s64 difference = address_difference(&w->outer.tuple, to);
+
+	if (write_addresses(skb, ETH_HLEN, to, difference, BPF_F_RECOMPUTE_CSUM))
+		return -1;
+	if (w->outer.fragment == LATER_FRAGMENT)
+		return 0;
+	return bpf_l4_csum_replace(skb, check, 0, difference, flags | BPF_F_PSEUDO_HDR) || write_ports(skb, &w->outer, to, check, flags);
+}
+
+// The quoted transport checksum is left as it is: it may be cut off, and receivers do not check it.
+STAGE long rewrite_error(struct __sk_buff *skb, struct work *w)
+{
+	__u32 check = w->outer.transport + offsetof(struct icmp_header, check);
+	struct tuple to;
+
+	reverse(&to, &w->translation.tuple);
+	__s64 difference = address_difference(&w->quoted.tuple, &to);
+	if (write_addresses(skb, w->outer.transport + sizeof(struct icmp_header), &to, difference, 0) ||
+	    (to.ipv6 && bpf_l4_csum_replace(skb, check, 0, difference, 0)) || write_ports(skb, &w->quoted, &to, check, 0))
+		return -1;
+
+	to = w->translation.tuple;
+	// A router keeps its own address unless the end behind it is hidden.
+	if (EQUAL(&to.source, &w->key.tuple.source))
+		to.source = w->outer.tuple.source;
+	difference = address_difference(&w->outer.tuple, &to);
+	return write_addresses(skb, ETH_HLEN, &to, difference, BPF_F_RECOMPUTE_CSUM) ||
+	       (to.ipv6 && bpf_l4_csum_replace(skb, check, 0, difference, BPF_F_PSEUDO_HDR));
+}
+
+INLINE long allow_fragmenting(struct __sk_buff *skb)
+{
+	const __u32 field = ETH_HLEN + offsetof(struct iphdr, frag_off);
+	__be16 before, after;
+
+	if (bpf_skb_load_bytes(skb, field, &before, sizeof(before)))
+		return -1;
+	after = before & ~bpf_htons(IP_DONT_FRAGMENT);
+	return bpf_skb_store_bytes(skb, field, &after, sizeof(after), 0) ||
+	       bpf_l3_csum_replace(skb, ETH_HLEN + offsetof(struct iphdr, check), before, after, sizeof(after));
+}
+
+INLINE int take_exit(struct __sk_buff *skb, const struct exit *exit)
+{
+	if (!exit->device)
+		return NEXT;
+	if (bpf_skb_store_bytes(skb, 0, exit->macs, sizeof(exit->macs), 0))
+		return TC_ACT_SHOT;
+	// The packet is not Open vSwitch's output, and needs no second translation.
+	if (!exit->flags)
+		skb->cb[0] = REPLAYED;
+	return bpf_redirect(exit->device, exit->flags);
+}
+
+// Sets w->way_back to the exit that leads to the packet's sender.
+STAGE bool find_way_back(struct __sk_buff *skb, struct work *w)
+{
+	struct service_settings *s = element(&service_settings, 0);
+	struct exit *exit = &w->way_back;
+
+	if (w->client == CLIENT_NODE) {
+		if (s)
+			*exit = s->node.exit;
+		return s && exit->device;
+	}
+	// OVN will not see this packet, so the check of its source falls to this stage.
+	if (w->client == CLIENT_POD) {
+		struct port *port = port_of(w->key.side.veth);
+
+		if (!port || !owns(port, &w->key.tuple.source))
+			return false;
+	}
+	*exit = (struct exit){ .device = skb->ifindex };
+	return !bpf_skb_load_bytes(skb, ETH_ALEN, exit->macs, ETH_ALEN) && !bpf_skb_load_bytes(skb, 0, exit->macs + ETH_ALEN, ETH_ALEN);
+}

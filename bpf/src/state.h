@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: Apache-2.0
+// The maps and what they hold. A change of layout or meaning needs a new
+// format number in pins.go. Structures have no implicit padding, because they
+// are compared and hashed as 64-bit words.
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define INLINE static __always_inline
+#define WORDS __attribute__((aligned(8)))
+// A plain "unroll" is spent on a function before it is inlined, while its bounds are unknown, and leaves a loop.
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
+
+#define MAX_PORTS 2048
+#define PORT_ADDRESSES 4
+#define PROBE_SLOTS 16384
+#define HEAT_SLOTS 16384
+#define HINTS 8192
+#define VARIANTS 8
+
+// An IPv6 address, or an IPv4 address mapped into one.
+struct address {
+	__be32 word[4];
+} WORDS;
+
+struct settings {
+	__u64 seed;
+	__u64 generation; // grows whenever OpenFlow rules change
+	__u64 lease_ns;
+	__u32 enabled;
+	__u32 uplink;
+	__u32 uplink_tap; // 0 unless Open vSwitch sits behind a tap
+	__u32 uplink_mtu;
+	__u32 ipv6_underlay;
+	__u32 unused;
+	struct address tunnel_address;
+};
+
+struct port {
+	__u32 veth; // 0 in a free slot
+	__u32 tap; // 0 unless Open vSwitch sits behind a tap
+	__u32 logical_switch; // OVN's tunnel key; 0 if nothing may be cached
+	__u32 logical_port;
+	__u64 oldest_generation; // what was learned before it is void
+	__u64 vpc; // whose Services it reaches; 0 for none
+	__u32 mtu;
+	__u8 forwards;
+	__u8 peer_in_node; // the veth's other end is in the node's namespace
+	__u8 mac[6];
+	__u32 slot;
+	struct address addresses[PORT_ADDRESSES];
+	__u32 peer_namespace; // the ID by which the node knows it
+	__u32 unused;
+};
+
+struct tuple {
+	struct address source, destination;
+	__be16 source_port, destination_port;
+	__u8 protocol;
+	__u8 ipv6;
+	__u16 unused;
+};
+
+// Where a packet came from, which no tenant can choose. That alone keeps
+// identical tuples of different VPCs apart.
+struct origin {
+	__u32 veth;
+	__u32 vni; // 0 from a port, like the rest
+	__u32 logical_ports; // OVN's Geneve option: inport << 16 | outport
+	__u32 unused;
+	struct address chassis;
+};
+
+struct flow_key {
+	struct origin origin;
+	struct tuple tuple;
+};
+
+// What OVN reads of a packet beside its tuple, and what routing changes.
+struct frame {
+	__u8 destination[6], source[6];
+	__u8 ttl;
+	__u8 dscp;
+	__u16 unused;
+} WORDS;
+
+// The fields that vary in the headers that Open vSwitch puts around a packet.
+struct tunnel {
+	__u8 macs[12];
+	__u8 tos, ttl;
+	__be16 source_port;
+	__u32 vni;
+	__u32 logical_ports;
+	struct address chassis; // the other end
+};
+
+enum nat { NAT_NONE, NAT_SOURCE, NAT_DESTINATION };
+
+// The ends at which a TCP flow is no Service's, so that the Service stage need
+// not look at it. Only a new connection changes that. Its SYN and SYN-ACK
+// each end their direction's entry, and failing that the lease does.
+#define PLAIN_SENDER 1
+#define PLAIN_RECEIVER 2
+
+// What Open vSwitch did to a packet.
+struct action {
+	__u64 generation;
+	struct frame before, after;
+	__u32 flow_label;
+	__u32 veth; // 0 if the packet left through the tunnel
+	__u32 slot;
+	__be16 nat_port;
+	__u8 nat;
+	__u8 plain;
+	struct address nat_address;
+	struct tunnel tunnel;
+};
+
+struct flow {
+	// The seal is a keyed hash of the key and the action. Readers take no
+	// lock, and the kernel reuses a deleted element at once, so a reader
+	// trusts only a private copy that matches its seal.
+	__u64 seal;
+	struct flow_key key;
+	struct action action;
+	// Each combination of TCP's PSH flag and the ECN bits has a lease of
+	// its own, since a rule can tell them apart.
+	__u64 expires[VARIANTS];
+	__u64 probed;
+	__u64 answered; // Open vSwitch has passed the other direction too
+	__u64 held_until; // see deliver_in_order
+};
+
+// A packet on its way through Open vSwitch, waiting to be recognised.
+struct probe {
+	struct flow_key key;
+	struct frame frame;
+	__u64 marker;
+	__u64 generation;
+	__u64 sent;
+	__u32 logical_switch;
+	__u32 flow_label;
+	__u64 balanced;
+};
+
+struct probe_slot {
+	__u64 seal;
+	struct probe probe;
+};
+
+struct switch_pair {
+	__u32 from, to;
+};
+
+struct count {
+	__u64 packets, bytes;
+};
+
+struct paths {
+	struct count fast, slow;
+};
+
+struct port_counters {
+	struct paths sent, received;
+};
+
+struct node_counters {
+	struct paths entered;
+	__u64 learned, refused;
+	__u64 connections_refused; // by the Service stage
+};
+
+#define MAP(name, kind, key_type, value_type, size, flags) \
+	struct {                                           \
+		__uint(type, BPF_MAP_TYPE_##kind);         \
+		__type(key, key_type);                     \
+		__type(value, value_type);                 \
+		__uint(max_entries, size);                 \
+		__uint(map_flags, flags);                  \
+	} name SEC(".maps")
+
+MAP(settings, ARRAY, __u32, struct settings, 1, 0);
+// Ports are in an array because the agent rewrites them under readers, and a
+// hash map would hand a replaced element to another port.
+MAP(ports, ARRAY, __u32, struct port, MAX_PORTS, 0);
+MAP(slots, HASH, __u32, __u32, 2 * MAX_PORTS, 0); // by ifindex of a veth or tap
+// The number of routers between two switches of one VPC or of peered VPCs.
+MAP(routers, HASH, struct switch_pair, __u32, 65536, BPF_F_NO_PREALLOC);
+// By a keyed hash of the flow's key, which spares the kernel hashing and comparing all of it again.
+MAP(flows, HASH, __u64, struct flow, 1, BPF_F_NO_PREALLOC); // sized by the loader
+MAP(probes, ARRAY, __u32, struct probe_slot, PROBE_SLOTS, 0);
+MAP(port_counters, PERCPU_ARRAY, __u32, struct port_counters, MAX_PORTS, 0);
+MAP(node_counters, PERCPU_ARRAY, __u32, struct node_counters, 1, 0);
+
+struct heat {
+	__u8 misses[HEAT_SLOTS];
+};
+MAP(heat, PERCPU_ARRAY, __u32, struct heat, 1, 0);
+
+// Where this CPU last found a device's port, by ifindex.
+struct slot_hints {
+	__u16 slot[HINTS];
+};
+MAP(slot_hints, PERCPU_ARRAY, __u32, struct slot_hints, 1, 0);
+
+INLINE void *element(void *array, __u32 index)
+{
+	return bpf_map_lookup_elem(array, &index);
+}
+
+INLINE struct port *port_in(__u32 slot, __u32 ifindex)
+{
+	struct port *port = element(&ports, slot);
+
+	return port && (port->veth == ifindex || port->tap == ifindex) ? port : NULL;
+}
+
+INLINE struct port *port_of(__u32 ifindex)
+{
+	struct slot_hints *hints = element(&slot_hints, 0);
+
+	if (!hints || !ifindex)
+		return NULL;
+	__u16 *hint = &hints->slot[ifindex % HINTS];
+	struct port *port = port_in(*hint, ifindex);
+	if (port)
+		return port;
+	__u32 key = ifindex, *slot = bpf_map_lookup_elem(&slots, &key);
+	if (!slot)
+		return NULL;
+	*hint = *slot;
+	return port_in(*slot, ifindex);
+}
+
+INLINE void count(struct count *c, __u32 bytes)
+{
+	c->packets++;
+	c->bytes += bytes;
+}
+
+typedef __u64 __attribute__((may_alias)) word;
+
+INLINE __u64 mix(__u64 hash, __u64 value)
+{
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 29;
+}
+
+INLINE __u64 hash_words(__u64 hash, const void *data, const int size)
+{
+	UNROLLED
+	for (int i = 0; i < size / 8; i++)
+		hash = mix(hash, ((const word *)data)[i]);
+	return hash;
+}
+
+INLINE bool equal_words(const void *a, const void *b, const int size)
+{
+	__u64 difference = 0;
+
+	UNROLLED
+	for (int i = 0; i < size / 8; i++)
+		difference |= ((const word *)a)[i] ^ ((const word *)b)[i];
+	return !difference;
+}
+
+// Reads each word once, so that the compiler cannot go back to shared memory later.
+INLINE void snapshot_words(void *to, const void *from, const int size)
+{
+	UNROLLED
+	for (int i = 0; i < size / 8; i++)
+		((word *)to)[i] = ((const volatile word *)from)[i];
+}
+
+#define HASH_OF(seed, p) hash_words(seed, p, sizeof(*(p)))
+#define EQUAL(a, b) equal_words(a, b, sizeof(*(a)))
+#define SNAPSHOT(to, from) snapshot_words(to, from, sizeof(*(to)))

@@ -1,0 +1,70 @@
+{{/* The agent pod's second container. It is apart so that HTTP load cannot starve BFD or the CNI. */}}
+{{- define "weft.proxyContainer" -}}
+- name: proxy
+  {{- include "weft.image" . | nindent 2 }}
+  command: [weft, proxy]
+  args:
+    - --node-name=$(NODE_NAME)
+    - --namespace={{ .Release.Namespace }}
+    - --pod-cidr={{ .Values.network.podCIDR }}
+    - --join-cidr={{ .Values.network.joinCIDR }}
+    - --service-cidr={{ .Values.network.serviceCIDR }}
+    {{- with .Values.network.reservedCIDR }}
+    - --reserved-cidr={{ . }}
+    {{- end }}
+    {{- range .Values.proxy.controllerNames }}
+    - --controller-name={{ . }}
+    {{- end }}
+    {{- range .Values.proxy.trustedProxies }}
+    - --trusted-proxies={{ . }}
+    {{- end }}
+    {{- with .Values.secrets.namespaces }}
+    - --secret-namespaces={{ join "," . }}
+    {{- end }}
+    - --external-balancer={{ empty .Values.loadBalancer.ranges }}
+    - --services={{ .Values.services }}
+    - --external-mesh={{ .Values.proxy.externalMesh }}
+    - --closed-ports={{ include "weft.closedPorts" . }}
+    - --access-log={{ .Values.proxy.accessLog }}
+    - --metrics-address={{ .Values.proxy.metricsAddress }}
+    - --drain-timeout={{ .Values.proxy.drainSeconds }}s
+    - --ready-file=/run/proxy/ready
+    - --log-level={{ .Values.agent.logLevel }}
+    {{- include "weft.policyArgs" . | trim | nindent 4 }}
+  env:
+    {{- include "weft.nodeNameEnv" . | nindent 4 }}
+    {{- include "weft.apiServerEnv" . | nindent 4 }}
+  securityContext:
+    readOnlyRootFilesystem: true
+    # SYS_ADMIN is for entering the node's network namespace in a VPC.
+    capabilities: {drop: [ALL], add: [NET_BIND_SERVICE, SYS_ADMIN]}
+  resources: {{ toJson .Values.proxy.resources }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  readinessProbe:
+    exec: {command: [test, -e, /run/proxy/ready]}
+    periodSeconds: 5
+    timeoutSeconds: 10
+  volumeMounts:
+    - {name: run, mountPath: /run/weft}
+    - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer, readOnly: true}
+    - {name: proxy, mountPath: /run/proxy}
+    {{- if include "weft.counterSecret" . }}
+    - {name: counters, mountPath: /etc/weft/counters, readOnly: true}
+    {{- end }}
+{{- end }}
+
+{{/* The ports at which Weft's servers trust a node: the metrics', and those of OVN's databases with their Raft ports. */}}
+{{- define "weft.closedPorts" -}}
+{{- $ports := list }}
+{{- range list (.Values.agent.healthAddress | default ":10670") .Values.proxy.metricsAddress }}
+{{- $ports = append $ports (regexFind "[0-9]+$" .) }}
+{{- end }}
+{{- range $database := list "northbound" "southbound" }}
+{{- range splitList "," (include "weft.remotes" (list $ $database)) }}
+{{- with regexFind ":[0-9]+$" (trim .) | trimPrefix ":" }}
+{{- $ports = concat $ports (list . (add (atoi .) 2 | toString)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $ports | compact | uniq | join "," }}
+{{- end }}

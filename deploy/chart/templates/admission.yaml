@@ -1,0 +1,59 @@
+{{- /* RBAC grants whole objects. This holds the agents to the parts that they really write. */}}
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+{{- $prefix := printf "system:serviceaccount:%s:" .Release.Namespace }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: weft-agent
+  labels: {{- include "weft.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [pods, nodes, namespaces, configmaps, secrets, services]
+  matchConditions:
+    - name: agents
+      expression: >-
+        {{ include "weft.accounts" (list . (.Values.uninstall | ternary "uninstall" "node")) }}.exists(name, request.userInfo.username == '{{ $prefix }}' + name)
+  variables:
+    - name: resource
+      expression: request.resource.resource
+    - name: versions
+      expression: "[object, oldObject].filter(o, o != null)"
+    - name: leads
+      expression: >-
+        {{ include "weft.accounts" (list . (.Values.uninstall | ternary "uninstall" "leader")) }}.exists(name, request.userInfo.username == '{{ $prefix }}' + name)
+  validations:
+    - message: Weft changes only the annotations of pods, nodes and namespaces
+      expression: >-
+        !(variables.resource in ['pods', 'nodes', 'namespaces']) ||
+        object.?spec == oldObject.?spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+    - message: an agent that cannot lead changes only its own Node
+      expression: >-
+        variables.resource != 'nodes' || variables.leads ||
+        request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    - message: Weft changes only the ConfigMaps that hold its egress plans
+      expression: >-
+        variables.resource != 'configmaps' || variables.versions.all(o, o.metadata.?labels[?'weftnet.io/egress-plan'].hasValue())
+    # A Secret of another type could be filled with any account's token.
+    - message: Weft creates only the opaque Secret weft-session-key
+      expression: >-
+        variables.resource != 'secrets' || variables.versions.all(o, o.metadata.name == 'weft-session-key' && o.type == 'Opaque')
+    - message: Weft changes only the Services that it made for Gateways
+      expression: >-
+        variables.resource != 'services' ||
+        variables.versions.all(o, o.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'weft-gateway')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: weft-agent
+  labels: {{- include "weft.labels" . | nindent 4 }}
+spec:
+  policyName: weft-agent
+  validationActions: [Deny]
+{{- end }}

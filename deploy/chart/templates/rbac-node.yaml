@@ -1,0 +1,51 @@
+{{- /* What every agent may do. admission.yaml narrows the changes further. */}}
+{{- range include "weft.agents" . | fromJsonArray }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "weft.labels" $ | nindent 4 }}
+{{- end }}
+{{ include "weft.grant" (list . "node" "weft-agent" "") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, services, namespaces]
+    verbs: [list, watch]
+  # A node asks for its ports into VPCs in an annotation.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [kubeovn.io]
+    resources: [vpcs, subnets, ippools, ips, bgp-confs]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # An agent refuses to start while Kube-OVN, in whichever namespace, renews this.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-ovn-controller]
+    verbs: [list]
+{{ include "weft.grant" (list . "node" "weft-agent" .Release.Namespace) }}
+rules:
+  # The leader keeps each egress gateway's plan in a ConfigMap, and the nodes add their reports to it.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, patch]
+  {{- if .Values.leader.nodeSelector }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [weft-leader]
+    verbs: [list, watch]
+  {{- end }}
+  {{- with .Values.secrets.bgpPasswords }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [list, watch]
+  {{- end }}

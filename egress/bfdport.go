@@ -1,0 +1,143 @@
+package egress
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// planPorts places each Vpc's bfdPort and gives it a session with every seat of the gateways that ask for one.
+func (r *Round) planPorts() (units []*northbound.Unit) {
+	for _, vpc := range r.Model.SortedVpcs() {
+		if vpc.BFDPort == nil {
+			continue
+		}
+		name := portStoreName(vpc.Name)
+		d := r.before[name]
+		port := &plan.Port{Format: plan.Format, VPC: vpc.Name, Addrs: vpc.BFDPort.Addrs, Node: portHost(vpc.BFDPort.Candidates(r.Nodes), d.port)}
+		port.Hops, _ = r.Model.Config.EgressBlock(portBlock) // the first block always fits
+		for _, g := range r.gateways {
+			if g.vpc == vpc {
+				port.Sessions = append(port.Sessions, seatSessions(r.after[g.storeName()].gateway)...)
+			}
+		}
+		watchHops(port, vpc.WatchedHops)
+		d.port = port
+		r.after[name], units = d, append(units, portRows(port))
+	}
+	return units
+}
+
+// portHost leaves a port where it is unless that node is in a worse state than another.
+func portHost(candidates []*corev1.Node, previous *plan.Port) string {
+	if len(candidates) == 0 {
+		return ""
+	}
+	rank := func(node *corev1.Node) (rank int) {
+		for _, drawback := range []bool{!isReady(node), node.Spec.Unschedulable, previous == nil || previous.Node != node.Name} {
+			if rank *= 2; drawback {
+				rank++
+			}
+		}
+		return rank
+	}
+	return slices.MinFunc(candidates, func(a, b *corev1.Node) int { return rank(a) - rank(b) }).Name
+}
+
+func seatSessions(p *plan.Plan) (sessions []plan.Session) {
+	for _, seat := range p.Seats {
+		for _, local := range p.Inside.BFDPort {
+			if peer := ipnet.SameFamily(seat.Internal, local); peer.IsValid() && seat.Home != "" {
+				sessions = append(sessions, plan.Session{Local: local, Peer: peer, Timers: p.Timers})
+			}
+		}
+	}
+	return sessions
+}
+
+// hopTimers are the fastest that a route's next hop gets. It may ask for slower.
+var hopTimers = plan.Timers{MinRXMillis: 100, MinTXMillis: 100, Multiplier: 3}
+
+// watchHops adds a session for each next hop, unless it is a replica that has one already.
+func watchHops(port *plan.Port, hops []netip.Addr) {
+	port.Watched = hops
+	for _, hop := range hops {
+		if !slices.ContainsFunc(port.Sessions, func(s plan.Session) bool { return s.Peer == hop }) {
+			local := ipnet.SameFamily(port.Addrs, hop)
+			port.Sessions = append(port.Sessions, plan.Session{Local: local, Peer: hop, Timers: hopTimers})
+		}
+	}
+}
+
+// handshakeTime is how long a new session has to come up before its next hop counts as silent.
+const handshakeTime = 5 * time.Second
+
+// silentHops picks the watched next hops that are down. One that has switched its session off has not failed (RFC 5882, section 3.2).
+func silentHops(watched []netip.Addr, sessions []bfd.Status, reported []netip.Addr, now time.Time) (silent []netip.Addr) {
+	for _, s := range sessions {
+		failed := s.Downs > 0 || now.Sub(s.Since) >= handshakeTime || slices.Contains(reported, s.Peer)
+		if slices.Contains(watched, s.Peer) && s.State != bfd.Up && s.RemoteState != bfd.AdminDown && failed {
+			silent = append(silent, s.Peer)
+		}
+	}
+	return silent
+}
+
+// SilentHops returns, for each Vpc, the next hops that its bfdPort and its external ports report as down. stored are the ConfigMaps with StoreLabel.
+func SilentHops(stored []*corev1.ConfigMap) map[string][]netip.Addr {
+	silent := map[string][]netip.Addr{}
+	for _, object := range stored {
+		d, _ := decodeDocument(object) // one that cannot be read is replaced
+		if vpc, hops := d.silentHops(); len(hops) > 0 {
+			silent[vpc] = append(silent[vpc], hops...)
+		}
+	}
+	return silent
+}
+
+func (d document) silentHops() (vpc string, hops []netip.Addr) {
+	var report *plan.Report
+	switch {
+	case d.port != nil:
+		vpc, report = d.port.VPC, d.reports[d.port.Node]
+	case d.gateway != nil && d.gateway.Outside.BFD:
+		vpc, report = d.gateway.VPC, d.reports[d.reports.holder(0)]
+	}
+	if report == nil {
+		return "", nil
+	}
+	return vpc, report.Silent
+}
+
+// portRows hangs the port off the router on a switch of its own, out of the tenants' reach at layer 2.
+func portRows(port *plan.Port) *northbound.Unit {
+	u := northbound.NewUnit(problem.Ref{Kind: "Vpc", Name: port.VPC})
+	link, hops := port.LinkName(), port.Hops.NextHops(0)
+	u.AddSwitch(northbound.Switch{Name: link})
+	u.Connect(port.VPC, link, northbound.RouterPort{Name: link, MAC: port.RouterMAC().String(), Networks: routerNetworks(port.Hops)})
+	if port.Node != "" {
+		u.AddSwitchPort(link, northbound.SwitchPort{
+			Name: port.PortName(), Addresses: []string{port.MAC().String() + " " + strings.Join(network.Strings(hops), " ")},
+			Options: map[string]string{"requested-chassis": port.Node},
+		})
+	}
+	for _, addr := range port.Addrs {
+		hop := ipnet.SameFamily(hops, addr)
+		u.AddPolicy(port.VPC, northbound.Policy{
+			Priority: network.PriorityOwnSubnets, Match: network.MatchFamily(addr) + ".dst == " + addr.String(),
+			Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()}, ExternalIDs: northbound.From("spec.bfdPort"),
+		})
+	}
+	return u
+}

@@ -1,0 +1,105 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/weftnet/weft/internal/network"
+)
+
+// Everything here is derived, so that any node can address any replica without
+// being told. Changing a derivation breaks running gateways during an upgrade.
+
+func digest(parts ...string) []byte {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return sum[:]
+}
+
+// Tag shortens a gateway's UID, or another name, to fit in a device's name.
+func Tag(uid string) string { return hex.EncodeToString(digest(uid)[:6]) }
+
+// ReplicaID identifies a node's replica in heartbeats.
+func ReplicaID(node string) uint64 { return binary.BigEndian.Uint64(digest(node)) }
+
+func (p *Plan) mac(replica uint64, role string) net.HardwareAddr {
+	return deriveMAC(p.UID, strconv.FormatUint(replica, 16), role)
+}
+
+func deriveMAC(parts ...string) net.HardwareAddr {
+	return network.ReservedMAC(digest(parts...))
+}
+
+// RouterMAC belongs to the router port that faces the seats' next hops.
+func (p *Plan) RouterMAC() net.HardwareAddr { return p.mac(0, "router") }
+
+// InternalMAC belongs to a replica's leg in the VPC.
+func (p *Plan) InternalMAC(replica uint64) net.HardwareAddr { return p.mac(replica, "internal") }
+
+// ExternalMAC belongs to a replica's leg on the external network.
+func (p *Plan) ExternalMAC(replica uint64) net.HardwareAddr {
+	for _, r := range p.Replicas {
+		if r.MAC != "" && ReplicaID(r.Node) == replica {
+			return r.MAC.Bytes()
+		}
+	}
+	return p.mac(replica, "external")
+}
+
+// ForwardingMAC belongs to the device that has a replica's external addresses. It is ExternalMAC unless Outside.MAC is set.
+func (p *Plan) ForwardingMAC(replica uint64, holding bool) net.HardwareAddr {
+	switch {
+	case p.Outside.MAC == "":
+		return p.ExternalMAC(replica)
+	case holding:
+		return p.Outside.MAC.Bytes()
+	default:
+		return p.mac(replica, "idle")
+	}
+}
+
+// MAC is an Ethernet address that was given rather than derived, as text.
+type MAC string
+
+// Bytes returns nil for an empty MAC.
+func (m MAC) Bytes() net.HardwareAddr {
+	mac, _ := net.ParseMAC(string(m))
+	return mac
+}
+
+// SeatMAC is where a replica receives one seat's traffic. A MAC for each seat
+// tells the replica which next hop the router chose, and so which address to use.
+func (p *Plan) SeatMAC(replica uint64, seat int) net.HardwareAddr {
+	return p.mac(replica, "seat"+strconv.Itoa(seat))
+}
+
+// RouterPortName names the router port that faces the seats' next hops.
+func (p *Plan) RouterPortName() string { return "egress:" + p.Namespace + ":" + p.Name }
+
+// PortName names the logical port of a node's replica.
+func (p *Plan) PortName(node string) string { return p.RouterPortName() + ":" + node }
+
+// Hops holds a block of the reserved range for each family: the router's
+// address, then a next hop for each seat.
+type Hops []netip.Prefix
+
+// RouterAddrs returns the router's address in each family's block.
+func (h Hops) RouterAddrs() []netip.Addr { return h.nth(1) }
+
+// NextHops returns a seat's address in each family's block.
+func (h Hops) NextHops(seat int) []netip.Addr { return h.nth(2 + seat) }
+
+func (h Hops) nth(n int) []netip.Addr {
+	addrs := make([]netip.Addr, len(h))
+	for i, block := range h {
+		addrs[i] = block.Addr()
+		for range n {
+			addrs[i] = addrs[i].Next()
+		}
+	}
+	return addrs
+}

@@ -1,0 +1,207 @@
+// Package plan defines what the leader and the nodes tell each other about a
+// gateway: the leader's Plan, and each replica's Report. Both are stored, so
+// fields may be added but never change their meaning.
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Format is the version of the stored Plan, Port and Report.
+const Format = 1
+
+// SlotCount is how many groups a gateway's sources are split into.
+const SlotCount = 16
+
+// Plan is everything that a node needs to run its replica of one gateway.
+type Plan struct {
+	Format    int    `json:"format"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// UID is the gateway's. Names of ports and devices, and all MACs, derive from it.
+	UID string `json:"uid"`
+	// Generation is that of the spec from which the Plan was made, or counts the changes of Translations.
+	Generation int64  `json:"generation"`
+	VPC        string `json:"vpc"`
+	// Key signs the heartbeats.
+	Key    []byte `json:"key"`
+	Timers Timers `json:"timers"`
+
+	Inside  Inside  `json:"inside"`
+	Outside Outside `json:"outside"`
+	// Routed are the sources that keep their own address.
+	Routed []netip.Prefix `json:"routed,omitempty"`
+	// Translations, narrowest first, outrank Routed. Only a plan with one seat has them, and that seat answers for their addresses.
+	Translations []Translation `json:"translations,omitempty"`
+
+	Seats    []Seat    `json:"seats,omitempty"`
+	Replicas []Replica `json:"replicas,omitempty"`
+	// Slots gives the seat that serves each group of sources.
+	Slots []int `json:"slots,omitempty"`
+	// Local prefers a seat whose home is the sender's node.
+	Local bool `json:"local,omitempty"`
+	// BGPConf names the BgpConf whose neighbours each holder tells about its seats.
+	BGPConf string `json:"bgpConf,omitempty"`
+}
+
+// Translation gives some sources an address other than their seat's.
+type Translation struct {
+	Source netip.Prefix `json:"source"`
+	To     netip.Addr   `json:"to"`
+}
+
+// Timers are the gateway's BFD settings, which also pace the heartbeats.
+type Timers struct {
+	MinRXMillis int `json:"minRXMillis"`
+	MinTXMillis int `json:"minTXMillis"`
+	Multiplier  int `json:"multiplier"`
+}
+
+// Interval is the time between heartbeats: what two BFD peers with these timers would agree on.
+func (t Timers) Interval() time.Duration {
+	return time.Duration(max(t.MinRXMillis, t.MinTXMillis)) * time.Millisecond
+}
+
+// Inside describes the leg in the VPC.
+type Inside struct {
+	Subnet string `json:"subnet"`
+	// SubnetRouterMAC belongs to the Subnet's own router port.
+	SubnetRouterMAC string `json:"subnetRouterMAC"`
+	// Block numbers Hops among those of the VPC's gateways.
+	Block int  `json:"block"`
+	Hops  Hops `json:"hops"`
+	// BFDPort is the address of the Vpc's bfdPort, if the replicas hold sessions with it.
+	BFDPort []netip.Addr `json:"bfdPort,omitempty"`
+}
+
+// Outside describes the leg on the external network.
+type Outside struct {
+	Subnet   string         `json:"subnet"`
+	Prefixes []netip.Prefix `json:"prefixes"`
+	Gateways []netip.Addr   `json:"gateways"`
+	// BFD makes a seat's holder keep a session with each of Gateways.
+	BFD bool `json:"bfd,omitempty"`
+	// MAC, if set, moves with the plan's only seat.
+	MAC MAC `json:"mac,omitempty"`
+	// ViaNode means that there is no such leg, and that seats have no addresses
+	// of their own. A holder points its next hops at its node's port in the VPC.
+	ViaNode bool `json:"viaNode,omitempty"`
+}
+
+// Seat is one of spec.replicas: an external address with the next hop that
+// leads to it. A seat moves between replicas as a whole.
+type Seat struct {
+	Index int `json:"index"`
+	// Home is the node that holds the seat while all is well. It is empty if no node is free.
+	Home     string       `json:"home,omitempty"`
+	Internal []netip.Addr `json:"internal"`
+	External []netip.Addr `json:"external"`
+	// Via is a second address on the external network, for BGP to name as the next hop
+	// to External and to Routed. It moves with the seat, so a dead node's routes stay right.
+	Via []netip.Addr `json:"via,omitempty"`
+}
+
+// OutsideAddrs returns all the addresses on the external network that move with a seat.
+func (p *Plan) OutsideAddrs(s Seat) []netip.Addr {
+	addrs := slices.Concat(s.External, s.Via)
+	for _, t := range p.Translations {
+		if !slices.Contains(addrs, t.To) {
+			addrs = append(addrs, t.To)
+		}
+	}
+	return addrs
+}
+
+// Replica is the gateway's network namespace on one node. One that is home to no seat stands by.
+type Replica struct {
+	Node   string `json:"node"`
+	Uplink Uplink `json:"uplink"`
+	// Yield makes the replica hand its seats to any other that is fit.
+	Yield bool `json:"yield,omitempty"`
+	// Addrs stay with this replica on the external network. MAC replaces its derived one there.
+	Addrs []netip.Addr `json:"addrs,omitempty"`
+	MAC   MAC          `json:"mac,omitempty"`
+	// NodeMAC belongs to the node's own port, in a plan with Outside.ViaNode.
+	NodeMAC MAC `json:"nodeMAC,omitempty"`
+}
+
+// Uplink is the node's interface on the external network.
+type Uplink struct {
+	// Interface is empty for the one with the default route.
+	Interface string `json:"interface,omitempty"`
+	VLAN      int    `json:"vlan,omitempty"`
+	// Mode is the macvlan mode; empty is bridge.
+	Mode string `json:"mode,omitempty"`
+	// MTU is 0 for the interface's own.
+	MTU int `json:"mtu,omitempty"`
+}
+
+// Replica returns the replica on a node.
+func (p *Plan) Replica(node string) (Replica, bool) {
+	i := slices.IndexFunc(p.Replicas, func(r Replica) bool { return r.Node == node })
+	if i < 0 {
+		return Replica{}, false
+	}
+	return p.Replicas[i], true
+}
+
+// HomeSeats returns the seats whose home is node.
+func (p *Plan) HomeSeats(node string) []Seat {
+	return slices.DeleteFunc(slices.Clone(p.Seats), func(s Seat) bool { return s.Home != node })
+}
+
+// Report is what a replica last said about itself. A dead node's stays as it was.
+type Report struct {
+	Format int    `json:"format"`
+	Node   string `json:"node"`
+	// Time is when the Report was written. Of two that claim a seat, the later is right.
+	Time time.Time `json:"time"`
+	// Generation is that of the Plan in force.
+	Generation int64 `json:"generation"`
+	// Held lists the seats that the replica answers for.
+	Held  []int `json:"held,omitempty"`
+	Fault Fault `json:"fault,omitzero"`
+	// Silent lists the watched next hops that do not answer BFD.
+	Silent []netip.Addr `json:"silent,omitempty"`
+	// BGPFault says why no neighbour hears the replica's routes.
+	BGPFault string `json:"bgpFault,omitempty"`
+}
+
+// ReasonStarting is the Fault of a replica that has yet to test its legs.
+const ReasonStarting = "Processing"
+
+// Fault says why a replica does not forward.
+type Fault struct {
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Lasting marks a fault of the node's set-up, which waiting will not mend.
+	Lasting bool `json:"lasting,omitempty"`
+}
+
+func (f Fault) Error() string { return f.Message }
+
+// Decode reads a stored Plan, Port or Report.
+func Decode[T Plan | Port | Report](stored string) (*T, error) {
+	var header struct{ Format int }
+	if err := json.Unmarshal([]byte(stored), &header); err != nil {
+		return nil, err
+	}
+	if header.Format != Format {
+		return nil, fmt.Errorf("it has format %d and this agent reads format %d; finish the upgrade", header.Format, Format)
+	}
+	value := new(T)
+	if err := json.Unmarshal([]byte(stored), value); err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+// Encode gives the stored form of a Plan, Port or Report.
+func Encode[T Plan | Port | Report](value *T) string {
+	stored, _ := json.Marshal(value) // no field can fail to marshal
+	return string(stored)
+}

@@ -1,0 +1,130 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/watch"
+)
+
+// binding is an address on a device.
+type binding struct {
+	device string
+	addr   netip.Addr
+}
+
+// bindings maps each to its device's index.
+func (s *space) bindings() (map[binding]int, error) {
+	links, err := s.links.LinkList()
+	if err != nil {
+		return nil, fmt.Errorf("list devices: %w", err)
+	}
+	addrs, err := s.links.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("list addresses: %w", err)
+	}
+	names := map[int]string{}
+	for _, link := range links {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	found := map[binding]int{}
+	for _, a := range addrs {
+		if addr := prefixOf(a.IPNet).Addr(); a.Scope == unix.RT_SCOPE_UNIVERSE {
+			found[binding{names[a.LinkIndex], addr}] = a.LinkIndex
+		}
+	}
+	return found, nil
+}
+
+// heldSeats returns the seats that an earlier agent left this replica answering for.
+func (s *space) heldSeats(p *plan.Plan) (held watch.Seats, err error) {
+	have, err := s.bindings()
+	for _, seat := range p.Seats {
+		mark := binding{loopbackLink, p.Inside.Hops.NextHops(seat.Index)[0]}
+		if !p.Outside.ViaNode {
+			mark = binding{outsideLink, seat.External[0]}
+		}
+		if _, ok := have[mark]; ok {
+			held = held.With(seat.Index)
+		}
+	}
+	return held, err
+}
+
+// wantedBindings maps each address to its lifetime, which is 0 for one that no other replica may take.
+func wantedBindings(p *plan.Plan, node string, held watch.Seats, lease time.Duration) map[binding]time.Duration {
+	want := map[binding]time.Duration{}
+	add := func(device string, addrs []netip.Addr, lifetime time.Duration) {
+		for _, addr := range addrs {
+			want[binding{device, addr}] = lifetime
+		}
+	}
+	for _, seat := range p.Seats {
+		if seat.Home == node {
+			add(seatLink(seat.Index), seat.Internal, 0)
+		}
+		switch {
+		case !held.Has(seat.Index):
+		case p.Outside.ViaNode:
+			// There they answer no one, and only tell the next agent what is held.
+			add(loopbackLink, p.Inside.Hops.NextHops(seat.Index), lease)
+		default:
+			add(seatLink(seat.Index), p.Inside.Hops.NextHops(seat.Index), lease)
+			add(outsideLink, p.OutsideAddrs(seat), lease)
+		}
+	}
+	mine, _ := p.Replica(node)
+	add(outsideLink, mine.Addrs, 0)
+	return want
+}
+
+// setAddresses adds, renews and removes addresses, and reports whether the set changed.
+func (s *space) setAddresses(want map[binding]time.Duration) (changed bool, err error) {
+	have, err := s.bindings()
+	if err != nil {
+		return false, err
+	}
+	var errs []error
+	for b, lifetime := range want {
+		_, present := have[b]
+		if present && lifetime == 0 {
+			continue
+		}
+		changed = changed || !present
+		link, err := s.links.LinkByName(b.device)
+		if err == nil {
+			err = s.links.AddrReplace(link, kernelAddress(b.addr, lifetime))
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("put %s on %s: %w", b.addr, b.device, err))
+		}
+	}
+	for _, b := range slices.Collect(maps.Keys(have)) {
+		if _, wanted := want[b]; wanted {
+			continue
+		}
+		changed = true
+		link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: have[b], Name: b.device}}
+		if err := s.links.AddrDel(link, kernelAddress(b.addr, 0)); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
+			errs = append(errs, fmt.Errorf("take %s off %s: %w", b.addr, b.device, err))
+		}
+	}
+	return changed, errors.Join(errs...)
+}
+
+func kernelAddress(addr netip.Addr, lifetime time.Duration) *netlink.Addr {
+	seconds := int((lifetime + time.Second - 1) / time.Second)
+	return &netlink.Addr{
+		IPNet: netipx.AddrIPNet(addr), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE,
+		ValidLft: seconds, PreferedLft: seconds,
+	}
+}

@@ -1,0 +1,69 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/watch"
+)
+
+// staleFlows matches connections whose translation is not the one that they would get now.
+type staleFlows struct {
+	routed       *netipx.IPSet
+	held         []netip.Addr
+	translations []plan.Translation
+}
+
+func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	parse := func(ip net.IP) netip.Addr {
+		addr, _ := netipx.FromStdIP(ip)
+		return addr
+	}
+	source, translated := parse(flow.Forward.SrcIP), parse(flow.Reverse.DstIP)
+	for _, t := range s.translations {
+		if t.Source.Contains(source) {
+			return translated != t.To || len(s.held) == 0
+		}
+	}
+	if source == translated {
+		return !s.routed.Contains(source) && !s.routed.Contains(parse(flow.Forward.DstIP))
+	}
+	return s.routed.Contains(source) || !slices.Contains(s.held, translated)
+}
+
+// forgetStaleFlows lets the next packet of each such connection be translated afresh.
+func (s *space) forgetStaleFlows(p *plan.Plan, held watch.Seats) error {
+	var routed netipx.IPSetBuilder
+	for _, prefix := range p.Routed {
+		routed.AddPrefix(prefix)
+	}
+	filter := staleFlows{translations: p.Translations}
+	var err error
+	if filter.routed, err = routed.IPSet(); err != nil {
+		return err
+	}
+	for _, seat := range p.Seats {
+		if held.Has(seat.Index) {
+			filter.held = append(filter.held, seat.External...)
+		}
+	}
+	handle, err := openHandle(s.ns, unix.NETLINK_NETFILTER)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	_, err4 := handle.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, filter)
+	_, err6 := handle.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET6, filter)
+	if err := errors.Join(err4, err6); err != nil {
+		return fmt.Errorf("forget stale connections: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,188 @@
+package replica
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+)
+
+// Devices in a replica's namespace.
+const (
+	insideLink  = "inside"
+	outsideLink = "outside"
+	// watchLink carries the external heartbeats where outsideLink's MAC moves with the seat.
+	watchLink    = "watch"
+	loopbackLink = "lo"
+	seatPrefix   = "seat"
+)
+
+func seatLink(seat int) string { return seatPrefix + strconv.Itoa(seat) }
+
+// sysctls are set before any device exists, so that each inherits the defaults.
+var sysctls = map[string]string{
+	"ipv4/ip_forward":          "1",
+	"ipv6/conf/all/forwarding": "1",
+	// Traffic comes in on a seat's device and goes back on the leg beneath it.
+	"ipv4/conf/all/rp_filter":     "0",
+	"ipv4/conf/default/rp_filter": "0",
+	// Only the device that has an address may answer for it.
+	"ipv4/conf/all/arp_ignore":         "1",
+	"ipv4/conf/default/arp_ignore":     "1",
+	"ipv4/conf/default/proxy_arp":      "0",
+	"ipv4/conf/all/proxy_arp":          "0",
+	"ipv4/conf/all/send_redirects":     "0",
+	"ipv4/conf/default/send_redirects": "0",
+	// Duplicate detection would find the previous holder and give up.
+	"ipv6/conf/all/accept_dad":        "0",
+	"ipv6/conf/default/accept_dad":    "0",
+	"ipv6/conf/default/accept_ra":     "0",
+	"ipv6/conf/default/disable_ipv6":  "0",
+	"ipv6/conf/default/addr_gen_mode": "0",
+	// The kernel's own replies go back out of the leg that the packet came in on.
+	"ipv4/fwmark_reflect": "1",
+	"ipv6/fwmark_reflect": "1",
+}
+
+// conntrackSysctls let a survivor adopt connections in mid-stream. They exist
+// only once the rules have loaded the module.
+var conntrackSysctls = map[string]string{
+	"netfilter/nf_conntrack_tcp_loose":      "1",
+	"netfilter/nf_conntrack_tcp_be_liberal": "1",
+}
+
+var macvlanModes = map[string]netlink.MacvlanMode{
+	"":        netlink.MACVLAN_MODE_BRIDGE,
+	"bridge":  netlink.MACVLAN_MODE_BRIDGE,
+	"private": netlink.MACVLAN_MODE_PRIVATE,
+	"vepa":    netlink.MACVLAN_MODE_VEPA,
+}
+
+// findLink returns nil if there is no such device.
+func findLink(handle *netlink.Handle, name string) (netlink.Link, error) {
+	link, err := handle.LinkByName(name)
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("look up device %s: %w", name, err)
+	}
+	return link, nil
+}
+
+// raise sets a device's MTU and brings it up, if it is not so already.
+func raise(handle *netlink.Handle, name string, mtu int) error {
+	link, err := handle.LinkByName(name)
+	if err == nil && mtu != 0 && link.Attrs().MTU != mtu {
+		err = handle.LinkSetMTU(link, mtu)
+	}
+	if err == nil && link.Attrs().Flags&net.FlagUp == 0 {
+		err = handle.LinkSetUp(link)
+	}
+	if err != nil {
+		return fmt.Errorf("bring up device %s: %w", name, err)
+	}
+	return nil
+}
+
+// ensureInside makes the veth pair between the namespace and the node.
+func (s *space) ensureInside(hostEnd string, mac net.HardwareAddr, mtu int) error {
+	link, err := findLink(s.links, insideLink)
+	if err != nil {
+		return err
+	}
+	if link == nil {
+		// The end of a pair whose namespace is still being destroyed may be in the way.
+		if err := deleteLink(s.host, hostEnd); err != nil {
+			return err
+		}
+		err := s.host.LinkAdd(&netlink.Veth{
+			LinkAttrs: netlink.LinkAttrs{Name: hostEnd, MTU: mtu, TxQLen: -1},
+			PeerName:  insideLink, PeerHardwareAddr: mac, PeerNamespace: netlink.NsFd(s.ns), PeerTxQLen: -1,
+		})
+		if err != nil {
+			return fmt.Errorf("create veth %s: %w", hostEnd, err)
+		}
+	}
+	return errors.Join(raise(s.host, hostEnd, mtu), raise(s.links, insideLink, mtu), raise(s.links, loopbackLink, 0))
+}
+
+func deleteLink(handle *netlink.Handle, name string) error {
+	link, err := findLink(handle, name)
+	if link == nil {
+		return err
+	}
+	if err := handle.LinkDel(link); err != nil {
+		return fmt.Errorf("delete device %s: %w", name, err)
+	}
+	return nil
+}
+
+// ensureMacvlan makes a macvlan in the namespace, on a parent that owner can see.
+func (s *space) ensureMacvlan(owner *netlink.Handle, parent netlink.Link, want netlink.Macvlan) error {
+	link, err := findLink(s.links, want.Name)
+	if err != nil {
+		return err
+	}
+	have, ok := link.(*netlink.Macvlan)
+	if !ok || have.ParentIndex != parent.Attrs().Index || have.Mode != want.Mode {
+		if err := deleteLink(s.links, want.Name); err != nil {
+			return err
+		}
+		want.ParentIndex, want.Namespace, want.TxQLen = parent.Attrs().Index, netlink.NsFd(s.ns), -1
+		if err := owner.LinkAdd(&want); err != nil {
+			return fmt.Errorf("create a macvlan on %s: %w", parent.Attrs().Name, err)
+		}
+	}
+	return errors.Join(s.setMAC(want.Name, want.HardwareAddr), raise(s.links, want.Name, want.MTU))
+}
+
+// setMAC passes over a device that does not exist.
+func (s *space) setMAC(name string, mac net.HardwareAddr) error {
+	link, err := findLink(s.links, name)
+	if link == nil || bytes.Equal(link.Attrs().HardwareAddr, mac) {
+		return err
+	}
+	if err := s.links.LinkSetHardwareAddr(link, mac); err != nil {
+		return fmt.Errorf("give device %s the MAC %s: %w", name, mac, err)
+	}
+	return nil
+}
+
+// ensureSeats gives every seat a device, held or not, so that a takeover creates nothing.
+func (s *space) ensureSeats(p *plan.Plan, self uint64) error {
+	links, err := s.links.LinkList()
+	if err != nil {
+		return fmt.Errorf("list devices: %w", err)
+	}
+	for _, link := range links {
+		name := link.Attrs().Name
+		wanted := slices.ContainsFunc(p.Seats, func(seat plan.Seat) bool { return seatLink(seat.Index) == name })
+		if strings.HasPrefix(name, seatPrefix) && !wanted {
+			if err := deleteLink(s.links, name); err != nil {
+				return err
+			}
+		}
+	}
+	inside, err := s.links.LinkByName(insideLink)
+	if err != nil {
+		return fmt.Errorf("look up device %s: %w", insideLink, err)
+	}
+	for _, seat := range p.Seats {
+		if p.Outside.ViaNode { // its traffic goes straight to the node
+			break
+		}
+		attrs := netlink.LinkAttrs{Name: seatLink(seat.Index), HardwareAddr: p.SeatMAC(self, seat.Index), MTU: inside.Attrs().MTU}
+		if err := s.ensureMacvlan(s.links, inside, netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_PRIVATE}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

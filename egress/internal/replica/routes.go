@@ -1,0 +1,121 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/ipnet"
+)
+
+// The main table leads outside and insideTable to the VPC's router. A packet's
+// way in picks the table, so a tenant's addresses may overlap the external network's.
+const insideTable = 100
+
+// ensureRoutes must follow each change of address, because the kernel drops a
+// device's IPv4 routes along with its last address.
+func (s *space) ensureRoutes(p *plan.Plan) error {
+	inside, err := s.links.LinkByName(insideLink)
+	if err != nil {
+		return fmt.Errorf("look up device %s: %w", insideLink, err)
+	}
+	outside, err := s.links.LinkByName(outsideLink)
+	if err != nil {
+		return fmt.Errorf("look up device %s: %w", outsideLink, err)
+	}
+	var want []netlink.Route
+	var errs []error
+	for _, router := range p.Inside.Hops.RouterAddrs() {
+		want = append(want, route(insideTable, inside, ipnet.Default(router), router))
+		errs = append(errs, s.ensureRules(router, p.Inside.BFDPort), s.pinNeighbour(inside, router, p.RouterMAC()))
+	}
+	for _, prefix := range p.Outside.Prefixes {
+		want = append(want, route(unix.RT_TABLE_MAIN, outside, prefix, netip.Addr{}))
+	}
+	for _, gateway := range p.Outside.Gateways {
+		want = append(want, route(unix.RT_TABLE_MAIN, outside, ipnet.Default(gateway), gateway))
+	}
+	return errors.Join(append(errs, s.setRoutes(want))...)
+}
+
+// route leads straight to a network on the link if via is unset.
+func route(table int, link netlink.Link, to netip.Prefix, via netip.Addr) netlink.Route {
+	r := netlink.Route{Table: table, LinkIndex: link.Attrs().Index, Dst: netipx.PrefixIPNet(to), Protocol: unix.RTPROT_STATIC, Scope: netlink.SCOPE_LINK}
+	if via.IsValid() {
+		r.Gw, r.Flags, r.Scope = via.AsSlice(), int(netlink.FLAG_ONLINK), netlink.SCOPE_UNIVERSE
+	}
+	return r
+}
+
+func (s *space) pinNeighbour(link netlink.Link, addr netip.Addr, mac net.HardwareAddr) error {
+	entry := &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: addr.AsSlice(), HardwareAddr: mac}
+	if err := s.links.NeighSet(entry); err != nil {
+		return fmt.Errorf("add neighbour %s: %w", addr, err)
+	}
+	return nil
+}
+
+func (s *space) setRoutes(want []netlink.Route) error {
+	have, err := s.links.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: unix.RTPROT_STATIC},
+		netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
+	if err != nil {
+		return fmt.Errorf("list routes: %w", err)
+	}
+	same := func(a netlink.Route) func(netlink.Route) bool {
+		return func(b netlink.Route) bool {
+			return a.Table == b.Table && a.LinkIndex == b.LinkIndex && prefixOf(a.Dst) == prefixOf(b.Dst) && a.Gw.Equal(b.Gw)
+		}
+	}
+	var errs []error
+	for _, r := range have {
+		if !slices.ContainsFunc(want, same(r)) {
+			r.Flags = 0 // the kernel refuses its own status flags
+			errs = append(errs, s.links.RouteDel(&r))
+		}
+	}
+	for _, r := range want {
+		if slices.ContainsFunc(have, same(r)) {
+			continue
+		}
+		if err := s.links.RouteReplace(&r); err != nil {
+			errs = append(errs, fmt.Errorf("add a route to %s: %w", r.Dst, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// ensureRules sends inside what came from outside, the kernel's replies to what came from inside, and BFD.
+func (s *space) ensureRules(family netip.Addr, port []netip.Addr) error {
+	rule := func(priority int, from string) *netlink.Rule {
+		r := netlink.NewRule()
+		r.Family, r.Priority, r.IifName, r.Table = familyOf(family), priority, from, insideTable
+		return r
+	}
+	replies, mask := rule(101, "lo"), uint32(markInside)
+	replies.Mark, replies.Mask = markInside, &mask
+	own := rule(103, "lo")
+	own.Table = unix.RT_TABLE_MAIN
+	// Only the firewall marks packets, so none leaves untranslated once it has gone. The kernel
+	// removes it before the devices when it destroys a namespace.
+	unmarked, steered := rule(104, ""), uint32(markSteered)
+	unmarked.Mask, unmarked.Table, unmarked.Type = &steered, unix.RT_TABLE_UNSPEC, unix.FR_ACT_BLACKHOLE
+	want := []*netlink.Rule{rule(100, outsideLink), replies, own, unmarked}
+	if peer := ipnet.SameFamily(port, family); peer.IsValid() {
+		toPort := rule(102, "lo")
+		toPort.Dst = netipx.AddrIPNet(peer)
+		want = append(want, toPort)
+	}
+	for _, r := range want {
+		if err := s.links.RuleAdd(r); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("add routing rule %d: %w", r.Priority, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package replica
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/vishvananda/netns"
+
+	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/watch"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/nspace"
+)
+
+// sessions keeps the BFD sessions of one namespace.
+type sessions struct {
+	endpoint *bfd.Endpoint
+	changed  func(bfd.Status)
+	open     map[bfd.Path]*bfd.Session
+}
+
+func newSessions(ns netns.NsHandle, changed func(bfd.Status)) *sessions {
+	listen := func(_ string, open func() (net.PacketConn, error)) (conn net.PacketConn, err error) {
+		err = nspace.Do(ns, func() (err error) {
+			conn, err = open()
+			return err
+		})
+		return conn, err
+	}
+	return &sessions{endpoint: bfd.NewEndpoint(bfd.Config{Listen: listen}), changed: changed, open: map[bfd.Path]*bfd.Session{}}
+}
+
+// set ends the sessions that are not wanted. With moved, a single-hop one goes on from another node, and so ends without a word.
+func (s *sessions) set(want []plan.Session, moved bool) error {
+	var errs []error
+	wanted := map[bfd.Path]bool{}
+	for _, w := range want {
+		path := bfd.Path{Local: w.Local, Peer: w.Peer, Multihop: !w.OnLink}
+		timers := bfd.Timers{
+			MinTX: time.Duration(w.Timers.MinTXMillis) * time.Millisecond, MinRX: time.Duration(w.Timers.MinRXMillis) * time.Millisecond,
+			Multiplier: w.Timers.Multiplier,
+		}
+		if wanted[path] = true; s.open[path] != nil {
+			errs = append(errs, s.open[path].SetTimers(timers))
+			continue
+		}
+		session, err := s.endpoint.Open(bfd.SessionConfig{Path: path, Timers: timers, Resume: true, OnChange: s.changed})
+		if errs = append(errs, err); err == nil {
+			s.open[path] = session
+		}
+	}
+	for path, session := range s.open {
+		if wanted[path] {
+			continue
+		}
+		if delete(s.open, path); moved && !path.Multihop {
+			session.Detach(0)
+		} else {
+			session.Close()
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// wantedSessions lists those between a node's own seats and the Vpc's bfdPort, and between the seats that it holds and the external gateway.
+func wantedSessions(p *plan.Plan, node string, held watch.Seats) (list []plan.Session) {
+	add := func(own, peers []netip.Addr, onLink bool) {
+		for _, peer := range peers {
+			if local := ipnet.SameFamily(own, peer); local.IsValid() {
+				list = append(list, plan.Session{Local: local, Peer: peer, Timers: p.Timers, OnLink: onLink})
+			}
+		}
+	}
+	for _, seat := range p.Seats {
+		if seat.Home == node {
+			add(seat.Internal, p.Inside.BFDPort, false)
+		}
+		if p.Outside.BFD && held.Has(seat.Index) {
+			add(seat.External, p.Outside.Gateways, true)
+		}
+	}
+	return list
+}
+
+// lostGateway reports whether a session with the external gateway has failed after working.
+func lostGateway(s bfd.Status) bool {
+	return !s.Multihop && s.State == bfd.Down && s.Downs > 0 && s.RemoteState != bfd.AdminDown
+}

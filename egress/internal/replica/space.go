@@ -1,0 +1,92 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/internal/nspace"
+)
+
+// space is an open network namespace, with the node's beside it.
+type space struct {
+	ns          netns.NsHandle
+	host, links *netlink.Handle
+}
+
+func openSpace(path string, host netns.NsHandle) (*space, error) {
+	ns, err := nspace.Ensure(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &space{ns: ns}
+	if s.host, err = openHandle(host, unix.NETLINK_ROUTE); err == nil {
+		s.links, err = openHandle(ns, unix.NETLINK_ROUTE)
+	}
+	if err == nil {
+		err = nspace.Sysctl(ns, sysctls)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func openHandle(ns netns.NsHandle, family int) (handle *netlink.Handle, err error) {
+	err = nspace.Do(ns, func() (err error) {
+		handle, err = netlink.NewHandle(family)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open netlink: %w", err)
+	}
+	return handle, nil
+}
+
+func (s *space) close() {
+	for _, handle := range []*netlink.Handle{s.host, s.links} {
+		if handle != nil {
+			handle.Close()
+		}
+	}
+	s.ns.Close()
+}
+
+// Destroy removes the replica at path. Its addresses are gone on return,
+// though the kernel frees the namespace later.
+func Destroy(path string) error {
+	if nspace.Exists(path) {
+		s, err := openSpace(path, netns.None())
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		if err := errors.Join(s.removeOutside(), deleteLink(s.links, insideLink)); err != nil {
+			return err
+		}
+	}
+	return nspace.Remove(path)
+}
+
+// prefixOf reads netlink's form of a prefix, in which nil means the default route.
+func prefixOf(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	}
+	prefix, _ := netipx.FromStdIPNet(network)
+	return prefix
+}
+
+func familyOf(addr netip.Addr) int {
+	if addr.Is4() {
+		return netlink.FAMILY_V4
+	}
+	return netlink.FAMILY_V6
+}

@@ -1,0 +1,292 @@
+package replica
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/watch"
+	"github.com/weftnet/weft/internal/announce"
+)
+
+// watcher connects a watch.Machine to the legs. It never waits for netlink,
+// which other work on the node can block for longer than a detection time.
+type watcher struct {
+	node     string
+	backbone func(context.Context) error
+	// changed is called, without blocking, when the held seats or the fault change.
+	changed func()
+	log     *slog.Logger
+
+	askingBackbone atomic.Bool
+
+	mu        sync.Mutex
+	plan      *plan.Plan
+	machine   *watch.Machine // nil until start and after stop
+	wires     [2]*wire       // by watch.Leg
+	timer     *time.Timer
+	takeovers int
+	// asideUntil is when a replica that has stepped aside may hold seats again.
+	asideUntil time.Time
+}
+
+// minInterval keeps a typo in the timers from spinning the CPU.
+const minInterval = 10 * time.Millisecond
+
+func watchConfig(p *plan.Plan, node string) watch.Config {
+	config := watch.Config{
+		Self:     watch.ID(plan.ReplicaID(node)),
+		Interval: max(p.Timers.Interval(), minInterval), Multiplier: p.Timers.Multiplier,
+	}
+	for _, replica := range p.Replicas {
+		if replica.Node == node {
+			config.Yield = replica.Yield
+		} else {
+			config.Peers = append(config.Peers, watch.ID(plan.ReplicaID(replica.Node)))
+		}
+	}
+	for _, seat := range p.Seats {
+		config.Seats = config.Seats.With(seat.Index)
+		if seat.Home == node {
+			config.Home = config.Home.With(seat.Index)
+		}
+	}
+	return config
+}
+
+// configure puts a plan in force. held matters only the first time.
+func (w *watcher) configure(p *plan.Plan, held watch.Seats) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.plan == p {
+		return
+	}
+	w.plan = p
+	if w.machine == nil {
+		w.machine = watch.New(watchConfig(p, w.node), held, time.Now())
+		w.timer = time.AfterFunc(time.Hour, func() { w.input(func(time.Time) {}) })
+	}
+	w.reconfigure(time.Now())
+	w.machine.Reannounce()
+	w.step(time.Now())
+}
+
+func (w *watcher) reconfigure(now time.Time) {
+	config := watchConfig(w.plan, w.node)
+	config.Yield = config.Yield || now.Before(w.asideUntil)
+	w.machine.Configure(config)
+}
+
+// asideTime lets the leader make the new holder the seat's home.
+const asideTime = 10 * time.Second
+
+// stepAside offers the seats to the peers for a while. With no fit peer they stay.
+func (w *watcher) stepAside() {
+	w.input(func(now time.Time) {
+		w.asideUntil = now.Add(asideTime)
+		w.reconfigure(now)
+	})
+	time.AfterFunc(asideTime, func() { w.input(w.reconfigure) })
+}
+
+// wiredTo reports whether a leg's sockets are bound to a device as it now is.
+func (w *watcher) wiredTo(leg watch.Leg, index int, mac net.HardwareAddr) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.wires[leg] != nil && w.wires[leg].index == index && bytes.Equal(w.wires[leg].mac, mac)
+}
+
+// setWire replaces a leg's sockets; nil only closes them.
+func (w *watcher) setWire(leg watch.Leg, next *wire) {
+	w.mu.Lock()
+	previous := w.wires[leg]
+	w.wires[leg] = next
+	w.mu.Unlock()
+	if previous != nil {
+		previous.close()
+	}
+	if next == nil {
+		return
+	}
+	go next.receive(func(sealed []byte) {
+		w.input(func(now time.Time) {
+			if heartbeat, err := watch.Unseal(sealed, w.plan.Key); err == nil {
+				w.machine.Heard(leg, heartbeat, now)
+				if w.plan.Outside.ViaNode { // the one leg stands for both
+					w.machine.Heard(watch.External, heartbeat, now)
+				}
+			}
+		})
+	})
+	next.neighbours.Listen(func(answer announce.Answer) {
+		w.input(func(now time.Time) { w.answered(leg, answer, now) })
+	})
+}
+
+// input runs f on the machine, if there is one, and acts on the result.
+func (w *watcher) input(f func(now time.Time)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.machine != nil {
+		now := time.Now()
+		f(now)
+		w.step(now)
+	}
+}
+
+func (w *watcher) answered(leg watch.Leg, answer announce.Answer, now time.Time) {
+	switch {
+	case leg == watch.Internal && bytes.Equal(answer.MAC, w.plan.RouterMAC()):
+		w.machine.Answered(watch.Router, now)
+	case leg == watch.External && slices.Contains(w.plan.Outside.Gateways, answer.Addr):
+		w.machine.Answered(watch.Gateway, now)
+	case leg == watch.External || w.plan.Outside.ViaNode:
+		for _, id := range w.machine.Recipients() {
+			mac := w.plan.ForwardingMAC(uint64(id), w.machine.Peer(id, now).Held != 0)
+			if w.plan.Outside.ViaNode {
+				mac = w.plan.InternalMAC(uint64(id))
+			}
+			if bytes.Equal(answer.MAC, mac) {
+				w.machine.KernelAnswered(id, now)
+			}
+		}
+	}
+}
+
+func (w *watcher) step(now time.Time) {
+	held, fault := w.machine.Held(), w.machine.Fault()
+	actions := w.machine.Step(now)
+	w.timer.Reset(w.machine.Deadline().Sub(now))
+	if actions.Beat {
+		w.beat(w.machine.Heartbeat(now))
+	}
+	// Failures to send are left to the witnesses to show.
+	for _, seat := range w.plan.Seats {
+		if actions.Announce.Has(seat.Index) {
+			w.announce(seat)
+		}
+		if actions.Check.Has(seat.Index) {
+			w.checkHolder(seat, now)
+		}
+	}
+	for _, witness := range actions.Ask {
+		w.ask(witness, now)
+	}
+	w.noteChanges(held, fault)
+}
+
+// announce tells the router directly, because OVN delays learning from a broadcast.
+func (w *watcher) announce(seat plan.Seat) {
+	p, self, inside, outside := w.plan, plan.ReplicaID(w.node), w.wires[watch.Internal], w.wires[watch.External]
+	switch hops := p.Inside.Hops.NextHops(seat.Index); {
+	case inside == nil:
+	case p.Outside.ViaNode:
+		if mine, _ := p.Replica(w.node); mine.NodeMAC != "" {
+			_ = inside.neighbours.Claim(mine.NodeMAC.Bytes(), p.RouterMAC(), hops...)
+		}
+	case outside != nil:
+		_ = inside.neighbours.Claim(p.SeatMAC(self, seat.Index), p.RouterMAC(), hops...)
+		_ = outside.neighbours.Claim(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(seat)...)
+	}
+}
+
+// checkHolder asks the kernel of a seat's holder, whose agent is restarting, for a sign of life.
+func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
+	switch inside, outside := w.wires[watch.Internal], w.wires[watch.External]; {
+	case outside != nil:
+		_ = outside.neighbours.Query(seat.External[0])
+	case inside != nil && w.plan.Outside.ViaNode:
+		for _, id := range w.machine.Recipients() {
+			if w.machine.Peer(id, now).Held.Has(seat.Index) {
+				_ = inside.neighbours.Query(announce.LinkLocal(w.plan.InternalMAC(uint64(id))))
+			}
+		}
+	}
+}
+
+func (w *watcher) ask(witness watch.Witness, now time.Time) {
+	switch inside, outside := w.wires[watch.Internal], w.wires[watch.External]; {
+	case witness == watch.Router:
+		if inside != nil {
+			_ = inside.neighbours.Query(w.plan.Inside.Hops.RouterAddrs()[0])
+		}
+	case witness == watch.Gateway && !w.plan.Outside.ViaNode:
+		if outside != nil {
+			_ = outside.neighbours.Query(w.plan.Outside.Gateways[0])
+		}
+	case witness == watch.Gateway && len(w.plan.Replicas) == 1: // there is no one to be cut off from
+		w.machine.Answered(witness, now)
+	case w.askingBackbone.CompareAndSwap(false, true):
+		go w.askBackbone(witness)
+	}
+}
+
+func (w *watcher) noteChanges(held watch.Seats, fault watch.Fault) {
+	if w.machine.Held() == held && w.machine.Fault() == fault {
+		return
+	}
+	w.takeovers += (w.machine.Held() &^ held &^ watchConfig(w.plan, w.node).Home).Len()
+	w.changed()
+	// Logging can block on a full pipe.
+	go w.log.Info("egress replica changed", "seats", slices.Collect(w.machine.Held().All()), "fault", describe(w.machine.Fault(), w.plan).Reason)
+}
+
+// askBackbone also stands in for the gateway where the way out is the node network.
+func (w *watcher) askBackbone(witness watch.Witness) {
+	defer w.askingBackbone.Store(false)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if w.backbone(ctx) == nil {
+		w.input(func(now time.Time) { w.machine.Answered(witness, now) })
+	}
+}
+
+func (w *watcher) beat(heartbeat watch.Heartbeat) {
+	sealed := heartbeat.Seal(w.plan.Key)
+	macs := [...]func(uint64) net.HardwareAddr{watch.Internal: w.plan.InternalMAC, watch.External: w.plan.ExternalMAC}
+	for _, id := range w.machine.Recipients() {
+		for leg, wire := range w.wires {
+			if wire != nil {
+				wire.send(sealed, macs[leg](uint64(id)))
+			}
+		}
+	}
+}
+
+// stop sends a last heartbeat, as edited by farewell if that is not nil, and
+// closes the sockets. It returns the seats that were held.
+func (w *watcher) stop(farewell func(*watch.Heartbeat)) (held watch.Seats) {
+	w.mu.Lock()
+	if w.machine != nil {
+		held = w.machine.Held()
+		w.timer.Stop()
+		if farewell != nil {
+			heartbeat := w.machine.Heartbeat(time.Now())
+			farewell(&heartbeat)
+			for range 3 {
+				w.beat(heartbeat)
+			}
+		}
+		w.machine = nil
+	}
+	w.mu.Unlock()
+	w.setWire(watch.Internal, nil)
+	w.setWire(watch.External, nil)
+	return held
+}
+
+// holding returns the plan in force, which is nil at first, and the seats held under it.
+func (w *watcher) holding() (*plan.Plan, watch.Seats) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.machine == nil {
+		return nil, 0
+	}
+	return w.plan, w.machine.Held()
+}

@@ -1,0 +1,75 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/mdlayher/packet"
+	"github.com/vishvananda/netns"
+
+	"github.com/weftnet/weft/internal/announce"
+	"github.com/weftnet/weft/internal/nspace"
+)
+
+// heartbeatEtherType is IEEE 802's first local experimental type. Bare frames
+// need no address on either network, and pass neither ACLs nor conntrack.
+const heartbeatEtherType = 0x88b5
+
+// wire holds one leg's sockets.
+type wire struct {
+	// index and mac are the device's when the sockets were opened.
+	index      int
+	mac        net.HardwareAddr
+	heartbeats *packet.Conn
+	neighbours *announce.Link
+}
+
+func openWire(ns netns.NsHandle, name string) (*wire, error) {
+	w := &wire{}
+	err := nspace.Do(ns, func() error {
+		device, err := net.InterfaceByName(name)
+		if err != nil {
+			return err
+		}
+		w.index, w.mac = device.Index, device.HardwareAddr
+		w.heartbeats, err = packet.Listen(device, packet.Datagram, heartbeatEtherType, nil)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open %s for heartbeats: %w", name, err)
+	}
+	if w.neighbours, err = announce.Open(ns, name); err != nil {
+		w.heartbeats.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *wire) close() {
+	w.heartbeats.Close()
+	w.neighbours.Close()
+}
+
+// send reports no error: peers and witnesses show a broken leg, whatever its cause.
+func (w *wire) send(heartbeat []byte, to net.HardwareAddr) {
+	_ = w.heartbeats.SetWriteDeadline(time.Now().Add(5 * time.Millisecond))
+	_, _ = w.heartbeats.WriteTo(heartbeat, &packet.Addr{HardwareAddr: to})
+}
+
+// receive passes each heartbeat to heard until the wire is closed.
+func (w *wire) receive(heard func(sealed []byte)) {
+	buffer := make([]byte, 256)
+	for {
+		n, _, err := w.heartbeats.ReadFrom(buffer)
+		if errors.Is(err, syscall.ENETDOWN) { // reported once each time the link goes down
+			continue
+		}
+		if err != nil {
+			return
+		}
+		heard(buffer[:n])
+	}
+}

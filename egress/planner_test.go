@@ -1,0 +1,219 @@
+package egress
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/northbound"
+)
+
+func TestPlacementFollowsTheSpec(t *testing.T) {
+	for spec, want := range map[string]string{
+		"":            "n1 on n1 n2",
+		"replicas: 0": "on",
+		"replicas: 3": "n1 n2 - on n1 n2",
+		"replicas: 3, tolerations: [{key: edge, operator: Exists}]":                      "n1 n2 n3 on n1 n2 n3",
+		"replicas: 3, podAntiAffinity: Preferred":                                        "n1 n2 n1 on n1 n2",
+		"nodeSelector: [{matchExpressions: [{key: rack, operator: Gt, values: ['1']}]}]": "n2 on n2",
+	} {
+		c := newCluster(t, 3)
+		c.nodes[2].Spec.Taints = []corev1.Taint{{Key: "edge", Effect: corev1.TaintEffectNoSchedule}}
+		c.addGateway("g", spec)
+		c.settle()
+		c.expectLayout("g", want)
+		if spec == "replicas: 3" {
+			c.expectCondition("g", "Ready", "NoEligibleNode", "n3 tainted with edge")
+		} else {
+			c.expectCondition("g", "Ready", "ReconcileSuccess")
+		}
+	}
+}
+
+func TestCordonedNodeStaysUntilItsSeatHasMoved(t *testing.T) {
+	c := newCluster(t, 3)
+	c.addGateway("g", "replicas: 2")
+	c.settle()
+	c.nodes[0].Spec.Unschedulable = true
+	c.round()
+	c.expectLayout("g", "n3 n2 on n1 n2 n3")
+	c.settle()
+	c.expectLayout("g", "n3 n2 on n2 n3")
+
+	c.nodes[2].Spec.Unschedulable = true
+	c.round()
+	c.expectLayout("g", "- n2 on n2 n3!")
+	c.report("g", "n2", plan.Fault{}, 0, 1)
+	c.round()
+	c.expectLayout("g", "- n2 on n2")
+	if got := c.statuses["g"].ExternalIPs; len(got) != 2 {
+		t.Errorf("status.externalIPs = %v, though n2 holds both", got)
+	}
+}
+
+func TestNothingMovesWhenEveryNodeSeemsDown(t *testing.T) {
+	c := newCluster(t, 2)
+	c.addGateway("g", "replicas: 2")
+	c.settle()
+	for _, node := range c.nodes {
+		node.Status.Conditions[0].Status = corev1.ConditionUnknown
+	}
+	c.round()
+	c.expectLayout("g", "- - on n1! n2!")
+}
+
+func TestStandbyKeepsWhatItTook(t *testing.T) {
+	c := newCluster(t, 3)
+	c.addGateway("g", "")
+	c.settle()
+	c.report("g", "n2", plan.Fault{}, 0)
+	c.round()
+	c.expectLayout("g", "n2 on n1 n2")
+}
+
+func TestNodeWithoutTheUplinkIsAvoided(t *testing.T) {
+	c := newCluster(t, 3)
+	c.addGateway("g", "replicas: 2")
+	c.round()
+	missing := plan.Fault{Reason: "UplinkNotFound", Message: "no eth1", Lasting: true}
+	c.report("g", "n1", missing)
+	c.round()
+	c.expectLayout("g", "n3 n2 on n1 n2 n3")
+	c.report("g", "n3", missing)
+	c.round()
+	c.expectCondition("g", "Ready", "UplinkNotFound", "node n1: no eth1")
+}
+
+func TestNewSeatGetsSlotsOnlyOnceItIsHeld(t *testing.T) {
+	c := newCluster(t, 3)
+	g := c.addGateway("g", "replicas: 2")
+	c.settle()
+	before := c.plan("g").Slots
+	c.edit(g, "replicas: 3")
+	c.round()
+	if got := c.plan("g").Slots; !slices.Equal(got, before) {
+		t.Fatalf("slots moved to a replica that does not run: %v", got)
+	}
+	c.settle()
+	if got := c.plan("g").Slots; !slices.Contains(got, 2) {
+		t.Errorf("the new seat has no slots: %v", got)
+	}
+}
+
+func TestScalingMovesTheFewestSlots(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var slots []int
+	for range 500 {
+		seats := make([]int, 1+random.IntN(maxSeats))
+		for i := range seats {
+			seats[i] = i
+		}
+		next := spreadSlots(slots, seats)
+		owned, gained, lost := make([]int, len(seats)), map[int]bool{}, map[int]bool{}
+		for slot, seat := range next {
+			if owned[seat]++; slots != nil && slots[slot] != seat {
+				gained[seat], lost[slots[slot]] = true, true
+			}
+		}
+		if slices.Max(owned)-slices.Min(owned) > 1 {
+			t.Fatalf("uneven shares %v", owned)
+		}
+		for seat := range gained {
+			if lost[seat] {
+				t.Fatalf("from %v to %v, seat %d both gains and loses", slots, next, seat)
+			}
+		}
+		slots = next
+	}
+}
+
+func TestNewLeaderChangesNothing(t *testing.T) {
+	c := newCluster(t, 3)
+	c.addGateway("a", "policies: [{ipBlocks: [10.0.0.0/25]}]")
+	c.addGateway("b", "replicas: 2")
+	c.settle()
+	c.Gateways = c.Gateways[1:] // frees the first block and unloads a node
+	c.settle()
+	rows := northbound.Dump(c.units)
+	c.planner = Planner{}
+	c.round()
+	if after := northbound.Dump(c.units); c.writes != 0 || after != rows {
+		t.Errorf("%d plans were written, and the rows went from\n%s\nto\n%s", c.writes, rows, after)
+	}
+}
+
+func TestRefusedEditLeavesTheLastGoodSpecInForce(t *testing.T) {
+	c := newCluster(t, 2)
+	g := c.addGateway("g", "replicas: 2")
+	c.settle()
+	rows := northbound.Dump(c.units)
+	c.edit(g, "externalSubnet: misspelt, policies: [{ipBlocks: [10.0.0.0/244]}]")
+	c.round()
+	c.planner = Planner{}
+	c.settle()
+	c.expectCondition("g", "Ready", "ExternalSubnetNotFound", "misspelt", "10.0.0.0/244")
+	c.expectCondition("g", "Warning", "EditRefused")
+	if after := northbound.Dump(c.units); after != rows {
+		t.Errorf("the rows went from\n%s\nto\n%s", rows, after)
+	}
+}
+
+func TestHopBlocksStayInTheUpperHalf(t *testing.T) {
+	config := network.Config{Reserved: []netip.Prefix{netip.MustParsePrefix("100.127.16.0/20"), netip.MustParsePrefix("fd77::/64")}}
+	if hops, ok := config.EgressBlock(127); !ok || network.Join(hops) != "100.127.31.240/28,fd77::8000:0:0:7f0/124" {
+		t.Errorf("the last block is %v, %v", hops, ok)
+	}
+	if hops, ok := config.EgressBlock(128); ok {
+		t.Errorf("%v is outside the range", hops)
+	}
+}
+
+func TestLoneReplicaWithoutItsAgentIsNotReady(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addGateway("g", "")
+	c.settle()
+	c.agentsDown = map[string]bool{"n1": true}
+	c.round()
+	c.expectCondition("g", "Ready", "AgentNotReady", "node n1")
+	c.agentsDown = nil
+	c.round()
+	c.expectCondition("g", "Ready", "ReconcileSuccess")
+}
+
+func TestConfinedGatewayTakesOnlyItsOwnNamespace(t *testing.T) {
+	pod := func(namespace, addr string) Pod {
+		return Pod{Vpc: "red", Namespace: namespace, Labels: map[string]string{"app": "x"}, Addrs: []netip.Addr{netip.MustParseAddr(addr)}}
+	}
+	for _, test := range []struct {
+		namespaces                      []string
+		spec, captured, routed, refused string
+	}{
+		{spec: "", captured: "10.0.0.7/32"},
+		{spec: "policies: [], selectors: [{podSelector: {matchLabels: {app: x}}}]", captured: "10.0.0.7/32"},
+		{spec: "policies: [{snat: true, ipBlocks: [10.0.0.8]}]"},
+		{spec: "policies: [{subnets: [inside]}]", captured: "10.0.0.7/32", refused: "spec.policies"},
+		{namespaces: []string{"ns"}, spec: "policies: [{ipBlocks: [10.0.0.0/25]}]", captured: "10.0.0.7/32", routed: "10.0.0.0/25"},
+		{namespaces: []string{"ns"}, spec: "policies: [{ipBlocks: [10.0.0.0/8]}]", captured: "10.0.0.7/32", routed: "10.0.0.0/24", refused: "spec.policies"},
+		{namespaces: []string{"other"}, captured: "10.0.0.7/32", refused: "spec.vpc"},
+	} {
+		c := newCluster(t, 2)
+		c.Confine = func(name string) network.Namespace { return network.Namespace{Name: name} }
+		c.input.Vpcs[0].Spec.Namespaces, c.pods = test.namespaces, []Pod{pod("ns", "10.0.0.7"), pod("other", "10.0.0.8")}
+		c.addGateway("g", test.spec)
+		c.settle()
+		if test.refused == "" {
+			c.expectCondition("g", "Ready", "ReconcileSuccess")
+		} else {
+			c.expectCondition("g", "Ready", reasonConfined, test.refused)
+		}
+		p, captured := c.plan("g"), network.Join(c.last.gateways[0].sources.captured)
+		if captured != test.captured || network.Join(p.Routed) != test.routed || (len(p.Replicas) == 0) != (test.refused == "spec.vpc") {
+			t.Errorf("%+v: captures %s and routes %v on %v", test, captured, p.Routed, p.Replicas)
+		}
+	}
+}

@@ -1,0 +1,319 @@
+package egress
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	nadv1 "github.com/weftnet/weft/api/nad/v1"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+const (
+	gatewayKind = "VpcEgressGateway"
+	maxSeats    = 10
+	// Limits of the timers. BFD's multiplier is one byte.
+	minIntervalMillis = 10
+	maxIntervalMillis = 3_600_000
+	maxMultiplier     = 255
+)
+
+// Objects is a snapshot of the gateways and of what they refer to, beyond the network.Model.
+type Objects struct {
+	Gateways         []*kubeovnv1.VpcEgressGateway
+	Attachments      []*nadv1.NetworkAttachmentDefinition
+	ProviderNetworks []*kubeovnv1.ProviderNetwork
+	Vlans            []*kubeovnv1.Vlan
+	EIPs             []*kubeovnv1.OvnEip
+	SnatRules        []*kubeovnv1.OvnSnatRule
+	BgpConfs         []*kubeovnv1.BgpConf
+	// Confine, if set, holds each gateway to the VPC and the pods of its own namespace, which it looks up.
+	Confine func(namespace string) network.Namespace
+}
+
+// Check returns what is wrong with the objects, leaving out what depends on nodes and pods.
+func Check(model *network.Model, objects Objects) problem.List {
+	var problems problem.List
+	var gateways []*gateway
+	for _, object := range oldestFirst(objects.Gateways) {
+		g := resolve(model, objects, object, object.Spec)
+		gateways = append(gateways, g)
+	}
+	shareOutSources(gateways, nil)
+	ports := resolveExternalPorts(model, objects)
+	for _, g := range slices.Concat(gateways, ports) {
+		problems = append(problems, g.problems...)
+	}
+	eips := resolveEIPs(model, objects.EIPs, ports)
+	for _, e := range eips {
+		problems = append(problems, e.problems...)
+	}
+	for _, rule := range resolveSnatRules(model, objects.SnatRules, eips, ports, nil) {
+		problems = append(problems, rule.problems...)
+	}
+	for _, provider := range objects.ProviderNetworks {
+		problems = append(problems, checkProviderNetwork(provider)...)
+	}
+	for _, vlan := range objects.Vlans {
+		problems = append(problems, checkVlan(vlan, objects)...)
+	}
+	return problems
+}
+
+// oldestFirst leaves out the objects that are being deleted.
+func oldestFirst[T metav1.Object](objects []T) []T {
+	living := slices.DeleteFunc(slices.Clone(objects), func(object T) bool { return object.GetDeletionTimestamp() != nil })
+	slices.SortFunc(living, func(a, b T) int {
+		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
+			cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return living
+}
+
+// gateway is a checked VpcEgressGateway.
+type gateway struct {
+	object *kubeovnv1.VpcEgressGateway
+	// spec is the object's, or the last good one while an edit is refused.
+	spec     kubeovnv1.VpcEgressGatewaySpec
+	problems problem.List
+
+	// vpc is nil if it does not exist.
+	vpc *network.Vpc
+	// blocked means that no replica can run. The sources are captured all the same, and dropped.
+	blocked bool
+
+	seats              int
+	internal, external side
+	// via has a Subnet only if the gateway uses BGP.
+	via     side
+	uplinks uplinks
+	sources sources
+	nodes   nodeRules
+	timers  plan.Timers
+	bfdPort []netip.Addr
+
+	// link is set where this is a Vpc's external port. Its object is then made up, and its spec empty.
+	link         *network.ExternalLink
+	translations []plan.Translation
+	mac          plan.MAC
+	// nodeEIPs holds the OvnEips of type lsp, by node.
+	nodeEIPs map[string]*eip
+
+	// central is set where this is a centralized Subnet's gateway, whose object is likewise made up.
+	central *network.Subnet
+}
+
+// side is one of a gateway's two Subnets, with the addresses to use on it.
+type side struct {
+	// name is "internal" or "external", as the spec's fields begin, or "via".
+	name   string
+	subnet *network.Subnet
+	fixed  [][]netip.Addr
+	pool   string
+	// refused is true if the addresses asked for have a fault.
+	refused bool
+}
+
+func (g *gateway) ref() problem.Ref {
+	if g.link != nil {
+		return problem.Ref{Kind: "Vpc", Name: g.vpc.Name}
+	}
+	if g.central != nil {
+		return problem.Ref{Kind: "Subnet", Name: g.central.Name}
+	}
+	return problem.Ref{Kind: gatewayKind, Namespace: g.object.Namespace, Name: g.object.Name}
+}
+
+func (g *gateway) report() problem.Reporter { return g.problems.For(g.ref()) }
+
+func (g *gateway) failed() bool { return slices.ContainsFunc(g.problems, problem.Problem.IsFault) }
+
+func resolve(model *network.Model, objects Objects, object *kubeovnv1.VpcEgressGateway, spec kubeovnv1.VpcEgressGatewaySpec) *gateway {
+	g := &gateway{object: object, spec: spec, seats: 1}
+	report, vpc := g.report(), cmp.Or(spec.Vpc, network.DefaultVpc)
+	if g.vpc = model.Vpcs[vpc]; g.vpc == nil {
+		report.Unresolved("spec.vpc", "VpcNotFound", "Vpc %q does not exist; create it or correct the name", vpc)
+	}
+	if spec.Replicas != nil {
+		g.seats = int(*spec.Replicas)
+	}
+	if g.seats < 0 || g.seats > maxSeats {
+		report.Invalid("spec.replicas", "InvalidReplicas", "%d is outside 0 to %d", g.seats, maxSeats)
+	}
+	g.internal = side{name: "internal", subnet: g.internalSubnet(model), pool: spec.InternalIPPool}
+	if objects.Confine != nil {
+		g.confinePlace(model, objects.Confine(object.Namespace))
+	}
+	g.external = side{name: "external", subnet: g.externalSubnet(model), pool: spec.ExternalIPPool}
+	g.resolveAddresses(model, &g.internal, spec.InternalIPs)
+	g.resolveAddresses(model, &g.external, spec.ExternalIPs)
+	if g.external.subnet != nil {
+		g.uplinks = resolveUplinks(objects, g.external.subnet, "spec.externalSubnet", report)
+	}
+	g.nodes = resolveNodeRules(spec, report)
+	g.blocked = g.failed()
+
+	// A fault in the rest costs only the entry that has it.
+	g.sources = resolveSources(model, g.vpc, spec, report)
+	if objects.Confine != nil {
+		g.confineSources(model)
+	}
+	g.resolveBFD()
+	g.resolveBGP(objects)
+	if !slices.Contains([]string{"", kubeovnv1.TrafficPolicyCluster, kubeovnv1.TrafficPolicyLocal}, spec.TrafficPolicy) {
+		report.Invalid("spec.trafficPolicy", "InvalidTrafficPolicy", "%q is unknown; use Cluster or Local", spec.TrafficPolicy)
+	}
+	g.reportUnsupported()
+	return g
+}
+
+func (g *gateway) findSubnet(model *network.Model, field, reason, name string) *network.Subnet {
+	switch subnet := model.Subnets[name]; {
+	case subnet == nil:
+		g.report().Unresolved(field, reason, "Subnet %q does not exist or was refused; create it or correct the name", name)
+	case subnet.Deleting():
+		g.report().Unresolved(field, reason, "Subnet %q is being deleted; create it again or name another", name)
+	default:
+		return subnet
+	}
+	return nil
+}
+
+func (g *gateway) internalSubnet(model *network.Model) *network.Subnet {
+	const field, notFound = "spec.internalSubnet", "InternalSubnetNotFound"
+	name := g.spec.InternalSubnet
+	if g.vpc == nil {
+		return nil
+	}
+	if name == "" {
+		if g.vpc.DefaultSubnet == nil {
+			g.report().Unresolved(field, notFound, "is empty, and Vpc %q has no default Subnet; name one of its Subnets here", g.vpc.Name)
+			return nil
+		}
+		name = g.vpc.DefaultSubnet.Name
+	}
+	subnet := g.findSubnet(model, field, notFound, name)
+	if subnet != nil && subnet.Vpc != g.vpc.Name {
+		g.report().Invalid(field, "SubnetInOtherVpc", "Subnet %q is not in Vpc %q; name one that is", name, g.vpc.Name)
+		return nil
+	}
+	return subnet
+}
+
+func (g *gateway) externalSubnet(model *network.Model) *network.Subnet {
+	const field = "spec.externalSubnet"
+	if g.spec.ExternalSubnet == "" {
+		g.report().Invalid(field, "ExternalSubnetNotFound", "is missing; name the Subnet of the external network")
+		return nil
+	}
+	subnet := g.findSubnet(model, field, "ExternalSubnetNotFound", g.spec.ExternalSubnet)
+	if subnet != nil && !subnet.External {
+		g.report().Invalid(field, "SubnetNotExternal", "Subnet %q is part of Vpc %q; name one whose spec.provider is a macvlan attachment, or that has spec.vlan", subnet.Name, subnet.Vpc)
+		return nil
+	}
+	return subnet
+}
+
+func (g *gateway) resolveAddresses(model *network.Model, s *side, entries []string) {
+	report, list, poolField := g.report(), "spec."+s.name+"IPs", "spec."+s.name+"IPPool"
+	defer func(known int) { s.refused = len(g.problems) > known }(len(g.problems))
+	if len(entries) > 0 && len(entries) < g.seats {
+		report.Invalid(list, "TooFewAddresses", "has %d entries for %d replicas; list one for each, or none", len(entries), g.seats)
+	}
+	seen := map[netip.Addr]bool{}
+	for i, entry := range entries {
+		field := fmt.Sprintf("%s[%d]", list, i)
+		addrs, err := network.ParseAddrPair(entry)
+		if err != nil {
+			report.Invalid(field, "InvalidAddress", "%v", err)
+		}
+		for _, addr := range addrs {
+			if seen[addr] {
+				report.Invalid(field, "InvalidAddress", "%s is listed twice; remove one", addr)
+			} else if s.subnet != nil {
+				checkHostAddress(s.subnet, addr, field, report)
+			}
+			seen[addr] = true
+		}
+		s.fixed = append(s.fixed, addrs)
+	}
+	switch pool := model.Pools[s.pool]; {
+	case s.pool == "":
+	case len(entries) > 0:
+		report.Invalid(poolField, "InvalidAddress", "cannot be set together with %s; remove one", list)
+	case pool == nil:
+		report.Unresolved(poolField, "IPPoolNotFound", "IPPool %q does not exist or was refused; create it or correct the name", s.pool)
+	case s.subnet != nil && pool.Subnet != s.subnet.Name:
+		report.Invalid(poolField, "IPPoolInOtherSubnet", "IPPool %q is in Subnet %q; name one in %q", s.pool, pool.Subnet, s.subnet.Name)
+	}
+}
+
+func checkHostAddress(subnet *network.Subnet, addr netip.Addr, field string, report problem.Reporter) {
+	switch r, ok := subnet.RangeOf(addr); {
+	case !ok || !r.Hosts().Contains(addr):
+		report.Invalid(field, "AddressOutsideSubnet", "%s is not a host address of Subnet %q, %s; choose one that is", addr, subnet.Name, network.Join(subnet.Prefixes()))
+	case addr == r.Gateway:
+		report.Invalid(field, "InvalidAddress", "%s is the gateway of Subnet %q; choose another address", addr, subnet.Name)
+	}
+}
+
+func (g *gateway) resolveBFD() {
+	bfd, report := g.spec.BFD, g.report()
+	bounded := func(field string, value, preset int32, lowest, highest int) int {
+		given := int(cmp.Or(value, preset))
+		used := min(max(given, lowest), highest)
+		if given < 0 || given > maxIntervalMillis {
+			report.Invalid("spec.bfd."+field, "InvalidTimer", "%d is outside 1 to %d", given, maxIntervalMillis)
+		} else if used != given {
+			report.Warning("spec.bfd."+field, "TimerAdjusted", "%d is used in place of %d; choose from %d to %d", used, given, lowest, highest)
+		}
+		return used
+	}
+	g.timers = plan.Timers{
+		MinRXMillis: bounded("minRX", bfd.MinRX, 1000, minIntervalMillis, maxIntervalMillis),
+		MinTXMillis: bounded("minTX", bfd.MinTX, 1000, minIntervalMillis, maxIntervalMillis),
+		Multiplier:  bounded("multiplier", bfd.Multiplier, 3, 2, maxMultiplier),
+	}
+	if !bfd.Enabled || g.vpc == nil {
+		return
+	}
+	if g.vpc.BFDPort == nil {
+		report.Unresolved("spec.bfd.enabled", "VpcBfdPortNotEnabled", "Vpc %q has no working bfdPort; set its spec.bfdPort.enabled and spec.bfdPort.ip", g.vpc.Name)
+		return
+	}
+	if g.internal.subnet == nil {
+		return
+	}
+	g.bfdPort = slices.DeleteFunc(slices.Clone(g.vpc.BFDPort.Addrs), func(addr netip.Addr) bool {
+		_, shared := network.OfFamily(g.internal.subnet.Prefixes(), addr)
+		return !shared
+	})
+	if len(g.bfdPort) == 0 {
+		report.Unresolved("spec.bfd.enabled", "VpcBfdPortNotEnabled", "the bfdPort of Vpc %q has no address in a family of Subnet %q; add one", g.vpc.Name, g.internal.subnet.Name)
+	}
+}
+
+func (g *gateway) reportUnsupported() {
+	const notPods = "replicas are network namespaces that the agent keeps, not pods"
+	spec := g.spec
+	for _, f := range []struct {
+		field, effect string
+		set           bool
+	}{
+		{"image", notPods, spec.Image != ""},
+		{"resources", notPods, len(spec.Resources.Limits)+len(spec.Resources.Requests)+len(spec.Resources.Claims) > 0},
+		{"bandwidth", "traffic is not shaped", spec.Bandwidth != nil},
+		{"evpnConf", "traffic leaves on the external Subnet, without EVPN", spec.EvpnConf != ""},
+		{"observability", "the agent's own metrics cover the gateway, and there are no flow logs", spec.Observability != nil},
+	} {
+		if f.set {
+			g.report().Unsupported("spec."+f.field, "is not acted on: %s", f.effect)
+		}
+	}
+}

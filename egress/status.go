@@ -1,0 +1,132 @@
+package egress
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/bgpconf"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// agentDaemonSet is the workload that keeps the replicas.
+const agentDaemonSet = "weft-agent"
+
+const reasonNoEligibleNode = "NoEligibleNode"
+
+// Verdict is what a round concluded about one object. Edited is a copy with the status that it should have.
+type Verdict[T kube.Object] struct {
+	Object, Edited T
+	Problems       problem.List
+}
+
+// Statuses judges every gateway. conflicts and applyErr are the result of writing the rows.
+func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time) (verdicts []Verdict[*kubeovnv1.VpcEgressGateway]) {
+	conflictsOf := conflicts.ByObject()
+	for _, g := range r.gateways {
+		g.problems = append(g.problems, conflictsOf[g.ref()]...)
+		// What OVN already has goes on working while its database is away.
+		d := r.after[g.storeName()]
+		if applyErr != nil {
+			d.gateway = r.previousPlan(g)
+		}
+		g.reportBGP(d)
+		conditions := kube.ProblemConditions(g.problems)
+		ready := kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse}
+		switch validated := conditions[0]; {
+		case validated.Status == metav1.ConditionFalse:
+			ready.Reason, ready.Message = validated.Reason, validated.Message
+		case d.gateway.Generation != g.object.Generation:
+			ready.Reason, ready.Message = "ReconcileOVNRoutesFailed", fmt.Sprint("the northbound database cannot be written: ", applyErr)
+		default:
+			ready = r.readiness(g, d)
+		}
+		status := describe(g, d)
+		keepFormerStatus(g, d, &status)
+		status.Conditions = kube.StampConditions(g.object.Status.Conditions, append([]kubeovnv1.Condition{ready}, conditions...), g.object.Generation, now)
+		if status.Ready = ready.Status == metav1.ConditionTrue; status.Ready {
+			status.Phase = kubeovnv1.PhaseCompleted
+		}
+		edited := *g.object
+		edited.Status = status
+		verdicts = append(verdicts, Verdict[*kubeovnv1.VpcEgressGateway]{g.object, &edited, g.problems})
+	}
+	return verdicts
+}
+
+// readiness is true when every seat is held at its home and has its slots.
+func (r *Round) readiness(g *gateway, d document) kubeovnv1.Condition {
+	p := d.gateway
+	waiting := func(reason, format string, args ...any) kubeovnv1.Condition {
+		return kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf(format, args...)}
+	}
+	if len(p.Seats) < g.seats {
+		return waiting("Processing", "waiting for addresses")
+	}
+	for _, seat := range p.Seats {
+		holder, home := d.reports.holder(seat.Index), d.reports[seat.Home]
+		switch {
+		case seat.Home == "":
+			for _, replica := range p.Replicas {
+				if d.reports.broken(replica.Node) {
+					fault := d.reports[replica.Node].Fault
+					return waiting(fault.Reason, "node %s: %s", replica.Node, fault.Message)
+				}
+			}
+			return waiting(reasonNoEligibleNode, "%d replicas need a node each (%s); lower spec.replicas, admit more nodes, or set spec.podAntiAffinity: Preferred", g.seats, r.shortages[g])
+		case home != nil && home.Fault.Reason != "":
+			return waiting(home.Fault.Reason, "node %s: %s", seat.Home, home.Fault.Message)
+		case home != nil && holder != "" && holder != seat.Home:
+			return waiting("ReplicaMoved", "node %s holds %s in place of node %s; if this lasts, check that node and its agent", holder, cmp.Or(network.Join(seat.External), "a share"), seat.Home)
+		case r.AgentsDown[seat.Home]:
+			return waiting("AgentNotReady", "the agent on node %s is not ready, and no other replica has taken over; see that pod, and admit a second node to stand by", seat.Home)
+		case holder != seat.Home || home.Generation != p.Generation || !slices.Contains(p.Slots, seat.Index):
+			return waiting("Processing", "waiting for the agent on node %s", seat.Home)
+		}
+	}
+	ready := kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionTrue, Reason: "ReconcileSuccess"}
+	if g.seats == 0 {
+		ready.Message = "there are no replicas, so the selected traffic is dropped"
+	}
+	return ready
+}
+
+func describe(g *gateway, d document) kubeovnv1.VpcEgressGatewayStatus {
+	status := kubeovnv1.VpcEgressGatewayStatus{
+		Phase:         kubeovnv1.PhaseProcessing,
+		LabelSelector: "app=vpc-egress-gateway,ovn.kubernetes.io/vpc-egress-gateway=" + g.object.Name,
+		Workload:      kubeovnv1.EgressWorkload{APIVersion: "apps/v1", Kind: "DaemonSet", Name: agentDaemonSet},
+	}
+	if !g.blocked {
+		status.Replicas = int32(g.seats)
+	}
+	for _, seat := range heldSeats(d) {
+		status.InternalIPs = append(status.InternalIPs, network.Join(seat.Internal))
+		status.ExternalIPs = append(status.ExternalIPs, network.Join(seat.External))
+		status.Workload.Nodes = append(status.Workload.Nodes, d.reports.holder(seat.Index))
+	}
+	slices.Sort(status.Workload.Nodes)
+	status.Workload.Nodes = slices.Compact(status.Workload.Nodes)
+	return status
+}
+
+func heldSeats(d document) []plan.Seat {
+	return slices.DeleteFunc(slices.Clone(d.gateway.Seats), func(seat plan.Seat) bool { return !d.runsOn(d.reports.holder(seat.Index)) })
+}
+
+// BgpConfStatuses judges every BgpConf's spec. Its Secret and its sessions are each node's to report.
+func (r *Round) BgpConfStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.BgpConf]) {
+	for _, object := range r.BgpConfs {
+		edited := object.DeepCopy()
+		_, problems := bgpconf.Parse(object)
+		edited.Status.Conditions = kube.StampConditions(object.Status.Conditions, readyUnless(problems, ""), object.Generation, now)
+		verdicts = append(verdicts, Verdict[*kubeovnv1.BgpConf]{object, edited, problems})
+	}
+	return verdicts
+}

@@ -1,0 +1,163 @@
+package egress
+
+import (
+	"fmt"
+	"math/bits"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"go4.org/netipx"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/northbound"
+)
+
+// Kube-OVN's priorities, against which users have ranked their own policies.
+const (
+	priorityLocal   = 29150
+	priorityCluster = 29100
+	priorityDrop    = 29090
+)
+
+var families = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+
+// steer returns a gateway's rows. With no seats in the plan they only drop its sources' traffic.
+func steer(model *network.Model, g *gateway, p *plan.Plan) *northbound.Unit {
+	u := northbound.NewUnit(g.ref())
+	if g.vpc == nil {
+		return u
+	}
+	if len(p.Seats) > 0 {
+		addPorts(u, p, p.RouterPortName())
+	}
+	peers := peerDestinations(model, g.vpc)
+	for _, family := range families {
+		match := captureMatch(u, g, peers, family)
+		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: priorityDrop, Match: match, Action: kubeovnv1.ActionDrop})
+		for _, seat := range p.Seats {
+			if !ipnet.SameFamily(seat.External, family).IsValid() {
+				continue
+			}
+			hop := ipnet.SameFamily(p.Inside.Hops.NextHops(seat.Index), family)
+			reroute := func(priority int, match string) {
+				u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: priority, Match: match, Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()}})
+			}
+			if slots, serving := slotMatch(p.Slots, seat.Index, family); serving {
+				reroute(priorityCluster, match+slots)
+				// The router runs on the sender's node, so this holds just where the replica's port is.
+				if isLocalChoice(p, seat) {
+					reroute(priorityLocal, fmt.Sprintf("%s && is_chassis_resident(%q)", match, p.PortName(seat.Home)))
+				}
+			}
+		}
+	}
+	return u
+}
+
+// isLocalChoice reports whether the senders on a seat's home prefer it.
+func isLocalChoice(p *plan.Plan, seat plan.Seat) bool {
+	return p.Local && seat.Home != "" && p.HomeSeats(seat.Home)[0].Index == seat.Index
+}
+
+func addPorts(u *northbound.Unit, p *plan.Plan, routerPort string) {
+	u.Connect(p.VPC, p.Inside.Subnet, northbound.RouterPort{
+		Name: routerPort, MAC: p.RouterMAC().String(), Networks: routerNetworks(p.Inside.Hops),
+	})
+	for _, replica := range p.Replicas {
+		id := plan.ReplicaID(replica.Node)
+		// There is no port security. A replica forwards the outside's addresses and takes over
+		// its peers' next hops, and with MACs alone pinned OVN 23.03 drops its neighbour advertisements.
+		addresses := []string{p.InternalMAC(id).String()}
+		for _, seat := range p.Seats {
+			entry := []string{p.SeatMAC(id, seat.Index).String()}
+			if seat.Home == replica.Node {
+				entry = append(entry, network.Strings(seat.Internal)...)
+			}
+			addresses = append(addresses, strings.Join(entry, " "))
+		}
+		u.AddSwitchPort(p.Inside.Subnet, northbound.SwitchPort{
+			Name: p.PortName(replica.Node), Addresses: addresses,
+			Options: map[string]string{"requested-chassis": replica.Node},
+		})
+	}
+}
+
+func routerNetworks(blocks []netip.Prefix) (networks []string) {
+	for _, block := range blocks {
+		networks = append(networks, netip.PrefixFrom(block.Addr().Next(), block.Bits()).String())
+	}
+	return networks
+}
+
+// captureMatch adds the address sets for one family and returns the match that uses them.
+func captureMatch(u *northbound.Unit, g *gateway, peers *netipx.IPSet, family netip.Addr) string {
+	ip := network.MatchFamily(family)
+	addSet := func(role string, prefixes []netip.Prefix) string {
+		set := northbound.AddressSet{Name: "weft_egress_" + northbound.Digest(g.ref().String()) + "_" + role + "_" + ip}
+		for _, prefix := range prefixes {
+			if network.SameFamily(prefix.Addr(), family) {
+				set.Addresses = append(set.Addresses, strings.TrimSuffix(prefix.String(), "/"+strconv.Itoa(family.BitLen())))
+			}
+		}
+		u.AddAddressSet(set)
+		return set.Name
+	}
+	match := fmt.Sprintf("%s.src == $%s", ip, addSet("sources", g.sources.captured))
+	// The peers are left out by listing everything else. A policy that allowed
+	// them would override the user's own, and "!=" multiplies OVN's flows.
+	if peers.OverlapsPrefix(netip.PrefixFrom(family, 0)) {
+		var rest netipx.IPSetBuilder
+		rest.AddSet(peers)
+		rest.Complement()
+		match += fmt.Sprintf(" && %s.dst == $%s", ip, addSet("outside", network.Build(&rest).Prefixes()))
+	}
+	return match
+}
+
+func slotsOf(slots []int, seat int) (mine []string) {
+	for slot, owner := range slots {
+		if owner == seat {
+			mine = append(mine, strconv.Itoa(slot))
+		}
+	}
+	return mine
+}
+
+// slotMatch returns the clause that narrows a match to a seat's slots, and whether it has any.
+func slotMatch(slots []int, seat int, family netip.Addr) (clause string, serving bool) {
+	mine := slotsOf(slots, seat)
+	if len(mine) == len(slots) {
+		return "", len(mine) > 0
+	}
+	topBit := bits.Len(plan.SlotCount-1) - 1
+	return fmt.Sprintf(" && %s.src[0..%d] == {%s}", network.MatchFamily(family), topBit, strings.Join(mine, ", ")), len(mine) > 0
+}
+
+// peerDestinations returns the peers' Subnets, as far as a route leads to them.
+// Without one, traffic that a gateway let pass could leave by another way.
+func peerDestinations(model *network.Model, vpc *network.Vpc) *netipx.IPSet {
+	var reached netipx.IPSetBuilder
+	for _, peering := range vpc.Peerings {
+		var subnets, routed netipx.IPSetBuilder
+		for _, subnet := range model.Vpcs[peering.Remote].Subnets {
+			for _, prefix := range subnet.Prefixes() {
+				subnets.AddPrefix(prefix)
+			}
+		}
+		for _, route := range vpc.Routes {
+			switch {
+			case route.Via.Peer != peering.Remote:
+			case route.Source:
+				routed.AddPrefix(netip.PrefixFrom(route.NextHop, 0).Masked())
+			default:
+				routed.AddPrefix(route.Prefix)
+			}
+		}
+		reached.AddSet(intersection(network.Build(&subnets), network.Build(&routed)))
+	}
+	return network.Build(&reached)
+}

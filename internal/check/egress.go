@@ -1,0 +1,21 @@
+package check
+
+import (
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	nadv1 "github.com/weftnet/weft/api/nad/v1"
+	"github.com/weftnet/weft/egress"
+)
+
+func init() { checkers = append(checkers, (*run).checkEgress) }
+
+func (r *run) checkEgress() {
+	r.problems = append(r.problems, egress.Check(r.network, egress.Objects{
+		Gateways:         decodeAll[kubeovnv1.VpcEgressGateway](r, kubeovnv1.SchemeGroupVersion),
+		Attachments:      decodeAll[nadv1.NetworkAttachmentDefinition](r, nadv1.SchemeGroupVersion),
+		ProviderNetworks: decodeAll[kubeovnv1.ProviderNetwork](r, kubeovnv1.SchemeGroupVersion),
+		Vlans:            decodeAll[kubeovnv1.Vlan](r, kubeovnv1.SchemeGroupVersion),
+		BgpConfs:         decodeAll[kubeovnv1.BgpConf](r, kubeovnv1.SchemeGroupVersion),
+		EIPs:             decodeAll[kubeovnv1.OvnEip](r, kubeovnv1.SchemeGroupVersion),
+		SnatRules:        decodeAll[kubeovnv1.OvnSnatRule](r, kubeovnv1.SchemeGroupVersion),
+	})...)
+}

@@ -1,0 +1,58 @@
+// Package ipnet holds small helpers for addresses and prefixes, and converts them for netlink.
+package ipnet
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+// From converts a prefix, keeping its host bits.
+func From(prefix netip.Prefix) *net.IPNet { return netipx.PrefixIPNet(prefix) }
+
+// Prefix converts back. It returns the zero Prefix for nil.
+func Prefix(n *net.IPNet) netip.Prefix {
+	if n == nil {
+		return netip.Prefix{}
+	}
+	prefix, _ := netipx.FromStdIPNet(n)
+	return prefix
+}
+
+// Addr converts an address, in either of its IPv4 forms. It returns the zero Addr for nil.
+func Addr(ip net.IP) netip.Addr {
+	addr, _ := netipx.FromStdIP(ip)
+	return addr
+}
+
+// Host returns the prefix that holds only addr.
+func Host(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+
+// Default returns the prefix that holds all of addr's family.
+func Default(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, 0).Masked() }
+
+// Addrs drops the prefixes' lengths.
+func Addrs(prefixes []netip.Prefix) []netip.Addr {
+	addrs := make([]netip.Addr, len(prefixes))
+	for i, prefix := range prefixes {
+		addrs[i] = prefix.Addr()
+	}
+	return addrs
+}
+
+// Covers reports whether any of prefixes holds addr.
+func Covers(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// SameFamily returns the first of addrs in like's family, or the zero Addr.
+func SameFamily(addrs []netip.Addr, like netip.Addr) netip.Addr {
+	for _, addr := range addrs {
+		if addr.Is4() == like.Is4() {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}

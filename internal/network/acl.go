@@ -1,0 +1,135 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// ACL directions and actions, as OVN spells them.
+const (
+	FromPod = "from-lport"
+	ToPod   = "to-lport"
+
+	ACLAllow          = "allow"
+	ACLAllowRelated   = "allow-related"
+	ACLAllowStateless = "allow-stateless"
+	ACLDrop           = "drop"
+	ACLReject         = "reject"
+)
+
+// Priorities of generated ACLs. They are Kube-OVN's, since users' ACLs are numbered around them.
+const (
+	priorityPrivateDrop  = 1000
+	priorityPrivateAllow = 1001
+	priorityEastWest     = 1900
+)
+
+// MaxACLs is the limit per Subnet.
+const MaxACLs = 1024
+
+var (
+	aclDirections = []string{FromPod, ToPod}
+	aclAllows     = []string{ACLAllow, ACLAllowRelated, ACLAllowStateless}
+)
+
+func (r *resolver) resolveACLs() {
+	for _, s := range r.model.SortedSubnets() {
+		report, spec := r.report("Subnet", s.Name), s.Object.Spec
+		if s.External {
+			const noSwitch = "an external Subnet has no switch to enforce it"
+			reportUnsupported(report, []unsupportedField{
+				{"spec.private", spec.Private, noSwitch},
+				{"spec.acls", len(spec.ACLs) > 0, noSwitch},
+			})
+			continue
+		}
+		if spec.Private {
+			r.addPrivateACLs(s, report)
+		} else if len(spec.AllowSubnets) > 0 {
+			report.Warning("spec.allowSubnets", "NotPrivate", "restricts nothing by itself; set private: true")
+		}
+		if len(spec.ACLs) > MaxACLs {
+			report.Invalid("spec.acls", "TooManyACLs", "has %d entries, and the limit is %d; the Subnet is closed until they are merged", len(spec.ACLs), MaxACLs)
+			s.closeAt(kubeovnv1.ACL{Priority: MaxPriority}, "spec.acls")
+			continue
+		}
+		for i, entry := range spec.ACLs {
+			r.addACL(s, entry, fmt.Sprintf("spec.acls[%d]", i), report)
+		}
+		if spec.AllowEWTraffic && len(spec.ACLs) > 0 {
+			for _, own := range s.Prefixes() {
+				for _, direction := range aclDirections {
+					s.ACLs = append(s.ACLs, ACL{"spec.allowEWTraffic", direction, priorityEastWest, between(own, own), ACLAllowRelated})
+				}
+			}
+		}
+	}
+}
+
+func between(from, to netip.Prefix) string {
+	return fmt.Sprintf("%[1]s.src == %[2]s && %[1]s.dst == %[3]s", MatchFamily(from.Addr()), from, to)
+}
+
+func (r *resolver) addPrivateACLs(s *Subnet, report problem.Reporter) {
+	allow := func(field string, from, to netip.Prefix) {
+		s.ACLs = append(s.ACLs, ACL{field, ToPod, priorityPrivateAllow, between(from, to), ACLAllowRelated})
+		if !slices.Contains(s.PrivateTo, from) {
+			s.PrivateTo = append(s.PrivateTo, from)
+		}
+	}
+	s.ACLs = append(s.ACLs, ACL{"spec.private", ToPod, priorityPrivateDrop, matchAll, ACLDrop})
+	for _, own := range s.Prefixes() {
+		allow("spec.private", own, own)
+		// Only in the default VPC are the join addresses the nodes'.
+		if join := r.model.Subnets[JoinSubnet]; join != nil && s.Vpc == DefaultVpc {
+			if nodes, ok := OfFamily(join.Prefixes(), own.Addr()); ok {
+				allow("spec.private", nodes, own)
+			}
+		}
+		if reserved, ok := OfFamily(r.model.Config.Reserved, own.Addr()); ok && s.Vpc != DefaultVpc {
+			allow("spec.private", ProbeBlock(reserved), own)
+		}
+	}
+	for i, text := range s.Object.Spec.AllowSubnets {
+		field := fmt.Sprintf("spec.allowSubnets[%d]", i)
+		other, err := ParsePrefix(text)
+		if err != nil {
+			report.Invalid(field, "InvalidCIDR", "%v", err)
+		} else if own, ok := OfFamily(s.Prefixes(), other.Addr()); !ok {
+			report.Warning(field, "OtherFamily", "the Subnet has no address in the family of %s; remove it", other)
+		} else {
+			allow(field, own, other.Masked())
+			allow(field, other.Masked(), own)
+		}
+	}
+}
+
+func (r *resolver) addACL(s *Subnet, entry kubeovnv1.ACL, field string, report problem.Reporter) {
+	allows := slices.Contains(aclAllows, entry.Action)
+	switch {
+	case !slices.Contains(aclDirections, entry.Direction):
+		report.Invalid(field+".direction", "InvalidACL", "%q is unknown; use from-lport or to-lport", entry.Direction)
+	case !allows && entry.Action != ACLDrop && entry.Action != ACLReject:
+		report.Invalid(field+".action", "InvalidACL", "%q is unknown; use allow, allow-related, allow-stateless, drop or reject", entry.Action)
+	case checkPriority(entry.Priority, field, report) && r.checkMatch(entry.Match, field, report):
+		s.ACLs = append(s.ACLs, ACL{field, entry.Direction, entry.Priority, entry.Match, entry.Action})
+		return
+	}
+	if !allows {
+		report.Warning(field, "ACLClosed", "is refused and may restrict traffic, so it drops everything that reaches its priority; correct it")
+		s.closeAt(entry, field)
+	}
+}
+
+// closeAt drops all traffic in a broken entry's place, in both directions if it names neither.
+func (s *Subnet) closeAt(entry kubeovnv1.ACL, field string) {
+	for _, direction := range aclDirections {
+		if direction == entry.Direction || !slices.Contains(aclDirections, entry.Direction) {
+			s.ACLs = append(s.ACLs, ACL{field, direction, min(max(entry.Priority, 0), MaxPriority), matchAll, ACLDrop})
+		}
+	}
+}

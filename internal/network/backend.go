@@ -1,0 +1,29 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// CheckBackend says why the proxy must not dial an address in a VPC on behalf of whoever wrote an EndpointSlice.
+func (c Config) CheckBackend(vpc string, addr netip.Addr) error {
+	within := func(prefixes []netip.Prefix) bool {
+		prefix, found := OfFamily(prefixes, addr)
+		return found && prefix.Contains(addr)
+	}
+	var what string
+	switch {
+	// The API server keeps these out of EndpointSlices, but a name can resolve to anything.
+	case !addr.IsGlobalUnicast():
+		what = "a loopback, link-local or multicast address"
+	case within(c.Reserved):
+		what = "in the range reserved for Weft's own ports"
+	case vpc == DefaultVpc && within(c.JoinCIDR):
+		what = "a node's own address in the Subnet " + JoinSubnet
+	case vpc == DefaultVpc && within(c.ServiceCIDR):
+		what = "a cluster IP, which the node may translate to anything"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s is %s; name a pod's address or a host's", addr, what)
+}

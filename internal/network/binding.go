@@ -1,0 +1,177 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+)
+
+// Namespace is what binding needs to know of a namespace.
+type Namespace struct {
+	Name   string
+	Labels labels.Set
+}
+
+func (r *resolver) resolveBindings() {
+	for _, v := range r.model.SortedVpcs() {
+		for i, namespace := range v.Object.Spec.Namespaces {
+			switch {
+			case v.IsDefault():
+			case namespace == metav1.NamespaceSystem:
+				r.report("Vpc", v.Name).Warning(fmt.Sprintf("spec.namespaces[%d]", i), "SystemNamespace",
+					"pods of %s stay in the default VPC unless a Subnet or an annotation names them", namespace)
+			default:
+				r.model.boundVpcs[namespace] = append(r.model.boundVpcs[namespace], v)
+			}
+		}
+	}
+	for _, object := range r.in.Subnets {
+		r.model.bindings = append(r.model.bindings, r.parseBinding(object))
+	}
+	slices.SortFunc(r.model.bindings, func(a, b binding) int { return cmp.Compare(a.subnet, b.subnet) })
+	for i, b := range r.model.bindings {
+		for _, name := range b.names {
+			r.model.listing[name] = append(r.model.listing[name], i)
+		}
+		if len(b.selectors) > 0 {
+			r.model.selecting = append(r.model.selecting, i)
+		}
+	}
+}
+
+func (r *resolver) parseBinding(object *kubeovnv1.Subnet) binding {
+	report, spec := r.report("Subnet", object.Name), object.Spec
+	b := binding{subnet: object.Name, names: spec.Namespaces, restricted: len(spec.Namespaces)+len(spec.NamespaceSelectors) > 0}
+	for i := range spec.NamespaceSelectors {
+		selector, err := metav1.LabelSelectorAsSelector(&spec.NamespaceSelectors[i])
+		if err != nil {
+			report.Invalid(fmt.Sprintf("spec.namespaceSelectors[%d]", i), "InvalidSelector", "%v; correct the selector", err)
+			continue
+		}
+		b.selectors = append(b.selectors, selector)
+	}
+	if requestedPlace(object).Vpc == "" {
+		if b.restricted {
+			report.Unsupported("spec.namespaces", "is not acted on: pods cannot attach to an external Subnet")
+		}
+		return binding{subnet: object.Name}
+	}
+	if s := r.model.Subnets[object.Name]; s != nil {
+		for i, namespace := range spec.Namespaces {
+			if err := r.model.vpcAdmits(s, namespace); err != nil {
+				report.Invalid(fmt.Sprintf("spec.namespaces[%d]", i), "NamespaceNotInVpc", "%v", err)
+			}
+		}
+	}
+	return b
+}
+
+func (b binding) selects(ns Namespace) bool {
+	return slices.Contains(b.names, ns.Name) ||
+		slices.ContainsFunc(b.selectors, func(s labels.Selector) bool { return s.Matches(ns.Labels) })
+}
+
+// vpcAdmits checks the Vpcs' namespace lists.
+func (m *Model) vpcAdmits(s *Subnet, namespace string) error {
+	v, bound := m.Vpcs[s.Vpc], m.boundVpcs[namespace]
+	switch {
+	case s.External || s.Name == JoinSubnet:
+		return fmt.Errorf("pods cannot attach to Subnet %q; use a Subnet in a VPC's overlay", s.Name)
+	case !v.Admits(namespace):
+		return fmt.Errorf("Vpc %q does not list namespace %q; add it to that Vpc's spec.namespaces", v.Name, namespace)
+	case len(bound) > 0 && !slices.Contains(bound, v):
+		return fmt.Errorf("namespace %q is bound to Vpc %q, and Subnet %q is in Vpc %q; use a Subnet of the former, or unbind the namespace",
+			namespace, bound[0].Name, s.Name, v.Name)
+	}
+	return nil
+}
+
+// Admits returns why pods of a namespace may not use s, or nil if they may.
+func (m *Model) Admits(s *Subnet, ns Namespace) error {
+	if err := m.vpcAdmits(s, ns.Name); err != nil {
+		return err
+	}
+	at, _ := slices.BinarySearchFunc(m.bindings, s.Name, func(b binding, name string) int { return cmp.Compare(b.subnet, name) })
+	// A VPC's default Subnet serves all of the VPC's namespaces, whichever it also binds.
+	isDefault := m.Vpcs[s.Vpc].DefaultSubnet == s && (s.Vpc == DefaultVpc || len(m.boundVpcs[ns.Name]) > 0)
+	if b := m.bindings[at]; b.restricted && !b.selects(ns) && !isDefault {
+		return fmt.Errorf("Subnet %q does not list namespace %q; add it to that Subnet's spec.namespaces", s.Name, ns.Name)
+	}
+	return nil
+}
+
+// MayUse reports whether pods of a namespace may be in a VPC.
+func (m *Model) MayUse(ns Namespace, vpc string) bool {
+	v := m.Vpcs[vpc]
+	return v != nil && slices.ContainsFunc(v.Subnets, func(s *Subnet) bool { return m.Admits(s, ns) == nil })
+}
+
+// SubnetsFor returns the Subnets of a namespace's pods that ask for none, in
+// order of preference. A namespace whose Subnets are missing or refused gets an
+// error: it does not fall back to the default VPC.
+func (m *Model) SubnetsFor(ns Namespace) ([]*Subnet, error) {
+	var subnets []*Subnet
+	var refusal error
+	offer := func(name string) {
+		s, err := m.usable(name, ns)
+		if err != nil {
+			refusal = cmp.Or(refusal, err)
+		} else if !slices.Contains(subnets, s) {
+			subnets = append(subnets, s)
+		}
+	}
+	bound := m.boundVpcs[ns.Name]
+	for _, v := range bound {
+		if name := v.Object.Spec.DefaultSubnet; name != "" {
+			offer(name)
+		}
+	}
+	candidates := slices.Concat(m.listing[ns.Name], m.selecting)
+	slices.Sort(candidates)
+	for _, i := range candidates {
+		if b := m.bindings[i]; b.selects(ns) {
+			offer(b.subnet)
+		}
+	}
+	for _, v := range bound {
+		if len(subnets) == 0 && v.DefaultSubnet != nil {
+			offer(v.DefaultSubnet.Name)
+		}
+	}
+	if len(subnets) == 0 && refusal == nil {
+		if len(bound) > 0 {
+			return nil, fmt.Errorf("Vpc %q has no Subnet for namespace %q; set its spec.defaultSubnet, or list the namespace in one of its Subnets", bound[0].Name, ns.Name)
+		}
+		offer(DefaultSubnet)
+	}
+	if len(subnets) == 0 {
+		return nil, refusal
+	}
+	return subnets, nil
+}
+
+// usable returns the named Subnet if a new pod of ns may join it.
+func (m *Model) usable(name string, ns Namespace) (*Subnet, error) {
+	s := m.Subnets[name]
+	switch {
+	case s == nil:
+		return nil, fmt.Errorf("Subnet %q does not exist or was refused; create it, or see its conditions", name)
+	case s.Deleting():
+		return nil, fmt.Errorf("Subnet %q is being deleted; use another", name)
+	}
+	return s, m.Admits(s, ns)
+}
+
+// Exclusive reports whether the namespace is the only one whose pods can be in s.
+func (m *Model) Exclusive(s *Subnet, namespace string) bool {
+	v, only := m.Vpcs[s.Vpc], []string{namespace}
+	if !v.IsDefault() && slices.Equal(v.Object.Spec.Namespaces, only) {
+		return true
+	}
+	return v.DefaultSubnet != s && slices.Equal(s.Object.Spec.Namespaces, only) && len(s.Object.Spec.NamespaceSelectors) == 0
+}

@@ -1,0 +1,186 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// Priorities of generated policies, which share one number space with users'.
+const (
+	MaxPriority = 32767
+	// PriorityOwnSubnets lets traffic between a VPC's Subnets pass.
+	PriorityOwnSubnets = 31000
+	// PriorityNodeAddress sends traffic for a node's address to its join address.
+	PriorityNodeAddress = 30000
+	// PriorityNodeGateway heads the default VPC's ways out for unrouted traffic. Source routes have it.
+	PriorityNodeGateway = 29000
+	// PriorityCentralGateway sends a centralized Subnet's to its gateway, and the priority below drops it.
+	PriorityCentralGateway = PriorityNodeGateway - 1
+	// PriorityOwnNode sends the rest to the sender's node.
+	PriorityOwnNode = PriorityNodeGateway - 3
+)
+
+// matchAll stands in for a match that was refused, where leaving it out would open something.
+const matchAll = "ip"
+
+// resolvePolicies applies the spec's policies, unless a drop or a reroute in
+// them is broken: then the last good list stays. With no such list, the broken
+// entry drops everything that reaches its priority.
+func (r *resolver) resolvePolicies(v *Vpc) {
+	report := r.report("Vpc", v.Name)
+	applied, policies, intact := r.parsePolicies(v, v.Object.Spec.PolicyRoutes, "spec.policyRoutes", report)
+	v.AppliedPolicies, v.Policies = applied, policies
+	if intact {
+		return
+	}
+	if last, known := r.lastGoodPolicies(v); known {
+		var ignored problem.List
+		if applied, policies, intact := r.parsePolicies(v, last, "status.appliedPolicyRoutes", ignored.For(problem.Ref{})); intact {
+			v.AppliedPolicies, v.Policies, v.PoliciesHeld = applied, policies, true
+		}
+	}
+	report.Warning("spec.policyRoutes", "PoliciesHeld", "an entry that restricts traffic is refused, so status.appliedPolicyRoutes is in force; correct that entry")
+}
+
+func (r *resolver) lastGoodPolicies(v *Vpc) ([]kubeovnv1.PolicyRoute, bool) {
+	if old := r.in.Previous.Vpcs[v.Name]; old != nil && old.Object.UID == v.Object.UID {
+		return old.AppliedPolicies, true
+	}
+	return StoredPolicies(v.Object)
+}
+
+// StoredPolicies returns the last good policies that a Vpc's status holds, which is all that Resolve reads of it.
+func StoredPolicies(vpc *kubeovnv1.Vpc) (policies []kubeovnv1.PolicyRoute, known bool) {
+	// Kube-OVN sets standby too, but writes no conditions, and its status says nothing of policies.
+	status := vpc.Status
+	return status.AppliedPolicyRoutes, len(status.AppliedPolicyRoutes) > 0 || status.Standby && len(status.Conditions) > 0
+}
+
+// parsePolicies returns the entries to apply and their checked form. intact is
+// false if one that restricts traffic had to be replaced by a drop of everything.
+func (r *resolver) parsePolicies(v *Vpc, entries []kubeovnv1.PolicyRoute, path string, report problem.Reporter) (applied []kubeovnv1.PolicyRoute, policies []Policy, intact bool) {
+	intact = true
+	if len(entries) > MaxPolicies {
+		report.Invalid(path, "TooManyPolicies", "has %d entries, and the limit is %d; merge matches with sets such as {a, b}", len(entries), MaxPolicies)
+		entries, intact = []kubeovnv1.PolicyRoute{dropAll(PriorityOwnSubnets - 1)}, false
+	}
+	type identity struct {
+		priority int
+		match    string
+	}
+	seen := map[identity]int{}
+	for i, entry := range entries {
+		field := fmt.Sprintf("%s[%d]", path, i)
+		policy, ok := r.parsePolicy(v, entry, field, report)
+		if !ok {
+			if entry.Action == kubeovnv1.ActionAllow {
+				continue
+			}
+			entry, intact = dropAll(entry.Priority), false
+			policy = Policy{Field: field, Priority: entry.Priority, Match: entry.Match, Action: entry.Action}
+		}
+		id := identity{entry.Priority, entry.Match}
+		at, repeated := seen[id]
+		if !repeated {
+			seen[id] = len(policies)
+			applied, policies = append(applied, entry), append(policies, policy)
+			continue
+		}
+		if ok {
+			report.Invalid(field, "DuplicatePolicy", "has the priority and match of %s; remove one or change its priority", policies[at].Field)
+		}
+		if policy.Action == kubeovnv1.ActionDrop {
+			applied[at], policies[at] = entry, policy
+		}
+	}
+	return applied, policies, intact
+}
+
+func dropAll(priority int) kubeovnv1.PolicyRoute {
+	return kubeovnv1.PolicyRoute{Priority: min(max(priority, 0), MaxPriority), Match: matchAll, Action: kubeovnv1.ActionDrop}
+}
+
+func (r *resolver) parsePolicy(v *Vpc, entry kubeovnv1.PolicyRoute, field string, report problem.Reporter) (Policy, bool) {
+	policy := Policy{Field: field, Priority: entry.Priority, Match: entry.Match, Action: entry.Action}
+	if !checkPriority(entry.Priority, field, report) || !r.checkMatch(entry.Match, field, report) {
+		return policy, false
+	}
+	switch entry.Action {
+	case kubeovnv1.ActionAllow, kubeovnv1.ActionDrop:
+		if entry.NextHopIP != "" {
+			report.Unsupported(field+".nextHopIP", "is not acted on: only the action reroute has next hops; remove it")
+		}
+	case kubeovnv1.ActionReroute:
+		hops, err := parseNextHops(entry.NextHopIP)
+		if err != nil {
+			report.Invalid(field+".nextHopIP", "InvalidPolicy", "%v", err)
+			return policy, false
+		}
+		// OVN passes over a reroute that it cannot follow, which would let traffic around a firewall.
+		if policy.NextHops = reachableHops(v, hops, field, report); len(policy.NextHops) == 0 {
+			policy.Action = kubeovnv1.ActionDrop
+		}
+	default:
+		report.Invalid(field+".action", "InvalidPolicy", "%q is unknown; use allow, drop or reroute", entry.Action)
+		return policy, false
+	}
+	warnOfGeneratedPolicies(v, entry, field+".priority", report)
+	return policy, true
+}
+
+func warnOfGeneratedPolicies(v *Vpc, entry kubeovnv1.PolicyRoute, field string, report problem.Reporter) {
+	switch allows := entry.Action == kubeovnv1.ActionAllow; {
+	case !allows && (entry.Priority == PriorityOwnSubnets || v.IsDefault() && entry.Priority == PriorityNodeAddress):
+		report.Warning(field, "PriorityTie", "a generated policy has priority %d, and OVN takes either where both match; go one above or below", entry.Priority)
+	case !v.IsDefault():
+	case !allows && entry.Priority <= PriorityNodeGateway:
+		report.Warning(field, "BelowNodeGateway", "traffic that leaves through a node does so at priority %d; go above that to act on it", PriorityNodeGateway)
+	case allows && entry.Priority >= PriorityNodeGateway:
+		report.Warning(field, "AboveNodeGateway", "traffic that this allows does not leave through a node, and is lost unless it has a static route; narrow the match to such traffic")
+	}
+}
+
+func checkPriority(priority int, field string, report problem.Reporter) bool {
+	if priority < 0 || priority > MaxPriority {
+		report.Invalid(field+".priority", "InvalidPriority", "%d is out of range; use 0 to %d", priority, MaxPriority)
+		return false
+	}
+	return true
+}
+
+func parseNextHops(text string) ([]netip.Addr, error) {
+	if text == "" {
+		return nil, errors.New("is empty; a reroute needs one address, or several with commas")
+	}
+	var hops []netip.Addr
+	for part := range strings.SplitSeq(text, ",") {
+		hop, err := ParseAddr(part)
+		switch {
+		case err != nil:
+			return nil, err
+		case len(hops) > 0 && !SameFamily(hops[0], hop):
+			return nil, fmt.Errorf("%q mixes IPv4 and IPv6; write one policy per family", text)
+		case isLinkLocal6(hop):
+			return nil, fmt.Errorf("%s is link-local, and a policy cannot say on which link; use a unique-local address such as fd00::2, or a static route", hop)
+		}
+		hops = append(hops, hop)
+	}
+	slices.SortFunc(hops, netip.Addr.Compare)
+	return slices.Compact(hops), nil
+}
+
+func reachableHops(v *Vpc, hops []netip.Addr, field string, report problem.Reporter) []netip.Addr {
+	return slices.DeleteFunc(hops, func(hop netip.Addr) bool {
+		_, err := v.LinkTo(hop)
+		if err != nil {
+			report.Unresolved(field+".nextHopIP", "NextHopUnreachable", "%v; with no next hop left, matching traffic is dropped", err)
+		}
+		return err != nil
+	})
+}

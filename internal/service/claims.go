@@ -1,0 +1,70 @@
+package service
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// Claims returns the external addresses that a Service asks for or was given, as Input.Claiming takes them.
+func Claims(s *corev1.Service) []string {
+	return network.Strings(slices.Concat(ingressOf(s), parseAddrs(s.Spec.ExternalIPs)))
+}
+
+// ClaimsAtStake returns the addresses whose other claimants a change to a Service may affect. Either side may be nil.
+func ClaimsAtStake(before, after *corev1.Service) (addresses []string) {
+	for _, s := range []*corev1.Service{before, after} {
+		if s != nil {
+			addresses = append(addresses, Claims(s)...)
+		}
+	}
+	return addresses
+}
+
+func ingressOf(s *corev1.Service) (addrs []netip.Addr) {
+	for _, ingress := range s.Status.LoadBalancer.Ingress {
+		if addr, err := network.ParseAddr(ingress.IP); err == nil && s.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
+// outranks says which of two Services has a port of an address: the one whose balancer gave it, or else the older.
+func outranks(a, b *corev1.Service, addr netip.Addr) bool {
+	if given := slices.Contains(ingressOf(a), addr); given != slices.Contains(ingressOf(b), addr) {
+		return given
+	}
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(NameOf(a).String(), NameOf(b).String())) < 0
+}
+
+// claim gives each port the external addresses at which no other Service has it, so that all nodes agree.
+func (s *Service) claim(in Input, report problem.Reporter) {
+	for _, addr := range slices.Concat(s.balancerIPs, s.externalIPs) {
+		rivals := slices.DeleteFunc(in.Claiming(addr.String()), func(other *corev1.Service) bool {
+			return NameOf(other) == NameOf(in.Service) || !outranks(other, in.Service, addr)
+		})
+		for i, p := range s.ports {
+			if !network.SameFamily(addr, p.clusterIP.Addr()) {
+				continue
+			}
+			if at := slices.IndexFunc(rivals, p.isAlsoIn); at >= 0 {
+				report.Invalid("spec.ports", "AddressInUse", "%s port %d of %s belongs to Service %s; choose another address or port",
+					p.protocol, p.clusterIP.Port(), addr, NameOf(rivals[at]))
+			} else {
+				s.ports[i].addresses = append(s.ports[i].addresses, addr)
+			}
+		}
+	}
+}
+
+func (p port) isAlsoIn(other *corev1.Service) bool {
+	return slices.ContainsFunc(other.Spec.Ports, func(o corev1.ServicePort) bool {
+		return o.Port == int32(p.clusterIP.Port()) && cmp.Or(o.Protocol, corev1.ProtocolTCP) == p.protocol
+	})
+}

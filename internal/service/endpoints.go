@@ -1,0 +1,199 @@
+package service
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+type readiness int
+
+const (
+	down readiness = iota
+	// draining endpoints terminate and still serve.
+	draining
+	ready
+)
+
+type endpoint struct {
+	address   netip.AddrPort
+	vpc, node string
+	readiness readiness
+	hints     *discoveryv1.EndpointHints
+}
+
+// group is the accepted part of one EndpointSlice. Its endpoints have no port yet.
+type group struct {
+	ports     []discoveryv1.EndpointPort
+	endpoints []endpoint
+}
+
+// PodsOf returns the pods that an EndpointSlice names, whose records Resolve may ask for.
+func PodsOf(slice *discoveryv1.EndpointSlice) (pods []string) {
+	for _, e := range slice.Endpoints {
+		if e.TargetRef != nil && e.TargetRef.Kind == "Pod" {
+			pods = append(pods, e.TargetRef.Name)
+		}
+	}
+	return pods
+}
+
+func (s *Service) readSlices(in Input, report problem.Reporter) []group {
+	var groups []group
+	for _, slice := range in.Slices {
+		if slice.AddressType == discoveryv1.AddressTypeFQDN {
+			report.Unsupported("", "EndpointSlice %s has addressType FQDN and is not used; list addresses, or use a Service of type ExternalName", slice.Name)
+			continue
+		}
+		g := group{ports: slice.Ports}
+		for i, entry := range slice.Endpoints {
+			if e, err := s.readEndpoint(in, entry, slice.Ports); err != nil {
+				report.Invalid("", "EndpointRefused", "endpoints[%d] of EndpointSlice %s is not used: %v", i, slice.Name, err)
+			} else if e.vpc != "" {
+				g.endpoints = append(g.endpoints, e)
+			}
+		}
+		groups = append(groups, g)
+	}
+	return groups
+}
+
+// readEndpoint trusts only the leader's record of a pod in the Service's own
+// namespace, so that a hand-written EndpointSlice cannot name another VPC.
+func (s *Service) readEndpoint(in Input, entry discoveryv1.Endpoint, ports []discoveryv1.EndpointPort) (endpoint, error) {
+	if len(entry.Addresses) == 0 {
+		return endpoint{}, errors.New("it has no address; give it one")
+	}
+	addr, err := network.ParseAddr(entry.Addresses[0])
+	if err != nil {
+		return endpoint{}, err
+	}
+	e := endpoint{address: netip.AddrPortFrom(addr, 0), vpc: s.home, readiness: s.readinessOf(entry.Conditions), hints: entry.Hints}
+	if entry.NodeName != nil {
+		e.node = *entry.NodeName
+	}
+	if ref := entry.TargetRef; ref != nil && ref.Kind == "Pod" {
+		if r := in.RecordOf(ref.Name); r != nil && slices.Contains(r.Addrs(), addr) {
+			if len(s.spec.Selector) == 0 && r.Vpc != s.home {
+				return e, fmt.Errorf("pod %q is in Vpc %q, and a Service with no selector belongs to its namespace's; give the Service a selector", ref.Name, r.Vpc)
+			}
+			e.vpc, e.node = r.Vpc, r.Node
+			return e, nil
+		}
+		// Its record is late or gone. The pod may be in another VPC, and its address here someone else's.
+		if len(s.spec.Selector) > 0 && s.inSubnets(s.home, addr) {
+			return endpoint{}, nil
+		}
+	}
+	switch ranges := s.model.Config; {
+	case !addr.IsGlobalUnicast():
+		return e, fmt.Errorf("%s is a loopback, link-local or multicast address; name a host's own", addr)
+	case ipnet.Covers(ranges.Reserved, addr):
+		return e, fmt.Errorf("%s is in the range reserved for Weft's own ports; name a host's own address", addr)
+	case e.vpc == network.DefaultVpc && ipnet.Covers(ranges.ServiceCIDR, addr):
+		return e, fmt.Errorf("%s is a ClusterIP; list that Service's endpoints instead", addr)
+	case e.vpc == network.DefaultVpc && s.inSubnets(e.vpc, addr) && slices.ContainsFunc(ports, isCounterStores):
+		return e, fmt.Errorf("port %d of other namespaces' pods is kept for Weft's counter store; use another port", network.CounterStorePort)
+	}
+	return e, nil
+}
+
+func isCounterStores(p discoveryv1.EndpointPort) bool {
+	return p.Port != nil && *p.Port == network.CounterStorePort
+}
+
+func (s *Service) readinessOf(c discoveryv1.EndpointConditions) readiness {
+	switch {
+	case c.Ready == nil || *c.Ready || s.spec.PublishNotReadyAddresses:
+		return ready
+	case (c.Serving == nil || *c.Serving) && c.Terminating != nil && *c.Terminating:
+		return draining
+	default:
+		return down
+	}
+}
+
+func (s *Service) endpointsOf(groups []group, portName string, family netip.Addr) map[string][]endpoint {
+	byVpc := map[string][]endpoint{}
+	for _, g := range groups {
+		target := targetPort(g.ports, portName)
+		for _, e := range g.endpoints {
+			if addr := e.address.Addr(); target != 0 && network.SameFamily(addr, family) {
+				e.address = netip.AddrPortFrom(addr, target)
+				byVpc[e.vpc] = append(byVpc[e.vpc], e)
+			}
+		}
+	}
+	for vpc, endpoints := range byVpc {
+		// An endpoint is in two slices while it moves between them. The readier copy counts.
+		slices.SortStableFunc(endpoints, func(a, b endpoint) int {
+			return cmp.Or(a.address.Compare(b.address), cmp.Compare(b.readiness, a.readiness))
+		})
+		byVpc[vpc] = slices.CompactFunc(endpoints, func(a, b endpoint) bool { return a.address == b.address })
+	}
+	if len(byVpc) == 0 && s.home != "" {
+		byVpc[s.home] = nil
+	}
+	return byVpc
+}
+
+func targetPort(ports []discoveryv1.EndpointPort, name string) uint16 {
+	for _, p := range ports {
+		if *cmp.Or(p.Name, new("")) == name && p.Port != nil && *p.Port > 0 && *p.Port <= math.MaxUint16 {
+			return uint16(*p.Port)
+		}
+	}
+	return 0
+}
+
+func those(endpoints []endpoint, keep func(endpoint) bool) (kept []endpoint) {
+	for _, e := range endpoints {
+		if keep(e) {
+			kept = append(kept, e)
+		}
+	}
+	return kept
+}
+
+// serving returns the ready endpoints or, if there are none, those that drain.
+func serving(endpoints []endpoint) []endpoint {
+	if found := those(endpoints, func(e endpoint) bool { return e.readiness == ready }); len(found) > 0 {
+		return found
+	}
+	return those(endpoints, func(e endpoint) bool { return e.readiness == draining })
+}
+
+// Node is where a client's packets are translated.
+type Node struct{ Name, Zone string }
+
+func (n Node) hosts(e endpoint) bool { return e.node == n.Name }
+
+// nearest follows the hints by which Kubernetes implements trafficDistribution.
+// As in kube-proxy, a kind of hint counts only if every endpoint has it and one names this node.
+func (n Node) nearest(endpoints []endpoint) []endpoint {
+	if slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.hints == nil }) {
+		return endpoints
+	}
+	byNode := func(e endpoint) (hinted, here bool) {
+		return len(e.hints.ForNodes) > 0, slices.Contains(e.hints.ForNodes, discoveryv1.ForNode{Name: n.Name})
+	}
+	byZone := func(e endpoint) (hinted, here bool) {
+		return len(e.hints.ForZones) > 0, slices.Contains(e.hints.ForZones, discoveryv1.ForZone{Name: n.Zone})
+	}
+	for _, hint := range []func(endpoint) (bool, bool){byNode, byZone} {
+		near := those(endpoints, func(e endpoint) bool { _, here := hint(e); return here })
+		if len(near) > 0 && !slices.ContainsFunc(endpoints, func(e endpoint) bool { hinted, _ := hint(e); return !hinted }) {
+			return near
+		}
+	}
+	return endpoints
+}

@@ -1,0 +1,127 @@
+package service
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/servicemap"
+)
+
+// Frontends returns the TCP and UDP frontends that a node's maps must hold, with every policy applied.
+func (s *Service) Frontends(node Node) (frontends []servicemap.Frontend) {
+	for _, p := range s.ports {
+		if p.protocol != corev1.ProtocolSCTP {
+			views := s.views(p)
+			frontends = slices.Concat(frontends, s.internal(node, p, views), s.external(node, p, views))
+		}
+	}
+	return frontends
+}
+
+// frontend returns one for a VPC's clients, whose backends are those of the view that serve them.
+func (s *Service) frontend(node Node, clients string, p port, to view, local bool) servicemap.Frontend {
+	f := servicemap.Frontend{Key: servicemap.Key{Vpc: clients, Protocol: p.protocol, Address: p.clusterIP}, AffinitySeconds: s.affinitySeconds()}
+	chosen := serving(to.endpoints)
+	if local {
+		// With no endpoint anywhere, clients are refused whatever the policy.
+		f.DropIfEmpty, chosen = len(chosen) > 0, serving(those(to.endpoints, node.hosts))
+	} else {
+		chosen = node.nearest(chosen)
+	}
+	for _, e := range chosen {
+		f.Backends = append(f.Backends, servicemap.Backend{Address: e.address, Vpc: to.vpc})
+	}
+	return f
+}
+
+func (s *Service) internal(node Node, p port, views []view) (frontends []servicemap.Frontend) {
+	for _, v := range views {
+		frontends = append(frontends, s.frontend(node, v.vpc, p, v, s.internallyLocal()))
+	}
+	endpoints, inDefault := p.endpoints[network.DefaultVpc]
+	if !s.shared || !inDefault {
+		return frontends
+	}
+	// A peer of the default VPC gets the shared frontend too, which needs no route.
+	frontends = slices.DeleteFunc(frontends, func(f servicemap.Frontend) bool { _, own := p.endpoints[f.Vpc]; return !own })
+	for _, v := range s.model.SortedVpcs() {
+		if _, own := p.endpoints[v.Name]; !own {
+			frontends = append(frontends, s.frontend(node, v.Name, p, view{network.DefaultVpc, endpoints}, s.internallyLocal()))
+		}
+	}
+	return frontends
+}
+
+// exposed returns the endpoints that node ports and external addresses lead to.
+func (s *Service) exposed(p port) (v view, ok bool) {
+	if len(p.endpoints) == 0 {
+		return v, false
+	}
+	if _, found := p.endpoints[s.home]; found {
+		v.vpc = s.home
+	} else {
+		v.vpc = slices.Min(slices.Collect(maps.Keys(p.endpoints)))
+	}
+	// A node connects on others' behalf only to the tenant's own Subnets.
+	v.endpoints = those(p.endpoints[v.vpc], func(e endpoint) bool { return v.vpc == network.DefaultVpc || s.inSubnets(v.vpc, e.address.Addr()) })
+	return v, true
+}
+
+func (s *Service) external(node Node, p port, views []view) (frontends []servicemap.Frontend) {
+	exposed, ok := s.exposed(p)
+	if !ok || p.nodePort == 0 && len(p.addresses) == 0 {
+		return nil
+	}
+	// Clients inside the cluster get Cluster semantics.
+	forms := []servicemap.Frontend{
+		s.frontend(node, servicemap.Outside, p, exposed, s.externallyLocal()), s.frontend(node, network.DefaultVpc, p, exposed, false),
+	}
+	forms[0].KeepSource = s.externallyLocal()
+	if p.nodePort != 0 {
+		for _, f := range forms {
+			f.Address = netip.AddrPortFrom(ipnet.Default(p.clusterIP.Addr()).Addr(), p.nodePort)
+			frontends = append(frontends, f)
+		}
+	}
+	for _, v := range views {
+		if v.vpc != network.DefaultVpc {
+			forms = append(forms, s.frontend(node, v.vpc, p, v, false))
+		}
+	}
+	for _, addr := range p.addresses {
+		for _, f := range forms {
+			f.Address = netip.AddrPortFrom(addr, p.clusterIP.Port())
+			if s.sources != nil && slices.Contains(s.balancerIPs, addr) {
+				if f.SourceRanges = s.sources; len(s.sources) == 0 {
+					f.Backends, f.DropIfEmpty = nil, true // Every range was refused, which must not open the address.
+				}
+			}
+			frontends = append(frontends, f)
+		}
+	}
+	return frontends
+}
+
+// HealthCheck returns the healthCheckNodePort, or 0, and how many ready endpoints the node has.
+// Those that drain do not count, so that a balancer stops sending while they still serve.
+func (s *Service) HealthCheck(node Node) (port uint16, localEndpoints int) {
+	if s.spec.HealthCheckNodePort == 0 {
+		return 0, 0
+	}
+	// An endpoint has an address in each family.
+	byFamily := map[bool]map[netip.Addr]bool{true: {}, false: {}}
+	for _, p := range s.ports {
+		exposed, _ := s.exposed(p)
+		for _, e := range exposed.endpoints {
+			if addr := e.address.Addr(); node.hosts(e) && e.readiness == ready {
+				byFamily[addr.Is4()][addr] = true
+			}
+		}
+	}
+	return uint16(s.spec.HealthCheckNodePort), max(len(byFamily[true]), len(byFamily[false]))
+}

@@ -1,0 +1,47 @@
+package service
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+func (s *Service) reportBPFLimits(report problem.Reporter) {
+	exposed := s.spec.Type != corev1.ServiceTypeClusterIP && s.spec.Type != "" || len(s.spec.ExternalIPs) > 0
+	for i, p := range s.spec.Ports {
+		if p.Protocol == corev1.ProtocolSCTP && (exposed || s.shared || s.internallyLocal() || s.spec.TrafficDistribution != nil) {
+			report.Unsupported(fmt.Sprintf("spec.ports[%d]", i), "SCTP is served only at the ClusterIP, to pods, by endpoints on any node: "+
+				"node ports, external addresses, sharing and traffic policies need TCP or UDP")
+		}
+	}
+	if s.shared && slices.ContainsFunc(s.ports, func(p port) bool { _, found := p.endpoints[network.DefaultVpc]; return !found }) {
+		report.Unsupported("", "is listed in the chart's sharedServices, but only endpoints in the default VPC can be shared")
+	}
+	if exposed && slices.ContainsFunc(s.ports, func(p port) bool { return len(p.endpoints) > 1 }) {
+		report.Warning("spec.selector", "SeveralVpcs", "selects pods in several VPCs, and node ports and external addresses lead into only one; make a Service for each")
+	}
+}
+
+func (s *Service) reportOVNLimits(report problem.Reporter) {
+	const anyNode = "is not acted on for pods with --services=ovn: they reach endpoints on every node"
+	if s.internallyLocal() {
+		report.Unsupported("spec.internalTrafficPolicy", anyNode)
+	}
+	if s.spec.TrafficDistribution != nil {
+		report.Unsupported("spec.trafficDistribution", anyNode)
+	}
+}
+
+// reportAnnotations passes over those that agree with the outcome, as Kube-OVN leaves them on every Service.
+func (s *Service) reportAnnotations(object *corev1.Service, report problem.Reporter) {
+	for _, key := range []string{network.AnnotationPrefix + "vpc", network.AnnotationLogicalRouter} {
+		vpc := object.Annotations[key]
+		if vpc != "" && !slices.ContainsFunc(s.ports, func(p port) bool { _, found := p.endpoints[vpc]; return found }) {
+			report.Unsupported(network.AnnotationField(key), "is not acted on: a Service is in the VPC of its pods, or else of its namespace; bind the namespace to Vpc %q", vpc)
+		}
+	}
+}

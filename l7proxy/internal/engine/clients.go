@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/netio"
+)
+
+// abortWait is how long closed connections get to unwind before Shutdown returns without them.
+const abortWait = time.Second
+
+// clientSet tracks the open client connections of all ports, including ports that have been closed.
+type clientSet struct {
+	mu      sync.Mutex
+	open    map[net.Conn]struct{}
+	emptied chan struct{} // closed once a drain has nothing left
+}
+
+// add reports whether there was room for conn.
+func (s *clientSet) add(conn net.Conn, limit int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.open) >= limit {
+		return false
+	}
+	if s.open == nil {
+		s.open = map[net.Conn]struct{}{}
+	}
+	s.open[conn] = struct{}{}
+	return true
+}
+
+func (s *clientSet) remove(conn net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.open, conn); len(s.open) == 0 && s.emptied != nil {
+		close(s.emptied)
+		s.emptied = nil
+	}
+}
+
+func (s *clientSet) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.open)
+}
+
+// drain waits for the connections to end, and resets those that are left when ctx does.
+func (s *clientSet) drain(ctx context.Context) error {
+	s.mu.Lock()
+	if len(s.open) == 0 {
+		s.mu.Unlock()
+		return nil
+	}
+	if s.emptied == nil {
+		s.emptied = make(chan struct{})
+	}
+	emptied := s.emptied
+	s.mu.Unlock()
+
+	select {
+	case <-emptied:
+		return nil
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	for conn := range s.open {
+		netio.Reset(conn)
+	}
+	s.mu.Unlock()
+	select {
+	case <-emptied:
+	case <-time.After(abortWait):
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/netip"
+
+	"github.com/weftnet/weft/l7proxy/internal/router"
+	"github.com/weftnet/weft/l7proxy/internal/state"
+	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/upstream"
+)
+
+// generation is one table's compiled rules, and its hold on the state that they use.
+type generation struct {
+	engine   *Engine
+	lease    *state.Lease // for listeners and stream routes; each rule has its own
+	rules    map[*table.Rule]*rule
+	previous map[*table.Rule]*rule
+	// listeners are the table's, for Running.
+	listeners []table.Listener
+}
+
+func (e *Engine) newGeneration(previous *generation) *generation {
+	g := &generation{engine: e, lease: e.store.NewLease()}
+	if previous != nil {
+		g.previous = previous.rules
+	}
+	g.rules = make(map[*table.Rule]*rule, len(g.previous))
+	return g
+}
+
+// retire releases what next has not taken over.
+func (g *generation) retire(next *generation) {
+	for config, r := range g.rules {
+		if next.rules[config] == nil {
+			r.lease.Release()
+		}
+	}
+	g.lease.Release()
+	next.previous = nil
+}
+
+// portConfig is what one socket serves. The zero portConfig serves nothing.
+type portConfig struct {
+	kind      table.Protocol // HTTP, TLS (with HTTPS), TCP or UDP
+	listeners []*listener
+	byHost    router.Hosts[*listener]
+	audiences map[table.Audience]*portConfig // in place of byHost, for local clients
+}
+
+type listener struct {
+	Name     string
+	protocol table.Protocol
+	security *table.ServerTLS
+	tls      *tls.Config // nil unless it terminates TLS
+	routes   *router.Router[*rule]
+	streams  router.Hosts[*streamRoute]
+	stats    *listenerStats
+}
+
+type streamRoute struct {
+	name     string
+	backends *upstream.Streams
+}
+
+// compile groups t's listeners by socket. Those that cannot share theirs are added to failed.
+func (g *generation) compile(t *table.Table, failed map[string]error) map[portKey]*portConfig {
+	g.listeners = t.Listeners
+	ports := map[portKey]*portConfig{}
+	for i := range t.Listeners {
+		config := &t.Listeners[i]
+		l := g.compileListener(config)
+		for _, address := range config.Addresses {
+			key := portKey{netip.AddrPortFrom(address, config.Port), config.Protocol == table.UDP, config.Audience != nil}
+			if ports[key] == nil {
+				ports[key] = &portConfig{kind: portKind(config.Protocol)}
+			}
+			if err := ports[key].part(l, config.Audience).add(l, config.Hostname); err != nil {
+				failed[l.Name] = fmt.Errorf("%s: %w", key.address, err)
+			}
+		}
+	}
+	return ports
+}
+
+func portKind(protocol table.Protocol) table.Protocol {
+	if protocol == table.HTTPS {
+		return table.TLS
+	}
+	return protocol
+}
+
+func (p *portConfig) add(l *listener, hostname string) error {
+	if portKind(l.protocol) != p.kind {
+		return fmt.Errorf("listener %s uses this port for %s", p.listeners[0].Name, p.listeners[0].protocol)
+	}
+	if p.kind == table.TCP || p.kind == table.UDP {
+		hostname = ""
+	}
+	if holder := p.byHost.Add(hostname, l); holder != l {
+		return fmt.Errorf("listener %s already has this port and hostname", holder.Name)
+	}
+	p.listeners = append(p.listeners, l)
+	return nil
+}
+
+var anyHostname = []string{""}
+
+func orAnyHostname(hostnames []string) []string {
+	if len(hostnames) == 0 {
+		return anyHostname
+	}
+	return hostnames
+}
+
+func (g *generation) compileListener(config *table.Listener) *listener {
+	l := &listener{
+		Name:     config.Name,
+		protocol: config.Protocol,
+		security: config.TLS,
+		tls:      serverConfig(config),
+		routes:   router.New[*rule](len(config.Routes)),
+		stats:    g.engine.metrics.listener(g.lease, config.Name),
+	}
+	for _, route := range config.Routes {
+		for _, ruleConfig := range route.Rules {
+			r := g.rule(ruleConfig)
+			for _, hostname := range orAnyHostname(route.Hostnames) {
+				l.routes.Add(hostname, ruleConfig.Matches, r.takesConnect, r)
+			}
+		}
+	}
+	l.routes.Seal()
+	for i := range config.Streams {
+		route := &config.Streams[i]
+		compiled := &streamRoute{route.Name, g.engine.upstream.Streams(g.lease, route)}
+		for _, hostname := range orAnyHostname(route.Hostnames) {
+			l.streams.Add(hostname, compiled)
+		}
+	}
+	return l
+}
+
+func (g *generation) rule(config *table.Rule) *rule {
+	r := g.rules[config]
+	if r == nil {
+		if r = g.previous[config]; r == nil {
+			r = g.engine.compileRule(config)
+		}
+		g.rules[config] = r
+	}
+	return r
+}

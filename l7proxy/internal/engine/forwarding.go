@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+
+	"github.com/weftnet/weft/l7proxy/internal/message"
+)
+
+// forwarding writes the fields that tell a backend where a request came from.
+type forwarding struct {
+	peer    []byte
+	proxies []netip.Prefix
+	trusted bool // the peer is one of the proxies
+}
+
+func newForwarding(peer netip.Addr, proxies []netip.Prefix) forwarding {
+	f := forwarding{peer: peer.AppendTo(nil), proxies: proxies}
+	f.trusted = f.trusts(peer)
+	return f
+}
+
+func (f *forwarding) trusts(address netip.Addr) bool {
+	return slices.ContainsFunc(f.proxies, func(p netip.Prefix) bool { return p.Contains(address) })
+}
+
+var (
+	nameForwardedFor   = []byte("x-forwarded-for")
+	nameForwardedProto = []byte("x-forwarded-proto")
+	nameTE             = []byte("te")
+	valueTrailers      = []byte("trailers")
+)
+
+func (f *forwarding) apply(req *message.Request) {
+	header := &req.Header
+	chain, forwarded := header.Joined("x-forwarded-for")
+	takesTrailers := header.HasToken("te", "trailers")
+	header.DelFunc(f.drops)
+	if takesTrailers {
+		header.Adopt(nameTE, valueTrailers)
+	}
+	if forwarded && len(chain) > 0 {
+		var room [256]byte
+		header.AddBytes("x-forwarded-for", append(append(append(room[:0], chain...), ','), f.peer...))
+	} else {
+		header.Adopt(nameForwardedFor, f.peer)
+	}
+	if f.trusted {
+		req.Client = f.client(chain, req.Client)
+	}
+	if !f.trusted || !header.Has("x-forwarded-proto") {
+		header.Adopt(nameForwardedProto, schemes[req.Conn.TLS != nil])
+	}
+	if !f.trusted || !header.Has("x-request-id") {
+		id := newRequestID()
+		header.AddBytes("x-request-id", id[:])
+	}
+}
+
+var schemes = map[bool][]byte{false: []byte("http"), true: []byte("https")}
+
+// claims are the fields that only a trusted proxy may make.
+var claims = [...]string{"forwarded", "x-forwarded-host", "x-forwarded-port", "x-forwarded-proto", "x-real-ip", "x-request-id"}
+
+func (f *forwarding) drops(field message.Field) bool {
+	if message.EqualFold(field.Name, "x-forwarded-for") || message.EqualFold(field.Name, "te") {
+		return true // written afresh
+	}
+	for i := 0; !f.trusted && i < len(claims); i++ {
+		if message.EqualFold(field.Name, claims[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+// client walks back along X-Forwarded-For to the first address that is not a trusted proxy.
+func (f *forwarding) client(chain []byte, client netip.Addr) netip.Addr {
+	for len(chain) > 0 && f.trusts(client) {
+		comma := bytes.LastIndexByte(chain, ',')
+		address, err := netip.ParseAddr(string(bytes.TrimSpace(chain[comma+1:])))
+		if err != nil {
+			break
+		}
+		client, chain = address.Unmap().WithZone(""), chain[:max(comma, 0)]
+	}
+	return client
+}
+
+// newRequestID returns a random UUID.
+func newRequestID() (text [36]byte) {
+	var id [16]byte
+	binary.LittleEndian.PutUint64(id[:8], rand.Uint64())
+	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	at, rest := 0, id[:]
+	for _, size := range [...]int{4, 2, 2, 2, 6} {
+		if at > 0 {
+			text[at] = '-'
+			at++
+		}
+		at += hex.Encode(text[at:], rest[:size])
+		rest = rest[size:]
+	}
+	return text
+}

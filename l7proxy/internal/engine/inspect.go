@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"net/netip"
+
+	"github.com/weftnet/weft/l7proxy/internal/message"
+	"github.com/weftnet/weft/l7proxy/internal/state"
+	"github.com/weftnet/weft/l7proxy/internal/table"
+)
+
+// Admit does to req what is done to every request before routing, and returns the answer if that ends it.
+func Admit(req *message.Request, trustedProxies []netip.Prefix) *message.Response {
+	if refusal := vet(req); refusal != nil {
+		return refusal
+	}
+	forwarding := newForwarding(req.Conn.Remote.Addr(), trustedProxies)
+	forwarding.apply(req)
+	return nil
+}
+
+// Running returns a listener's rule as it is served, names resolved, with the lease on its state. Both are nil if there is none.
+func (e *Engine) Running(listener, rule string) (*table.Rule, *state.Lease) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, l := range e.current.listeners {
+		if l.Name != listener {
+			continue
+		}
+		for _, route := range l.Routes {
+			for _, config := range route.Rules {
+				if config.Name == rule {
+					return config, e.current.rules[config].lease
+				}
+			}
+		}
+	}
+	return nil, nil
+}

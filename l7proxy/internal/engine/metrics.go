@@ -1,0 +1,209 @@
+package engine
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weftnet/weft/l7proxy/internal/message"
+	"github.com/weftnet/weft/l7proxy/internal/state"
+	"github.com/weftnet/weft/l7proxy/internal/upstream"
+)
+
+// Failures that happen before there is a request.
+const (
+	connectionLimit message.Failure = "connection_limit"
+	handshakeFailed message.Failure = "tls_handshake"
+)
+
+// Every label value comes from the table or is a constant, and a series ends with its listener or route.
+var (
+	requestsDesc = prometheus.NewDesc("weft_proxy_requests_total",
+		"HTTP requests that matched a route, by class of status, such as 2xx.", []string{"route", "code"}, nil)
+	retriesDesc = prometheus.NewDesc("weft_proxy_retries_total",
+		"Tries beyond each request's first.", []string{"route"}, nil)
+	durationDesc = prometheus.NewDesc("weft_proxy_request_duration_seconds",
+		"Time from a request's first byte to its response's last. Tunnels are left out.", []string{"listener"}, nil)
+	failuresDesc = prometheus.NewDesc("weft_proxy_failures_total",
+		"Requests and connections that the proxy refused or cut short.", []string{"listener", "reason"}, nil)
+	streamsDesc = prometheus.NewDesc("weft_proxy_streams_total",
+		"TLS and TCP connections and UDP flows that were forwarded.", []string{"listener"}, nil)
+	connectionsDesc = prometheus.NewDesc("weft_proxy_open_connections",
+		"Open TCP connections, by side: client or backend.", []string{"side"}, nil)
+)
+
+var durationBounds = [...]time.Duration{
+	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond,
+	250 * time.Millisecond, time.Second, 5 * time.Second, 15 * time.Second, time.Minute,
+}
+
+// metrics is a prometheus.Collector over plain counters, which cost a route a few words.
+type metrics struct {
+	engine    *Engine
+	unrouted  *listenerStats // under the empty listener name
+	listeners registry[*listenerStats]
+	routes    registry[*routeStats]
+}
+
+func newMetrics(e *Engine) *metrics { return &metrics{engine: e, unrouted: newListenerStats()} }
+
+// registry lists the live values that the state store holds for the collector.
+type registry[T any] struct {
+	mu   sync.Mutex
+	live map[string]T
+}
+
+type registration[T any] struct {
+	registry *registry[T]
+	name     string
+	value    T
+}
+
+func (r *registry[T]) lease(lease *state.Lease, name string, create func() T) T {
+	name = strings.ToValidUTF8(name, "?")
+	return state.Get(lease, name, func() *registration[T] {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.live == nil {
+			r.live = map[string]T{}
+		}
+		r.live[name] = create()
+		return &registration[T]{r, name, r.live[name]}
+	}).value
+}
+
+// Stop implements state.Stopper.
+func (r *registration[T]) Stop() {
+	r.registry.mu.Lock()
+	defer r.registry.mu.Unlock()
+	delete(r.registry.live, r.name)
+}
+
+func (r *registry[T]) snapshot() map[string]T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.live)
+}
+
+func (m *metrics) listener(lease *state.Lease, name string) *listenerStats {
+	return m.listeners.lease(lease, name, newListenerStats)
+}
+
+func (m *metrics) route(lease *state.Lease, name string) *routeStats {
+	return m.routes.lease(lease, name, func() *routeStats { return new(routeStats) })
+}
+
+type routeStats struct {
+	byClass [5]atomic.Uint64
+	retries atomic.Uint64
+}
+
+func (s *routeStats) count(req *message.Request, resp *message.Response) {
+	s.byClass[min(max(resp.Status/100, 1), 5)-1].Add(1)
+	if req.Attempts > 1 {
+		s.retries.Add(uint64(req.Attempts - 1))
+	}
+}
+
+type listenerStats struct {
+	observe   func(message.Result) // bound once, so that OnDone does not allocate
+	durations [len(durationBounds) + 1]atomic.Uint64
+	micros    atomic.Uint64
+	streams   atomic.Uint64
+
+	mu       sync.Mutex
+	failures map[message.Failure]uint64
+}
+
+func newListenerStats() *listenerStats {
+	s := &listenerStats{failures: map[message.Failure]uint64{}}
+	s.observe = s.record
+	return s
+}
+
+func (s *listenerStats) record(result message.Result) {
+	if failure := failureOf(result); failure != "" {
+		s.fail(failure)
+	}
+	if result.Response.Tunnel == nil {
+		took := time.Since(result.Request.Start)
+		bucket, _ := slices.BinarySearch(durationBounds[:], took)
+		s.durations[bucket].Add(1)
+		s.micros.Add(uint64(took.Microseconds()))
+	}
+}
+
+func (s *listenerStats) fail(reason message.Failure) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failures[reason]++
+}
+
+// failureOf says why a request was refused or its response cut short, if so.
+func failureOf(result message.Result) message.Failure {
+	if result.Response.Failure != "" || result.Err == nil {
+		return result.Response.Failure
+	}
+	if cut, ok := errors.AsType[*upstream.BodyError](result.Err); ok {
+		return cut.Failure
+	}
+	if result.Response.Tunnel != nil {
+		return message.Reset
+	}
+	return message.ClientGone
+}
+
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{requestsDesc, retriesDesc, durationDesc, failuresDesc, streamsDesc, connectionsDesc} {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector. Counters appear once they are above zero.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	out <- prometheus.MustNewConstMetric(connectionsDesc, prometheus.GaugeValue, float64(m.engine.clients.count()), "client")
+	out <- prometheus.MustNewConstMetric(connectionsDesc, prometheus.GaugeValue, float64(m.engine.upstream.Connections()), "backend")
+	m.unrouted.collect(out, "")
+	for name, s := range m.listeners.snapshot() {
+		s.collect(out, name)
+	}
+	for name, s := range m.routes.snapshot() {
+		for class := range s.byClass {
+			count(out, requestsDesc, s.byClass[class].Load(), name, strconv.Itoa(class+1)+"xx")
+		}
+		count(out, retriesDesc, s.retries.Load(), name)
+	}
+}
+
+func (s *listenerStats) collect(out chan<- prometheus.Metric, name string) {
+	count(out, streamsDesc, s.streams.Load(), name)
+	s.mu.Lock()
+	failures := maps.Clone(s.failures)
+	s.mu.Unlock()
+	for reason, n := range failures {
+		count(out, failuresDesc, n, name, string(reason))
+	}
+	var total uint64
+	buckets := map[float64]uint64{}
+	for i, bound := range durationBounds {
+		total += s.durations[i].Load()
+		buckets[bound.Seconds()] = total
+	}
+	if total += s.durations[len(durationBounds)].Load(); total > 0 {
+		out <- prometheus.MustNewConstHistogram(durationDesc, total, float64(s.micros.Load())/1e6, buckets, name)
+	}
+}
+
+func count(out chan<- prometheus.Metric, desc *prometheus.Desc, n uint64, labels ...string) {
+	if n > 0 {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(n), labels...)
+	}
+}

@@ -1,0 +1,203 @@
+package gatewayapi
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	kjson "sigs.k8s.io/json"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/manifest"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// Object is one decoded input, with its defaults filled in and without what translation never reads.
+type Object struct {
+	Ref   problem.Ref
+	Value metav1.Object
+	// Problems are those that the object has whatever else exists.
+	Problems problem.List
+	// sessionIdle holds each rule's sessionPersistence.idleTimeout, which the Go types have dropped.
+	sessionIdle map[int]time.Duration
+}
+
+// Refusal returns the reason that the object is unusable as a whole, or nil.
+func (o *Object) Refusal() *problem.Problem {
+	for i := range o.Problems {
+		if o.Problems[i].Class == problem.Invalid {
+			return &o.Problems[i]
+		}
+	}
+	return nil
+}
+
+// FromServer reads an object that the API server has accepted. A field that
+// is unknown here must then be part of a newer CRD.
+func (k Kind) FromServer(data []byte) *Object {
+	if k.isPolicy() {
+		object, _ := k.newObject(k.decodePolicy(data))
+		return object
+	}
+	value := k.create()
+	unknown, err := kjson.UnmarshalStrict(data, value, kjson.DisallowUnknownFields)
+	object, c := k.newObject(value)
+	if err != nil {
+		c.bad("", "this release of Weft cannot read the object: %v", err)
+	}
+	for _, err := range unknown {
+		var fieldErr kjson.FieldError
+		if k.Group != gatewayv1.GroupName || !errors.As(err, &fieldErr) {
+			continue
+		}
+		switch field := fieldErr.FieldPath(); {
+		case !strings.HasPrefix(field, "spec."):
+		case isSessionIdleTimeout(field):
+			object.sessionIdle = c.sessionIdleTimeouts(data)
+		case k.Name == KindReferenceGrant || mayRestrictAccess(field):
+			c.bad(field, "this release of Weft does not know the field, and it may restrict access; remove it or upgrade Weft")
+		default:
+			c.unsupported(field, "this release of Weft does not know the field, so it has no effect")
+		}
+	}
+	return object.check(c)
+}
+
+// FromManifest reads an object from a file, or returns nil if it is not of one of the Kinds.
+func FromManifest(source *manifest.Object) *Object {
+	k, ok := FindKind(source.GVK.Group, source.GVK.Kind)
+	if !ok {
+		return nil
+	}
+	var data json.RawMessage
+	source.DecodeField("", &data) // Any value fits.
+	var value metav1.Object
+	var problems problem.List
+	if k.isPolicy() {
+		value = k.decodePolicy(data)
+	} else {
+		value = k.create()
+		problems = source.DecodeField("", value)
+	}
+	value.SetName(source.Name)
+	value.SetNamespace(source.Namespace)
+	object, c := k.newObject(value)
+	for _, p := range problems {
+		if p.Reason == manifest.ReasonUnknownField && isSessionIdleTimeout(p.Field) {
+			object.sessionIdle = c.sessionIdleTimeouts(data)
+		} else if !strings.HasPrefix(p.Field, "status.") {
+			c.problems = append(c.problems, p)
+		}
+	}
+	if !k.Reads(source.GVK.Version) {
+		_ = c.invalid("apiVersion", "UnknownVersion", "%s has no version %q; use %s", k.Name, source.GVK.Version, k.Versions[0])
+	}
+	return object.check(c)
+}
+
+func (k Kind) newObject(value metav1.Object) (*Object, checker) {
+	trim(value)
+	setDefaults(value)
+	ref := problem.Ref{Kind: k.Name, Namespace: value.GetNamespace(), Name: value.GetName()}
+	return &Object{Ref: ref, Value: value}, checker{&report{ref: ref}}
+}
+
+func (o *Object) check(c checker) *Object {
+	c.object(o.Value)
+	o.Problems = c.problems
+	return o
+}
+
+func isSessionIdleTimeout(field string) bool {
+	return strings.HasSuffix(field, "].sessionPersistence.idleTimeout")
+}
+
+func mayRestrictAccess(field string) bool {
+	for _, part := range []string{".matches[", ".tls.", ".allowedRoutes.", ".allowedListeners.", ".validation."} {
+		if strings.Contains(field, part) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c checker) sessionIdleTimeouts(data []byte) map[int]time.Duration {
+	var route struct {
+		Spec struct {
+			Rules []struct {
+				Session struct {
+					IdleTimeout *gatewayv1.Duration `json:"idleTimeout"`
+				} `json:"sessionPersistence"`
+			} `json:"rules"`
+		} `json:"spec"`
+	}
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &route); err != nil {
+		c.bad("spec.rules", "sessionPersistence.idleTimeout must be a duration such as 30m")
+	}
+	timeouts := make(map[int]time.Duration)
+	for i, rule := range route.Spec.Rules {
+		c.duration(index("spec.rules", i)+".sessionPersistence.idleTimeout", rule.Session.IdleTimeout)
+		timeouts[i] = durationOf(rule.Session.IdleTimeout)
+	}
+	return timeouts
+}
+
+// maxConfigValue bounds the ConfigMap values that are kept, CA bundles aside.
+// Every node holds every ConfigMap, and only short response bodies come from them.
+const maxConfigValue = 16 << 10
+
+// trim drops what is never read, so that it costs no memory and a change to it costs no work.
+func trim(value metav1.Object) {
+	value.SetResourceVersion("")
+	value.SetManagedFields(nil)
+	value.SetFinalizers(nil)
+	if _, ok := value.(*corev1.Service); !ok {
+		value.SetAnnotations(nil)
+	}
+	switch o := value.(type) {
+	case *gatewayv1.GatewayClass:
+		o.Status = gatewayv1.GatewayClassStatus{}
+	case *gatewayv1.Gateway:
+		o.Status = gatewayv1.GatewayStatus{}
+	case *gatewayv1.ListenerSet:
+		o.Status = gatewayv1.ListenerSetStatus{}
+	case *gatewayv1.HTTPRoute:
+		o.Status.Parents = nil
+	case *gatewayv1.GRPCRoute:
+		o.Status.Parents = nil
+	case *gatewayv1.TLSRoute:
+		o.Status.Parents = nil
+	case *gatewayv1.TCPRoute:
+		o.Status.Parents = nil
+	case *gatewayv1.UDPRoute:
+		o.Status.Parents = nil
+	case *gatewayv1.BackendTLSPolicy:
+		o.Status.Ancestors = nil
+	case *kubeovnv1.IP:
+		trimAddress(o)
+	case *corev1.Service:
+		delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
+	case *corev1.Secret:
+		trimSecret(o)
+	case *corev1.ConfigMap:
+		maps.DeleteFunc(o.Data, func(key, text string) bool { return key != caKey && len(text) > maxConfigValue })
+		maps.DeleteFunc(o.BinaryData, func(key string, data []byte) bool { return key != caKey && len(data) > maxConfigValue })
+	}
+}
+
+func trimSecret(secret *corev1.Secret) {
+	kept := make(map[string][]byte)
+	for _, key := range []string{corev1.TLSCertKey, corev1.TLSPrivateKeyKey, caKey} {
+		if text, ok := secret.StringData[key]; ok {
+			kept[key] = []byte(text)
+		} else if data, ok := secret.Data[key]; ok {
+			kept[key] = data
+		}
+	}
+	secret.Data, secret.StringData = kept, nil
+}

@@ -1,0 +1,187 @@
+// Package message defines the request and response that the proxy works on, whatever the HTTP version.
+//
+// Both are reused. A Request, its Response and every byte slice in them are valid only until
+// the request's OnDone callbacks have returned: copy what must live longer.
+package message
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// Handler answers requests. Serve never returns nil: failures are responses with Failure set.
+// The caller sends or closes the response.
+type Handler interface {
+	Serve(req *Request) *Response
+}
+
+// HandlerFunc adapts a function to Handler.
+type HandlerFunc func(*Request) *Response
+
+// Serve calls f.
+func (f HandlerFunc) Serve(req *Request) *Response { return f(req) }
+
+// Version is an HTTP version as written in a request line.
+type Version string
+
+// The versions that the proxy speaks.
+const (
+	HTTP10 Version = "HTTP/1.0"
+	HTTP11 Version = "HTTP/1.1"
+	HTTP2  Version = "HTTP/2"
+)
+
+// Conn describes a client's connection.
+type Conn struct {
+	ID     uint64
+	Remote netip.AddrPort
+	Local  netip.AddrPort
+	TLS    *tls.ConnectionState // nil for plaintext
+	Origin *Origin              // nil unless the listener has an audience
+}
+
+// Origin is a client on this machine, whose backends are dialled from its own place in the network.
+type Origin struct {
+	ID   uint64 // never zero, and equal for all of the client's connections
+	Dial func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
+}
+
+// Route says where the router sent a request.
+type Route struct {
+	Listener string // table.Listener.Name
+	Hostname string // the route hostname that matched; empty for any
+	Rule     string // table.Rule.Name
+	Match    int    // index into table.Rule.Matches
+}
+
+// Request is a client's request. Host, Content-Length, Expect and hop-by-hop fields are not in Header.
+type Request struct {
+	Method  string
+	Version Version
+	Host    []byte // as sent, with any port
+	Path    []byte // normalised, still percent-encoded; empty for CONNECT
+	Query   []byte // without the "?"; nil if there was none
+	Header  Header
+	Upgrade []byte // the protocol that the client asks to switch to, if any
+
+	// Body is nil if there is none. The first Read answers "Expect: 100-continue".
+	// A stage that replaces it updates ContentLength; a *Bytes can be retried whatever its size.
+	Body          io.Reader
+	ContentLength int64  // -1 if unknown
+	Trailer       Header // filled once Body has returned io.EOF
+
+	Conn   *Conn
+	Client netip.Addr // Conn.Remote, or the address that a trusted proxy forwarded
+	Start  time.Time
+	Route  Route
+
+	// Set on the way to the backend.
+	Endpoint netip.AddrPort // the last one tried
+	Attempts int
+	// Pin is the opaque identity of the endpoint that a session asks for, or zero.
+	Pin uint64
+
+	// Caller links the request to the client's connection or stream. Servers set it.
+	Caller Caller
+
+	done []func(Result)
+}
+
+// Caller is the client's end of a request.
+type Caller interface {
+	// Context is cancelled when the client goes away.
+	Context() context.Context
+	// Bind names the backend exchange to abort when the client goes away; nil names none.
+	// It reports whether the client is still there. Unlike Context, it never allocates.
+	Bind(x Exchange) bool
+	// Inform relays a 1xx response.
+	Inform(status int, header *Header)
+	// StopReading makes a blocked Read of the request body return.
+	StopReading()
+}
+
+// Aborter is something that another goroutine can break off.
+type Aborter interface{ Abort() }
+
+// Exchange is a request's dealings with a backend. Release unbinds it from its Caller.
+type Exchange interface {
+	Releaser
+	Aborter
+}
+
+// Result is what became of a request.
+type Result struct {
+	Request   *Request
+	Response  *Response // as sent, with its trailers
+	BytesSent int64     // of the body
+	Err       error     // why the response was cut short, if it was
+}
+
+// Context is cancelled when the client goes away. It may outlive the request.
+func (r *Request) Context() context.Context {
+	if r.Caller == nil {
+		return context.Background()
+	}
+	return r.Caller.Context()
+}
+
+// Scheme returns "http" or "https".
+func (r *Request) Scheme() string {
+	if r.Conn != nil && r.Conn.TLS != nil {
+		return "https"
+	}
+	return "http"
+}
+
+// Hostname returns Host without its port.
+func (r *Request) Hostname() []byte {
+	for i := len(r.Host) - 1; i >= 0 && r.Host[i] != ']'; i-- {
+		if r.Host[i] == ':' {
+			return r.Host[:i]
+		}
+	}
+	return r.Host
+}
+
+// AppendTarget appends the path and the query to dst.
+func (r *Request) AppendTarget(dst []byte) []byte {
+	dst = append(dst, r.Path...)
+	if r.Query != nil {
+		dst = append(append(dst, '?'), r.Query...)
+	}
+	return dst
+}
+
+// IsGRPC reports whether the caller expects errors as grpc-status.
+func (r *Request) IsGRPC() bool {
+	const grpc = "application/grpc"
+	kind := r.Header.Get("content-type")
+	if len(kind) < len(grpc) || !EqualFold(kind[:len(grpc)], grpc) {
+		return false
+	}
+	return len(kind) == len(grpc) || kind[len(grpc)] == '+' || kind[len(grpc)] == ';'
+}
+
+// OnDone has f called once the response has been sent or abandoned. The last one registered runs first.
+func (r *Request) OnDone(f func(Result)) { r.done = append(r.done, f) }
+
+// Finish runs the OnDone callbacks. Servers call it.
+func (r *Request) Finish(result Result) {
+	result.Request = r
+	for i := len(r.done) - 1; i >= 0; i-- {
+		r.done[i](result)
+	}
+	clear(r.done)
+	r.done = r.done[:0]
+}
+
+// Reset empties r and keeps its storage.
+func (r *Request) Reset() {
+	r.Header.Reset()
+	r.Trailer.Reset()
+	*r = Request{Header: r.Header, Trailer: r.Trailer, done: r.done[:0]}
+}

@@ -1,0 +1,15 @@
+package state
+
+// Peek returns the T under name if l holds it. It makes and holds nothing.
+// Whoever fills l must have finished.
+func Peek[T any](l *Lease, name string) (value T, found bool) {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	for _, e := range l.held {
+		if e.key == (entryKey{kindOf[T]{}, name}) {
+			b, _ := e.value.(*box[T]) // the key carries T
+			return b.value, true
+		}
+	}
+	return value, false
+}

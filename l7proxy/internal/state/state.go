@@ -1,0 +1,108 @@
+// Package state keeps values that must outlive a route table: pools, health and counters.
+//
+// A value is found by its key and lives for as long as some Lease holds it. The engine
+// builds a new table before it releases the old one's leases, so a key that both use keeps its value.
+package state
+
+import "sync"
+
+// Stopper is implemented by values that own goroutines or sockets.
+// Stop is called once, after the last lease is released. Requests may still be using the value.
+type Stopper interface{ Stop() }
+
+// Store holds the values. The zero Store is ready to use.
+type Store struct {
+	mu      sync.Mutex
+	entries map[entryKey]*entry
+}
+
+// entryKey includes the value's type, so that packages cannot collide.
+type entryKey struct {
+	kind kind
+	name string
+}
+
+type kind interface{ isKind() }
+
+type kindOf[T any] struct{}
+
+func (kindOf[T]) isKind() {}
+
+type entry struct {
+	key     entryKey
+	holders int
+	once    sync.Once
+	value   stoppable
+}
+
+type stoppable interface{ stop() }
+
+type box[T any] struct{ value T }
+
+func (b *box[T]) stop() {
+	if s, ok := any(b.value).(Stopper); ok {
+		s.Stop()
+	}
+}
+
+// Lease is one user's hold on values in a Store. It is safe for concurrent use.
+type Lease struct {
+	store *Store
+	held  []*entry // guarded by store.mu
+}
+
+// NewLease returns a lease that holds nothing yet.
+func (s *Store) NewLease() *Lease { return &Lease{store: s} }
+
+// Len returns the number of live values.
+func (s *Store) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.entries)
+}
+
+// Store returns the store behind l, for values that need leases of their own.
+func (l *Lease) Store() *Store { return l.store }
+
+// Get returns the T stored under name, made by create if there is none, and adds it to the lease.
+// Anything that should reset the value when it changes belongs in name.
+func Get[T any](l *Lease, name string, create func() T) T {
+	e := l.hold(entryKey{kindOf[T]{}, name})
+	e.once.Do(func() { e.value = &box[T]{create()} })
+	b, _ := e.value.(*box[T]) // the key carries T
+	return b.value
+}
+
+func (l *Lease) hold(key entryKey) *entry {
+	s := l.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.entries[key]
+	if e == nil {
+		if s.entries == nil {
+			s.entries = map[entryKey]*entry{}
+		}
+		e = &entry{key: key}
+		s.entries[key] = e
+	}
+	e.holders++
+	l.held = append(l.held, e)
+	return e
+}
+
+// Release lets go of everything l holds, and stops the values that nobody else holds.
+func (l *Lease) Release() {
+	var unused []*entry
+	l.store.mu.Lock()
+	for _, e := range l.held {
+		if e.holders--; e.holders == 0 {
+			delete(l.store.entries, e.key)
+			unused = append(unused, e)
+		}
+	}
+	l.held = nil
+	l.store.mu.Unlock()
+	for _, e := range unused {
+		e.value.stop()
+	}
+}

@@ -1,0 +1,201 @@
+package l7proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kubeovn"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/l7proxy/internal/cluster"
+	"github.com/weftnet/weft/l7proxy/internal/engine"
+	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/table"
+)
+
+// node is the proxy of one node in a cluster.
+type node struct {
+	config   Config
+	identity cluster.Identity
+	source   *cluster.Source
+	dialer   *cluster.Dialer
+	mesh     *cluster.Mesh
+	// draining holds the engines that have handed their sockets on.
+	draining sync.WaitGroup
+}
+
+func runInCluster(ctx context.Context, config Config, translation gatewayapi.Settings) error {
+	n, err := newNode(ctx, config, translation)
+	if err != nil {
+		return err
+	}
+	defer n.draining.Wait()
+	for {
+		role := handover.Join(ctx, filepath.Join(n.config.RunDir, "proxy"), config.Logger)
+		if err := n.serve(ctx, role); err != nil {
+			return err
+		}
+		// Exiting would have kubelet restart this proxy against its successor.
+		if err := role.WaitVacant(ctx); err != nil {
+			return err
+		}
+		config.Logger.Warn("the successor has gone; serving again")
+	}
+}
+
+func newNode(ctx context.Context, config Config, translation gatewayapi.Settings) (*node, error) {
+	config.RunDir = cmp.Or(config.RunDir, filepath.Dir(agentapi.DefaultProxySocket))
+	config.Socket = cmp.Or(config.Socket, filepath.Join(config.RunDir, filepath.Base(agentapi.DefaultProxySocket)))
+	ranges, err := network.ParseConfig(cmp.Or(config.PodCIDR, network.DefaultPodCIDR), cmp.Or(config.JoinCIDR, network.DefaultJoinCIDR),
+		cmp.Or(config.ServiceCIDR, network.DefaultServiceCIDR), config.ReservedCIDR)
+	if err != nil {
+		return nil, err
+	}
+	client, err := kube.Connect(config.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	if err := kubeovn.RefuseController(ctx, client, config.Logger); err != nil {
+		return nil, err
+	}
+	settings := cluster.Config{
+		Kube: client, Namespace: cmp.Or(config.Namespace, metav1.NamespaceSystem), NodeName: config.NodeName,
+		Controllers: append([]string{gatewayapi.ControllerName}, config.ControllerNames...), Network: ranges, Log: config.Logger,
+		ExternalBalancer: config.ExternalBalancer, SecretNamespaces: config.SecretNamespaces,
+	}
+	agent := agentapi.NewClient(filepath.Join(config.RunDir, filepath.Base(agentapi.DefaultSocket)))
+	ensurePort := func(ctx context.Context, vpc string) error {
+		_, err := agent.EnsureVPCPort(ctx, vpc)
+		return err
+	}
+	limits := cluster.Limits{Ranges: ranges, ClosedPorts: config.ClosedPorts}
+	n := &node{config: config, dialer: cluster.NewDialer(ctx, ensurePort, agentapi.VPCNamespace, limits, config.Logger)}
+	n.mesh = cluster.NewMesh(agent.SetMeshServices, filepath.Join(config.RunDir, agentapi.MeshClientsDir), config.Logger)
+	if n.identity, err = cluster.Identify(ctx, settings); err != nil {
+		return nil, err
+	}
+	translation.Controllers, translation.SecretNamespaces = settings.Controllers, settings.SecretNamespaces
+	translation.Mesh = config.mesh()
+	n.source, err = cluster.Open(ctx, settings, gatewayapi.New(translation))
+	return n, err
+}
+
+// serve holds the role until ctx ends or a successor asks for it.
+func (n *node) serve(ctx context.Context, role *handover.Role) error {
+	s, err := newServer(n.config, n.engineConfig(ctx, role))
+	if err != nil {
+		return err
+	}
+	// Both proxies accept on the shared sockets before the old one is asked to stop.
+	n.apply(ctx, s, n.source.Translate())
+	stepDown := sync.OnceFunc(func() {
+		role.Release()
+		n.draining.Go(s.drain)
+	})
+	defer stepDown()
+	if err := role.TakeOver(ctx); err != nil {
+		return err
+	}
+	n.apply(ctx, s, n.source.Translate())
+	listenTCP := func(address string) (net.Listener, error) {
+		return role.Listen("metrics:"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
+	}
+	if err := s.announce(listenTCP, role.ListenUnix); err != nil {
+		return err
+	}
+	role.CloseUnclaimed()
+
+	ctx, cancel := context.WithCancel(ctx)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return n.source.Campaign(ctx) })
+	group.Go(func() error { n.mesh.Repeat(ctx); return nil })
+	n.follow(ctx, s, role)
+	// Giving up the Lease needs the API server, which the successor must not wait for.
+	stepDown()
+	cancel()
+	return group.Wait()
+}
+
+func (n *node) follow(ctx context.Context, s *server, role *handover.Role) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-role.Superseded():
+			n.config.Logger.Info("handing over to a successor")
+			return
+		case <-s.rebind():
+			n.apply(ctx, s, n.source.Translate())
+		case <-n.source.Changed():
+			if result := n.source.Translate(); result != s.state.Load().result {
+				n.apply(ctx, s, result)
+			}
+		}
+	}
+}
+
+func (n *node) apply(ctx context.Context, s *server, result *gatewayapi.Result) {
+	n.dialer.Keep(result.VPCs())
+	n.mesh.Around(ctx, result.Table, func() { n.source.Report(result, s.apply(result)) })
+}
+
+func (n *node) engineConfig(ctx context.Context, role *handover.Role) engine.Config {
+	settings := engineConfig(n.config)
+	settings.Zone, settings.Dial = cmp.Or(settings.Zone, n.identity.Zone), n.dialer.Dial
+	if settings.SessionKey == nil {
+		settings.SessionKey = n.identity.SessionKey
+	}
+	opener := net.ListenConfig{Control: bindAnywhere}
+	opener.SetMultipathTCP(false)
+	settings.Listen = func(address netip.AddrPort) (net.Listener, error) {
+		return role.Listen("tcp:"+address.String(), func() (net.Listener, error) { return opener.Listen(ctx, "tcp", address.String()) })
+	}
+	settings.Identify = n.identify
+	settings.ListenLocal = func(address netip.AddrPort) (listener net.Listener, err error) {
+		ns, err := netns.GetFromPath(agentapi.MeshNamespace)
+		if err != nil {
+			return nil, fmt.Errorf("wait for the agent to make %s: %w", agentapi.MeshNamespace, err)
+		}
+		defer ns.Close()
+		return role.Listen("mesh:"+ns.UniqueId()+":"+address.String(), func() (net.Listener, error) {
+			err := nspace.Do(ns, func() error { listener, err = opener.Listen(ctx, "tcp", address.String()); return err })
+			return listener, err
+		})
+	}
+	settings.ListenPacket = func(address netip.AddrPort) (*net.UDPConn, error) {
+		conn, err := role.ListenPacket("udp:"+address.String(), func() (net.PacketConn, error) { return opener.ListenPacket(ctx, "udp", address.String()) })
+		udp, _ := conn.(*net.UDPConn)
+		return udp, err
+	}
+	return settings
+}
+
+func (n *node) identify(peer netip.Addr) (engine.LocalClient, error) {
+	pod, origin, err := n.mesh.Identify(peer)
+	return engine.LocalClient{
+		Audience: table.Audience{VPC: pod.Vpc, Namespace: pod.Namespace}, Address: ipnet.SameFamily(pod.Addresses, peer), Origin: origin,
+	}, err
+}
+
+// bindAnywhere lets every node listen on a Gateway's address, so that whichever announces it is ready at once.
+func bindAnywhere(_, _ string, raw syscall.RawConn) error {
+	var err error
+	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+	return errors.Join(controlErr, err)
+}

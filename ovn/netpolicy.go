@@ -1,0 +1,207 @@
+package ovn
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go4.org/netipx"
+
+	"github.com/weftnet/weft/internal/netpolicy"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// ACL priorities of NetworkPolicy. The first two are Kube-OVN's, since Subnets' ACLs are numbered around them.
+const (
+	priorityIsolate      = 2000
+	priorityPolicyAllow  = 2001
+	priorityStillPrivate = 2002
+	priorityOwnNode      = 2003
+)
+
+// isolatedGroup holds the default VPC's pods whose ingress some policy restricts.
+const isolatedGroup = "weft_isolated"
+
+var families = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+
+// PolicyTranslator translates NetworkPolicies, and keeps the Unit of each for as
+// long as it means the same. The zero value is ready to use.
+type PolicyTranslator struct {
+	last map[policyInVpc]translatedPolicy
+}
+
+type policyInVpc struct {
+	object problem.Ref
+	vpc    string
+}
+
+type translatedPolicy struct {
+	policy netpolicy.Policy
+	vpc    *network.Vpc
+	unit   *northbound.Unit
+}
+
+// Translate returns the rows of policies. joins are the nodes' Records.
+func (t *PolicyTranslator) Translate(m *network.Model, policies []netpolicy.Policy, joins []*network.Record) []*northbound.Unit {
+	var units []*northbound.Unit
+	last := t.last
+	t.last = make(map[policyInVpc]translatedPolicy, len(policies))
+	nodes := northbound.NewUnit(problem.Ref{Kind: "Vpc", Name: network.DefaultVpc})
+	for _, p := range policies {
+		key, v := policyInVpc{p.Object, p.Vpc}, m.Vpcs[p.Vpc]
+		before := last[key]
+		unit := before.unit
+		if !network.SameLayout(before.vpc, v) || !reflect.DeepEqual(before.policy, p) {
+			unit = translateNetworkPolicy(m, p)
+		}
+		t.last[key], units = translatedPolicy{p, v, unit}, append(units, unit)
+		if p.Ingress != nil && p.Vpc == network.DefaultVpc {
+			for _, pod := range p.Pods {
+				nodes.Link(northbound.GroupHasPort, isolatedGroup, pod.Record.Name)
+			}
+		}
+	}
+	if len(nodes.Links) == 0 {
+		return units
+	}
+	// Kubernetes lets a pod's own node through, for the kubelet's probes.
+	nodes.AddPortGroup(northbound.PortGroup{Name: isolatedGroup})
+	for _, join := range joins {
+		for _, addr := range join.Addrs() {
+			nodes.AddACL(northbound.GroupHasACL, isolatedGroup, northbound.ACL{
+				Direction: network.ToPod, Priority: priorityOwnNode, Action: network.ACLAllowRelated,
+				Match: fmt.Sprintf("outport == @%[1]s && %[2]s.dst == $%[3]s_%[2]s && %[2]s.src == %[4]s",
+					isolatedGroup, network.MatchFamily(addr), northbound.NodeGroup(join.Node), addr),
+			})
+		}
+	}
+	return append(units, nodes)
+}
+
+// policySide writes one direction of a policy.
+type policySide struct {
+	unit  *northbound.Unit
+	group string
+	// direction is the ACLs'; port and peer are the fields that hold the policy's pod and the other end.
+	direction, port, peer string
+	options               map[string]string
+}
+
+func translateNetworkPolicy(m *network.Model, p netpolicy.Policy) *northbound.Unit {
+	u := northbound.NewUnit(p.Object)
+	group := "weft_policy_" + northbound.Digest(p.Object.String(), p.Vpc)
+	u.AddPortGroup(northbound.PortGroup{Name: group})
+	for _, pod := range p.Pods {
+		u.Link(northbound.GroupHasPort, group, pod.Record.Name)
+	}
+	if p.Ingress != nil {
+		ingress := policySide{unit: u, group: group, direction: network.ToPod, port: "outport", peer: "src"}
+		ingress.addRules(p.Ingress)
+		ingress.keepPrivate(m.Vpcs[p.Vpc])
+		if p.Vpc != network.DefaultVpc {
+			ingress.admitProbes(m.Config)
+		}
+	}
+	if p.Egress != nil {
+		// Egress is judged on a Service's backend, not on its ClusterIP.
+		afterBalancing := map[string]string{"apply-after-lb": "true"}
+		policySide{unit: u, group: group, direction: network.FromPod, port: "inport", peer: "dst", options: afterBalancing}.addRules(p.Egress)
+	}
+	return u
+}
+
+func (s policySide) add(field string, priority int, action string, terms ...string) {
+	s.unit.AddACL(northbound.GroupHasACL, s.group, northbound.ACL{
+		Direction: s.direction, Priority: priority, Action: action, Options: s.options, ExternalIDs: northbound.From(field),
+		Match: s.port + " == @" + s.group + " && " + strings.Join(terms, " && "),
+	})
+}
+
+func (s policySide) addRules(d *netpolicy.Direction) {
+	s.add("spec.policyTypes", priorityIsolate, network.ACLDrop, "ip")
+	// Besides neighbour discovery, this makes the switch track connections, so that replies pass.
+	s.add("spec.policyTypes", priorityPolicyAllow, network.ACLAllowRelated, "nd")
+	for _, rule := range d.Rules {
+		for _, family := range families {
+			peers := network.MatchFamily(family)
+			if !rule.AnyPeer {
+				peers = s.inSet(s.peer, family, rule.Peers, rule.Field)
+			}
+			if rule.AnyPort {
+				s.add(rule.Field, priorityPolicyAllow, network.ACLAllowRelated, peers)
+			}
+			for i, port := range rule.Ports {
+				terms := []string{peers, portMatch(port)}
+				if port.Only != nil {
+					terms = append(terms, s.inSet("dst", family, hostPrefixes(port.Only), rule.Field+strconv.Itoa(i)))
+				}
+				s.add(rule.Field, priorityPolicyAllow, network.ACLAllowRelated, terms...)
+			}
+		}
+	}
+}
+
+// admitProbes lets the kubelet through in a tenant's VPC. A node sends from these addresses only to its own pods.
+func (s policySide) admitProbes(ranges network.Config) {
+	for _, reserved := range ranges.Reserved {
+		s.add("", priorityOwnNode, network.ACLAllowRelated, network.MatchFamily(reserved.Addr())+".src == "+network.ProbeBlock(reserved).String())
+	}
+}
+
+// inSet adds an address set of one family's prefixes, and matches a field against it.
+// Pods then come and go without a change to any ACL.
+func (s policySide) inSet(field string, family netip.Addr, prefixes []netip.Prefix, key string) string {
+	name := "weft_peers_" + northbound.Digest(s.group, key, network.MatchFamily(family))
+	var members []string
+	for _, p := range prefixes {
+		if network.SameFamily(p.Addr(), family) {
+			members = append(members, p.String())
+		}
+	}
+	s.unit.AddAddressSet(northbound.AddressSet{Name: name, Addresses: slices.Compact(slices.Sorted(slices.Values(members)))})
+	return network.MatchFamily(family) + "." + field + " == $" + name
+}
+
+func hostPrefixes(addrs []netip.Addr) []netip.Prefix {
+	hosts := make([]netip.Prefix, len(addrs))
+	for i, addr := range addrs {
+		hosts[i] = netip.PrefixFrom(addr, addr.BitLen())
+	}
+	return hosts
+}
+
+func portMatch(port netpolicy.Port) string {
+	protocol := strings.ToLower(string(port.Protocol))
+	switch port.Last {
+	case 0:
+		return protocol
+	case port.First:
+		return fmt.Sprintf("%s.dst == %d", protocol, port.First)
+	default:
+		return fmt.Sprintf("%d <= %s.dst <= %d", port.First, protocol, port.Last)
+	}
+}
+
+// keepPrivate stops a policy's allow, which outranks a private Subnet's drop, from opening that Subnet.
+func (s policySide) keepPrivate(v *network.Vpc) {
+	for _, subnet := range v.Subnets {
+		if subnet.PrivateTo == nil {
+			continue
+		}
+		// OVN multiplies out "!=" over several prefixes, so the strangers are listed instead.
+		var strangers netipx.IPSetBuilder
+		for _, allowed := range subnet.PrivateTo {
+			strangers.AddPrefix(allowed)
+		}
+		strangers.Complement()
+		for _, own := range subnet.Prefixes() {
+			s.add("", priorityStillPrivate, network.ACLDrop, network.MatchFamily(own.Addr())+".dst == "+own.String(),
+				s.inSet("src", own.Addr(), network.Build(&strangers).Prefixes(), "private "+subnet.Name))
+		}
+	}
+}

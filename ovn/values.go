@@ -1,0 +1,89 @@
+package ovn
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/ovn-org/libovsdb/ovsdb"
+
+	"github.com/weftnet/weft/internal/northbound"
+)
+
+// This file is the edge between typed rows and libovsdb's untyped notation.
+
+func stringMap(column reflect.Value) map[string]string {
+	m, _ := reflect.TypeAssert[map[string]string](column)
+	return m
+}
+
+func stringSet(column reflect.Value) []string {
+	s, _ := reflect.TypeAssert[[]string](column)
+	return s
+}
+
+// sameValue compares two columns that are not maps. A set has no order.
+func sameValue(a, b reflect.Value) bool {
+	if a.Kind() != reflect.Slice {
+		return reflect.DeepEqual(a.Interface(), b.Interface())
+	}
+	return slices.Equal(slices.Sorted(slices.Values(stringSet(a))), slices.Sorted(slices.Values(stringSet(b))))
+}
+
+func byUUID(uuid string) []ovsdb.Condition {
+	return []ovsdb.Condition{ovsdb.NewCondition(northbound.ColumnUUID, ovsdb.ConditionEqual, ovsdb.UUID{GoUUID: uuid})}
+}
+
+func ovsSet[T any](members []T) ovsdb.OvsSet {
+	set := ovsdb.OvsSet{GoSet: make([]any, len(members))}
+	for i, member := range members {
+		set.GoSet[i] = member
+	}
+	return set
+}
+
+func uuidSet(uuids []string) ovsdb.OvsSet {
+	typed := make([]ovsdb.UUID, len(uuids))
+	for i, uuid := range uuids {
+		typed[i] = ovsdb.UUID{GoUUID: uuid}
+	}
+	return ovsSet(typed)
+}
+
+func ovsMap(pairs map[string]string) ovsdb.OvsMap {
+	m := ovsdb.OvsMap{GoMap: make(map[any]any, len(pairs))}
+	for key, value := range pairs {
+		m.GoMap[key] = value
+	}
+	return m
+}
+
+func appendMutation(mutations []ovsdb.Mutation, column string, mutator ovsdb.Mutator, uuids []string) []ovsdb.Mutation {
+	if len(uuids) == 0 {
+		return mutations
+	}
+	return append(mutations, ovsdb.Mutation{Column: column, Mutator: mutator, Value: uuidSet(uuids)})
+}
+
+// mapMutations turns have into want. An insert never overwrites a key, so changed keys are deleted first.
+func mapMutations(column string, want, have map[string]string) []ovsdb.Mutation {
+	var stale []string
+	for key, value := range have {
+		if wanted, ok := want[key]; !ok || wanted != value {
+			stale = append(stale, key)
+		}
+	}
+	fresh := map[string]string{}
+	for key, value := range want {
+		if had, ok := have[key]; !ok || had != value {
+			fresh[key] = value
+		}
+	}
+	var mutations []ovsdb.Mutation
+	if len(stale) > 0 {
+		mutations = append(mutations, ovsdb.Mutation{Column: column, Mutator: ovsdb.MutateOperationDelete, Value: ovsSet(stale)})
+	}
+	if len(fresh) > 0 {
+		mutations = append(mutations, ovsdb.Mutation{Column: column, Mutator: ovsdb.MutateOperationInsert, Value: ovsMap(fresh)})
+	}
+	return mutations
+}

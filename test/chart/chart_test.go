@@ -1,0 +1,114 @@
+package chart
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/weftnet/weft/test/lab"
+)
+
+const (
+	server   = "apiServer.host=10.0.0.1,"
+	oneNode  = "ovn.central.nodes[0].name=a,ovn.central.nodes[0].address=10.0.0.2,"
+	twoNodes = oneNode + "ovn.central.nodes[1].name=b,ovn.central.nodes[1].address=fd00::3,"
+	existing = "ovn.northbound=tcp:10.0.0.9:6641,ovn.southbound=tcp:10.0.0.9:6642,"
+)
+
+func render(t *testing.T, values string) (string, error) {
+	t.Helper()
+	source, err := lab.FindSource()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return lab.Output(exec.CommandContext(t.Context(), filepath.Join(source.Tools, "bin/helm"),
+		"template", "weft", filepath.Join(source.Root, "deploy/chart"), "--set", strings.TrimSuffix(values, ",")))
+}
+
+func TestValuesReachThePods(t *testing.T) {
+	for name, tc := range map[string]struct {
+		values       string
+		want, absent []string
+	}{
+		"three central nodes": {
+			values: server + twoNodes + "ovn.central.nodes[2].name=c,ovn.central.nodes[2].address=10.0.0.4,ovn.central.storagePath=/data/ovn",
+			want:   []string{"--ovn-nb=ssl:10.0.0.2:6641,ssl:[fd00::3]:6641,ssl:10.0.0.4:6641\n", "name: weft-ovn-central", "name: weft-ovs", `"/data/ovn"`},
+		},
+		"an existing OVN": {
+			values: server + existing + "ovs.enabled=false",
+			want:   []string{"--ovn-nb=tcp:10.0.0.9:6641\n", "--ovn-sb=tcp:10.0.0.9:6642\n"},
+			absent: []string{"weft-ovn-", "weft-ovs", "--ovn-certificates"},
+		},
+		"an existing OVN with TLS": {
+			values: server + strings.ReplaceAll(existing, "tcp", "ssl"),
+			want:   []string{"--ovn-certificates=", "secretName: weft-ovn-leader", "secretName: weft-ovn-node"},
+			absent: []string{"kind: Secret"},
+		},
+		"no TLS": {
+			values: server + oneNode + "ovn.tls.enabled=false",
+			want:   []string{"--ovn-nb=tcp:10.0.0.2:6641\n", "{name: SCHEME, value: tcp}"},
+			absent: []string{"kind: Secret", "secretName", "--ovn-certificates"},
+		},
+		"the operator's certificates": {
+			values: server + oneNode + "ovn.tls.create=false",
+			want:   []string{"secretName: weft-ovn-northbound", "secretName: weft-ovn-southbound"},
+			absent: []string{"kind: Secret"},
+		},
+		"uninstalling": {
+			values: server + oneNode + "uninstall=true",
+			want:   []string{`"--ovs-storage=/var/lib/weft-ovs"`, `"--ovn-storage=/var/lib/weft-ovn"`, "name: weft-ovs"},
+			absent: []string{"[weft, agent]", "name: weft-ovn-central", "ServiceAccount, name: weft-agent"},
+		},
+		"uninstalling from others' OVN and switch": {
+			values: server + existing + "ovs.enabled=false,uninstall=true",
+			want:   []string{`"--ovs-storage="`, `"--ovn-storage="`},
+		},
+		"no proxy": {
+			values: server + oneNode + "proxy.enabled=false,secrets.bgpPasswords={rack}",
+			want:   []string{`resources: [secrets]` + "\n" + `    resourceNames: ["rack"]`},
+			absent: []string{"weft-proxy", "name: proxy\n", "secrets, ", ", secrets"},
+		},
+		"network settings": {
+			values: server + oneNode + `network.podCIDR=10.9.0.0/16\,fd00:9::/64,network.tunnelInterface=bond0,network.mtu=1400,fastPath=false`,
+			want:   []string{"--pod-cidr=10.9.0.0/16,fd00:9::/64\n", "--tunnel-interface=bond0\n", "--mtu=1400\n", "--fast-path=false\n"},
+			// A declared port would keep the next agent from starting beside this one.
+			absent: []string{"containerPort", "weft-uninstall"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			manifest, err := render(t, tc.values)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, text := range tc.want {
+				if !strings.Contains(manifest, text) {
+					t.Errorf("%q is missing", text)
+				}
+			}
+			for _, text := range tc.absent {
+				if strings.Contains(manifest, text) {
+					t.Errorf("%q is present", text)
+				}
+			}
+		})
+	}
+}
+
+func TestBadValuesAreRefused(t *testing.T) {
+	for values, want := range map[string]string{
+		oneNode:                     "set apiServer.host",
+		server:                      "set ovn.central.nodes",
+		server + oneNode + existing: "not both",
+		server + twoNodes:           "odd number",
+		server + oneNode + "network.podCidr=10.0.0.0":                        "podCidr",
+		server + oneNode + "network.podCIDR=10.0.0.0":                        "podCIDR",
+		server + oneNode + "proxy.enabled=false,proxy.nodeSelector.a=b":      "proxy.nodeSelector has no effect",
+		server + oneNode + "policies.counterStore.url=redis://:sesame@store": "holds a password",
+		server + oneNode + "datapath=dpdk":                                   "datapath",
+	} {
+		if _, err := render(t, values); err == nil || !strings.Contains(strings.ReplaceAll(err.Error(), strings.TrimSuffix(values, ","), ""), want) {
+			t.Errorf("%s: got %v, want an error that says %q", values, err, want)
+		}
+	}
+}

@@ -1,0 +1,21 @@
+package e2e
+
+import (
+	"os"
+	"regexp"
+
+	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/lab"
+)
+
+var corpusImage = regexp.MustCompile(`\S*nginx:alpine`)
+
+// Corpus returns a manifest written for another implementation, such as
+// "vpc/05-peering.yaml", with the toolbox as its image. The collection is
+// kept outside the checkout, and without it the test is skipped.
+func (c *Cluster) Corpus(file string) string {
+	c.T.Helper()
+	data, err := os.ReadFile(testenv.Corpus(c.T, file))
+	c.Must(err)
+	return corpusImage.ReplaceAllLiteralString(string(data), lab.ToolboxImage)
+}

@@ -1,0 +1,336 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/yaml"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/test/lab"
+)
+
+var (
+	matrixPorts     = []int32{80, 81}
+	matrixProtocols = []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP}
+)
+
+// servicePortOffset makes a policy that is judged on a Service's port, and not its backend's, come out wrong.
+const servicePortOffset = 1000
+
+// matrix is two namespaces of one VPC, each with a Subnet, and a Service for each pod.
+type matrix struct {
+	c          *Cluster
+	number     int
+	namespaces []string
+	pods       []*modelPod
+	running    map[*modelPod]*Pod
+	clusterIPs map[*modelPod][]string
+	policies   policySet
+}
+
+// cell is an attempt made in one of two ways.
+type cell struct {
+	attempt
+	byService bool
+}
+
+func (c cell) String() string {
+	return fmt.Sprintf("%s > %s %s/%d, by Service: %t", c.from.name, c.to.addresses[c.family], c.protocol, c.port, c.byService)
+}
+
+// newMatrix uses the addresses 10.74.N.0/24 and the next. With custom false the pods are in the default VPC.
+func newMatrix(c *Cluster, number int, custom bool) *matrix {
+	m := &matrix{c: c, number: number, running: map[*modelPod]*Pod{}, clusterIPs: map[*modelPod][]string{}}
+	m.namespaces = []string{c.Name(fmt.Sprint("matrix", number)), c.Name(fmt.Sprint("matrix", number+1))}
+	vpc := network.DefaultVpc
+	if custom {
+		vpc = m.namespaces[0]
+		c.Create(&kubeovnv1.Vpc{ObjectMeta: metav1.ObjectMeta{Name: vpc}, Spec: kubeovnv1.VpcSpec{Namespaces: m.namespaces}})
+	}
+	for i, name := range m.namespaces {
+		subnet := &kubeovnv1.Subnet{ObjectMeta: metav1.ObjectMeta{Name: name + "-net"}, Spec: kubeovnv1.SubnetSpec{
+			Vpc: vpc, Namespaces: []string{name}, CIDRBlock: fmt.Sprintf("10.74.%d.0/24,fd00:74:%[1]d::/64", number+i),
+		}}
+		c.Create(subnet)
+		c.Kubectl("label", "namespace", c.ExactNamespace(name), "team="+[]string{"a", "b"}[i])
+		c.AwaitCondition(subnet, "Ready", metav1.ConditionTrue)
+	}
+	for i, app := range []string{"a", "b", "a", "", "b"} {
+		m.create(m.describe(i, app))
+	}
+	for _, pod := range m.pods {
+		m.await(pod)
+	}
+	return m
+}
+
+// describe gives neighbouring pods different namespaces, and different numbers for their ports' names.
+func (m *matrix) describe(i int, app string) *modelPod {
+	side := i % 2
+	pod := &modelPod{
+		namespace: m.namespaces[side], name: fmt.Sprint("pod", i), labels: map[string]string{"name": fmt.Sprint("pod", i)},
+		namespaceLabels: map[string]string{"team": []string{"a", "b"}[side]},
+		addresses: []netip.Addr{
+			netip.MustParseAddr(fmt.Sprintf("10.74.%d.%d", m.number+side, 10+i/2)), netip.MustParseAddr(fmt.Sprintf("fd00:74:%d::%d", m.number+side, 10+i/2)),
+		},
+		ports: []corev1.ContainerPort{
+			{Name: "web", ContainerPort: matrixPorts[i/2%2], Protocol: corev1.ProtocolTCP}, {Name: "dns", ContainerPort: matrixPorts[side], Protocol: corev1.ProtocolUDP},
+		},
+	}
+	if app != "" {
+		pod.labels["app"] = app
+	}
+	return pod
+}
+
+func (m *matrix) create(pod *modelPod, command ...string) {
+	m.c.CreatePod(pod.namespace, pod.name, On(lab.Nodes[len(m.pods)/2%len(lab.Nodes)]), atAddress(network.Join(pod.addresses)), func(p *corev1.Pod) {
+		p.Labels, p.Spec.Containers[0].Ports, p.Spec.Containers[0].Command = pod.labels, pod.ports, command
+	})
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: pod.namespace, Name: pod.name}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"name": pod.name}, IPFamilyPolicy: new(corev1.IPFamilyPolicyRequireDualStack),
+	}}
+	for _, protocol := range matrixProtocols {
+		for _, port := range matrixPorts {
+			service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{
+				Name: strings.ToLower(fmt.Sprint(protocol, port)), Protocol: protocol, Port: port + servicePortOffset, TargetPort: intstr.FromInt32(port),
+			})
+		}
+	}
+	m.c.Create(service)
+	m.pods, m.clusterIPs[pod] = append(m.pods, pod), service.Spec.ClusterIPs
+}
+
+func (m *matrix) await(pod *modelPod) {
+	m.running[pod] = m.c.AwaitPod(pod.namespace, pod.name)
+	for _, port := range matrixPorts {
+		m.running[pod].Serve(uint16(port))
+	}
+}
+
+func (m *matrix) cells() (cells []cell) {
+	for _, from := range m.pods {
+		for _, to := range slices.DeleteFunc(slices.Clone(m.pods), func(to *modelPod) bool { return to == from }) {
+			for family := range 2 {
+				for _, protocol := range matrixProtocols {
+					for _, port := range matrixPorts {
+						a := attempt{from, to, family, protocol, port}
+						cells = append(cells, cell{a, false}, cell{a, true})
+					}
+				}
+			}
+		}
+	}
+	return cells
+}
+
+// try reports whether the first packet was answered, and whether enough more were for the fast path to take the flow.
+func (m *matrix) try(x cell) (opened, lasted bool) {
+	addr, port := x.to.addresses[x.family], x.port
+	if x.byService {
+		addr, port = netip.MustParseAddr(m.clusterIPs[x.to][x.family]), port+servicePortOffset
+	}
+	conn, reply, err := m.running[x.from].greet(strings.ToLower(string(x.protocol)), netip.AddrPortFrom(addr, uint16(port)), probeTimeout)
+	if err != nil {
+		return false, false
+	}
+	defer conn.Close()
+	err = conn.SetDeadline(time.Now().Add(3 * probeTimeout))
+	for i, buffer := 0, make([]byte, 200); i < 12 && err == nil; i++ {
+		if _, err = conn.Write([]byte{byte(i)}); err == nil {
+			_, err = conn.Read(buffer)
+		}
+	}
+	return true, err == nil && reply.Server == m.running[x.to].Name
+}
+
+// differences tries the cells at once, and returns those that disagree with the model.
+func (m *matrix) differences(cells []cell) (leaks, losses []cell) {
+	var mu sync.Mutex
+	var tries sync.WaitGroup
+	for _, x := range cells {
+		tries.Go(func() {
+			opened, lasted := m.try(x)
+			mu.Lock()
+			defer mu.Unlock()
+			if allowed := m.policies.allows(x.attempt); opened && !allowed {
+				leaks = append(leaks, x)
+			} else if allowed && !lasted {
+				losses = append(losses, x)
+			}
+		})
+		time.Sleep(2 * time.Millisecond) // A burst would overflow the userspace datapath's queues, and hide leaks.
+	}
+	tries.Wait()
+	return leaks, losses
+}
+
+// enforce replaces the policies, and waits for one pass over every cell that agrees with the model.
+func (m *matrix) enforce(what string, set policySet) {
+	for _, old := range m.policies {
+		m.c.Delete(old)
+	}
+	text, err := yaml.Marshal(set)
+	m.c.Must(err)
+	for _, policy := range set {
+		m.c.Create(policy.DeepCopy())
+	}
+	m.policies = set
+	m.awaitAgreement(what, string(text))
+}
+
+func (m *matrix) awaitAgreement(what, policies string) {
+	cells := m.cells()
+	m.c.Eventually("the packets to agree with the model of "+what, func() error {
+		leaks, losses := m.differences(cells)
+		// A busy machine loses packets, but makes none up.
+		for retry := 0; retry < 3 && len(leaks) == 0 && len(losses) > 0; retry++ {
+			_, losses = m.differences(losses)
+		}
+		if len(leaks)+len(losses) > 0 {
+			return fmt.Errorf("%d got through, such as %q; %d did not, such as %q; under\n%s",
+				len(leaks), leaks[:min(len(leaks), 12)], len(losses), losses[:min(len(losses), 12)], policies)
+		}
+		return nil
+	})
+	m.c.T.Logf("%s: %d of %d cells are open, as in the model", what, m.countAllowed(m.policies), len(cells))
+}
+
+func (m *matrix) countAllowed(set policySet) int {
+	return len(slices.DeleteFunc(m.cells(), func(x cell) bool { return !set.allows(x.attempt) }))
+}
+
+// enforceGenerated passes over sets that allow or deny nearly everything. WEFT_TEST_SEED chooses other policies.
+func (m *matrix) enforceGenerated(round uint64) {
+	seed, _ := strconv.ParseUint(os.Getenv("WEFT_TEST_SEED"), 10, 64)
+	g, total := policyGenerator{rand.New(rand.NewPCG(seed, round)), m.pods}, len(m.cells())
+	for {
+		set := g.policies(5)
+		if open := m.countAllowed(set); total/4 <= open && open <= total*3/4 {
+			m.enforce(fmt.Sprintf("seed %d, round %d", seed, round), set)
+			return
+		}
+	}
+}
+
+func (m *matrix) fastPackets() (count uint64) {
+	for _, pod := range m.running {
+		count += fastPathOf(m.c, pod).Sent.Fast.Packets
+	}
+	return count
+}
+
+// admitNewcomer starts a pod that policies already select, while the others call its address.
+func (m *matrix) admitNewcomer() {
+	newcomer := m.describe(len(m.pods), "new")
+	from := func(app string) []networkingv1.NetworkPolicyPeer {
+		return []networkingv1.NetworkPolicyPeer{{NamespaceSelector: &metav1.LabelSelector{}, PodSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}}}
+	}
+	// The second policy closes a pod that runs, so agreement shows that the first has arrived too.
+	m.enforce("the newcomer's policy", policySet{{
+		ObjectMeta: metav1.ObjectMeta{Namespace: newcomer.namespace, Name: "newcomer"},
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: *from("new")[0].PodSelector, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
+			Ingress: []networkingv1.NetworkPolicyIngressRule{{From: from("a")}}, Egress: []networkingv1.NetworkPolicyEgressRule{{To: from("b")}},
+		},
+	}, {
+		ObjectMeta: metav1.ObjectMeta{Namespace: m.pods[1].namespace, Name: "closed"},
+		Spec:       networkingv1.NetworkPolicySpec{PodSelector: *from("b")[0].PodSelector, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}},
+	}})
+
+	// Nothing listens at first, so a refusal shows a packet that arrived.
+	var arrived sync.Map
+	var callers sync.WaitGroup
+	ctx, stop := context.WithCancel(m.c.T.Context())
+	defer callers.Wait()
+	defer stop()
+	script, firstAttempts := "", map[string]attempt{}
+	for _, other := range m.pods {
+		for family, addr := range newcomer.addresses {
+			in, caller := attempt{other, newcomer, family, corev1.ProtocolTCP, 9}, m.running[other]
+			callers.Go(func() {
+				for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+					if _, _, err := caller.greet("tcp", netip.AddrPortFrom(addr, 9), 100*time.Millisecond); errors.Is(err, syscall.ECONNREFUSED) {
+						arrived.Store(in, true)
+					}
+				}
+			})
+			to := other.addresses[family].String()
+			script += fmt.Sprintf("(exec 3<>/dev/tcp/%s/80 && echo reached %[1]s) &\n", to)
+			firstAttempts[to] = attempt{newcomer, other, family, corev1.ProtocolTCP, 80}
+		}
+	}
+	m.create(newcomer, "bash", "-c", script+"exec busybox sleep 100000")
+	m.await(newcomer)
+	m.awaitAgreement("the newcomer", "")
+
+	m.c.Eventually("the first packets that the model allows, and no others", func() error {
+		log := m.c.Kubectl("logs", "--namespace", newcomer.namespace, newcomer.name) + "\n"
+		var errs []error
+		judge := func(a attempt, passed bool) {
+			if passed && !m.policies.allows(a) {
+				m.c.T.Fatalf("a first packet got past the policy: %s", cell{attempt: a})
+			} else if !passed && m.policies.allows(a) {
+				errs = append(errs, fmt.Errorf("%s has not passed", cell{attempt: a}))
+			}
+		}
+		for to, out := range firstAttempts {
+			judge(out, strings.Contains(log, "reached "+to+"\n"))
+			in := attempt{out.to, newcomer, out.family, corev1.ProtocolTCP, 9}
+			_, passed := arrived.Load(in)
+			judge(in, passed)
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func TestNetworkPolicyMatrix(t *testing.T) {
+	m := newMatrix(New(t), 1, true)
+	m.enforceGenerated(0)
+	if m.fastPackets() == 0 {
+		t.Error("no packet took the fast path")
+	}
+	m.admitNewcomer()
+}
+
+func TestNetworkPolicyMatrixWithTheCacheOnAndOff(t *testing.T) {
+	Slow(t)
+	c := Disruptive(t)
+	matrices := []*matrix{newMatrix(c, 3, true), newMatrix(c, 5, false)}
+	setCache := func(state string) {
+		for _, node := range lab.Nodes {
+			c.Weft(node, "fastpath", state)
+		}
+	}
+	t.Cleanup(func() { setCache("on") })
+	for _, state := range []string{"on", "off"} {
+		setCache(state)
+		for _, m := range matrices {
+			before := m.fastPackets()
+			for round := range 2 {
+				m.enforceGenerated(uint64(m.number + round))
+			}
+			if fast := m.fastPackets() - before; (fast > 0) != (state == "on") {
+				t.Errorf("with the cache %s, %d packets took it", state, fast)
+			}
+		}
+	}
+	matrices[1].admitNewcomer()
+}

@@ -1,0 +1,3 @@
+// Package manual tests the documentation: its manifests, chart values and
+// links. It also generates the page of metrics.
+package manual

@@ -1,0 +1,2 @@
+// Package release tests what `make release` writes, as a user would meet it.
+package release
