@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 }
 
 func runOutside() error {
-	if err := importImages(context.Background()); err != nil {
+	if err := importGatewayImages(context.Background()); err != nil {
 		return err
 	}
 	self, err := os.Executable()

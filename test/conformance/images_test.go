@@ -38,17 +38,15 @@ func imageNames(program string) ([]string, error) {
 	return slices.Compact(names), err
 }
 
-// importImages gives the nodes the suite's images, under the names in its manifests.
-func importImages(ctx context.Context) error {
+// importImage gives the nodes an image under each of the suite's names for it.
+// program is at every one of paths, and the first is the entry point.
+func importImage(ctx context.Context, suiteName, program string, paths ...string) error {
 	l, err := lab.Open()
 	if err != nil {
 		return err
 	}
-	source, err := lab.FindSource()
+	names, err := imageNames(suiteName)
 	if err != nil {
-		return err
-	}
-	if _, err := lab.Output(exec.CommandContext(ctx, filepath.Join(source.Root, "hack/tools.sh"), "conformance")); err != nil {
 		return err
 	}
 	work, err := os.MkdirTemp(lab.Dir, "conformance")
@@ -56,19 +54,17 @@ func importImages(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(work) }() // It goes with the lab in any case.
+	files := map[string]string{}
+	for _, path := range paths {
+		files[path] = program
+	}
+	layer, err := image.Files(filepath.Join(work, "layer"), files)
+	if err != nil {
+		return err
+	}
 	var images []image.Image
-	for _, program := range []string{"echo-basic", "coredns"} {
-		names, err := imageNames(program)
-		if err != nil {
-			return err
-		}
-		layer, err := image.Files(filepath.Join(work, program), map[string]string{"/" + program: filepath.Join(source.Tools, "bin", program)})
-		if err != nil {
-			return err
-		}
-		for _, name := range names {
-			images = append(images, image.Image{Name: name, Layers: []image.Layer{layer}, Entrypoint: []string{"/" + program}})
-		}
+	for _, name := range names {
+		images = append(images, image.Image{Name: name, Layers: []image.Layer{layer}, Entrypoint: paths[:1]})
 	}
 	archive := filepath.Join(work, "images.tar")
 	if err := image.Write(archive, images...); err != nil {
@@ -77,31 +73,32 @@ func importImages(ctx context.Context) error {
 	return l.Import(ctx, archive)
 }
 
-func importEcho(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
+// importGatewayImages imports the programs that the Gateway tests run.
+func importGatewayImages(ctx context.Context) error {
+	source, err := lab.FindSource()
+	if err != nil {
+		return err
+	}
+	if _, err := lab.Output(exec.CommandContext(ctx, filepath.Join(source.Root, "hack/tools.sh"), "conformance")); err != nil {
+		return err
+	}
+	for _, name := range []string{"echo-basic", "coredns"} {
+		if err := importImage(ctx, name, filepath.Join(source.Tools, "bin", name), "/"+name); err != nil {
+			return err
 		}
 	}
-	l, err := lab.Open()
-	must(err)
-	work, err := os.MkdirTemp(lab.Dir, "conformance")
-	must(err)
-	defer func() { _ = os.RemoveAll(work) }() // It goes with the lab in any case.
-	program, archive := filepath.Join(work, "echo"), filepath.Join(work, "images.tar")
+	return nil
+}
+
+// importMeshImage builds and imports the server and client that the mesh tests run.
+func importMeshImage(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "echo")
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", program, "./echo")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	_, err = lab.Output(build)
-	must(err)
-	layer, err := image.Files(filepath.Join(work, "layer"), map[string]string{"/usr/bin/echo": program, "/usr/bin/client": program})
-	must(err)
-	names, err := imageNames("echo-advanced")
-	must(err)
-	var images []image.Image
-	for _, name := range names {
-		images = append(images, image.Image{Name: name, Layers: []image.Layer{layer}, Entrypoint: []string{"/usr/bin/echo"}})
+	if _, err := lab.Output(build); err != nil {
+		t.Fatal(err)
 	}
-	must(image.Write(archive, images...))
-	must(l.Import(t.Context(), archive))
+	if err := importImage(t.Context(), "echo-advanced", program, "/usr/bin/echo", "/usr/bin/client"); err != nil {
+		t.Fatal(err)
+	}
 }

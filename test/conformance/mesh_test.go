@@ -28,7 +28,7 @@ func TestMesh(t *testing.T) {
 	if slices.Contains(agents.Spec.Template.Spec.Containers[0].Args, "--services=ovn") {
 		t.Skip("routes on Services are not served with services=ovn")
 	}
-	importEcho(t)
+	importMeshImage(t)
 	options.RestConfig.QPS, options.ReportOutputPath = -1, ""
 	options.ConformanceProfiles = []suite.ConformanceProfileName{suite.MeshHTTPConformanceProfileName, suite.MeshGRPCConformanceProfileName}
 	options.SupportedFeatures = features.SetsToNamesSet(features.MeshCoreFeatures, features.MeshExtendedFeatures,
