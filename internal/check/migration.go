@@ -29,14 +29,13 @@ const (
 
 // unreadKinds says what becomes of each kind.
 var unreadKinds = map[schema.GroupKind]string{
-	{Group: envoyGatewayGroup, Kind: "Backend"}:              "routes that send to it answer 500; use a Service with an EndpointSlice",
-	{Group: envoyGatewayGroup, Kind: "HTTPRouteFilter"}:      "rules that use it answer 500; use Gateway API's own filters",
-	{Group: envoyGatewayGroup, Kind: "EnvoyProxy"}:           "the chart's proxy values configure the proxy",
-	{Group: envoyGatewayGroup, Kind: "EnvoyPatchPolicy"}:     "there is no Envoy to patch, and its Gateway serves without the patches",
-	{Group: envoyGatewayGroup, Kind: "EnvoyExtensionPolicy"}: "its routes serve without the extensions, even if those restrict access; move that to the backend first",
-	{Group: kuadrantGroup, Kind: "TokenRateLimitPolicy"}:     "its routes serve without the limits; use a BackendTrafficPolicy with a response cost",
-	{Group: kuadrantGroup, Kind: "DNSPolicy"}:                "no DNS record is kept unless Kuadrant's operator stays",
-	{Group: kuadrantGroup, Kind: "TLSPolicy"}:                "no certificate is issued unless Kuadrant's operator stays",
+	{Group: envoyGatewayGroup, Kind: "Backend"}:          "routes that send to it answer 500; use a Service with an EndpointSlice",
+	{Group: envoyGatewayGroup, Kind: "HTTPRouteFilter"}:  "rules that use it answer 500; use Gateway API's own filters",
+	{Group: envoyGatewayGroup, Kind: "EnvoyProxy"}:       "the chart's proxy values configure the proxy",
+	{Group: envoyGatewayGroup, Kind: "EnvoyPatchPolicy"}: "there is no Envoy to patch, and its Gateway serves without the patches",
+	{Group: kuadrantGroup, Kind: "TokenRateLimitPolicy"}: "its routes serve without the limits; use a BackendTrafficPolicy with a response cost",
+	{Group: kuadrantGroup, Kind: "DNSPolicy"}:            "no DNS record is kept unless Kuadrant's operator stays",
+	{Group: kuadrantGroup, Kind: "TLSPolicy"}:            "no certificate is issued unless Kuadrant's operator stays",
 
 	{Group: "policy.networking.k8s.io", Kind: "AdminNetworkPolicy"}:         clusterPolicy,
 	{Group: "policy.networking.k8s.io", Kind: "BaselineAdminNetworkPolicy"}: clusterPolicy,

@@ -27,6 +27,7 @@ func render(t *testing.T, values string) (string, error) {
 }
 
 func TestValuesReachThePods(t *testing.T) {
+	const store = "policies.counterStore."
 	for name, tc := range map[string]struct {
 		values       string
 		want, absent []string
@@ -68,6 +69,22 @@ func TestValuesReachThePods(t *testing.T) {
 			values: server + oneNode + "proxy.enabled=false,secrets.bgpPasswords={rack}",
 			want:   []string{`resources: [secrets]` + "\n" + `    resourceNames: ["rack"]`},
 			absent: []string{"weft-proxy", "name: proxy\n", "secrets, ", ", secrets"},
+		},
+		"an existing counter store": {
+			values: server + oneNode + store + "url=rediss+sentinel://s:26379/main," + store + "timeout=1s," + store + "onFailure=deny," + store + "secret.name=access," +
+				store + "secret.passwordKey=p," + store + "secret.sentinelPasswordKey=s," + store + "secret.caKey=a," + store + "secret.certKey=c," + store + "secret.keyKey=k",
+			want: []string{
+				`"--counter-store=rediss+sentinel://s:26379/main"`, `"--counter-store-timeout=1s"`, `"--counter-store-on-failure=deny"`,
+				`"--counter-store-password-file=/etc/weft/counters/p"`, `"--counter-store-sentinel-password-file=/etc/weft/counters/s"`,
+				`"--counter-store-ca-file=/etc/weft/counters/a"`, `"--counter-store-cert-file=/etc/weft/counters/c"`,
+				`"--counter-store-key-file=/etc/weft/counters/k"`, "mountPath: /etc/weft/counters", `secretName: "access"`,
+			},
+			absent: []string{"weft-counters"},
+		},
+		"policy settings": {
+			values: server + oneNode + `policies.attributes.auth\.identity\.user=x-user,policies.otlpEndpoint=grpc://c:4317,policies.externalNames=true,policies.dnsServers={10.0.0.53:53}`,
+			want:   []string{`"--policy-attribute=auth.identity.user=x-user"`, `"--otlp-endpoint=grpc://c:4317"`, `"--external-names=true"`, `"--dns-server=10.0.0.53:53"`},
+			absent: []string{"--counter-store"},
 		},
 		"network settings": {
 			values: server + oneNode + `network.podCIDR=10.9.0.0/16\,fd00:9::/64,network.tunnelInterface=bond0,network.mtu=1400,fastPath=false`,

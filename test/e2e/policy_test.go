@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -91,30 +93,35 @@ func TestPolicyStatusFollowsEdits(t *testing.T) {
 	awaitAncestors(c, sessions, "Accepted=True")
 }
 
-// Envoy Gateway's CRD arrives while the proxies are running.
+// Envoy Gateway's CRDs arrive while the proxies are running.
 func TestPolicyThatGuardsARouteClosesIt(t *testing.T) {
 	c := New(t)
 	g, namespace, web := policyRig(c)
 	gatewayBackend(web)
 	g.await(g.ipv4, namespace, "200")
-	crd := c.Apply("", `
+	for _, test := range []struct{ kind, plural, field, value string }{
+		{"SecurityPolicy", "securitypolicies", "basicAuth", "{users: {name: users}}"},
+		{"EnvoyExtensionPolicy", "envoyextensionpolicies", "lua", "[{type: Inline, inline: x}]"},
+	} {
+		crd := c.Apply("", fmt.Sprintf(`
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: securitypolicies.gateway.envoyproxy.io}
+metadata: {name: %[2]s.gateway.envoyproxy.io}
 spec:
   group: gateway.envoyproxy.io
   scope: Namespaced
-  names: {kind: SecurityPolicy, plural: securitypolicies}
+  names: {kind: %[1]s, plural: %[2]s}
   versions:
     - {name: v1alpha1, served: true, storage: true, subresources: {status: {}},
        schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`)[0]
-	c.AwaitCondition(crd, "Established", metav1.ConditionTrue)
-	guard := c.Apply(namespace, policyOn("gateway.envoyproxy.io/v1alpha1 SecurityPolicy", "web", "basicAuth: {users: {name: users}}"))[0]
-	g.await(g.ipv4, namespace, "500 SecurityPolicy")
-	awaitAncestors(c, guard, "Accepted=False Unsupported", "spec.basicAuth")
-	c.Delete(guard)
-	g.await(g.ipv4, namespace, "200")
+`, test.kind, test.plural))[0]
+		c.AwaitCondition(crd, "Established", metav1.ConditionTrue)
+		guard := c.Apply(namespace, policyOn("gateway.envoyproxy.io/v1alpha1 "+test.kind, "web", test.field+": "+test.value))[0]
+		g.await(g.ipv4, namespace, "500 "+test.kind)
+		awaitAncestors(c, guard, "Accepted=False Unsupported", "spec."+test.field)
+		c.Delete(guard)
+		g.await(g.ipv4, namespace, "200")
+	}
 }
 
 // importRedis makes an image of the Redis that hack/tools.sh installs.
@@ -163,6 +170,67 @@ endpoints: [{addresses: [%s]}]
 	}
 }
 
+// through returns the Gateway as one node's proxy serves it. Every proxy listens on the
+// Gateway's address, and a local route leads the node to its own, as BGP would lead clients.
+func (g *testGateway) through(node lab.Host) *testGateway {
+	host, route := g.c.Host(node), []string{"local", g.ipv4.String(), "dev", "lo", "src", node.IPv4().String(), "metric", "99"}
+	host.Run(append([]string{"ip", "route", "add"}, route...)...)
+	g.c.T.Cleanup(func() { host.Run(append([]string{"ip", "route", "del"}, route...)...) })
+	from := *g
+	from.client = host.HTTPClient()
+	return &from
+}
+
+// awaitOnly waits until a run of requests all reach one pod.
+func (g *testGateway) awaitOnly(namespace, pod string) {
+	g.c.T.Helper()
+	g.c.Eventually("requests to reach only "+pod, func() error {
+		for range 12 {
+			if got := g.get(g.ipv4, namespace, "/"); !strings.HasPrefix(got, "200 "+namespace+"/"+pod+" ") {
+				return errors.New(got)
+			}
+		}
+		return nil
+	})
+}
+
+func TestPolicyZonesAndSessionsAcrossNodes(t *testing.T) {
+	c := Disruptive(t)
+	zoned := []lab.Host{lab.Node1, lab.Node2}
+	for _, node := range zoned {
+		c.Kubectl("label", "node", string(node), corev1.LabelTopologyZone+"="+string(node))
+		t.Cleanup(func() { c.Kubectl("label", "node", string(node), corev1.LabelTopologyZone+"-") })
+	}
+	c.RestartAgents(zoned...) // a proxy reads its zone as it starts
+	g, namespace := newTestGateway(c), c.Namespace("shop")
+	for _, node := range zoned {
+		gatewayBackend(c.Pod(namespace, string(node), On(node), Labelled("app", "web")))
+	}
+	g.expose(namespace)
+	c.Apply(namespace, policyOn(trafficPolicyKind, "web", "loadBalancer: {type: RoundRobin, zoneAware: {preferLocal: {minEndpointsThreshold: 2, force: {}}}}"))
+	first, second := g.through(lab.Node1), g.through(lab.Node2)
+	first.awaitOnly(namespace, string(lab.Node1))
+	second.awaitOnly(namespace, string(lab.Node2))
+
+	c.Apply(namespace, `{apiVersion: gateway.networking.x-k8s.io/v1alpha1, kind: XBackendTrafficPolicy, metadata: {name: web},
+  spec: {targetRefs: [{group: "", kind: Service, name: web}], sessionPersistence: {sessionName: s}}}`)
+	issued, err := cookiejar.New(nil)
+	c.Must(err)
+	first.client.Jar, second.client.Jar = issued, readOnlyJar{issued}
+	c.Eventually("the second node to honour the first one's session", func() error {
+		opened, continued := first.get(g.ipv4, namespace, "/"), second.get(g.ipv4, namespace, "/")
+		if want := "200 " + namespace + "/" + string(lab.Node1) + " "; !strings.HasPrefix(opened, want) || !strings.HasPrefix(continued, want) {
+			return fmt.Errorf("%s, then %s", opened, continued)
+		}
+		return nil
+	})
+}
+
+// readOnlyJar presents cookies and takes none.
+type readOnlyJar struct{ http.CookieJar }
+
+func (readOnlyJar) SetCookies(*url.URL, []*http.Cookie) {}
+
 func TestPolicyLimitsHoldExactlyAcrossNodes(t *testing.T) {
 	c := Disruptive(t)
 	const store = "policies.counterStore."
@@ -181,15 +249,10 @@ func TestPolicyLimitsHoldExactlyAcrossNodes(t *testing.T) {
     opened: {rates: [{limit: 25, window: 24h}], when: [{predicate: "request.path == '/opened'"}]},
     none: {rates: [{limit: 0, window: 24h}], when: [{predicate: "request.path == '/o'"}]}}`))
 
-	// Every proxy listens on the Gateway's address. A local route leads each node to its own, as BGP would lead clients.
 	var nodes []*testGateway
 	for _, node := range lab.Nodes {
-		route := []string{"local", g.ipv4.String(), "dev", "lo", "src", node.IPv4().String(), "metric", "99"}
-		c.Host(node).Run(append([]string{"ip", "route", "add"}, route...)...)
-		t.Cleanup(func() { c.Host(node).Run(append([]string{"ip", "route", "del"}, route...)...) })
-		from := *g
-		from.client = c.Host(node).HTTPClient()
-		nodes = append(nodes, &from)
+		from := g.through(node)
+		nodes = append(nodes, from)
 		for path, want := range map[string]string{"/": "200", "/a": "429", "/o": "429"} {
 			c.Eventually(fmt.Sprint(node, " to answer ", path, " with ", want), func() error {
 				if got := from.get(g.ipv4, namespace, path); !strings.HasPrefix(got, want) {

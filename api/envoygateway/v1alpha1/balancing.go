@@ -5,23 +5,44 @@ import gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 // LoadBalancer says how an endpoint is chosen.
 // +kubebuilder:pruning:PreserveUnknownFields
 type LoadBalancer struct {
-	// Type is LeastRequest, RoundRobin, Random or ConsistentHash.
-	Type             string            `json:"type"`
-	ConsistentHash   *ConsistentHash   `json:"consistentHash,omitempty"`
-	EndpointOverride *EndpointOverride `json:"endpointOverride,omitempty"`
-	SlowStart        *SlowStart        `json:"slowStart,omitempty"`
-	ZoneAware        *ZoneAware        `json:"zoneAware,omitempty"`
+	// Type is LeastRequest, RoundRobin, Random, ConsistentHash or BackendUtilization.
+	Type               string              `json:"type"`
+	BackendUtilization *BackendUtilization `json:"backendUtilization,omitempty"`
+	ConsistentHash     *ConsistentHash     `json:"consistentHash,omitempty"`
+	EndpointOverride   *EndpointOverride   `json:"endpointOverride,omitempty"`
+	SlowStart          *SlowStart          `json:"slowStart,omitempty"`
+	ZoneAware          *ZoneAware          `json:"zoneAware,omitempty"`
+}
+
+// BackendUtilization weighs endpoints by the ORCA load reports in their responses.
+// +kubebuilder:pruning:PreserveUnknownFields
+type BackendUtilization struct {
+	// BlackoutPeriod is how long an endpoint reports before it is believed; 10s by default.
+	BlackoutPeriod gatewayv1.Duration `json:"blackoutPeriod,omitempty"`
+	// WeightExpirationPeriod is how long a report holds; 3m by default.
+	WeightExpirationPeriod gatewayv1.Duration `json:"weightExpirationPeriod,omitempty"`
+	// WeightUpdatePeriod is how often shares are worked out; 1s by default, and never under 100ms.
+	WeightUpdatePeriod gatewayv1.Duration `json:"weightUpdatePeriod,omitempty"`
+	// ErrorUtilizationPenaltyPercent is how much of the error rate counts as utilization; 0 by default.
+	// +kubebuilder:validation:Minimum=0
+	ErrorUtilizationPenaltyPercent *int64 `json:"errorUtilizationPenaltyPercent,omitempty"`
+	// MetricNamesForComputingUtilization name metrics, such as named_metrics.queue, whose
+	// highest stands in for an absent application_utilization.
+	MetricNamesForComputingUtilization []string `json:"metricNamesForComputingUtilization,omitempty"`
+	// KeepResponseHeaders passes the reports on to clients.
+	KeepResponseHeaders *bool `json:"keepResponseHeaders,omitempty"`
 }
 
 // ConsistentHash sends requests with equal keys to one endpoint, by Maglev.
 // +kubebuilder:pruning:PreserveUnknownFields
 type ConsistentHash struct {
-	// Type is SourceIP, Header, Headers or Cookie.
+	// Type is SourceIP, Header, Headers, Cookie or QueryParams.
 	Type string `json:"type"`
 	// Header is the older, single form of Headers.
-	Header  *HashHeader  `json:"header,omitempty"`
-	Headers []HashHeader `json:"headers,omitempty"`
-	Cookie  *HashCookie  `json:"cookie,omitempty"`
+	Header      *HashHeader      `json:"header,omitempty"`
+	Headers     []HashHeader     `json:"headers,omitempty"`
+	Cookie      *HashCookie      `json:"cookie,omitempty"`
+	QueryParams []HashQueryParam `json:"queryParams,omitempty"`
 	// TableSize is a prime; 65537 by default.
 	// +kubebuilder:validation:Minimum=2
 	// +kubebuilder:validation:Maximum=5000011
@@ -31,6 +52,12 @@ type ConsistentHash struct {
 // HashHeader names a header that goes into the key.
 // +kubebuilder:pruning:PreserveUnknownFields
 type HashHeader struct {
+	Name string `json:"name"`
+}
+
+// HashQueryParam names a query parameter that goes into the key.
+// +kubebuilder:pruning:PreserveUnknownFields
+type HashQueryParam struct {
 	Name string `json:"name"`
 }
 

@@ -502,6 +502,44 @@ spec:
               loadBalancer:
                 description: LoadBalancer says how an endpoint is chosen.
                 properties:
+                  backendUtilization:
+                    description: BackendUtilization weighs endpoints by the ORCA load
+                      reports in their responses.
+                    properties:
+                      blackoutPeriod:
+                        description: BlackoutPeriod is how long an endpoint reports
+                          before it is believed; 10s by default.
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
+                      errorUtilizationPenaltyPercent:
+                        description: ErrorUtilizationPenaltyPercent is how much of
+                          the error rate counts as utilization; 0 by default.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      keepResponseHeaders:
+                        description: KeepResponseHeaders passes the reports on to
+                          clients.
+                        type: boolean
+                      metricNamesForComputingUtilization:
+                        description: |-
+                          MetricNamesForComputingUtilization name metrics, such as named_metrics.queue, whose
+                          highest stands in for an absent application_utilization.
+                        items:
+                          type: string
+                        type: array
+                      weightExpirationPeriod:
+                        description: WeightExpirationPeriod is how long a report holds;
+                          3m by default.
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
+                      weightUpdatePeriod:
+                        description: WeightUpdatePeriod is how often shares are worked
+                          out; 1s by default, and never under 100ms.
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   consistentHash:
                     description: ConsistentHash sends requests with equal keys to
                       one endpoint, by Maglev.
@@ -546,6 +584,18 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
+                      queryParams:
+                        items:
+                          description: HashQueryParam names a query parameter that
+                            goes into the key.
+                          properties:
+                            name:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                       tableSize:
                         description: TableSize is a prime; 65537 by default.
                         format: int64
@@ -553,7 +603,8 @@ spec:
                         minimum: 2
                         type: integer
                       type:
-                        description: Type is SourceIP, Header, Headers or Cookie.
+                        description: Type is SourceIP, Header, Headers, Cookie or
+                          QueryParams.
                         type: string
                     required:
                     - type
@@ -594,7 +645,8 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   type:
-                    description: Type is LeastRequest, RoundRobin, Random or ConsistentHash.
+                    description: Type is LeastRequest, RoundRobin, Random, ConsistentHash
+                      or BackendUtilization.
                     type: string
                   zoneAware:
                     description: ZoneAware takes endpoints' zones into account.

@@ -28,7 +28,7 @@ rules:
   {{- range $group, $resources := dict
     "gateway.networking.k8s.io" (list "gatewayclasses" "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies")
     "gateway.networking.x-k8s.io" (list "xbackendtrafficpolicies")
-    "gateway.envoyproxy.io" (list "backendtrafficpolicies" "securitypolicies" "clienttrafficpolicies")
+    "gateway.envoyproxy.io" (list "backendtrafficpolicies" "securitypolicies" "clienttrafficpolicies" "envoyextensionpolicies")
     "kuadrant.io" (list "ratelimitpolicies" "authpolicies") }}
   - apiGroups: [{{ $group }}]
     resources: [{{ join ", " $resources }}]

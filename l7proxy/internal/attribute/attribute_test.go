@@ -74,12 +74,15 @@ func TestAnUnverifiedCertificateNamesNobody(t *testing.T) {
 	}
 }
 
-func TestACostlyExpressionIsCutShort(t *testing.T) {
+func TestACostlyExpressionIsRefused(t *testing.T) {
 	nested := func(depth int) string {
-		return strings.Repeat("[0,1,2,3,4,5,6,7,8,9].all(i, ", depth) + "request.size > 0" + strings.Repeat(")", depth)
+		return strings.Repeat("[0,1,2,3,4,5,6,7,8,9].all(i, ", depth) + "request.size >= 0" + strings.Repeat(")", depth)
 	}
-	if req := request(t); !holds(t, nested(2), req) || holds(t, nested(12), req) {
-		t.Error("want a hundred steps to finish, and a million million not")
+	if !holds(t, nested(2), request(t)) {
+		t.Error("a hundred steps did not finish")
+	}
+	if _, err := NewCatalog(nil).Predicate(nested(12)); err == nil || !strings.Contains(err.Error(), "simplify") {
+		t.Errorf("a million million steps gave %v", err)
 	}
 }
 

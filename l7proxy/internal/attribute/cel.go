@@ -1,9 +1,10 @@
 package attribute
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/google/cel-go/cel"
@@ -12,12 +13,17 @@ import (
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/ext"
+	"github.com/google/cel-go/interpreter"
 
 	"github.com/weftnet/weft/l7proxy/internal/message"
 )
 
 // costLimit keeps one tenant's expression from taking the proxy's CPU. It allows a few loops over the headers.
 const costLimit = 20_000
+
+// overrun is the result of an evaluation that costLimit cut short. A client can bring that about
+// with a long URL or header, so it must not be a way around a limit.
+var overrun = types.NewErr("the cost limit is exceeded")
 
 var roots = []string{"request", "source", "destination", "connection", "auth", "metadata", "filter_state"}
 
@@ -36,29 +42,40 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 func queryMap(query ref.Val) ref.Val {
 	text, _ := query.(types.String) // the overload's guard has checked it
 	params := map[string]string{}
-	for _, pair := range slices.Backward(strings.Split(string(text), "&")) {
-		key, value, _ := strings.Cut(pair, "=")
-		params[unescape(key)] = unescape(value)
+	for _, pair := range slices.Backward(bytes.Split([]byte(text), []byte("&"))) {
+		key, value, _ := bytes.Cut(pair, []byte("="))
+		params[string(message.UnescapeQuery(key))] = string(message.UnescapeQuery(value))
 	}
 	return types.NewStringStringMap(types.DefaultTypeAdapter, params)
 }
 
-// Predicate compiles a CEL condition. It is false for a request on which it fails, as for a missing header.
+// Predicate compiles a CEL condition. It is false for a request on which it fails, as for a missing
+// header, but true for one on which it costs too much.
 func (c *Catalog) Predicate(source string) (Condition, error) {
 	evaluate, err := c.compile(source, types.BoolKind)
 	if err != nil {
 		return nil, err
 	}
-	return func(req *message.Request) bool { return evaluate(req) == types.True }, nil
+	return func(req *message.Request) bool {
+		value := evaluate(req)
+		return value == types.True || value == overrun
+	}, nil
 }
 
 // Expression compiles CEL that yields a text, a number or a boolean.
+// All requests on which it costs too much get the same text.
 func (c *Catalog) Expression(source string) (Getter, error) {
 	evaluate, err := c.compile(source, types.StringKind, types.IntKind, types.UintKind, types.DoubleKind, types.BoolKind, types.TimestampKind)
 	if err != nil {
 		return nil, err
 	}
-	return func(req *message.Request) ([]byte, bool) { return asText(evaluate(req)) }, nil
+	return func(req *message.Request) ([]byte, bool) {
+		value := evaluate(req)
+		if value == overrun {
+			return []byte("\x00"), true
+		}
+		return asText(value)
+	}, nil
 }
 
 func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) {
@@ -82,10 +99,17 @@ func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	return func(req *message.Request) ref.Val {
-		value, _, _ := program.Eval(variables(used, req)) // a failure is an error value, or nil
-		return value
-	}, nil
+	evaluate := func(req *message.Request) ref.Val {
+		value, _, err := program.Eval(variables(used, req))
+		if _, cut := errors.AsType[interpreter.EvalCancelledError](err); cut {
+			return overrun
+		}
+		return value // any other failure is an error value, or nil
+	}
+	if evaluate(&message.Request{Conn: new(message.Conn)}) == overrun {
+		return nil, fmt.Errorf("it takes over %d steps even for an empty request; simplify it", costLimit)
+	}
+	return evaluate, nil
 }
 
 // usedBy finds the attributes that an expression can reach, so that a request pays for those alone.

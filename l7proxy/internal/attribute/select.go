@@ -6,7 +6,6 @@ package attribute
 import (
 	"bytes"
 	"net/netip"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -61,22 +60,7 @@ func Header(name string) Getter {
 
 // Query reads the first value of a query parameter, decoded.
 func Query(name string) Getter {
-	return func(req *message.Request) ([]byte, bool) {
-		for pair := range bytes.SplitSeq(req.Query, []byte("&")) {
-			if key, value, _ := strings.Cut(string(pair), "="); unescape(key) == name {
-				return []byte(unescape(value)), true
-			}
-		}
-		return nil, false
-	}
-}
-
-// unescape keeps malformed text as it is, so that a stray percent sign cannot hide a parameter.
-func unescape(text string) string {
-	if decoded, err := url.QueryUnescape(text); err == nil {
-		return decoded
-	}
-	return text
+	return func(req *message.Request) ([]byte, bool) { return req.QueryParam(name) }
 }
 
 // Path reads the path alone.

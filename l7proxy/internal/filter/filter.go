@@ -76,6 +76,7 @@ type headerEdits struct {
 }
 
 func (e *headerEdits) Serve(req *message.Request) *message.Response {
+	asked := req.Host
 	edit(&req.Header, e.request)
 	// Host lives outside the header, where a second one would make the request ambiguous.
 	if host, ok := req.Header.Lookup("host"); ok {
@@ -83,6 +84,7 @@ func (e *headerEdits) Serve(req *message.Request) *message.Response {
 		req.Header.Del("host")
 	}
 	resp := e.next.Serve(req)
+	req.Host = asked // for stages and the access log
 	edit(&resp.Header, e.response)
 	return resp
 }

@@ -84,6 +84,8 @@ type Request struct {
 	Attempts int
 	// Pin is the opaque identity of the endpoint that a session asks for, or zero.
 	Pin uint64
+	// Hash is the consistent hash that chose among a rule's backends, or zero. It then chooses the endpoint too.
+	Hash uint64
 
 	// Caller links the request to the client's connection or stream. Servers set it.
 	Caller Caller

@@ -13,8 +13,8 @@ import (
 	envoygatewayv1 "github.com/weftnet/weft/api/envoygateway/v1alpha1"
 )
 
-// guard is a SecurityPolicy, ClientTrafficPolicy or AuthPolicy. Weft implements
-// none of them, so what one would have protected must not be served at all.
+// guard is a SecurityPolicy, ClientTrafficPolicy, EnvoyExtensionPolicy or AuthPolicy.
+// Weft implements none of them, so what one would have protected must not be served at all.
 type guard struct {
 	*common
 	// demands are the fields that restrict access. With none, the policy closes nothing.
@@ -27,7 +27,8 @@ var targetFields = []string{"targetRef", "targetRefs", "targetSelectors"}
 
 // harmless lists the fields known not to restrict access. Any other, a newer or a misspelt one too, is taken to.
 var harmless = map[string][]string{
-	kindSecurity: {"cors", "mergeType"},
+	kindSecurity:  {"cors", "mergeType"},
+	kindExtension: {"mergeType"},
 	kindClient: {
 		"clientIPDetection", "connection", "enableProxyProtocol", "grpc", "headers", "healthCheck", "http1", "http2", "http3",
 		"path", "proxyProtocol", "scheme", "tcpKeepalive", "timeout",
@@ -41,7 +42,7 @@ func compileGuard(c *common) *guard {
 	spec := c.fields()
 	g.readTargets(spec)
 	for _, name := range settingNames(spec) {
-		if slices.Contains(harmless[c.ref.Kind], name) {
+		if slices.Contains(harmless[c.ref.Kind], name) || c.ref.Kind == kindExtension && c.dispensable(spec[name]) {
 			c.unsupported("spec."+name, "Weft does not implement %s, and this field has no effect", c.ref.Kind)
 			continue
 		}
@@ -50,6 +51,17 @@ func compileGuard(c *common) *guard {
 			"enforce it in the backend or in another gateway, and then delete this policy", c.ref.Kind)
 	}
 	return g
+}
+
+// dispensable reports whether a list of extensions may be left out: each fails open, or they are
+// Kuadrant's own rendering of its policies, which Weft reads at the source.
+func (c *common) dispensable(list json.RawMessage) bool {
+	if c.object.GetLabels()["kuadrant.io/managed"] == "true" {
+		return true
+	}
+	var extensions []fields
+	return json.Unmarshal(list, &extensions) == nil &&
+		!slices.ContainsFunc(extensions, func(extension fields) bool { return string(extension["failOpen"]) != "true" })
 }
 
 // settingNames lists a spec's fields other than its targets, with those of tls one by one.

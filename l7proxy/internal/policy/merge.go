@@ -83,10 +83,10 @@ func (s *Set) merge(key mergeKey) *plan {
 	}
 	p := b.plan(child.common, &spec, overrides)
 	p.local, p.global = child.plan.local, child.plan.global
-	if key.how == strategicMerge || p.local == nil {
+	if key.how == strategicMerge || !hasField(child.spec, "rateLimit.local.rules") {
 		p.local = slices.Concat(p.local, parent.plan.local)
 	}
-	if key.how == strategicMerge || p.global == nil {
+	if key.how == strategicMerge || !hasField(child.spec, "rateLimit.global.rules") {
 		p.global = slices.Concat(p.global, parent.plan.global)
 	}
 	return p

@@ -39,6 +39,7 @@ const (
 	kindRateLimit = "RateLimitPolicy"
 	kindSecurity  = "SecurityPolicy"
 	kindClient    = "ClientTrafficPolicy"
+	kindExtension = "EnvoyExtensionPolicy"
 	kindAuth      = "AuthPolicy"
 )
 
@@ -49,6 +50,7 @@ var Kinds = []Kind{
 	{kuadrantGroup, kindRateLimit, "ratelimitpolicies", []string{"v1", "v1beta3", "v1beta2"}},
 	{envoyGatewayGroup, kindSecurity, "securitypolicies", []string{"v1alpha1"}},
 	{envoyGatewayGroup, kindClient, "clienttrafficpolicies", []string{"v1alpha1"}},
+	{envoyGatewayGroup, kindExtension, "envoyextensionpolicies", []string{"v1alpha1"}},
 	{kuadrantGroup, kindAuth, "authpolicies", []string{"v1", "v1beta3", "v1beta2", "v1beta1"}},
 }
 

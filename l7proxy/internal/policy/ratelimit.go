@@ -12,6 +12,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	kuadrantv1 "github.com/weftnet/weft/api/kuadrant/v1"
+	"github.com/weftnet/weft/internal/suggest"
 	"github.com/weftnet/weft/l7proxy/internal/attribute"
 	"github.com/weftnet/weft/l7proxy/internal/counter"
 	"github.com/weftnet/weft/l7proxy/internal/message"
@@ -91,6 +92,9 @@ func (p *rateLimitPolicy) chooseLimitSet(spec *kuadrantv1.RateLimitPolicySpec) (
 // selectsLimit reports whether an unknown field may be meant to narrow or split a limit.
 func selectsLimit(path, field string, set kuadrantv1.LimitSet) bool {
 	if strings.Contains(path, ".when[") || strings.Contains(path, ".routeSelectors[") {
+		return true
+	}
+	if suggest.Closest(path[strings.LastIndexByte(path, '.')+1:], []string{"counters", "routeSelectors", "when"}) != "" {
 		return true
 	}
 	for name, limit := range set.Limits {

@@ -158,7 +158,7 @@ func (r report) conditions(st *standing) []metav1.Condition {
 }
 
 func (r report) isGuard() bool {
-	return r.ref.Kind == kindSecurity || r.ref.Kind == kindClient || r.ref.Kind == kindAuth
+	return r.ref.Kind == kindSecurity || r.ref.Kind == kindClient || r.ref.Kind == kindExtension || r.ref.Kind == kindAuth
 }
 
 func (r report) acceptance(st *standing) metav1.Condition {

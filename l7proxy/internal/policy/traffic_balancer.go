@@ -6,15 +6,18 @@ import (
 	"math/big"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
 	envoygatewayv1 "github.com/weftnet/weft/api/envoygateway/v1alpha1"
+	"github.com/weftnet/weft/l7proxy/internal/orca"
 	"github.com/weftnet/weft/l7proxy/internal/table"
 )
 
 var algorithms = map[string]table.Algorithm{
 	"LeastRequest": table.LeastRequest, "RoundRobin": table.RoundRobin, "Random": table.Random, "ConsistentHash": table.Maglev,
+	"BackendUtilization": table.LeastUtilized,
 }
 
 func (b planner) balancer(spec *envoygatewayv1.LoadBalancer) (balancer table.Balancer) {
@@ -22,10 +25,16 @@ func (b planner) balancer(spec *envoygatewayv1.LoadBalancer) (balancer table.Bal
 		return balancer
 	}
 	const field = "spec.loadBalancer."
-	if spec.Type == "BackendUtilization" || spec.Type == "DynamicModule" {
-		b.unsupported(field+"type", "%s is not implemented; LeastRequest is used", spec.Type)
+	if spec.Type == "DynamicModule" {
+		b.unsupported(field+"type", "only Envoy can load a DynamicModule, so LeastRequest is used; choose another type")
 	} else {
-		balancer.Algorithm = algorithms[b.oneOf(field+"type", spec.Type, required, "LeastRequest", "RoundRobin", "Random", "ConsistentHash")]
+		balancer.Algorithm = algorithms[b.oneOf(field+"type", spec.Type, required, "LeastRequest", "RoundRobin", "Random", "ConsistentHash", "BackendUtilization")]
+	}
+	if balancer.Algorithm == table.LeastUtilized {
+		balancer.Utilization = b.utilization(orZero(spec.BackendUtilization))
+		b.misplaced(orZero(spec.ZoneAware).PreferLocal != nil, field+"zoneAware.preferLocal", "does not go with BackendUtilization")
+	} else {
+		b.misplaced(spec.BackendUtilization != nil, field+"backendUtilization", "needs the type BackendUtilization")
 	}
 	if balancer.Algorithm == table.Maglev {
 		balancer.Hash = b.hash(orZero(spec.ConsistentHash))
@@ -35,7 +44,7 @@ func (b planner) balancer(spec *envoygatewayv1.LoadBalancer) (balancer table.Bal
 		b.misplaced(spec.ConsistentHash != nil, field+"consistentHash", "needs the type ConsistentHash")
 	}
 	if balancer.Algorithm == table.Maglev || balancer.Algorithm == table.Random {
-		b.misplaced(spec.SlowStart != nil, field+"slowStart", "needs the type RoundRobin or LeastRequest")
+		b.misplaced(spec.SlowStart != nil, field+"slowStart", "needs the type RoundRobin, LeastRequest or BackendUtilization")
 	} else if spec.SlowStart != nil {
 		balancer.SlowStart = b.period(field+"slowStart.window", spec.SlowStart.Window, -1)
 	}
@@ -46,6 +55,23 @@ func (b planner) balancer(spec *envoygatewayv1.LoadBalancer) (balancer table.Bal
 	return balancer
 }
 
+func (b planner) utilization(spec *envoygatewayv1.BackendUtilization) table.Utilization {
+	const field = "spec.loadBalancer.backendUtilization."
+	for i, name := range spec.MetricNamesForComputingUtilization {
+		if !orca.IsMetric(name) {
+			b.unsupported(item(field+"metricNamesForComputingUtilization", i), "no load report has %q; write it like mem_utilization or named_metrics.queue", name)
+		}
+	}
+	return table.Utilization{
+		Blackout:     b.duration(field+"blackoutPeriod", spec.BlackoutPeriod, 10*time.Second),
+		Expiry:       b.period(field+"weightExpirationPeriod", spec.WeightExpirationPeriod, 3*time.Minute),
+		UpdatePeriod: max(b.duration(field+"weightUpdatePeriod", spec.WeightUpdatePeriod, time.Second), 100*time.Millisecond),
+		ErrorPenalty: float64(number(b.findings, field+"errorUtilizationPenaltyPercent", spec.ErrorUtilizationPenaltyPercent, 0, 0, math.MaxUint32)) / 100,
+		Metrics:      spec.MetricNamesForComputingUtilization,
+		KeepReports:  *orZero(spec.KeepResponseHeaders),
+	}
+}
+
 func (b planner) hash(spec *envoygatewayv1.ConsistentHash) table.Hash {
 	const field = "spec.loadBalancer.consistentHash."
 	size := number(b.findings, field+"tableSize", spec.TableSize, 65537, 2, 5_000_011)
@@ -53,14 +79,11 @@ func (b planner) hash(spec *envoygatewayv1.ConsistentHash) table.Hash {
 		b.invalid(field+"tableSize", "%d is not a prime", size)
 	}
 	hash := table.Hash{TableSize: int(size)}
-	if spec.Type == "QueryParams" {
-		b.unsupported(field+"type", "QueryParams is not implemented; endpoints are picked at random")
-		return hash
-	}
-	kind := b.oneOf(field+"type", spec.Type, required, "SourceIP", "Header", "Headers", "Cookie")
+	kind := b.oneOf(field+"type", spec.Type, required, "SourceIP", "Header", "Headers", "Cookie", "QueryParams")
 	b.misplaced(spec.Header != nil && kind != "Header", field+"header", "needs the type Header")
 	b.misplaced(spec.Headers != nil && kind != "Headers", field+"headers", "needs the type Headers")
 	b.misplaced(spec.Cookie != nil && kind != "Cookie", field+"cookie", "needs the type Cookie")
+	b.misplaced(spec.QueryParams != nil && kind != "QueryParams", field+"queryParams", "needs the type QueryParams")
 	switch kind {
 	case "SourceIP":
 		hash.SourceIP = true
@@ -75,6 +98,16 @@ func (b planner) hash(spec *envoygatewayv1.ConsistentHash) table.Hash {
 		}
 	case "Cookie":
 		hash.Cookie = b.hashCookie(field+"cookie.", orZero(spec.Cookie))
+	case "QueryParams":
+		if len(spec.QueryParams) == 0 {
+			b.invalid(field+"queryParams", "must name at least one parameter")
+		}
+		for i, param := range spec.QueryParams {
+			if param.Name == "" {
+				b.invalid(item(field+"queryParams", i)+".name", "is required")
+			}
+			hash.Query = append(hash.Query, param.Name)
+		}
 	}
 	return hash
 }

@@ -11,6 +11,7 @@ var (
 	httpOnlyFields = []string{
 		"compression", "compressor", "connection.bufferLimit", "faultInjection", "http2", "httpUpgrade",
 		"loadBalancer.consistentHash.cookie", "loadBalancer.consistentHash.header", "loadBalancer.consistentHash.headers",
+		"loadBalancer.consistentHash.queryParams", "loadBalancer.backendUtilization",
 		"loadBalancer.endpointOverride", "rateLimit", "requestBuffer", "responseOverride", "retry", "telemetry",
 		"timeout.http.maxStreamDuration", "timeout.http.requestTimeout", "useClientProtocol",
 	}

@@ -82,6 +82,9 @@ func (b planner) connection(spec *envoygatewayv1.BackendTrafficPolicySpec) table
 	if spec.ProxyProtocol != nil {
 		version := b.oneOf("spec.proxyProtocol.version", spec.ProxyProtocol.Version, required, "V1", "V2")
 		c.ProxyProtocol = map[string]int{"V1": 1, "V2": 2}[version]
+		if connection.Preconnect != nil {
+			b.unsupported("spec.connection.preconnect", "has no effect with proxyProtocol, where each connection names its client")
+		}
 	}
 	return c
 }
@@ -139,7 +142,7 @@ func (b planner) retry(spec *envoygatewayv1.Retry) *table.Retry {
 		b.invalid(field+"perRetry.backOff.maxInterval", "must be at least the base interval, %v", r.BaseInterval)
 	}
 	if *orZero(spec.NumAttemptsPerPriority) != 0 {
-		b.unsupported(field+"numAttemptsPerPriority", "has no effect: all backends have one priority")
+		b.unsupported(field+"numAttemptsPerPriority", "has no effect, since all endpoints of Services have one priority; it can be removed")
 	}
 	r.On, r.Statuses = b.retryOn(cmp.Or(spec.RetryOn, &envoygatewayv1.RetryOn{HTTPStatusCodes: []int32{http.StatusServiceUnavailable}}))
 	return r

@@ -66,6 +66,14 @@ func TestMerging(t *testing.T) {
 	}
 }
 
+func TestAnEmptyListClearsTheParentsLimits(t *testing.T) {
+	eachHalf(t, func(t *testing.T, half string) {
+		newProxy(t).serve(traffic(gateway, limits(half, "{limit: {requests: 0, unit: Year}}")),
+			traffic(adminRule, "mergeType: JSONMerge, "+limits(half, "")), traffic(routeB, "mergeType: JSONMerge, rateLimit: {"+half+": {}}"),
+		).wantAt("429", "200", "429")
+	})
+}
+
 func TestAPolicyMergesIntoOneParentOnly(t *testing.T) {
 	t.Parallel()
 	p, child := newProxy(t), traffic(adminRule, "mergeType: JSONMerge, loadBalancer: {type: Random}")
@@ -80,9 +88,11 @@ func TestAnInvalidPolicyHarmsOnlyItsOwnRoutes(t *testing.T) {
 	t.Parallel()
 	p := newProxy(t)
 	for broken, why := range map[string]string{
-		traffic(routeA, brokenPattern):                                                      "headers[0].value",
-		traffic(routeA, "retry: {numRetries: many}"):                                        "spec.retry",
-		rateLimit("v1", routeA, `limits: {x: {`+onePerDay+`, when: [{predicate: "1 +"}]}}`): "when[0].predicate",
+		traffic(routeA, brokenPattern):                                                                                  "headers[0].value",
+		traffic(routeA, "retry: {numRetries: many}"):                                                                    "spec.retry",
+		rateLimit("v1", routeA, `limits: {x: {`+onePerDay+`, when: [{predicate: "1 +"}]}}`):                             "when[0].predicate",
+		rateLimit("v1", routeA, `whn: [{predicate: "false"}], limits: {x: {`+onePerDay+`}}`):                            "spec.whn",
+		rateLimit("v1beta2", routeA, `limits: {x: {`+legacyOnePerDay+`, counters: [request.host], routeSelector: []}}`): "x.routeSelector",
 	} {
 		p.serve(broken).wantAt("500", "500", "200")
 		contains(t, "body", p.get("/").text, "Policy default/httproute-a is invalid", why)
@@ -94,6 +104,10 @@ func TestAnInvalidPolicyHarmsOnlyItsOwnRoutes(t *testing.T) {
 
 func security(target, spec string) string {
 	return envoy("SecurityPolicy", nameFor(target), "targetRefs: ["+reference(target)+"], "+spec)
+}
+
+func extensions(target, spec string) string {
+	return envoy("EnvoyExtensionPolicy", nameFor(target), "targetRefs: ["+reference(target)+"], "+spec)
 }
 
 func clientTraffic(target, spec string) string {
@@ -119,6 +133,10 @@ func TestGuardedRoutesAreNeverServedOpen(t *testing.T) {
 		{"500 500 500", []string{clientTraffic(listener, "tls: {clientValidation: {caCertificateRefs: []}}")}},
 		{"500 500 200", []string{object("kuadrant.io/v1", "AuthPolicy", "p", "targetRef: "+reference(routeA)+", rules: {authentication: {}}")}},
 		{"500 500 500", []string{object("kuadrant.io/v1beta2", "AuthPolicy", "p", "targetRef: "+reference(gateway)+", defaults: {}")}},
+		{"500 500 200", []string{extensions(routeA, "lua: [{type: Inline, inline: x}]")}},
+		{"500 500 500", []string{extensions(gateway, "wasm: [{failOpen: true}], extProc: [{failOpen: true}, {}]")}},
+		{"200 200 200", []string{extensions(gateway, "wasm: [{failOpen: true}]")}},
+		{"200 200 200", []string{strings.Replace(extensions(gateway, "wasm: [{}]"), "metadata: {", "metadata: {labels: {kuadrant.io/managed: 'true'}, ", 1)}},
 		{"500 500 200", []string{roaming, grant}},
 		{"200 200 200", []string{roaming}},
 		{"200 200 200", []string{security(routeA, "cors: {allowOrigins: []}"), clientTraffic(gateway, "tls: {minVersion: '1.3'}, path: {}")}},

@@ -31,6 +31,7 @@ type backend struct {
 	health      atomic.Int64
 	held, conns atomic.Int64 // requests waiting for release; connections open
 	accepted    atomic.Int64
+	load        atomic.Pointer[string] // the load report of every response
 
 	mu       sync.Mutex
 	requests []seen
@@ -165,6 +166,9 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("X-Backend", b.address)
 	w.Header().Set("Content-Type", cmp.Or(query.Get("type"), "text/plain"))
+	if report := b.load.Load(); report != nil {
+		w.Header().Set(loadField, *report)
+	}
 	for _, header := range query["header"] {
 		name, value, _ := strings.Cut(header, ":")
 		w.Header().Add(name, value)

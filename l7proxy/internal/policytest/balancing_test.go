@@ -1,8 +1,10 @@
 package policytest
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -53,6 +55,24 @@ func TestConsistentHash(t *testing.T) {
 		}
 		equal(t, spec+": keys are spread", len(reached) > 1, true)
 	}
+}
+
+func TestHashOfQueryParams(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t, newBackends(t, 4)...).serve(traffic(routeA,
+		"loadBalancer: {type: ConsistentHash, consistentHash: {type: QueryParams, queryParams: [{name: tenant}, {name: user}]}}"))
+	for _, form := range []string{"/?tenant=a+b&user=%d", "/?tenant=%d&user=a+b"} {
+		reached := map[string]bool{}
+		for key := range 16 {
+			target := fmt.Sprintf(form, key)
+			first := p.get(target).backend()
+			reached[first] = true
+			respelt := strings.NewReplacer("?", "?page=2&", "+", "%20").Replace(target) + "&user=later"
+			equal(t, "requests for "+respelt, p.spread(4, respelt)[first], 4)
+		}
+		equal(t, form+": keys are spread", len(reached) > 1, true)
+	}
+	equal(t, "requests with neither are spread", len(p.spread(40, "/?User=a")) > 1, true)
 }
 
 func TestHashCookieIsIssued(t *testing.T) {
@@ -139,5 +159,19 @@ func TestHeaderSessionsExpire(t *testing.T) {
 			got := p.get("/", token)
 			return got.StatusCode == http.StatusOK && got.backend() != first.backend()
 		})
+	}
+}
+
+func TestTokensHoldNoAddress(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t).serve(backendPolicy("sessionPersistence: {type: Header, sessionName: x-session}"))
+	token := p.get("/").Header.Get("X-Session")
+	raw, err := base64.RawURLEncoding.DecodeString(token)
+	check(t, err)
+	address := netip.MustParseAddrPort(p.backends[0].address).Addr()
+	for _, form := range []string{address.String(), string(address.AsSlice())} {
+		if len(raw) == 0 || strings.Contains(token+string(raw), form) {
+			t.Errorf("the token %q is empty or holds %q", raw, form)
+		}
 	}
 }

@@ -28,8 +28,8 @@ type grpcBackend struct {
 	calls atomic.Int64
 }
 
-func newGRPCBackend(t *testing.T) *grpcBackend {
-	l, server := listen(t, "127.0.0.1:0"), grpc.NewServer()
+func newGRPCBackend(t *testing.T, options ...grpc.ServerOption) *grpcBackend {
+	l, server := listen(t, "127.0.0.1:0"), grpc.NewServer(options...)
 	b := &grpcBackend{backend: &backend{address: l.Addr().String()}}
 	grpc_health_v1.RegisterHealthServer(server, b)
 	go func() { _ = server.Serve(l) }() // until Stop

@@ -48,6 +48,17 @@ func TestActiveHTTPCheckAndPanic(t *testing.T) {
 	p.awaitServing("/b", web[0])
 }
 
+func TestInitialJitterDelaysTheFirstProbe(t *testing.T) {
+	t.Parallel()
+	probing := func(jitter string) string {
+		return "healthCheck: {active: {type: HTTP, interval: 20ms, timeout: 30s, initialJitter: " + jitter + ", http: {path: /health}}}"
+	}
+	late := newBackends(t, 1)[0]
+	p := newProxy(t).serve(traffic(routeA, probing("0s")), routeTo("/c", "late", "", late), traffic("HTTPRoute/c", probing("99999h")))
+	eventually(t, "probes without jitter", func() bool { return len(p.backends[0].probed()) > 5 })
+	equal(t, "probes with years of it", len(late.probed()), 0)
+}
+
 func TestExpectedResponse(t *testing.T) {
 	t.Parallel()
 	web := newBackends(t, 2)

@@ -2,6 +2,8 @@ package policytest
 
 import (
 	"fmt"
+	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -75,6 +77,26 @@ func TestCounters(t *testing.T) {
 		p.from("127.0.0.2").want("200 429", "/", "x-user: one")
 		p.want("200 200", "/")
 	}
+}
+
+func TestALongURLDoesNotEscapeALimit(t *testing.T) {
+	t.Parallel()
+	const costly = `"request.path.matches('^/api/v[0-9]+/(login|register|reset-password)')"`
+	for _, selector := range []string{"when: [{predicate: " + costly + "}]", "counters: [{expression: " + costly + "}]"} {
+		p := newProxy(t).serve(rateLimit("v1", routeA, "limits: {x: {"+onePerDay+", "+selector+"}}"))
+		p.want("200", "/api/v1/login?"+strings.Repeat("a", 45_000))
+		equal(t, selector, p.get("/api/v1/login?"+strings.Repeat("b", 45_000)).StatusCode, http.StatusTooManyRequests)
+		p.want("200", "/")
+	}
+}
+
+func TestRetryAfterOutlastsEveryFullLimit(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t).serve(rateLimit("v1", routeA, "limits: {x: {rates: [{limit: 0, window: 24h}]}}"),
+		traffic(routeA, limits("global", "{limit: {requests: 0, unit: Minute}}")))
+	wait, err := strconv.Atoi(p.want("429", "/").Header.Get("Retry-After"))
+	check(t, err)
+	equal(t, "the wait is the longer limit's", wait > 60, true)
 }
 
 func TestAnUnsuppliedAttributeLimitsNobody(t *testing.T) {

@@ -1,13 +1,17 @@
 package policytest
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/net/http2"
 
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
@@ -23,6 +27,7 @@ func TestRetryTriggers(t *testing.T) {
 		{"", "503", "503", 3},
 		{"", "500,200", "500", 1},
 		{"", "reset,200", "503", 1},
+		{"numAttemptsPerPriority: 1", "503,503,200", "200", 3},
 		{"numRetries: 0", "503,200", "503", 1},
 		{"numRetries: 4, retryOn: {triggers: [5xx]}", "500,reset,504,501,200", "200", 5},
 		{"retryOn: {triggers: [gateway-error]}", "502,500,200", "500", 2},
@@ -36,6 +41,52 @@ func TestRetryTriggers(t *testing.T) {
 		got := p.do(p.request(fmt.Sprintf("POST /?n=%d&status=%s", i, test.script), "payload"))
 		equal(t, test.retry+" on "+test.script, fmt.Sprint(got.StatusCode, len(p.backends[0].seen())-before), fmt.Sprint(test.want, " ", test.tries))
 		equal(t, "the last try's body", p.backends[0].last().body, "payload")
+	}
+}
+
+func TestEachGRPCTriggerRetriesItsOwnStatus(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t)
+	codes := map[string]int{"cancelled": 1, "deadline-exceeded": 4, "resource-exhausted": 8, "internal": 13, "unavailable": 14}
+	for trigger := range codes {
+		p.serve(traffic(routeA, "retry: {numRetries: 1, retryOn: {triggers: ["+trigger+"]}}"))
+		for name, code := range codes {
+			before := len(p.backends[0].seen())
+			p.get(fmt.Sprint("/?header=grpc-status:", code))
+			equal(t, trigger+" retries "+name, len(p.backends[0].seen())-before == 2, name == trigger)
+		}
+	}
+}
+
+// refusesStreams answers every HTTP/2 request with REFUSED_STREAM.
+func refusesStreams(requests *atomic.Int64) func(net.Conn) {
+	return func(conn net.Conn) {
+		framer := http2.NewFramer(conn, conn)
+		_, err := io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+		for err = errors.Join(err, framer.WriteSettings()); err == nil; {
+			var frame http2.Frame
+			if frame, err = framer.ReadFrame(); err == nil && frame.Header().Type == http2.FrameHeaders {
+				requests.Add(1)
+				err = framer.WriteRSTStream(frame.Header().StreamID, http2.ErrCodeRefusedStream)
+			}
+		}
+	}
+}
+
+func TestTriggersForRequestsThatWereNeverHandled(t *testing.T) {
+	t.Parallel()
+	var refused atomic.Int64
+	refuser := routeTo("/c", "refuser", h2c, rawBackend(t, refusesStreams(&refused)))
+	web := append(newBackends(t, 1), &backend{address: fmt.Sprint("127.0.0.1:", proxytest.FreePort(t))})
+	p := newProxy(t, web...)
+	for trigger, want := range map[string]struct{ served, streams int }{
+		"connect-failure": {4, 1}, "reset-before-request": {4, 1}, "refused-stream": {2, 2},
+	} {
+		p.serve(refuser, traffic(gateway, roundRobin+"retry: {numRetries: 1, retryOn: {triggers: ["+trigger+"]}}"))
+		equal(t, trigger+": served beside a closed port", p.spread(4, "/")[web[0].address], want.served)
+		refused.Store(0)
+		p.want("503", "POST /c")
+		equal(t, trigger+": streams tried", int(refused.Load()), want.streams)
 	}
 }
 

@@ -100,15 +100,23 @@ func TestStatuses(t *testing.T) {
 		"newer field":   {[]string{traffic(routeA, "timeout: {http: {streamIdleTimeout: 1s}}")}, want{"httproute-a": "gw: " + accepted + warned}, "spec.timeout.http.streamIdleTimeout"},
 		"no collector":  {[]string{traffic(routeA, "telemetry: {tracing: {}}")}, want{"httproute-a": "gw: " + accepted + warned}, "--otlp-endpoint"},
 		"no priorities": {[]string{traffic(routeA, "retry: {numAttemptsPerPriority: 2}")}, want{"httproute-a": "gw: " + accepted + warned}, "numAttemptsPerPriority"},
-		"utilization balancer": {
-			[]string{traffic(routeA, "loadBalancer: {type: BackendUtilization}")}, want{"httproute-a": "gw: " + accepted + warned}, "BackendUtilization is not implemented",
+		"preconnect with no client": {
+			[]string{traffic(routeA, "proxyProtocol: {version: V2}, connection: {preconnect: {perEndpointPercent: 200}}")},
+			want{"httproute-a": "gw: " + accepted + warned}, "spec.connection.preconnect",
+		},
+		"unknown load metric": {
+			[]string{byUtilization(routeA, "metricNamesForComputingUtilization: [queue]")}, want{"httproute-a": "gw: " + accepted + warned}, "named_metrics.queue",
+		},
+		"utilization by zone": {
+			[]string{traffic(routeA, "loadBalancer: {type: BackendUtilization, zoneAware: {preferLocal: {}}}")},
+			want{"httproute-a": "gw: Accepted=False/Invalid"}, "spec.loadBalancer.zoneAware.preferLocal",
 		},
 		"module balancer": {
-			[]string{traffic(routeA, "loadBalancer: {type: DynamicModule}")}, want{"httproute-a": "gw: " + accepted + warned}, "DynamicModule is not implemented",
+			[]string{traffic(routeA, "loadBalancer: {type: DynamicModule}")}, want{"httproute-a": "gw: " + accepted + warned}, "only Envoy can load a DynamicModule",
 		},
-		"hash of the query": {
+		"hash of no parameter": {
 			[]string{traffic(routeA, "loadBalancer: {type: ConsistentHash, consistentHash: {type: QueryParams}}")},
-			want{"httproute-a": "gw: " + accepted + warned}, "QueryParams is not implemented",
+			want{"httproute-a": "gw: Accepted=False/Invalid"}, "at least one parameter",
 		},
 		"unsupplied cost": {
 			[]string{traffic(routeA, limits("global", "{limit: {requests: 1, unit: Hour}, cost: {response: {from: Metadata, metadata: {namespace: a.b, key: c}}}}"))},

@@ -41,7 +41,7 @@ func (c *collector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func startCollector(t *testing.T, scheme string) (c *collector, url string) {
-	c = &collector{spans: make(chan *tracepb.Span, 100)}
+	c = &collector{spans: make(chan *tracepb.Span, 1000)}
 	if scheme == "http" {
 		server := httptest.NewServer(c)
 		t.Cleanup(server.Close)
@@ -94,5 +94,23 @@ func TestTracing(t *testing.T) {
 				t.Fatal("no span arrived")
 			}
 		})
+	}
+}
+
+func TestSamplingFraction(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t)
+	_, p.config.Policies.OTLPEndpoint = startCollector(t, "http")
+	for _, fraction := range []string{"numerator: 25", "numerator: 1, denominator: 4"} {
+		p.serve(traffic(routeA, "telemetry: {tracing: {samplingFraction: {"+fraction+"}}}"))
+		sampled := 0
+		for range 400 {
+			if p.get("/"); p.backends[0].last().Header.Get("Traceparent") != "" {
+				sampled++
+			}
+		}
+		if sampled < 45 || sampled > 160 { // over six standard deviations
+			t.Errorf("%s: %d of 400 were sampled, want about 100", fraction, sampled)
+		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -195,7 +194,7 @@ func holds(match *table.Match, req *message.Request) bool {
 		}
 	}
 	for i := range match.Query {
-		if value, ok := queryValue(req.Query, match.Query[i].Name); !ok || !valueHolds(&match.Query[i], value) {
+		if value, ok := req.QueryParam(match.Query[i].Name); !ok || !valueHolds(&match.Query[i], value) {
 			return false
 		}
 	}
@@ -207,24 +206,4 @@ func valueHolds(match *table.ValueMatch, value []byte) bool {
 		return match.Regexp.Match(value)
 	}
 	return string(value) == match.Value
-}
-
-func queryValue(query []byte, name string) ([]byte, bool) {
-	for pair := range bytes.SplitSeq(query, []byte("&")) {
-		if key, value, _ := bytes.Cut(pair, []byte("=")); string(unescapeQuery(key)) == name {
-			return unescapeQuery(value), true
-		}
-	}
-	return nil, false
-}
-
-func unescapeQuery(text []byte) []byte {
-	if !bytes.ContainsAny(text, "%+") {
-		return text
-	}
-	decoded, err := url.QueryUnescape(string(text))
-	if err != nil {
-		return text
-	}
-	return []byte(decoded)
 }

@@ -40,9 +40,9 @@ func (g *GlobalLimits) Build(_ *state.Lease, next message.Handler) message.Handl
 		var resp *message.Response
 		switch {
 		case aligned.result.Full:
-			resp = tooManyRequests("", aligned.result.Reset)
+			resp = tooManyRequests("", max(aligned.wait(), opened.wait()))
 		case opened.result.Full:
-			resp = tooManyRequests("Too Many Requests\n", opened.result.Reset)
+			resp = tooManyRequests("Too Many Requests\n", opened.wait())
 		default:
 			g.debitWhenDone(req, c)
 			resp = next.Serve(req)

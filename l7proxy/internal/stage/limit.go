@@ -62,6 +62,14 @@ func (t *tightest) consider(limit *Limit, result counter.Result) {
 	}
 }
 
+// wait is how long the counter will go on refusing.
+func (t *tightest) wait() time.Duration {
+	if t.result.Full {
+		return t.result.Reset
+	}
+	return 0
+}
+
 // advertise sets the x-ratelimit headers, unless an inner limit or the backend has named a tighter one.
 func (t *tightest) advertise(resp *message.Response, windows []byte) {
 	if t.limit == nil {

@@ -75,14 +75,16 @@ const (
 	RoundRobin
 	Random
 	Maglev
+	LeastUtilized // in proportion to the room that endpoints report
 )
 
 // Balancer chooses an endpoint: by OverrideHeaders, then by session, then by Algorithm.
 type Balancer struct {
-	Algorithm Algorithm
-	Hash      Hash          // for Maglev
-	SlowStart time.Duration // a new endpoint's share grows linearly over this time
-	Zone      *ZonePreference
+	Algorithm   Algorithm
+	Hash        Hash          // for Maglev
+	Utilization Utilization   // for LeastUtilized
+	SlowStart   time.Duration // a new endpoint's share grows linearly over this time
+	Zone        *ZonePreference
 	// OverrideHeaders name request headers that list "IP:port" of the backend's own endpoints.
 	OverrideHeaders []string
 }
@@ -92,7 +94,8 @@ type Hash struct {
 	SourceIP  bool
 	Headers   []string
 	Cookie    *HashCookie
-	TableSize int // a prime; default 65537
+	Query     []string // names of parameters
+	TableSize int      // a prime; default 65537
 }
 
 // HashCookie is a cookie to hash. If TTL is set, clients that lack the cookie are given one.
@@ -100,6 +103,16 @@ type HashCookie struct {
 	Name       string
 	TTL        *time.Duration // zero makes a session cookie
 	Attributes []Header
+}
+
+// Utilization says how endpoints' load reports become weights. No field has a default.
+type Utilization struct {
+	Blackout     time.Duration // how long an endpoint reports before it is believed
+	Expiry       time.Duration // how long a report holds
+	UpdatePeriod time.Duration
+	ErrorPenalty float64  // the utilization that a 100% error rate adds
+	Metrics      []string // the highest stands in for an absent application_utilization
+	KeepReports  bool     // clients see them too
 }
 
 // ZonePreference favours endpoints in the proxy's own zone. No field has a default.

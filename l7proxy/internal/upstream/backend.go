@@ -51,6 +51,7 @@ type backend struct {
 	gates        []*gate      // per member, if the breaker limits endpoints
 	turn         *atomic.Uint64
 	maglev       []int32
+	weights      *weights // nil unless endpoints are weighed by their reports
 }
 
 func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config *table.Backend) *backend {
@@ -76,6 +77,8 @@ func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config
 		b.turn = state.Get(lease, key, func() *roundRobin { return new(roundRobin) }).counter()
 	case table.Maglev:
 		b.maglev = b.cluster.maglevTable(cmp.Or(traffic.Balancer.Hash.TableSize, defaultMaglevSize))
+	case table.LeastUtilized:
+		b.weights = newWeights(lease, key, &traffic.Balancer.Utilization, b.cluster)
 	}
 	return b
 }

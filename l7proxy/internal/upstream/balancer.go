@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"iter"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -32,8 +33,8 @@ type choice struct {
 }
 
 func (b *backend) newChoice(req *message.Request) choice {
-	c := choice{req: req}
-	if b.maglev != nil {
+	c := choice{req: req, hash: req.Hash}
+	if b.maglev != nil && c.hash == 0 {
 		c.hash, c.setCookie = hashRequest(&b.traffic.Balancer.Hash, req)
 	}
 	return c
@@ -68,13 +69,9 @@ func (b *backend) pick(c *choice) int32 {
 // requested returns the member that an override header or a session asks for.
 func (b *backend) requested(c *choice) (int32, bool) {
 	usable := func(index int32) bool { return b.healthy(index) && !slices.Contains(c.tried, index) }
-	for _, name := range b.traffic.Balancer.OverrideHeaders {
-		list, _ := c.req.Header.Joined(name)
-		for item := range bytes.SplitSeq(list, []byte(",")) {
-			address, err := netip.ParseAddrPort(string(bytes.TrimSpace(item)))
-			if index, ok := b.cluster.byAddress()[address]; err == nil && ok && usable(index) {
-				return index, true
-			}
+	for address := range overrides(&b.traffic.Balancer, c.req) {
+		if index, ok := b.cluster.byAddress()[address]; ok && usable(index) {
+			return index, true
 		}
 	}
 	if c.req.Pin == 0 {
@@ -82,6 +79,20 @@ func (b *backend) requested(c *choice) (int32, bool) {
 	}
 	index, ok := b.cluster.byPin()[c.req.Pin]
 	return index, ok && usable(index)
+}
+
+// overrides yields the addresses in req's override headers.
+func overrides(balancer *table.Balancer, req *message.Request) iter.Seq[netip.AddrPort] {
+	return func(yield func(netip.AddrPort) bool) {
+		for _, name := range balancer.OverrideHeaders {
+			list, _ := req.Header.Joined(name)
+			for item := range bytes.SplitSeq(list, []byte(",")) {
+				if address, err := netip.ParseAddrPort(string(bytes.TrimSpace(item))); err == nil && !yield(address) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (b *backend) draw(from []int32, hash uint64, draw int) int32 {
@@ -93,9 +104,10 @@ func (b *backend) draw(from []int32, hash uint64, draw int) int32 {
 		return from[(b.turn.Add(1)-1)%uint64(len(from))]
 	case table.Random:
 		return from[rand.IntN(len(from))]
+	case table.LeastUtilized:
+		return b.weights.draw(netio.Now())
 	case table.Maglev:
-		const stride = 0x9e3779b97f4a7c15
-		return b.maglev[(hash+uint64(draw)*stride)%uint64(len(b.maglev))]
+		return b.maglev[(hash+uint64(draw)*goldenStride)%uint64(len(b.maglev))]
 	}
 	i := rand.IntN(len(from))
 	one, other := from[i], from[(i+1+rand.IntN(len(from)-1))%len(from)]
@@ -156,7 +168,7 @@ func (b *backend) warmEnough(index int32) bool {
 // candidates returns the members in the zones that this request should go to.
 func (b *backend) candidates() []int32 {
 	c, zone := b.cluster, b.traffic.Balancer.Zone
-	if zone == nil || b.maglev != nil || len(c.local) == 0 || len(c.remote) == 0 ||
+	if zone == nil || b.maglev != nil || b.weights != nil || len(c.local) == 0 || len(c.remote) == 0 ||
 		len(c.serving) < zone.MinEndpoints || rand.IntN(100) >= zone.Percent {
 		return c.serving
 	}

@@ -137,6 +137,8 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 	}
 	if result.failure == "" {
 		x.dog.enter(receivingResponse)
+		x.takeLoadReport(&x.resp.Header)
+		x.takeLoadReport(&x.resp.Trailer) // an empty body's have come already
 	} else if cause, _ := x.dog.verdict(); cause != "" {
 		result.failure = cause
 	}
@@ -153,6 +155,12 @@ func (x *exchange) report(failure message.Failure) {
 		health.Observe(int(x.index), x.resp.Status, "")
 	default:
 		health.Observe(int(x.index), 0, failure)
+	}
+}
+
+func (x *exchange) takeLoadReport(fields *message.Header) {
+	if w := x.backend.weights; w != nil {
+		w.take(x.index, fields, netio.Now())
 	}
 }
 
@@ -259,7 +267,9 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 		x.dog.touch()
 		return n, nil
 	}
-	if !errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) {
+		x.takeLoadReport(&x.resp.Trailer)
+	} else {
 		cause, _ := x.dog.verdict()
 		err = &BodyError{cmp.Or(cause, message.Reset), err}
 	}

@@ -84,6 +84,11 @@ func hashRequest(config *table.Hash, req *message.Request) (hash uint64, setCook
 			mix(value)
 		}
 	}
+	for _, name := range config.Query {
+		if value, ok := req.QueryParam(name); ok {
+			mix(value)
+		}
+	}
 	if cookie := config.Cookie; cookie != nil {
 		if value, ok := req.Header.Cookie(cookie.Name); ok {
 			mix(value)

@@ -59,12 +59,13 @@ func newSessions(key []byte, rule *table.Rule, s *split) *sessions {
 func (s *sessions) Serve(req *message.Request) *message.Response {
 	now := req.Start
 	presented, others := s.presented(req, now)
-	target := s.holder(presented.pin)
+	target, setCookie := s.holder(presented.pin), ""
 	if target == nil {
-		target, presented = s.split.pick(), token{}
+		presented = token{}
+		target, setCookie = s.split.pick(req)
 	}
 	req.Pin = presented.pin
-	resp := target.handler.Serve(req)
+	resp := target.serve(req, setCookie)
 	if resp.Source == nil || target.backend == nil {
 		return resp // no endpoint answered
 	}

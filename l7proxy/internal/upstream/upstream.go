@@ -7,8 +7,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"math/bits"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/netip"
@@ -57,59 +55,6 @@ func (u *Upstream) Forward(lease *state.Lease, rule *table.Rule, wrap Wrap) mess
 	return s
 }
 
-// split shares requests among a rule's backends by weight.
-type split struct {
-	shares []share
-	total  uint64
-	turn   atomic.Uint64
-}
-
-type share struct {
-	below   uint64   // the sum of the weights up to and including this one
-	backend *backend // nil if the reference is invalid
-	handler message.Handler
-}
-
-var invalidBackend = message.HandlerFunc(func(*message.Request) *message.Response {
-	return message.Reply(http.StatusInternalServerError, message.InvalidConfig, "the route has no valid backend")
-})
-
-var noShare = share{handler: invalidBackend}
-
-func (u *Upstream) newSplit(lease *state.Lease, rule *table.Rule, limits timeouts, wrap Wrap) *split {
-	s := &split{shares: make([]share, len(rule.Backends))}
-	s.turn.Store(rand.Uint64())
-	settings := u.newRuleSettings(lease, rule, limits)
-	for i := range rule.Backends {
-		ref := &rule.Backends[i]
-		s.total += uint64(ref.Weight)
-		s.shares[i] = share{below: s.total, handler: invalidBackend}
-		if ref.Backend == nil {
-			continue
-		}
-		b := u.newBackend(lease, settings, ref.Backend)
-		s.shares[i].backend, s.shares[i].handler = b, b
-		if wrap != nil {
-			s.shares[i].handler = wrap(ref, b)
-		}
-	}
-	return s
-}
-
-func (s *split) Serve(req *message.Request) *message.Response { return s.pick().handler.Serve(req) }
-
-// pick steps round a circle by the golden ratio, which keeps every run of requests close to the weights.
-func (s *split) pick() *share {
-	const goldenStep = 0x9e3779b97f4a7c15
-	point, _ := bits.Mul64(s.turn.Add(goldenStep), s.total)
-	for i := range s.shares {
-		if point < s.shares[i].below {
-			return &s.shares[i]
-		}
-	}
-	return &noShare
-}
-
 // Streams connects the clients of a TLS, TCP or UDP route.
 type Streams struct{ split *split }
 
@@ -140,11 +85,13 @@ type Flow struct {
 
 // DialUDP opens a flow for client.
 func (s *Streams) DialUDP(ctx context.Context, client *message.Conn) (Flow, error) {
-	b := s.split.pick().backend
+	req := streamRequest(client)
+	chosen, _ := s.split.pick(req)
+	b := chosen.backend
 	if b == nil {
 		return Flow{}, ErrNoEndpoint
 	}
-	choice := b.newChoice(streamRequest(client))
+	choice := b.newChoice(req)
 	index := b.pick(&choice)
 	if index < 0 {
 		return Flow{}, ErrNoEndpoint

@@ -1,0 +1,64 @@
+package policytest
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+const splitRoute = "HTTPRoute/c"
+
+// evenSplit adds route c, which shares /c evenly among a Service for each group.
+func evenSplit(groups ...[]*backend) string {
+	var documents, refs []string
+	for i, group := range groups {
+		documents = append(documents, service("default", fmt.Sprint("part", i), "", group...))
+		refs = append(refs, fmt.Sprintf("{name: part%d, port: 80}", i))
+	}
+	route := gatewayAPI("HTTPRoute", "c", "parentRefs: [{name: gw}], rules: [{matches: [{path: {value: /c}}], backendRefs: ["+strings.Join(refs, ", ")+"]}]")
+	return strings.Join(append(documents, route), "\n---\n")
+}
+
+func TestAHashHoldsAcrossServices(t *testing.T) {
+	t.Parallel()
+	web := newBackends(t, 4)
+	p := newProxy(t).serve(evenSplit(web[:2], web[2:]),
+		traffic(splitRoute, "loadBalancer: {type: ConsistentHash, consistentHash: {type: Cookie, cookie: {name: id, ttl: 1m}}}"))
+	reached := map[string]bool{}
+	for range 100 {
+		first := p.get("/c")
+		reached[first.backend()] = true
+		equal(t, "cookies issued", len(first.Cookies()), 1)
+		equal(t, "requests to the first endpoint", p.spread(2, "/c", "Cookie: id="+first.Cookies()[0].Value)[first.backend()], 2)
+	}
+	equal(t, "endpoints reached", len(reached), len(web))
+}
+
+func TestAnOverrideFindsItsEndpointInAnyService(t *testing.T) {
+	t.Parallel()
+	web := newBackends(t, 3)
+	p := newProxy(t).serve(evenSplit(web[:1], web[1:]),
+		traffic(splitRoute, "loadBalancer: {type: RoundRobin, endpointOverride: {extractFrom: [{header: x-to}]}}"))
+	equal(t, "to the first one named", p.spread(8, "/c", "x-to: "+web[2].address+","+web[0].address)[web[2].address], 8)
+	equal(t, "endpoints when none is named", len(p.spread(12, "/c")), 3)
+}
+
+func TestAFailingServiceGivesUpItsShare(t *testing.T) {
+	t.Parallel()
+	web := newBackends(t, 3)
+	p := newProxy(t, web...).serve(evenSplit(web[:1], web[1:2], web[2:]),
+		traffic(splitRoute, "healthCheck: {active: {type: HTTP, interval: 20ms, timeout: 30s, http: {path: /health}}}"))
+	web[0].health.Store(http.StatusServiceUnavailable)
+	p.awaitServing("/c", web[1], web[2])
+	equal(t, "the others share evenly", near(p.spread(100, "/c")[web[1].address], 50), true)
+	web[1].health.Store(http.StatusServiceUnavailable)
+	p.awaitServing("/c", web...) // one in three is below the panic threshold
+}
+
+func TestAnEmptyServiceKeepsItsShare(t *testing.T) {
+	t.Parallel()
+	web := newBackends(t, 1)
+	p := newProxy(t).serve(evenSplit(web, nil), traffic(splitRoute, "healthCheck: {passive: {}}"))
+	equal(t, "half are served", near(p.spread(100, "/c")[web[0].address], 50), true)
+}
