@@ -1,8 +1,8 @@
 package ovn
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -34,29 +34,50 @@ func addPolicies(u *northbound.Unit, cfg network.Config, v *network.Vpc) {
 	hidesDetours := func(p network.Policy) bool {
 		return p.Action == kubeovnv1.ActionAllow && len(detours) > 0 && (!v.IsDefault() || p.Priority > sourcePriority)
 	}
-	policies := slices.Clone(v.Policies)
-	slices.SortStableFunc(policies, func(a, b network.Policy) int { return cmp.Compare(a.Priority, b.Priority) })
-	// A policy keeps its own priority unless the levels below it need the room.
-	level, nextFree := 0, lowestUserPriority
-	for i, p := range policies {
-		if i == 0 || p.Priority != policies[i-1].Priority {
-			level = min(max(p.Priority, nextFree), network.MaxPriority)
-			nextFree = level + 1
+	heights := map[int]int{}
+	for _, p := range v.Policies {
+		if heights[p.Priority] = max(heights[p.Priority], 1); hidesDetours(p) {
+			heights[p.Priority] = 2
 		}
+	}
+	levels := spaceOut(heights, v.IsDefault())
+	for _, p := range v.Policies {
+		level := levels[p.Priority]
 		if p.Action == kubeovnv1.ActionReroute {
 			match := fmt.Sprintf("%s && (%s)", network.MatchFamily(p.NextHops[0]), p.Match)
 			u.AddPolicy(v.Name, reroute(level, match, p.NextHops, p.Field))
 			continue
 		}
-		allowLevel := level
 		if hidesDetours(p) {
-			allowLevel, nextFree = min(level, network.MaxPriority-1), level+2
 			for _, d := range detours {
-				u.AddPolicy(v.Name, reroute(allowLevel+1, fmt.Sprintf("(%s) && %s", p.Match, d.match), d.nextHops, d.field))
+				u.AddPolicy(v.Name, reroute(level+1, fmt.Sprintf("(%s) && %s", p.Match, d.match), d.nextHops, d.field))
 			}
 		}
-		u.AddPolicy(v.Name, northbound.Policy{Priority: allowLevel, Match: p.Match, Action: p.Action, ExternalIDs: northbound.From(p.Field)})
+		u.AddPolicy(v.Name, northbound.Policy{Priority: level, Match: p.Match, Action: p.Action, ExternalIDs: northbound.From(p.Field)})
 	}
+}
+
+// spaceOut gives each of the users' priorities the lowest of as many levels as its height.
+// One keeps its own unless a neighbour needs the room, and none is pushed onto a generated policy above it.
+func spaceOut(heights map[int]int, defaultVpc bool) map[int]int {
+	priorities, levels := slices.Sorted(maps.Keys(heights)), map[int]int{}
+	floor := lowestUserPriority
+	for _, priority := range priorities {
+		levels[priority] = max(priority, floor)
+		floor = levels[priority] + heights[priority]
+	}
+	ceiling := network.MaxPriority + 1
+	for _, priority := range slices.Backward(priorities) {
+		if priority < network.PriorityOwnSubnets {
+			ceiling = min(ceiling, network.PriorityOwnSubnets)
+		}
+		if defaultVpc && priority < network.PriorityNodeAddress {
+			ceiling = min(ceiling, network.PriorityNodeAddress)
+		}
+		levels[priority] = min(levels[priority], ceiling-heights[priority])
+		ceiling = levels[priority]
+	}
+	return levels
 }
 
 func reroute(priority int, match string, nextHops []netip.Addr, field string) northbound.Policy {

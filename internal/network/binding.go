@@ -55,13 +55,15 @@ func (r *resolver) parseBinding(object *kubeovnv1.Subnet) binding {
 		}
 		b.selectors = append(b.selectors, selector)
 	}
-	if requestedPlace(object).Vpc == "" {
+	// A Subnet in use stays in the overlay through a refused edit, and its list must stay with it.
+	s := r.model.Subnets[object.Name]
+	if requestedPlace(object).Vpc == "" && (s == nil || s.External) {
 		if b.restricted {
 			report.Unsupported("spec.namespaces", "is not acted on: pods cannot attach to an external Subnet")
 		}
 		return binding{subnet: object.Name}
 	}
-	if s := r.model.Subnets[object.Name]; s != nil {
+	if s != nil {
 		for i, namespace := range spec.Namespaces {
 			if err := r.model.vpcAdmits(s, namespace); err != nil {
 				report.Invalid(fmt.Sprintf("spec.namespaces[%d]", i), "NamespaceNotInVpc", "%v", err)
@@ -97,9 +99,9 @@ func (m *Model) Admits(s *Subnet, ns Namespace) error {
 		return err
 	}
 	at, _ := slices.BinarySearchFunc(m.bindings, s.Name, func(b binding, name string) int { return cmp.Compare(b.subnet, name) })
-	// A VPC's default Subnet serves all of the VPC's namespaces, whichever it also binds.
-	isDefault := m.Vpcs[s.Vpc].DefaultSubnet == s && (s.Vpc == DefaultVpc || len(m.boundVpcs[ns.Name]) > 0)
-	if b := m.bindings[at]; b.restricted && !b.selects(ns) && !isDefault {
+	// No list may leave the cluster's DNS without a network.
+	exempt := s.Name == DefaultSubnet && ns.Name == metav1.NamespaceSystem
+	if b := m.bindings[at]; b.restricted && !b.selects(ns) && !exempt {
 		return fmt.Errorf("Subnet %q does not list namespace %q; add it to that Subnet's spec.namespaces", s.Name, ns.Name)
 	}
 	return nil
@@ -173,5 +175,5 @@ func (m *Model) Exclusive(s *Subnet, namespace string) bool {
 	if !v.IsDefault() && slices.Equal(v.Object.Spec.Namespaces, only) {
 		return true
 	}
-	return v.DefaultSubnet != s && slices.Equal(s.Object.Spec.Namespaces, only) && len(s.Object.Spec.NamespaceSelectors) == 0
+	return s.Name != DefaultSubnet && slices.Equal(s.Object.Spec.Namespaces, only) && len(s.Object.Spec.NamespaceSelectors) == 0
 }

@@ -125,6 +125,9 @@ func (r *resolver) parsePolicy(v *Vpc, entry kubeovnv1.PolicyRoute, field string
 		// OVN passes over a reroute that it cannot follow, which would let traffic around a firewall.
 		if policy.NextHops = reachableHops(v, hops, field, report); len(policy.NextHops) == 0 {
 			policy.Action = kubeovnv1.ActionDrop
+		} else if r.onlyInOtherFamily(entry.Match, policy.NextHops[0]) {
+			report.Invalid(field+".nextHopIP", "InvalidPolicy", "%s is not in the match's family, so matching traffic is dropped; use a next hop in that family", policy.NextHops[0])
+			policy.Action, policy.NextHops = kubeovnv1.ActionDrop, nil
 		}
 	default:
 		report.Invalid(field+".action", "InvalidPolicy", "%q is unknown; use allow, drop or reroute", entry.Action)

@@ -165,6 +165,41 @@ func TestRerouteToNowhereDrops(t *testing.T) {
 	}
 }
 
+func TestRerouteIntoTheOtherFamilyDrops(t *testing.T) {
+	for match, want := range map[string]string{"ip6.src == fd00:1::/64": "drop", "ip6 || tcp": "reroute"} {
+		m, problems := network.Resolve(networktest.Config(t), networktest.Input(t,
+			withBlue("policyRoutes: [{priority: 5, action: reroute, match: '"+match+"', nextHopIP: 10.1.0.9}]")))
+		if got := inForce(m); got != "5 "+want+" "+match || (len(problems) == 1) != (want == "drop") {
+			t.Errorf("in force: %q, with %v", got, problems)
+		}
+	}
+}
+
+func TestSubnetKeepsItsListThroughARefusedEdit(t *testing.T) {
+	in := networktest.Input(t, "Vpc/blue: {}\nSubnet/net: {vpc: blue, cidrBlock: 10.1.0.0/24, namespaces: [listed], provider: ovm}")
+	at := slices.IndexFunc(in.Subnets, func(s *kubeovnv1.Subnet) bool { return s.Name == "net" })
+	in.Subnets[at].Status = kubeovnv1.SubnetStatus{V4UsingIPs: 1, Applied: networktest.Model(t, blue).Subnets["net"].Applied()}
+	m, _ := network.Resolve(networktest.Config(t), in)
+	if subnets, err := m.SubnetsFor(network.Namespace{Name: "listed"}); err != nil || subnets[0].Name != "net" {
+		t.Errorf("the listed namespace gets %v: %v", subnets, err)
+	}
+	if m.Admits(m.Subnets["net"], network.Namespace{Name: "other"}) == nil {
+		t.Error("another namespace is admitted")
+	}
+}
+
+func TestADefaultSubnetsListHoldsToo(t *testing.T) {
+	m := networktest.Model(t, `
+Vpc/v: {namespaces: [a, b]}
+Subnet/s: {vpc: v, cidrBlock: 10.1.0.0/24, default: true, namespaces: [a]}
+Subnet/ovn-default: {cidrBlock: 10.16.0.0/16, namespaces: [c]}`)
+	for namespace, admitted := range map[string]bool{"a": true, "b": false, "c": true, "d": false, "kube-system": true} {
+		if _, err := m.SubnetsFor(network.Namespace{Name: namespace}); (err == nil) != admitted {
+			t.Errorf("%s: got %v", namespace, err)
+		}
+	}
+}
+
 func TestBrokenACLCloses(t *testing.T) {
 	m, _ := network.Resolve(networktest.Config(t), networktest.Input(t, `
 Subnet/s:

@@ -2,6 +2,7 @@ package network
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -48,10 +49,21 @@ func isIPv6Member(member string) bool {
 	return err == nil && addr.Is6()
 }
 
+func (r *resolver) analyze(expr string) (match.Info, error) {
+	return match.Analyze(expr, match.Env{AnySet: true, IPv6Sets: r.matchEnv.IPv6Sets})
+}
+
+// onlyInOtherFamily reports whether a valid match takes some packets, but none in the family of addr.
+func (r *resolver) onlyInOtherFamily(expr string, addr netip.Addr) bool {
+	whole, _ := r.analyze(expr)
+	narrowed, err := r.analyze(MatchFamily(addr) + " && (" + expr + ")")
+	return err == nil && narrowed.Impossible && !whole.Impossible
+}
+
 // checkMatch reports whether OVN will parse the match of the entry at field.
 func (r *resolver) checkMatch(expr, field string, report problem.Reporter) bool {
 	field += ".match"
-	info, err := match.Analyze(expr, match.Env{AnySet: true, IPv6Sets: r.matchEnv.IPv6Sets})
+	info, err := r.analyze(expr)
 	if err != nil {
 		report.Invalid(field, "InvalidMatch", "%v", err)
 		return false
