@@ -33,6 +33,11 @@ func (r *Round) planPorts() (units []*northbound.Unit) {
 			}
 		}
 		watchHops(port, vpc.WatchedHops)
+		if d.port != nil && d.port.Node == port.Node {
+			port.Silent = d.port.Silent
+		} else {
+			_, port.Silent = d.silentHops()
+		}
 		d.port = port
 		r.after[name], units = d, append(units, portRows(port))
 	}
@@ -109,6 +114,8 @@ func SilentHops(stored []*corev1.ConfigMap) map[string][]netip.Addr {
 func (d document) silentHops() (vpc string, hops []netip.Addr) {
 	var report *plan.Report
 	switch {
+	case d.port != nil && d.reports[d.port.Node] == nil:
+		return d.port.VPC, d.port.Silent
 	case d.port != nil:
 		vpc, report = d.port.VPC, d.reports[d.port.Node]
 	case d.gateway != nil && d.gateway.Outside.BFD:

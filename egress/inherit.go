@@ -18,7 +18,7 @@ func RanByKubeOVN(object *kubeovnv1.VpcEgressGateway) bool {
 
 // claim asks for a seat's address on one side.
 func (g *gateway) claim(s side, seat int) Claim {
-	claim := Claim{Name: g.claimName(s, seat), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool}
+	claim := Claim{Name: g.claimName(s, seat), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool, Keep: g.link == nil && len(s.fixed) > 0}
 	former := g.formerAddresses(s, seat)
 	switch at := slices.IndexFunc(s.fixed, func(entry []netip.Addr) bool { return len(former) > 0 && slices.Contains(entry, former[0]) }); {
 	case at >= 0:

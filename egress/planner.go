@@ -40,9 +40,12 @@ type Claim struct {
 	Pool    string
 	// Inherited is true if Kube-OVN had given the gateway these Choices.
 	Inherited bool
+	// Keep asks that a refusal leave the addresses held so far, which may be on someone's allow list.
+	Keep bool
 }
 
-// Grant answers a Claim by its name. Both results are nil while the answer is being stored.
+// Grant answers a Claim by its name. Both results are nil while the answer is being stored, and both
+// are set for a refused Claim that keeps its addresses.
 type Grant func(name string) (*network.Record, error)
 
 // Planner decides for all gateways, for one term of a leader. The zero value is ready to use.
@@ -113,7 +116,7 @@ func (r *Round) resolve(object *kubeovnv1.VpcEgressGateway) *gateway {
 		good.sources.widen(edited.sources)
 	}
 	good.problems = edited.problems
-	good.report().Warning("spec", "EditRefused", "the last spec without faults stays in force until this one is mended")
+	good.report().Warning("spec", "EditRefused", "the last spec without faults stays in force until this one is mended; sources that this one adds are taken meanwhile, with SNAT")
 	return good
 }
 
@@ -260,6 +263,9 @@ func (g *gateway) granted(s side, seat int, grant Grant) []netip.Addr {
 			field, what = "status."+s.name+"IPs", "address; free the one that it had under Kube-OVN, or list others in spec."+s.name+"IPs"
 		case s.name == sideVia:
 			field, what = "spec.bgpConf", "second external address to announce as its next hop"
+		}
+		if record != nil {
+			what = "listed address, and keeps " + network.Join(record.Addrs())
 		}
 		g.report().Unresolved(field, "AddressUnavailable", "replica %d has no %s: %v", seat, what, err)
 	}

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/northbound"
@@ -183,6 +185,41 @@ func TestLoneReplicaWithoutItsAgentIsNotReady(t *testing.T) {
 	c.agentsDown = nil
 	c.round()
 	c.expectCondition("g", "Ready", "ReconcileSuccess")
+}
+
+func TestTheYoungerGatewayDoesNotRouteWhatItLost(t *testing.T) {
+	c := newCluster(t, 2)
+	c.addGateway("a", "policies: [{snat: true, ipBlocks: [10.0.0.0/25]}]")
+	c.addGateway("b", "policies: [{ipBlocks: [10.0.0.0/24]}]")
+	c.settle()
+	if got := network.Join(c.plan("b").Routed); got != "10.0.0.128/25" {
+		t.Errorf("it routes %s", got)
+	}
+}
+
+func TestSilentHopsStaySilentWhileTheirPortMoves(t *testing.T) {
+	c := newCluster(t, 2)
+	c.input.Vpcs[0] = decode[kubeovnv1.Vpc](t,
+		"metadata: {name: red}, spec: {bfdPort: {enabled: true, ip: 10.255.255.255}, staticRoutes: [{cidr: 0.0.0.0/0, nextHopIP: 10.0.0.9, bfdId: x}]}")
+	reportFrom := func(node string, silent ...netip.Addr) {
+		c.stored[portStoreName("red")].Data[reportKey(node)] = plan.Encode(&plan.Report{Format: plan.Format, Node: node, Silent: silent})
+	}
+	expect := func(when, want string) {
+		t.Helper()
+		c.round()
+		c.round()
+		if got := network.Join(SilentHops(slices.Collect(maps.Values(c.stored)))["red"]); got != want {
+			t.Fatalf("%s: silent are %q, want %q", when, got, want)
+		}
+	}
+	expect("at first", "")
+	candidates := c.model.Vpcs["red"].BFDPort.Candidates(c.nodes)
+	reportFrom(candidates[0].Name, netip.MustParseAddr("10.0.0.9"))
+	expect("once reported", "10.0.0.9")
+	candidates[0].Spec.Unschedulable = true
+	expect("after the move", "10.0.0.9")
+	reportFrom(candidates[1].Name)
+	expect("once the new node hears it", "")
 }
 
 func TestConfinedGatewayTakesOnlyItsOwnNamespace(t *testing.T) {

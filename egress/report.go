@@ -71,9 +71,14 @@ func (n *Node) report(ctx context.Context, name string, m *member) error {
 	stored, err := plan.Decode[plan.Report](object.Data[key])
 	if err != nil {
 		stored = &plan.Report{}
+		if port := m.document.port; port != nil {
+			stored.Silent = port.Silent
+		}
 	}
 	if m.port != nil {
 		report.Silent = silentHops(m.document.port.Watched, m.port.Sessions(), stored.Silent, time.Now())
+	} else if m.document.port != nil {
+		report.Silent = stored.Silent // a port that is not running learns nothing
 	} else if m.replica != nil && m.document.gateway.Outside.BFD {
 		report.Silent = silentHops(m.document.gateway.Outside.Gateways, m.replica.Sessions(), stored.Silent, time.Now())
 	}

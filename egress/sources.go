@@ -157,7 +157,8 @@ func shareOutSources(gateways []*gateway, pods []Pod) {
 		if g.vpc == nil {
 			continue
 		}
-		var listed, wanted netipx.IPSetBuilder
+		var listed, wanted, routed netipx.IPSetBuilder
+		routed.AddSet(g.sources.routed)
 		if g.sources.namespace == "" {
 			listed.AddSet(g.sources.listed)
 			wanted.AddSet(g.sources.listed)
@@ -173,7 +174,12 @@ func shareOutSources(gateways []*gateway, pods []Pod) {
 			g.reportConflict(older.owner, intersection(network.Build(&wanted), older.set))
 			listed.RemoveSet(older.set)
 			wanted.RemoveSet(older.set)
+			// Only whole blocks: taking out single pods would break the announced prefix into ever-changing pieces.
+			if older.owner.sources.namespace == "" {
+				routed.RemoveSet(older.owner.sources.listed)
+			}
 		}
+		g.sources.routed = network.Build(&routed)
 		// Pods stay single addresses, so that one's arrival changes one entry in OVN.
 		prefixes, all := network.Build(&listed), network.Build(&wanted)
 		g.sources.captured = prefixes.Prefixes()

@@ -35,6 +35,33 @@ func TestEgressWithOnlyIPv6AndChosenAddresses(t *testing.T) {
 	c.Eventually("the replica to answer inside", func() error { return pod.Ping(netip.MustParseAddr(internal)) })
 }
 
+func TestEgressKeepsItsAddressUntilTheNewOneIsFree(t *testing.T) {
+	c := New(t)
+	tenant, other, external := c.Tenant("edited", egressCIDR), c.Tenant("holder", egressCIDR), c.External().Declare()
+	first, spare, taken, free := external.Address(1), external.Address(2), external.Address(20), external.Address(21)
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"externalIPs: [%q, %q]", tenant.Name, tenant.Subnet.Name, first, spare)
+	pod := c.Pod(tenant.Name, "pod")
+	external.SeenAs(pod, first)
+
+	holder := external.Gateway(other.Name, "gateway", egressWholeTenant, other.Name, other.Subnet.Name)
+	c.AwaitGateway(holder)
+	if drawn := holder.Status.ExternalIPs[0]; drawn != external.Address(3) {
+		t.Errorf("a gateway with no list drew %s, and not the first address after the other's list", drawn)
+	}
+	moveTo := func(g *kubeovnv1.VpcEgressGateway, address string) {
+		c.Update(g, func() { g.Spec.ExternalIPs = []string{address} })
+	}
+	moveTo(holder, taken)
+	c.AwaitGateway(holder)
+
+	moveTo(g, taken)
+	c.AwaitCondition(g, "Ready", metav1.ConditionFalse, "spec.externalIPs", "keeps "+first)
+	external.SeenAs(pod, first)
+	moveTo(holder, free)
+	c.AwaitGateway(g)
+	external.SeenAs(pod, taken)
+}
+
 func TestEgressScalingMovesOnlyItsSlotsAndTooManySourcesAreRefused(t *testing.T) {
 	c := New(t)
 	tenant, external := c.Tenant("scaled", egressCIDR), c.External().Declare()

@@ -93,7 +93,7 @@ func (f *feature) Claims(pass *leader.Pass) (claims []leader.Claim) {
 	}
 	f.round = f.planner.Begin(snapshot)
 	for _, c := range f.round.Claims() {
-		claims = append(claims, leader.Claim{Name: c.Name, Subnet: c.Subnet, Choices: c.Choices, Pool: c.Pool, Inherited: c.Inherited})
+		claims = append(claims, leader.Claim{Name: c.Name, Subnet: c.Subnet, Choices: c.Choices, Pool: c.Pool, Inherited: c.Inherited, Keep: c.Keep})
 	}
 	return claims
 }

@@ -29,8 +29,10 @@ type Request struct {
 	Placements []network.Placement
 	// Choices, if any, are the only acceptable addresses. A family that a choice leaves out is allocated.
 	Choices [][]netip.Addr
-	MAC     net.HardwareAddr
-	Family  network.Family
+	// Avoid lists addresses that are not to be drawn, since others may ask for them.
+	Avoid  []netip.Addr
+	MAC    net.HardwareAddr
+	Family network.Family
 }
 
 // Allocate enters and returns a Record for req. A holder that already has one
@@ -117,7 +119,7 @@ func (b *Book) allocateIn(m *network.Model, place network.Placement, fixed []net
 			addr, ok = firstIn(keepable(place, family).Contains, held.Addrs())
 		}
 		if !ok || b.nodeAt(s, addr) != "" {
-			if addr, ok = b.nextFree(s, dynamicSet(m, place, family), r.Node); !ok {
+			if addr, ok = b.nextFree(s, dynamicSet(m, place, family, req.Avoid...), r.Node); !ok {
 				return nil, exhausted(place, family)
 			}
 			drawn = append(drawn, addr)
@@ -163,10 +165,13 @@ func keepable(place network.Placement, r network.Range) *netipx.IPSet {
 }
 
 // dynamicSet returns the addresses that may be drawn, held ones included. A pool's are for its users alone.
-func dynamicSet(m *network.Model, place network.Placement, r network.Range) *netipx.IPSet {
+func dynamicSet(m *network.Model, place network.Placement, r network.Range, avoid ...netip.Addr) *netipx.IPSet {
 	var set netipx.IPSetBuilder
 	set.AddSet(keepable(place, r))
 	set.RemoveSet(place.Subnet.Excluded)
+	for _, addr := range avoid {
+		set.Remove(addr)
+	}
 	for _, pool := range m.Pools {
 		if pool.Subnet == place.Subnet.Name && !slices.Contains(place.Pools, pool) {
 			set.RemoveSet(pool.Addresses)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -146,8 +147,15 @@ func (a *addresses) reconcile(ctx context.Context, m *network.Model, claims []Cl
 		}
 	}
 	slices.SortFunc(requests, compareRequests)
+	freed := false
 	for _, req := range requests {
-		a.grant(req)
+		freed = a.grant(req) || freed
+	}
+	if freed {
+		// Those that were refused earlier in this pass may want just that address.
+		for key := range a.refused {
+			a.mark(key)
+		}
 	}
 	published, err := a.store.save(ctx)
 	for _, name := range published {
@@ -243,19 +251,42 @@ func (a *addresses) review(key holderKey, requests []request) []request {
 	return requests
 }
 
-func (a *addresses) grant(req request) {
-	name := req.Holder.Name
+// grant reports whether the holder gave up an address.
+func (a *addresses) grant(req request) (freed bool) {
+	name, before := req.Holder.Name, a.held(req.key)
 	if other := a.book.Get(name); other != nil && keyOf(other) != req.key {
 		a.refused[req.key] = fmt.Errorf("a %s already has the address record IP/%s; use another name", other.Holder, name)
-		return
+		return false
 	}
 	if _, err := a.book.Allocate(a.model, req.Request); err != nil {
 		a.refused[req.key] = err
-		if req.key.holder == network.HolderClaim {
+		if req.key.holder == network.HolderClaim && !a.keep(req, before) {
 			a.release(req.key)
 		}
 	}
 	a.store.touch(name)
+	after := a.held(req.key)
+	return before != nil && (after == nil || !slices.Equal(before.Addrs(), after.Addrs()))
+}
+
+// keep asks again for what a refused Claim holds, which fails if that is no longer fit to use.
+func (a *addresses) keep(req request, held *network.Record) bool {
+	if claim := a.claims[req.key.name]; !claim.Keep || held == nil || held.Subnet != claim.Subnet {
+		return false
+	}
+	req.Choices = [][]netip.Addr{held.Addrs()}
+	_, err := a.book.Allocate(a.model, req.Request)
+	return err == nil
+}
+
+// listedIn returns the addresses that any Claim lists in a Subnet, held or not.
+func (a *addresses) listedIn(subnet string) (listed []netip.Addr) {
+	for _, claim := range a.claims {
+		if claim.Subnet == subnet {
+			listed = append(listed, slices.Concat(claim.Choices...)...)
+		}
+	}
+	return listed
 }
 
 func (a *addresses) release(key holderKey) {
@@ -296,7 +327,11 @@ func (a *addresses) reviewClaim(key holderKey) (*ipam.Request, error) {
 		if pool != nil {
 			place.Pools = []*network.Pool{pool}
 		}
-		return &ipam.Request{Holder: network.Record{Node: claim.Node}, Placements: []network.Placement{place}, Choices: claim.Choices}, nil
+		req := &ipam.Request{Holder: network.Record{Node: claim.Node}, Placements: []network.Placement{place}, Choices: claim.Choices}
+		if a.held(key) == nil {
+			req.Avoid = a.listedIn(claim.Subnet)
+		}
+		return req, nil
 	}
 	a.release(key)
 	return nil, err

@@ -39,6 +39,8 @@ type Claim struct {
 	Pool string
 	// Inherited puts the Claim ahead of all others: Kube-OVN had given it these Choices.
 	Inherited bool
+	// Keep leaves a refused Claim the addresses that it has in Subnet. It then has both a Record and a Refusal.
+	Keep bool
 }
 
 // Pass is what a Feature sees of one run of the control loop.
@@ -63,7 +65,7 @@ func (p *Pass) Records() iter.Seq[*network.Record] { return maps.Values(p.addres
 // RecordsVersion changes whenever any Record does.
 func (p *Pass) RecordsVersion() int { return p.addresses.store.version }
 
-// Refusal returns why the Claim of that name has no Record, or nil.
+// Refusal returns why the Claim of that name was not met, or nil.
 func (p *Pass) Refusal(claim string) error {
 	return p.addresses.refused[holderKey{holder: network.HolderClaim, name: claim}]
 }

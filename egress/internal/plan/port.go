@@ -17,6 +17,8 @@ type Port struct {
 	// Watched are the next hops of routes, which are among the peers of Sessions.
 	Watched  []netip.Addr `json:"watched,omitempty"`
 	Sessions []Session    `json:"sessions,omitempty"`
+	// Silent are the next hops that were down when the port came to Node. They stay so until Node says otherwise.
+	Silent []netip.Addr `json:"silent,omitempty"`
 }
 
 // Session is one end of a BFD session.
