@@ -85,7 +85,7 @@ func flowEnd(end agentapi.TraceEnd) string {
 }
 
 func writeFlows(w io.Writer, report agentapi.FlowReport, request agentapi.FlowsRequest) error {
-	if len(report.Flows) == 0 && report.Missed == 0 {
+	if len(report.Flows) == 0 && report.Missed == 0 && report.Untraced == 0 {
 		if !request.Follow {
 			fmt.Fprintf(w, "No such connection had a packet in %s. Use --follow, or a longer --interval.\n", request.Interval)
 		}
@@ -106,6 +106,9 @@ func writeFlows(w io.Writer, report agentapi.FlowReport, request agentapi.FlowsR
 	err := table.Write(w)
 	if report.Missed > 0 {
 		fmt.Fprintf(w, "%d more packets came too fast to be counted; --vpc narrows the watch.\n", report.Missed)
+	}
+	if report.Untraced > 0 {
+		fmt.Fprintf(w, "%d doubtful connections were not traced, and may be dropped; --pod or --vpc narrows the watch.\n", report.Untraced)
 	}
 	return err
 }

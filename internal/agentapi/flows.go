@@ -33,6 +33,8 @@ type FlowReport struct {
 	Flows []Flow    `json:"flows"`
 	// Missed counts the packets since the last report that came too fast, or in too many connections, to be counted.
 	Missed uint64 `json:"missed"`
+	// Untraced counts the doubtful connections that there was no time to trace, and so may be dropped ones.
+	Untraced int `json:"untraced"`
 }
 
 // Flow is one connection, as a pod on the node sees it.

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/internal/service"
 )
 
 // This file finds what Kube-OVN, Envoy Gateway or Kuadrant act on in a cluster, and Weft does not even read.
@@ -72,6 +74,11 @@ func checkMigration(r *run) {
 		}
 		if quiet, known := quietAnnotations[kind.Kind]; known && (kind.Group == "" || kind.Group == "networking.k8s.io") {
 			reportAnnotations(object, quiet, report)
+		}
+		if kind == (schema.GroupKind{Kind: "Service"}) {
+			var spec corev1.ServiceSpec
+			object.DecodeField("spec", &spec) // Its faults are not Weft's to report.
+			service.ReportSpec(&spec, report)
 		}
 		if len(found) > 0 {
 			r.judge(object)

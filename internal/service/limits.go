@@ -10,18 +10,33 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-func (s *Service) reportBPFLimits(report problem.Reporter) {
-	exposed := s.spec.Type != corev1.ServiceTypeClusterIP && s.spec.Type != "" || len(s.spec.ExternalIPs) > 0
+// ReportSpec names what a Service's spec alone shows that Weft may not serve.
+func ReportSpec(spec *corev1.ServiceSpec, report problem.Reporter) {
+	if len(spec.ExternalIPs) > 0 {
+		report.Warning("spec.externalIPs", "AddressNotUsable", "are served only inside the chart's externalIPRanges, which is empty by default; add them there")
+	}
+	(&Service{spec: spec}).reportSCTP(report)
+}
+
+func (s *Service) isExposed() bool {
+	return s.spec.Type != corev1.ServiceTypeClusterIP && s.spec.Type != "" || len(s.spec.ExternalIPs) > 0
+}
+
+func (s *Service) reportSCTP(report problem.Reporter) {
 	for i, p := range s.spec.Ports {
-		if p.Protocol == corev1.ProtocolSCTP && (exposed || s.shared || s.internallyLocal() || s.spec.TrafficDistribution != nil) {
+		if p.Protocol == corev1.ProtocolSCTP && (s.isExposed() || s.shared || s.internallyLocal() || s.spec.TrafficDistribution != nil) {
 			report.Unsupported(fmt.Sprintf("spec.ports[%d]", i), "SCTP is served only at the ClusterIP, to pods, by endpoints on any node: "+
 				"node ports, external addresses, sharing and traffic policies need TCP or UDP")
 		}
 	}
+}
+
+func (s *Service) reportBPFLimits(report problem.Reporter) {
+	s.reportSCTP(report)
 	if s.shared && slices.ContainsFunc(s.ports, func(p port) bool { _, found := p.endpoints[network.DefaultVpc]; return !found }) {
 		report.Unsupported("", "is listed in the chart's sharedServices, but only endpoints in the default VPC can be shared")
 	}
-	if exposed && slices.ContainsFunc(s.ports, func(p port) bool { return len(p.endpoints) > 1 }) {
+	if s.isExposed() && slices.ContainsFunc(s.ports, func(p port) bool { return len(p.endpoints) > 1 }) {
 		report.Warning("spec.selector", "SeveralVpcs", "selects pods in several VPCs, and node ports and external addresses lead into only one; make a Service for each")
 	}
 }

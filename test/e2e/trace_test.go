@@ -178,6 +178,7 @@ func TestTraceThroughAnEgressGateway(t *testing.T) {
 			})
 		}
 	}
+	awaitTrace(c, lab.Node1, out(pods[0], Internet[0]), agentapi.TraceDelivered, "Path:     fast: once")
 	tree := c.Weft(lab.Node1, "topology", "--vpc", tenant.Name)
 	if t.Log("\n" + tree); !containsAll(tree, []string{"├─ Subnet/" + tenant.Subnet.Name, "└─ VpcEgressGateway/" + tenant.Name + "/out  ok"}) {
 		t.Error("the topology lacks the Subnet or a healthy gateway")

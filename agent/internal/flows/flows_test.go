@@ -29,10 +29,16 @@ type fake struct{ traces int }
 // The ifindex of both ends of the tests' veth pair.
 const ifindex = 7
 
-func (*fake) Peer(datapath.Port) (int, error)                 { return ifindex, nil }
-func (*fake) Uplink() int                                     { return ifindex }
-func (*fake) Name(string, string, netip.AddrPort) problem.Ref { return problem.Ref{} }
-func (*fake) PortAt(vni, key int) string                      { return fmt.Sprintf("port-%d-%d", vni, key) }
+func (*fake) Peer(datapath.Port) (int, error) { return ifindex, nil }
+func (*fake) Uplink() int                     { return ifindex }
+func (*fake) PortAt(vni, key int) string      { return fmt.Sprintf("port-%d-%d", vni, key) }
+
+func (*fake) Name(_, _ string, at netip.AddrPort) problem.Ref {
+	if netip.MustParsePrefix("10.96.0.0/12").Contains(at.Addr()) {
+		return problem.Ref{Kind: "Service"}
+	}
+	return problem.Ref{}
+}
 
 func (*fake) CachedFlows(string) ([]datapath.CachedFlow, error) {
 	return []datapath.CachedFlow{{Protocol: "tcp", Source: netip.MustParseAddrPort("10.0.0.1:40000"), Destination: netip.MustParseAddrPort("10.0.9.9:8080")}}, nil
@@ -95,6 +101,10 @@ func TestVerdicts(t *testing.T) {
 			[]string{"a out S 10.0.0.1:40000 10.96.0.1:80", "a in SA 10.96.0.1:80 10.0.0.1:40000", "a out A 10.0.0.1:40000 10.96.0.1:80"},
 			[]string{"red tcp 10.0.0.1:40000>10.96.0.1:80 2/1 forwarded fast"},
 		},
+		"one socket, with one of its two peers cached": {
+			[]string{"a out S 10.0.0.1:40000 10.0.9.9:8080", "a in SA 10.0.9.9:8080 10.0.0.1:40000", "a out S 10.0.0.1:40000 10.0.9.8:80", "a in SA 10.0.9.8:80 10.0.0.1:40000"},
+			[]string{"red tcp 10.0.0.1:40000>10.0.9.8:80 1/1 forwarded slow", "red tcp 10.0.0.1:40000>10.0.9.9:8080 1/1 forwarded fast"},
+		},
 		"joined in the middle": {
 			[]string{"a in A 10.0.9.9:80 10.0.0.1:50000", "a out A 10.0.0.1:50000 10.0.9.9:80"},
 			[]string{"red tcp 10.0.0.1:50000>10.0.9.9:80 1/1 forwarded slow"},
@@ -155,8 +165,8 @@ func TestAScanCostsBoundedWork(t *testing.T) {
 		target := netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), 80)
 		w.count(pod, header{protocol: "tcp", src: netip.MustParseAddrPort("10.0.0.1:50000"), dst: target, role: opens}, tap.Frame{Outgoing: true})
 	}
-	if report := w.report(t.Context()); len(report.Flows) != maxConnections || report.Missed != 5 || cluster.traces != maxTraces {
-		t.Errorf("%d flows, %d packets missed and %d traces", len(report.Flows), report.Missed, cluster.traces)
+	if report := w.report(t.Context()); len(report.Flows) != maxConnections || report.Missed != 5 || cluster.traces != maxTraces || report.Untraced != maxConnections-maxTraces {
+		t.Errorf("%d flows, %d packets missed, %d traces and %d untraced", len(report.Flows), report.Missed, cluster.traces, report.Untraced)
 	}
 }
 

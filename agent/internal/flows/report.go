@@ -87,6 +87,7 @@ func (w *watch) report(ctx context.Context) agentapi.FlowReport {
 			report.Flows = append(report.Flows, flow)
 		}
 	}
+	report.Untraced = max(r.traces-maxTraces, 0)
 	return report
 }
 
@@ -181,7 +182,7 @@ func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
 			flow.Reason = "no rule drops it: " + e.reason
 		}
 	default:
-		flow.Verdict, flow.Path = agentapi.FlowForwarded, r.path(s)
+		flow.Verdict, flow.Path = agentapi.FlowForwarded, r.path(s, flow.Server.Object.Kind == "Service")
 	}
 }
 
@@ -213,7 +214,7 @@ func (r *reporter) explain(ctx context.Context, flow agentapi.Flow) explanation 
 	return e
 }
 
-func (r *reporter) path(s sample) string {
+func (r *reporter) path(s sample, toService bool) string {
 	if r.cached[s.port] == nil {
 		flows, _ := r.Datapath.CachedFlows(s.port) // A cache that cannot be read shows as slow, and "weft status" says why.
 		r.cached[s.port] = map[datapath.CachedFlow]bool{}
@@ -224,7 +225,7 @@ func (r *reporter) path(s sample) string {
 		}
 	}
 	f := datapath.CachedFlow{Protocol: s.protocol, Source: s.local}
-	if !s.localIsClient {
+	if !s.localIsClient || !toService {
 		f.Destination = s.remote
 	}
 	if r.cached[s.port][f] {

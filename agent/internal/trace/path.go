@@ -42,12 +42,15 @@ func (j *journey) path() (path, reason string) {
 		return agentapi.PathFast, fmt.Sprintf("connections like it in the eBPF cache of %s now: %d", j.Node, live)
 	case len(leg.routers) > maxCachedRouters:
 		return agentapi.PathSlow, "transit through a third VPC is not cached"
-	case leg.from.Node != leg.receiver.Node && j.tunnels[j.Node].Is6():
-		return agentapi.PathSlow, "tunnels over IPv6 are not cached"
 	case leg.balancedByOVN && leg.packet.protocol == udp:
 		return agentapi.PathSlow, "UDP through an OVN load balancer is not cached"
-	case len(leg.routers) > 0 && !j.balanced && leg.from.Datapath == leg.receiver.Datapath:
+	case len(leg.routers) > 0 && !j.balanced && leg.from.Datapath == leg.receiver.Datapath && !j.isReplica(leg.from) && !j.isReplica(leg.receiver):
 		return agentapi.PathSlow, "a route back into the sender's own Subnet is not cached"
 	}
 	return agentapi.PathFast, fmt.Sprintf("once a connection's first packets have passed both ways; none is cached on %s now", j.Node)
+}
+
+func (j *journey) isReplica(p *port) bool {
+	g, _ := j.replicaAt(p)
+	return g != nil
 }
