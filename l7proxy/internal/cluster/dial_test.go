@@ -57,8 +57,8 @@ func TestBackendsCannotBorrowTheNodesStanding(t *testing.T) {
 		addr add 169.254.7.7/32 dev lo
 		addr add 100.64.0.2/32 dev lo`, outside.Path, tenant.Path)
 	outside.IP("link set eth0 up\naddr add 192.0.2.2/24 dev eth0\naddr add 10.0.0.9/32 dev lo\naddr add 10.16.0.9/32 dev lo\naddr add 10.96.0.9/32 dev lo")
-	tenant.IP("link set eth0 up\naddr add 10.0.0.9/32 dev eth0\nroute add default dev eth0")
-	node.IP("route add default via 192.0.2.2\nroute add 10.0.0.9 dev probes table 80\nrule add iif lo ipproto tcp dport 80 lookup 80")
+	tenant.IP("link set eth0 up\naddr add 10.0.0.9/32 dev eth0\naddr add 10.16.0.9/32 dev eth0\nroute add default dev eth0")
+	node.IP("route add default via 192.0.2.2\nroute add 10.0.0.9 dev probes table 80\nroute add 10.16.0.9 dev probes table 80\nrule add iif lo ipproto tcp dport 80 lookup 80")
 	for name, h := range map[string]*nstest.Host{"node": node, "outside": outside, "tenant": tenant} {
 		serveName(t, h, name)
 	}
@@ -76,6 +76,7 @@ func TestBackendsCannotBorrowTheNodesStanding(t *testing.T) {
 		{"udp", "192.0.2.2:6081", "open", refused},
 		{"tcp", "10.16.0.9:10679", "outside", refused},
 		{"tcp", "10.0.0.9:80", "tenant", "outside"},
+		{"tcp", "10.16.0.9:80", "tenant", "outside"},
 		{"tcp", "192.0.2.2:80", "outside", "outside"},
 		{"tcp", "192.0.2.1:80", "node", "node"},
 		{"tcp", "10.16.0.9:6641", "outside", "outside"},

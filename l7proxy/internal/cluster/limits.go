@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -29,14 +30,14 @@ func (l Limits) confine(dialer *net.Dialer, protocol string, address netip.AddrP
 	if protocol == "tcp" && address.Port() == network.CounterStorePort {
 		return fmt.Errorf("tcp port %d is that of Weft's counter store, and closed to backends in the default VPC", address.Port())
 	}
-	if slices.ContainsFunc(l.Ranges.PodCIDR, func(p netip.Prefix) bool { return p.Contains(address.Addr()) }) {
-		return nil
-	}
-	if port := int(address.Port()); slices.Contains(nodePorts[protocol], port) || protocol == "tcp" && slices.Contains(l.ClosedPorts, port) {
+	port := int(address.Port())
+	closed := slices.Contains(nodePorts[protocol], port) || protocol == "tcp" && slices.Contains(l.ClosedPorts, port)
+	if closed && !ipnet.Covers(l.Ranges.PodCIDR, address.Addr()) {
 		return fmt.Errorf("%s port %d is Weft's own, and closed to backends outside the pods' range", protocol, port)
 	}
 	// The kubelet's probes are routed into tenants' VPCs by their ports. This look-up has
-	// none, and a socket that is bound to the device it finds cannot follow those routes.
+	// none, and a socket that is bound to the device it finds cannot follow those routes. They may
+	// lie in the pods' range too, once the default Subnet has been renumbered.
 	routes, err := netlink.RouteGet(address.Addr().AsSlice())
 	if err != nil || len(routes) == 0 {
 		return fmt.Errorf("find the route to %s: %w", address.Addr(), err)
