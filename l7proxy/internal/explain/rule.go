@@ -131,18 +131,46 @@ func describeQuota(quota stage.Quota) agentapi.Quota {
 
 // share is what becomes of the requests that one backend is picked for. A status of 0 means that they are forwarded.
 type share struct {
-	weight uint32
+	weight float64
 	status int
 	text   string
+	// usable counts those of the endpoints that are not unhealthy.
+	usable, endpoints int
+}
+
+// passOnFailing gives the weight of backends whose endpoints all fail to those with a healthy one, as the engine does.
+func passOnFailing(shares []share, panicThreshold int) []share {
+	var usable, endpoints int
+	var sound, failing float64
+	for _, s := range shares {
+		if usable, endpoints = usable+s.usable, endpoints+s.endpoints; s.usable > 0 {
+			sound += s.weight
+		} else if s.endpoints > 0 {
+			failing += s.weight
+		}
+	}
+	if usable == 0 || usable*100 < panicThreshold*endpoints {
+		return shares
+	}
+	for i, s := range shares {
+		if s.usable > 0 {
+			shares[i].weight += failing * s.weight / sound
+		}
+	}
+	return slices.DeleteFunc(shares, func(s share) bool { return s.usable == 0 && s.endpoints > 0 })
 }
 
 func (q *inquiry) forward(rule *table.Rule, lease *state.Lease) {
 	var shares []share
-	var total uint64
 	for i := range rule.Backends {
 		if s := q.describeBackend(rule, &rule.Backends[i], lease); s.weight > 0 {
-			shares, total = append(shares, s), total+uint64(s.weight)
+			shares = append(shares, s)
 		}
+	}
+	shares = passOnFailing(shares, cmp.Or(rule.Traffic, &table.Traffic{}).PanicThreshold)
+	var total float64
+	for _, s := range shares {
+		total += s.weight
 	}
 	switch {
 	case q.Verdict != "":
@@ -153,7 +181,7 @@ func (q *inquiry) forward(rule *table.Rule, lease *state.Lease) {
 	default:
 		var texts []string
 		for _, s := range shares {
-			texts = append(texts, fmt.Sprintf("%.3g%% %s", 100*float64(s.weight)/float64(total), s.text))
+			texts = append(texts, fmt.Sprintf("%.3g%% %s", 100*s.weight/total, s.text))
 		}
 		q.Verdict = strings.Join(texts, "; ")
 		if !slices.ContainsFunc(shares, func(s share) bool { return s.status != shares[0].status }) {
@@ -168,13 +196,14 @@ func (q *inquiry) forward(rule *table.Rule, lease *state.Lease) {
 func (q *inquiry) describeBackend(rule *table.Rule, ref *table.BackendRef, lease *state.Lease) share {
 	described := agentapi.ExplainedBackend{Weight: ref.Weight, Endpoints: []agentapi.ExplainedEndpoint{}}
 	defer func() { q.Backends = append(q.Backends, described) }()
+	weight := float64(ref.Weight)
 	if ref.Backend == nil {
-		return share{ref.Weight, http.StatusInternalServerError, "refused, since the backend reference is invalid"}
+		return share{weight: weight, status: http.StatusInternalServerError, text: "refused, since the backend reference is invalid"}
 	}
 	var own *message.Response
 	described.Service = ref.Backend.Name
 	if described.Receives, own = throughFilters(clone(q.req), rule, &rule.Filters, &ref.Filters); own != nil {
-		return share{ref.Weight, own.Status, answerText(own, "by a filter")}
+		return share{weight: weight, status: own.Status, text: answerText(own, "by a filter")}
 	}
 	var health table.Health
 	if lease != nil {
@@ -200,7 +229,7 @@ func (q *inquiry) describeBackend(rule *table.Rule, ref *table.BackendRef, lease
 	case usable == 0 && q.Engine == nil:
 		text += ", of which the files hold no endpoint"
 	case usable == 0:
-		return share{ref.Weight, http.StatusServiceUnavailable, "refused, since " + ref.Backend.Name + " has no usable endpoint"}
+		return share{weight, http.StatusServiceUnavailable, "refused, since " + ref.Backend.Name + " has no usable endpoint", usable, all}
 	}
-	return share{weight: ref.Weight, text: text}
+	return share{weight, 0, text, usable, all}
 }

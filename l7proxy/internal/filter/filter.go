@@ -32,7 +32,11 @@ func Wrap(filters *table.Filters, matches []table.Match, mirrorTo MirrorTo, next
 		next = &rewrite{[]byte(filters.Rewrite.Hostname), newPathEdit(filters.Rewrite.Path, matches), next}
 	}
 	if !isEmpty(&filters.RequestHeaders) || !isEmpty(&filters.ResponseHeaders) {
-		next = &headerEdits{&filters.RequestHeaders, &filters.ResponseHeaders, next}
+		edits := &headerEdits{&filters.RequestHeaders, &filters.ResponseHeaders, next}
+		if filters.Redirect != nil {
+			edits.request = new(table.HeaderEdit) // no backend will see them, and a new Host must not reach the Location
+		}
+		next = edits
 	}
 	return next
 }

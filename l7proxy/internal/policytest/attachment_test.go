@@ -91,7 +91,7 @@ func TestAnInvalidPolicyHarmsOnlyItsOwnRoutes(t *testing.T) {
 		traffic(routeA, brokenPattern):                                                                                  "headers[0].value",
 		traffic(routeA, "retry: {numRetries: many}"):                                                                    "spec.retry",
 		rateLimit("v1", routeA, `limits: {x: {`+onePerDay+`, when: [{predicate: "1 +"}]}}`):                             "when[0].predicate",
-		rateLimit("v1", routeA, `whn: [{predicate: "false"}], limits: {x: {`+onePerDay+`}}`):                            "spec.whn",
+		rateLimit("v1", routeA, `When: [{predicate: "false"}], limits: {x: {`+onePerDay+`}}`):                           "spec.When",
 		rateLimit("v1beta2", routeA, `limits: {x: {`+legacyOnePerDay+`, counters: [request.host], routeSelector: []}}`): "x.routeSelector",
 	} {
 		p.serve(broken).wantAt("500", "500", "200")

@@ -38,22 +38,27 @@ func TestAHashHoldsAcrossServices(t *testing.T) {
 func TestAnOverrideFindsItsEndpointInAnyService(t *testing.T) {
 	t.Parallel()
 	web := newBackends(t, 3)
-	p := newProxy(t).serve(evenSplit(web[:1], web[1:]),
+	sticky := strings.Replace(evenSplit(web[:1], web[1:]), "backendRefs:", "sessionPersistence: {type: Header, sessionName: x-session}, backendRefs:", 1)
+	p := newProxy(t).serve(sticky,
 		traffic(splitRoute, "loadBalancer: {type: RoundRobin, endpointOverride: {extractFrom: [{header: x-to}]}}"))
 	equal(t, "to the first one named", p.spread(8, "/c", "x-to: "+web[2].address+","+web[0].address)[web[2].address], 8)
+	session := "x-session: " + p.get("/c", "x-to: "+web[0].address).Header.Get("X-Session")
+	equal(t, "by the session", p.spread(4, "/c", session)[web[0].address], 4)
+	equal(t, "over the session", p.get("/c", session, "x-to: "+web[1].address).backend(), web[1].address)
 	equal(t, "endpoints when none is named", len(p.spread(12, "/c")), 3)
 }
 
 func TestAFailingServiceGivesUpItsShare(t *testing.T) {
-	t.Parallel()
 	web := newBackends(t, 3)
-	p := newProxy(t, web...).serve(evenSplit(web[:1], web[1:2], web[2:]),
+	p := newExplainingProxy(t, web...).serve(evenSplit(web[:1], web[1:2], web[2:]),
 		traffic(splitRoute, "healthCheck: {active: {type: HTTP, interval: 20ms, timeout: 30s, http: {path: /health}}}"))
 	web[0].health.Store(http.StatusServiceUnavailable)
 	p.awaitServing("/c", web[1], web[2])
 	equal(t, "the others share evenly", near(p.spread(100, "/c")[web[1].address], 50), true)
+	equal(t, "explained", p.explain("/c").Verdict, "50% forwarded to default/part1:80; 50% forwarded to default/part2:80")
 	web[1].health.Store(http.StatusServiceUnavailable)
 	p.awaitServing("/c", web...) // one in three is below the panic threshold
+	contains(t, "explained", p.explain("/c").Verdict, "33.3% forwarded to default/part0:80, whose unhealthy endpoints are used too")
 }
 
 func TestAnEmptyServiceKeepsItsShare(t *testing.T) {

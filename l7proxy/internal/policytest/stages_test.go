@@ -159,11 +159,13 @@ func TestResponseOverride(t *testing.T) {
 	contains(t, "a status that no rule matches", p.want("504", "/status/504").text, "from ")
 }
 
-func TestAnOverrideRedirectsToTheHostThatTheClientAskedFor(t *testing.T) {
+func TestRedirectsNameTheHostThatTheClientAskedFor(t *testing.T) {
 	t.Parallel()
+	const newHost = "{type: RequestHeaderModifier, requestHeaderModifier: {set: [{name: Host, value: inner.test}]}}"
 	p := newProxy(t).serve(traffic(gateway, "responseOverride: [{match: {statusCodes: [{value: 402}]}, redirect: {scheme: https}}]"),
 		gatewayAPI("HTTPRoute", "c", `parentRefs: [{name: gw}], rules: [{matches: [{path: {value: /status}}], backendRefs: [{name: web, port: 80}],
-		filters: [{type: RequestHeaderModifier, requestHeaderModifier: {set: [{name: Host, value: inner.test}]}}]}]`))
+		filters: [`+newHost+`]}, {matches: [{path: {value: /moved}}], filters: [`+newHost+`, {type: RequestRedirect, requestRedirect: {scheme: https}}]}]`))
+	equal(t, "a filter's Location", p.want("302", "/moved", "Host: shop.test").Header.Get("Location"), "https://shop.test/moved")
 	equal(t, "Location", p.want("302", "/status/402", "Host: shop.test").Header.Get("Location"), "https://shop.test/status/402")
 	equal(t, "the backend's Host", p.backends[0].last().Host, "inner.test")
 }

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"crypto/rand"
-	mathrand "math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,11 +65,10 @@ func nextPrime(n uint64) uint64 {
 	return n
 }
 
-// hashRequest returns a random hash if req has nothing to hash. If it mints a cookie, it returns the Set-Cookie value.
+// hashRequest returns zero if req has nothing to hash. If it mints a cookie, it returns the Set-Cookie value.
 func hashRequest(config *table.Hash, req *message.Request) (hash uint64, setCookie string) {
-	found := false
 	mix := func(value []byte) {
-		hash, found = hash*31+xxhash.Sum64(value), true
+		hash = hash*31 + xxhash.Sum64(value)
 	}
 	if config.SourceIP {
 		address := req.Client.As16()
@@ -97,9 +95,6 @@ func hashRequest(config *table.Hash, req *message.Request) (hash uint64, setCook
 			mix([]byte(minted))
 			setCookie = formatHashCookie(cookie, minted)
 		}
-	}
-	if !found {
-		return mathrand.Uint64(), ""
 	}
 	return hash, setCookie
 }

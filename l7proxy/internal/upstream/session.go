@@ -60,7 +60,9 @@ func (s *sessions) Serve(req *message.Request) *message.Response {
 	now := req.Start
 	presented, others := s.presented(req, now)
 	target, setCookie := s.holder(presented.pin), ""
-	if target == nil {
+	if named := s.split.named(req); named != nil {
+		target = named
+	} else if target == nil {
 		presented = token{}
 		target, setCookie = s.split.pick(req)
 	}

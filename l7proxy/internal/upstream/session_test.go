@@ -36,10 +36,10 @@ func TestUseRenewsASessionUpToItsAbsoluteTimeout(t *testing.T) {
 
 	now, token, last := time.Now(), "", netip.AddrPort{}
 	for i, step := range []struct {
-		minutes time.Duration
+		minutes int
 		stays   bool
 	}{{0, false}, {50, true}, {50, true}, {50, true}, {50, false}, {50, true}, {70, false}} {
-		now = now.Add(step.minutes * time.Minute)
+		now = now.Add(time.Duration(step.minutes) * time.Minute)
 		req := &message.Request{Method: http.MethodGet, Path: []byte("/"), Conn: new(message.Conn), Start: now}
 		req.Header.Add("x-session", token)
 		resp := handler.Serve(req)

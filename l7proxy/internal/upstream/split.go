@@ -73,11 +73,11 @@ func (s *split) pick(req *message.Request) (chosen *share, setCookie string) {
 	if named := s.named(req); named != nil {
 		return named, ""
 	}
-	var point uint64
 	if balancer := &s.traffic.Balancer; balancer.Algorithm == table.Maglev {
 		req.Hash, setCookie = hashRequest(&balancer.Hash, req)
-		point = req.Hash
-	} else {
+	}
+	point := req.Hash
+	if point == 0 {
 		point = s.turn.Add(goldenStride)
 	}
 	offset, fraction := bits.Mul64(point, s.total)
