@@ -48,7 +48,10 @@ func TestBenchRoutePropagation(t *testing.T) {
 			return nil
 		})
 	}
-	t.Cleanup(func() { c.Must(c.Client.DeleteAllOf(c.Context(), template, client.InNamespace(namespace))) })
+	t.Cleanup(func() {
+		// The API server gives one request a minute, which may not be enough for so many.
+		c.Eventually("the routes to be deleted", func() error { return c.Client.DeleteAllOf(c.Context(), template, client.InNamespace(namespace)) })
+	})
 	var group errgroup.Group
 	group.SetLimit(4)
 	for i := range standing - 2 {
