@@ -191,9 +191,12 @@ func TestTheYoungerGatewayDoesNotRouteWhatItLost(t *testing.T) {
 	c := newCluster(t, 2)
 	c.addGateway("a", "policies: [{snat: true, ipBlocks: [10.0.0.0/25]}]")
 	c.addGateway("b", "policies: [{ipBlocks: [10.0.0.0/24]}]")
+	c.addGateway("c", "policies: [{ipBlocks: [0.0.0.0/0]}]")
 	c.settle()
-	if got := network.Join(c.plan("b").Routed); got != "10.0.0.128/25" {
-		t.Errorf("it routes %s", got)
+	for name, want := range map[string]string{"b": "10.0.0.128/25", "c": "0.0.0.0/0"} {
+		if got := network.Join(c.plan(name).Routed); got != want {
+			t.Errorf("%s routes %s, want %s", name, got, want)
+		}
 	}
 }
 

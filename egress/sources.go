@@ -179,6 +179,12 @@ func shareOutSources(gateways []*gateway, pods []Pod) {
 				routed.RemoveSet(older.owner.sources.listed)
 			}
 		}
+		// A default route stays whole, since BGP leaves it out and would announce its pieces.
+		for _, prefix := range g.sources.routed.Prefixes() {
+			if isDefaultRoute(prefix) {
+				routed.AddPrefix(prefix)
+			}
+		}
 		g.sources.routed = network.Build(&routed)
 		// Pods stay single addresses, so that one's arrival changes one entry in OVN.
 		prefixes, all := network.Build(&listed), network.Build(&wanted)

@@ -180,9 +180,11 @@ func (a *addresses) markAffected(keys map[holderKey]struct{}, m *network.Model, 
 			keys[holderKey{holder: network.HolderClaim, name: name}] = struct{}{}
 		}
 	}
+	// A shorter list frees the spare addresses that draws were avoiding.
+	listsChanged := !maps.EqualFunc(a.claims, wanted, func(x, y Claim) bool { return reflect.DeepEqual(x.Choices, y.Choices) })
 	a.model, a.claims = m, wanted
 	if !modelChanged && !ownersChanged {
-		return false
+		return listsChanged
 	}
 	a.book.Prune(m)
 	for r := range a.book.All() {

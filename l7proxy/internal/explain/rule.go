@@ -209,20 +209,24 @@ func (q *inquiry) describeBackend(rule *table.Rule, ref *table.BackendRef, lease
 	if lease != nil {
 		health = upstream.HealthOf(lease, ref.Backend)
 	}
-	usable := 0
+	// Endpoints that drain take new requests only when all do.
+	anyReady := slices.ContainsFunc(ref.Backend.Endpoints, func(e table.Endpoint) bool { return !e.Draining })
+	usable, all := 0, 0
 	for i, e := range ref.Backend.Endpoints {
 		verdict := agentapi.EndpointUnchecked
 		if health != nil {
 			verdict = map[bool]string{true: agentapi.EndpointHealthy, false: agentapi.EndpointUnhealthy}[health.Healthy(i)]
 		}
-		if verdict != agentapi.EndpointUnhealthy {
-			usable++
+		if !e.Draining || !anyReady {
+			if all++; verdict != agentapi.EndpointUnhealthy {
+				usable++
+			}
 		}
 		described.Endpoints = append(described.Endpoints, agentapi.ExplainedEndpoint{
 			RouteEndpoint: agentapi.RouteEndpoint{Vpc: e.VPC, Address: e.Address, Draining: e.Draining}, Health: verdict,
 		})
 	}
-	text, all := "forwarded to "+ref.Backend.Name, len(ref.Backend.Endpoints)
+	text := "forwarded to " + ref.Backend.Name
 	switch {
 	case usable*100 < cmp.Or(rule.Traffic, &table.Traffic{}).PanicThreshold*all:
 		text += ", whose unhealthy endpoints are used too, since fewer are healthy than the panic threshold"

@@ -32,11 +32,7 @@ func Wrap(filters *table.Filters, matches []table.Match, mirrorTo MirrorTo, next
 		next = &rewrite{[]byte(filters.Rewrite.Hostname), newPathEdit(filters.Rewrite.Path, matches), next}
 	}
 	if !isEmpty(&filters.RequestHeaders) || !isEmpty(&filters.ResponseHeaders) {
-		edits := &headerEdits{&filters.RequestHeaders, &filters.ResponseHeaders, next}
-		if filters.Redirect != nil {
-			edits.request = new(table.HeaderEdit) // no backend will see them, and a new Host must not reach the Location
-		}
-		next = edits
+		next = &headerEdits{&filters.RequestHeaders, &filters.ResponseHeaders, filters.Redirect != nil, next}
 	}
 	return next
 }
@@ -76,6 +72,7 @@ func isHost(h table.Header) bool { return strings.EqualFold(h.Name, "host") }
 
 type headerEdits struct {
 	request, response *table.HeaderEdit
+	keepHost          bool // since a redirect will name it to the client
 	next              message.Handler
 }
 
@@ -84,7 +81,9 @@ func (e *headerEdits) Serve(req *message.Request) *message.Response {
 	edit(&req.Header, e.request)
 	// Host lives outside the header, where a second one would make the request ambiguous.
 	if host, ok := req.Header.Lookup("host"); ok {
-		req.Host = host
+		if !e.keepHost {
+			req.Host = host
+		}
 		req.Header.Del("host")
 	}
 	resp := e.next.Serve(req)
