@@ -75,11 +75,12 @@ func (n *Node) report(ctx context.Context, name string, m *member) error {
 			stored.Silent = port.Silent
 		}
 	}
-	if m.port != nil {
+	switch {
+	case m.port != nil:
 		report.Silent = silentHops(m.document.port.Watched, m.port.Sessions(), stored.Silent, time.Now())
-	} else if m.document.port != nil {
+	case m.document.port != nil:
 		report.Silent = stored.Silent // a port that is not running learns nothing
-	} else if m.replica != nil && m.document.gateway.Outside.BFD {
+	case m.replica != nil && m.document.gateway.Outside.BFD:
 		report.Silent = silentHops(m.document.gateway.Outside.Gateways, m.replica.Sessions(), stored.Silent, time.Now())
 	}
 	// A replica that has been adopted is starting only in name, and the gateway stays ready.
