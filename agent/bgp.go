@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weftnet/weft/agent/internal/bgp"
 	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/internal/agentapi"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/vishvananda/netns"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/agent/internal/cniserver"
-	"github.com/weftnet/weft/agent/internal/podport"
-	"github.com/weftnet/weft/internal/cniapi"
+	"github.com/weftnet/weft/agent/internal/pods/cniserver"
+	"github.com/weftnet/weft/agent/internal/pods/podport"
+	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn"
 )

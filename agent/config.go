@@ -8,7 +8,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
-	"github.com/weftnet/weft/agent/internal/evidence"
+	"github.com/weftnet/weft/agent/internal/debug/evidence"
 	"github.com/weftnet/weft/agent/internal/loadbalancer"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/network"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/agent/internal/doctor"
+	"github.com/weftnet/weft/agent/internal/debug/doctor"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/ovn/survey"
 )

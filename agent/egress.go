@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/weftnet/weft/agent/internal/bgp"
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/agent/internal/nodegateway"
+	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/egress"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"

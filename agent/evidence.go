@@ -7,7 +7,7 @@ import (
 	"runtime/pprof"
 	"strings"
 
-	"github.com/weftnet/weft/agent/internal/evidence"
+	"github.com/weftnet/weft/agent/internal/debug/evidence"
 	"github.com/weftnet/weft/internal/agentapi"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/weftnet/weft/agent/internal/flows"
-	"github.com/weftnet/weft/agent/internal/trace"
+	"github.com/weftnet/weft/agent/internal/debug/flows"
+	"github.com/weftnet/weft/agent/internal/debug/trace"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"

@@ -6,8 +6,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/agent/internal/bgp"
 	"github.com/weftnet/weft/agent/internal/loadbalancer"
+	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
 )

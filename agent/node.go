@@ -15,22 +15,22 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/agent/internal/bfdreport"
-	"github.com/weftnet/weft/agent/internal/bgp"
 	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/debug/bfdreport"
 	"github.com/weftnet/weft/agent/internal/health"
 	"github.com/weftnet/weft/agent/internal/leader"
 	"github.com/weftnet/weft/agent/internal/mesh"
 	"github.com/weftnet/weft/agent/internal/nodegateway"
-	"github.com/weftnet/weft/agent/internal/nodeview"
-	"github.com/weftnet/weft/agent/internal/podport"
+	"github.com/weftnet/weft/agent/internal/pods/podport"
 	"github.com/weftnet/weft/agent/internal/services"
 	"github.com/weftnet/weft/agent/internal/vpcport"
+	"github.com/weftnet/weft/bgp"
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/egress"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/servicemap"
+	"github.com/weftnet/weft/internal/kube/nodeview"
 )
 
 const (

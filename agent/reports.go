@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/weftnet/weft/agent/internal/report"
+	"github.com/weftnet/weft/agent/internal/debug/report"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"

@@ -12,11 +12,11 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/weftnet/weft/agent/internal/trace"
+	"github.com/weftnet/weft/agent/internal/debug/trace"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/ovnstate"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/ovnstate"
 )
 
 // startDebugging serves the commands that look at packets. They do no work until they are run.

@@ -10,7 +10,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/uninstall"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kubeovn"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // Leftover is one thing that Weft has put on a node or in the cluster.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/bfd"
-	"github.com/weftnet/weft/internal/frrtest"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/test/frrtest"
 )
 
 const ms = time.Millisecond

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bpf/internal/object"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 )
 
 // The devices' ifindexes. Each port's MAC ends in its ifindex, and its tunnel key is that too.

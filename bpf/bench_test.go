@@ -13,7 +13,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/test/bench"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/weftnet/weft/bpf/internal/object"
 	"github.com/weftnet/weft/bpf/internal/pinned"
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/servicemap"
 )
 
 // As in service_state.h.

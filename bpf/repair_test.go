@@ -11,8 +11,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/servicemap"
+	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/linux/nspace"
 
 	"github.com/weftnet/weft/bpf/internal/pinned"
 )

@@ -14,8 +14,8 @@ import (
 
 	"github.com/weftnet/weft/bpf/internal/object"
 	"github.com/weftnet/weft/bpf/internal/pinned"
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/servicemap"
 )
 
 // Services programs the Service stage. It implements servicemap.Programmer.

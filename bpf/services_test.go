@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/bpf/internal/object"
-	"github.com/weftnet/weft/internal/servicemap"
+	"github.com/weftnet/weft/bpf/servicemap"
 )
 
 func (b *serviceBed) expectHeld(want ...servicemap.Entry) {

@@ -13,8 +13,8 @@ import (
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // planPorts places each Vpc's bfdPort and gives it a session with every seat of the gateways that ask for one.

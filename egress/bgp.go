@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/internal/bgpconf"
 	"github.com/weftnet/weft/internal/ipnet"
 )
 

@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/egress/internal/replica"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // chassisRig has a pod and the replicas of nodes n1 and n2 on one real chassis, which is enough to show that OVN learns a seat's move.

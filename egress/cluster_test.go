@@ -18,7 +18,7 @@ import (
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // cluster plays the API server, the allocator and the nodes around a Planner.

@@ -14,8 +14,8 @@ import (
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // A router's port on an external Subnet, which a Vpc's enableExternal asks for,

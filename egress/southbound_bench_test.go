@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/test/bench"
 	"github.com/weftnet/weft/test/lab"
 )

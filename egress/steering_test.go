@@ -11,9 +11,9 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
-	"github.com/weftnet/weft/internal/ovntest"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // tracer writes a cluster's rows to a real OVN and asks it where packets go.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/internal/manifest"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // Config says what to serve. Set either Files and Address, or NodeName.

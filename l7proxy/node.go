@@ -21,12 +21,12 @@ import (
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kubeovn"
+	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/l7proxy/internal/cluster"
 	"github.com/weftnet/weft/l7proxy/internal/engine"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/source/cluster"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // node is the proxy of one node in a cluster.

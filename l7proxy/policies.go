@@ -10,10 +10,10 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/l7proxy/internal/counter"
-	"github.com/weftnet/weft/l7proxy/internal/policy"
+	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
 	"github.com/weftnet/weft/l7proxy/internal/svcdial"
 	"github.com/weftnet/weft/l7proxy/internal/tracer"
+	"github.com/weftnet/weft/l7proxy/internal/translate/policy"
 )
 
 // PolicyConfig is what traffic policies need from the operator. Every field is optional.

@@ -11,8 +11,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/files"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/source/files"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // Run serves until ctx ends, then drains, and returns nil. It fails only if it cannot start.

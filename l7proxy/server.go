@@ -16,8 +16,8 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/l7proxy/internal/engine"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
-	"github.com/weftnet/weft/l7proxy/internal/resolve"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/translate/resolve"
 )
 
 // rebindInterval is how often a port that was taken is tried again.

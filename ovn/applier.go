@@ -12,9 +12,9 @@ import (
 	"github.com/ovn-org/libovsdb/ovsdb"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 const (

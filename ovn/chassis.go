@@ -7,8 +7,8 @@ import (
 	"github.com/ovn-org/libovsdb/model"
 	"github.com/ovn-org/libovsdb/ovsdb"
 
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 type chassis struct {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 func TestRemovedChassisFreesItsTunnelAddress(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/ovn-org/libovsdb/ovsdb"
 
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // diff works out the operations that turn one connection's stored rows into

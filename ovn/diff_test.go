@@ -8,8 +8,8 @@ import (
 
 	"github.com/ovn-org/libovsdb/ovsdb"
 
-	"github.com/weftnet/weft/internal/northbound"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // An Applier compares only what changed, and a new one everything, so the new one is the oracle.

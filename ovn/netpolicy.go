@@ -10,10 +10,10 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/weftnet/weft/internal/netpolicy"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/internal/network/netpolicy"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // ACL priorities of NetworkPolicy. The first two are Kube-OVN's, since Subnets' ACLs are numbered around them.

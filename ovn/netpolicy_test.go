@@ -9,11 +9,11 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/weftnet/weft/internal/netpolicy"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/netpolicy"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/internal/ovntest"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // enforce applies the scene with policies in the namespace "test". A pod has the label

@@ -8,7 +8,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // Priorities below every user's. 0 is taken by ovn-northd's own default.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/internal/northbound"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 func newTestApplier(t *testing.T, o *ovntest.OVN, writer string, mayWrite func(context.Context) error) *Applier {

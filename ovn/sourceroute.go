@@ -10,7 +10,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // detour is a source route written as a policy's match.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/ovn-org/libovsdb/model"
 
-	"github.com/weftnet/weft/internal/northbound"
-	"github.com/weftnet/weft/internal/ovnstate"
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
+	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/ovn/ovnstate"
 )
 
 type boundPort struct {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ovn-org/libovsdb/ovsdb"
 
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // This file is the edge between typed rows and libovsdb's untyped notation.

@@ -9,8 +9,8 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // TranslateNetworks returns a Unit for each Vpc, Subnet and IPPool of m that has rows.

@@ -3,7 +3,7 @@ package ovn
 import (
 	"slices"
 
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // idSet holds rows' identities.

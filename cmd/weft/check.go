@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weftnet/weft/internal/check"
+	"github.com/weftnet/weft/cmd/weft/internal/check"
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/output"
 )
 
 func init() { commands = append(commands, newCheckCommand) }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/output"
 )
 
 const completionTimeout = 5 * time.Second

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weftnet/weft/internal/output"
-	"github.com/weftnet/weft/internal/suggest"
+	"github.com/weftnet/weft/cmd/weft/internal/output"
+	"github.com/weftnet/weft/internal/problem/suggest"
 )
 
 // walk visits cmd and every command below it.

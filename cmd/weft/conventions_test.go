@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/output"
 )
 
 // withoutJSON are the commands that run a server or write a binary file.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/output"
 )
 
 func init() { commands = append(commands, newEgressCommand) }

@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/manifest"
-	"github.com/weftnet/weft/internal/output"
 	"github.com/weftnet/weft/l7proxy/offline"
 )
 

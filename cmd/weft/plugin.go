@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/weftnet/weft/internal/output"
-	"github.com/weftnet/weft/internal/relay"
+	"github.com/weftnet/weft/cmd/weft/internal/output"
+	"github.com/weftnet/weft/cmd/weft/internal/relay"
 	"github.com/weftnet/weft/internal/version"
 )
 

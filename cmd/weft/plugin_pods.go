@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/weftnet/weft/internal/relay"
+	"github.com/weftnet/weft/cmd/weft/internal/relay"
 )
 
 // takesPods lists the commands whose arguments may be pods.

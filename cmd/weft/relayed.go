@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weftnet/weft/internal/output"
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 )
 
 // kubectl-weft puts one of these first on the node's command line, to say what reads the output.

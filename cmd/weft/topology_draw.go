@@ -8,8 +8,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/output"
 	"github.com/weftnet/weft/internal/problem"
 )
 

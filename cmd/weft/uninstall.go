@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weftnet/weft/agent"
-	"github.com/weftnet/weft/internal/output"
+	"github.com/weftnet/weft/cmd/weft/internal/output"
 )
 
 func init() { commands = append(commands, newUninstallCommand) }

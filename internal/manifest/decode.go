@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/weftnet/weft/internal/problem"
-	"github.com/weftnet/weft/internal/suggest"
+	"github.com/weftnet/weft/internal/problem/suggest"
 )
 
 // The reasons of the Problems that Decode returns.

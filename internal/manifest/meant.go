@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weftnet/weft/internal/suggest"
+	"github.com/weftnet/weft/internal/problem/suggest"
 )
 
 // Meant returns the field of T that the last part of a path such as "rules[0].limt" was probably meant to be, or "".

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // LabelEgressGateway names the VpcEgressGateway on each pod that Kube-OVN runs for it.

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/servicemap"
 )
 
 // Frontends returns the TCP and UDP frontends that a node's maps must hold, with every policy applied.

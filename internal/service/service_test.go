@@ -14,11 +14,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/internal/service"
-	"github.com/weftnet/weft/internal/servicemap"
 )
 
 // Green has a route to half of blue's Subnet, and grey is a peer with no route.

@@ -7,7 +7,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/l7proxy/internal/explain"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // Explain says what a proxy with the objects in set would do with a request.

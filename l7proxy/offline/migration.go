@@ -7,7 +7,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/weftnet/weft/internal/problem"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // envoyVariable is one of Envoy's command operators, such as %REQ(x-user)%.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/problem"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // Check returns the Gateway API objects and policies in set, and their problems.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 var installedFlow = regexp.MustCompile(`priority=(6\d{4}),(\S*) actions=`)

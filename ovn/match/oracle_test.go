@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 var parseFailure = regexp.MustCompile(`\|/\*(\d+)\*/ (?s:.*?): parsing expression failed(.*)`)

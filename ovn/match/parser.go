@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weftnet/weft/internal/suggest"
+	"github.com/weftnet/weft/internal/problem/suggest"
 )
 
 // parser descends this grammar, and builds no tree. Each rule returns the

@@ -13,7 +13,7 @@ import (
 
 	"sigs.k8s.io/gateway-api/conformance"
 
-	"github.com/weftnet/weft/internal/image"
+	"github.com/weftnet/weft/test/image"
 	"github.com/weftnet/weft/test/lab"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/internal/cniapi"
+	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/test/lab"
 )
 

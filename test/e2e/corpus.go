@@ -4,8 +4,8 @@ import (
 	"os"
 	"regexp"
 
-	"github.com/weftnet/weft/internal/testenv"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 var corpusImage = regexp.MustCompile(`\S*nginx:alpine`)

@@ -12,7 +12,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/announce"
+	"github.com/weftnet/weft/internal/linux/garp"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/lab"
 )
@@ -78,14 +78,14 @@ func (r *failoverRig) heldBy(node lab.Host) {
 // oneMACAnswers waits for five answers in a row from one MAC, to queries that a second holder would have answered too.
 func (r *failoverRig) oneMACAnswers() {
 	r.T.Helper()
-	var link *announce.Link
+	var link *garp.Link
 	r.Must(lab.Outside.Netns().Do(func() (err error) {
-		link, err = announce.Open(netns.None(), "eth1")
+		link, err = garp.Open(netns.None(), "eth1")
 		return err
 	}))
 	defer link.Close()
-	answers := make(chan announce.Answer, 1024)
-	link.Listen(func(a announce.Answer) {
+	answers := make(chan garp.Answer, 1024)
+	link.Listen(func(a garp.Answer) {
 		select {
 		case answers <- a:
 		default:

@@ -8,7 +8,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/frrtest"
+	"github.com/weftnet/weft/test/frrtest"
 	"github.com/weftnet/weft/test/lab"
 )
 

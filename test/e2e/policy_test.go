@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/weftnet/weft/internal/image"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/test/image"
 	"github.com/weftnet/weft/test/lab"
 )
 

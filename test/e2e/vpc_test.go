@@ -11,7 +11,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 	"github.com/weftnet/weft/test/lab"
 )
 

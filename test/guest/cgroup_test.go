@@ -4,7 +4,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 func TestLabNodeOnCgroupV2(t *testing.T) {

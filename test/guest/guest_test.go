@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 //go:embed init.sh
@@ -23,7 +23,7 @@ const (
 	bpfPackage      = "../../bpf"
 	meshPackage     = "../../bpf/mesh"
 	datapathPackage = "../../agent/internal/datapath"
-	podPortPackage  = "../../agent/internal/podport"
+	podPortPackage  = "../../agent/internal/pods/podport"
 
 	// It is the one slow test that the guest runs.
 	differentialTest = "TestCacheAgreesWithOpenVSwitchUnderRandomChanges"

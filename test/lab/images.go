@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weftnet/weft/internal/image"
+	"github.com/weftnet/weft/test/image"
 )
 
 const (

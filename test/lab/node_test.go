@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/image"
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/image"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 // The pod needs neither an API server nor a CNI plugin.

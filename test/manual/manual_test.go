@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/check"
+	"github.com/weftnet/weft/cmd/weft/internal/check"
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 const root = "../.."

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 const metricsHead = `<!-- Written by 'make generate' from the code's declarations. -->

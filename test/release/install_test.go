@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/weftnet/weft/internal/ovntest"
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 const (

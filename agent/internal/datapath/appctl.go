@@ -3,7 +3,7 @@ package datapath
 import (
 	"context"
 
-	"github.com/weftnet/weft/internal/appctl"
+	"github.com/weftnet/weft/ovn/appctl"
 )
 
 // appctl runs a command in ovs-vswitchd.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 func expectError(t *testing.T, err error, words string) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // auditRest is how many times its own length the pause after an audit lasts, so that large maps cost no more CPU than small ones.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 // scenario draws the manifests of the VPCs hub, red and blue. The last two have the same addresses.

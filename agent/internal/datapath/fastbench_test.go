@@ -12,10 +12,10 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/agent/internal/servicepath"
+	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
-	"github.com/weftnet/weft/internal/servicemap"
+	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/test/bench"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 func withoutBPF(cfg *Config) { cfg.PinDir = cfg.StateDir }

@@ -11,9 +11,9 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/agent/internal/veth"
 	"github.com/weftnet/weft/bpf"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 func TestDropPolicyStopsARunningFlow(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // On the userspace datapath the tunnels' own bridge has eth0 on a node without BPF, and no bridge has it otherwise.

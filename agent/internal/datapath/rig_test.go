@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 const patience = 2 * time.Minute

@@ -13,18 +13,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weftnet/weft/agent/internal/health"
-	"github.com/weftnet/weft/agent/internal/nodeview"
 	"github.com/weftnet/weft/agent/internal/services"
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
 	"github.com/weftnet/weft/internal/service"
-	"github.com/weftnet/weft/internal/servicemap"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 const benchNetworks = `

@@ -14,11 +14,11 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/servicepath"
 	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
-	"github.com/weftnet/weft/internal/ovntest"
-	"github.com/weftnet/weft/internal/servicemap"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // expose gives the clients in a VPC a TCP and a UDP frontend.

@@ -18,10 +18,10 @@ import (
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress"
 	"github.com/weftnet/weft/internal/kube/kubetest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
 	"github.com/weftnet/weft/ovn"
 )
 

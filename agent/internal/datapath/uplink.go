@@ -10,7 +10,7 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // uplink is the device that carries the tunnels.

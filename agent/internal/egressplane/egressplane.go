@@ -18,7 +18,7 @@ import (
 	"github.com/weftnet/weft/egress"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 func init() { utilruntime.Must(nadv1.AddToScheme(kube.Scheme)) }

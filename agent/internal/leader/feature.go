@@ -7,8 +7,8 @@ import (
 	"net/netip"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // StartFeature starts a Feature for one term, which ends with ctx. It returns

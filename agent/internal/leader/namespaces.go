@@ -8,7 +8,7 @@ import (
 
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // namespaces writes each namespace's Subnets into its annotations. They only inform: nothing reads them back.

@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // networks keeps the Model and its rows current, and reports on the objects that it came from.

@@ -12,11 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/netpolicy"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/internal/network/netpolicy"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // policies enforces NetworkPolicies. A pod's port and the ACLs that guard it

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // ports gives each pod's and node's Record its OVN port.

@@ -13,10 +13,10 @@ import (
 
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/internal/service"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // services fills each Vpc's OVN load balancers, and reports what is wrong with Services.

@@ -14,8 +14,8 @@ import (
 	"github.com/weftnet/weft/agent/internal/leader"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
 	"github.com/weftnet/weft/internal/service"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // feature is the leader's side. It has no rows, and works even while OVN is away.

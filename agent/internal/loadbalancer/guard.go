@@ -9,13 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/agent/internal/nftchain"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/nft"
 )
 
 // guardChain keeps the node's own servers, which listen on every local address,
 // from being reached at a Service's. That address may be public where the node's is not.
-var guardChain = nftchain.Chain{
+var guardChain = nft.Chain{
 	Table: "weft-balancer", Name: "input",
 	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookInput, Priority: *nftables.ChainPriorityFilter,
 }
@@ -24,25 +24,25 @@ var protocols = map[corev1.Protocol]byte{
 	corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
 }
 
-func guardRules(addresses []Address) []nftchain.Rule {
+func guardRules(addresses []Address) []nft.Rule {
 	if len(addresses) == 0 {
 		return nil
 	}
-	accept := nftchain.Do(&expr.Verdict{Kind: expr.VerdictAccept})
-	rules := []nftchain.Rule{
-		nftchain.NewRule("established", isEstablished(), accept),
-		nftchain.NewRule("ICMP", nftchain.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMP), accept),
-		nftchain.NewRule("ICMPv6", nftchain.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
+	accept := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept})
+	rules := []nft.Rule{
+		nft.NewRule("established", isEstablished(), accept),
+		nft.NewRule("ICMP", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMP), accept),
+		nft.NewRule("ICMPv6", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
 	}
 	for _, a := range addresses {
-		to := nftchain.To(ipnet.Host(a.Addr))
+		to := nft.To(ipnet.Host(a.Addr))
 		// A Service's traffic is translated before it gets here, so only the proxy's ports are open.
 		for _, port := range a.Listeners {
-			rules = append(rules, nftchain.NewRule(fmt.Sprint(a.Addr, " ", port.Protocol, " ", port.Port),
-				to, nftchain.ToPort(protocols[port.Protocol], uint16(port.Port)), accept))
+			rules = append(rules, nft.NewRule(fmt.Sprint(a.Addr, " ", port.Protocol, " ", port.Port),
+				to, nft.ToPort(protocols[port.Protocol], uint16(port.Port)), accept))
 		}
-		rules = append(rules, nftchain.NewRule(a.Addr.String(), to,
-			nftchain.Do(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})))
+		rules = append(rules, nft.NewRule(a.Addr.String(), to,
+			nft.Do(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})))
 	}
 	return rules
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/agent/internal/veth"
-	"github.com/weftnet/weft/internal/announce"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/linux/garp"
+	"github.com/weftnet/weft/internal/linux/veth"
 )
 
 // Holder puts addresses on one node. They stay there when it is closed.
@@ -33,7 +33,7 @@ type Holder struct {
 	mu      sync.Mutex
 	host    survey
 	claims  map[netip.Addr]*claim
-	sockets map[int]*announce.Link // by interface index
+	sockets map[int]*garp.Link // by interface index
 }
 
 // claim is an address and the interface that it belongs on.
@@ -48,7 +48,7 @@ func (c *claim) routed() bool { return c.link.Attrs().Index == loopbackIndex }
 // NewHolder returns the Holder of the node whose namespace is ns. ledgerPath should not outlive a reboot.
 func NewHolder(ns netns.NsHandle, ledgerPath string, log *slog.Logger) (*Holder, error) {
 	handle, err := veth.Dial(ns)
-	return &Holder{ns: ns, handle: handle, ledgerPath: ledgerPath, log: log, listening: kube.NewTrigger(), sockets: map[int]*announce.Link{}}, err
+	return &Holder{ns: ns, handle: handle, ledgerPath: ledgerPath, log: log, listening: kube.NewTrigger(), sockets: map[int]*garp.Link{}}, err
 }
 
 // Close releases the sockets. Run must have returned.
@@ -143,13 +143,13 @@ func (h *Holder) listen(link netlink.Link) error {
 	if h.sockets[index] != nil {
 		return nil
 	}
-	socket, err := announce.Open(h.ns, link.Attrs().Name)
+	socket, err := garp.Open(h.ns, link.Attrs().Name)
 	if err != nil {
 		return err
 	}
 	h.sockets[index] = socket
 	h.listening.Fire()
-	socket.Listen(func(answer announce.Answer) { h.heard(index, answer) })
+	socket.Listen(func(answer garp.Answer) { h.heard(index, answer) })
 	return nil
 }
 
@@ -204,7 +204,7 @@ func (h *Holder) tick() bool {
 	return len(h.sockets) > 0
 }
 
-func (h *Holder) heard(index int, answer announce.Answer) {
+func (h *Holder) heard(index int, answer garp.Answer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if c := h.claims[answer.Addr]; c != nil && c.link.Attrs().Index == index && !h.host.isOwnMAC(answer.MAC) {
@@ -213,7 +213,7 @@ func (h *Holder) heard(index int, answer announce.Answer) {
 	}
 }
 
-func (h *Holder) play(c *claim, m move, socket *announce.Link, whyYield string) {
+func (h *Holder) play(c *claim, m move, socket *garp.Link, whyYield string) {
 	var err error
 	switch m {
 	case wait:

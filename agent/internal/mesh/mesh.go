@@ -17,11 +17,11 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
-	"github.com/weftnet/weft/agent/internal/veth"
 	programs "github.com/weftnet/weft/bpf/mesh"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/nspace"
 )
 
 // Config holds the inputs of a node's Mesh.

@@ -21,9 +21,9 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
 )
 
 var (

@@ -17,8 +17,8 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/agent/internal/veth"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/veth"
 )
 
 const (

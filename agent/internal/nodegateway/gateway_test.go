@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 )
 
 func state(networks ...Network) State {

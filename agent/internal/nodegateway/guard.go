@@ -10,8 +10,8 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/agent/internal/nftchain"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/nft"
 	weftnetwork "github.com/weftnet/weft/internal/network"
 )
 
@@ -26,59 +26,59 @@ const (
 
 // guardChain keeps pods from what trusts a node's address, which masquerading
 // would lend them. It runs after destination NAT, so a Service is no way around it.
-var guardChain = nftchain.Chain{
+var guardChain = nft.Chain{
 	Table: "weft-guard", Name: "prerouting",
 	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookPrerouting, Priority: *nftables.ChainPriorityFilter,
 }
 
 // inputChain keeps pods from Weft's own listeners, at any of the node's addresses.
-var inputChain = nftchain.Chain{
+var inputChain = nft.Chain{
 	Table: "weft-ports", Name: "input",
 	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookInput, Priority: *nftables.ChainPriorityFilter,
 }
 
 // guardRules drops Geneve, which another node would take for any VPC's traffic, connections to
 // OVN's databases, and the BGP and BFD that a router would take for the node's.
-func guardRules(databases []netip.AddrPort, masqueraded []netip.Prefix) []nftchain.Rule {
-	fromPods, drop := onGateway(expr.MetaKeyIIFNAME), nftchain.Do(&expr.Verdict{Kind: expr.VerdictDrop})
-	rules := []nftchain.Rule{nftchain.NewRule("Geneve", fromPods, nftchain.ToPort(unix.IPPROTO_UDP, genevePort), drop)}
+func guardRules(databases []netip.AddrPort, masqueraded []netip.Prefix) []nft.Rule {
+	fromPods, drop := onGateway(expr.MetaKeyIIFNAME), nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
+	rules := []nft.Rule{nft.NewRule("Geneve", fromPods, nft.ToPort(unix.IPPROTO_UDP, genevePort), drop)}
 	for _, database := range databases {
-		rules = append(rules, nftchain.NewRule("OVN "+database.String(),
-			fromPods, nftchain.To(ipnet.Host(database.Addr())), nftchain.ToPort(unix.IPPROTO_TCP, database.Port()), drop))
+		rules = append(rules, nft.NewRule("OVN "+database.String(),
+			fromPods, nft.To(ipnet.Host(database.Addr())), nft.ToPort(unix.IPPROTO_TCP, database.Port()), drop))
 	}
 	for _, source := range masqueraded {
-		from, name := nftchain.From(source), source.String()
+		from, name := nft.From(source), source.String()
 		rules = append(rules,
-			nftchain.NewRule("BGP from "+name, fromPods, from, nftchain.ToPort(unix.IPPROTO_TCP, bgpPort), drop),
-			nftchain.NewRule("BFD from "+name, fromPods, from, nftchain.ToPort(unix.IPPROTO_UDP, bfdPort), drop),
-			nftchain.NewRule("multihop BFD from "+name, fromPods, from, nftchain.ToPort(unix.IPPROTO_UDP, multihopBFDPort), drop))
+			nft.NewRule("BGP from "+name, fromPods, from, nft.ToPort(unix.IPPROTO_TCP, bgpPort), drop),
+			nft.NewRule("BFD from "+name, fromPods, from, nft.ToPort(unix.IPPROTO_UDP, bfdPort), drop),
+			nft.NewRule("multihop BFD from "+name, fromPods, from, nft.ToPort(unix.IPPROTO_UDP, multihopBFDPort), drop))
 	}
 	return rules
 }
 
-func inputRules(want State) (rules []nftchain.Rule) {
+func inputRules(want State) (rules []nft.Rule) {
 	fromPods := onGateway(expr.MetaKeyIIFNAME)
-	accept, drop := nftchain.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nftchain.Do(&expr.Verdict{Kind: expr.VerdictDrop})
+	accept, drop := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
 	for _, port := range want.OwnPorts {
-		to := nftchain.ToPort(unix.IPPROTO_TCP, port)
+		to := nft.ToPort(unix.IPPROTO_TCP, port)
 		for _, client := range want.OwnPortClients {
-			rules = append(rules, nftchain.NewRule(fmt.Sprint("port ", port, " for ", client), fromPods, nftchain.From(client), to, accept))
+			rules = append(rules, nft.NewRule(fmt.Sprint("port ", port, " for ", client), fromPods, nft.From(client), to, accept))
 		}
-		rules = append(rules, nftchain.NewRule(fmt.Sprint("port ", port), fromPods, to, drop))
+		rules = append(rules, nft.NewRule(fmt.Sprint("port ", port), fromPods, to, drop))
 	}
 	return append(rules,
-		nftchain.NewRule("BFD", fromPods, nftchain.ToPort(unix.IPPROTO_UDP, bfdPort), drop),
-		nftchain.NewRule("multihop BFD", fromPods, nftchain.ToPort(unix.IPPROTO_UDP, multihopBFDPort), drop))
+		nft.NewRule("BFD", fromPods, nft.ToPort(unix.IPPROTO_UDP, bfdPort), drop),
+		nft.NewRule("multihop BFD", fromPods, nft.ToPort(unix.IPPROTO_UDP, multihopBFDPort), drop))
 }
 
 // relayChain closes another way to the node's address: a NodePort whose hand-written
 // endpoint is a host, to which kube-proxy masquerades any client.
-var relayChain = nftchain.Chain{
+var relayChain = nft.Chain{
 	Table: "weft-relay", Name: "forward",
 	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookForward, Priority: *nftables.ChainPriorityFilter,
 }
 
-func relayRules(want State) []nftchain.Rule {
+func relayRules(want State) []nft.Rule {
 	const destinationTranslated = 1 << 5 // IPS_DST_NAT
 	none := make([]byte, 4)
 	translated := []expr.Any{
@@ -89,21 +89,21 @@ func relayRules(want State) []nftchain.Rule {
 		&expr.Ct{Key: expr.CtKeyDIRECTION, Register: 1},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{0}},
 	}
-	drop := nftchain.Do(&expr.Verdict{Kind: expr.VerdictDrop})
+	drop := nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
 	toPods := onGateway(expr.MetaKeyOIFNAME)
-	rules := []nftchain.Rule{
-		nftchain.NewRule("counter store", nftchain.ToPort(unix.IPPROTO_TCP, weftnetwork.CounterStorePort), toPods, translated, drop),
-		nftchain.NewRule("to pods", toPods, nftchain.Do(&expr.Verdict{Kind: expr.VerdictAccept})),
+	rules := []nft.Rule{
+		nft.NewRule("counter store", nft.ToPort(unix.IPPROTO_TCP, weftnetwork.CounterStorePort), toPods, translated, drop),
+		nft.NewRule("to pods", toPods, nft.Do(&expr.Verdict{Kind: expr.VerdictAccept})),
 	}
 	for _, database := range want.Databases {
-		rules = append(rules, nftchain.NewRule("OVN "+database.String(),
-			nftchain.To(ipnet.Host(database.Addr())), nftchain.ToPort(unix.IPPROTO_TCP, database.Port()), translated, drop))
+		rules = append(rules, nft.NewRule("OVN "+database.String(),
+			nft.To(ipnet.Host(database.Addr())), nft.ToPort(unix.IPPROTO_TCP, database.Port()), translated, drop))
 	}
 	for _, port := range []uint16{genevePort, bfdPort, multihopBFDPort} {
-		rules = append(rules, nftchain.NewRule(fmt.Sprint("UDP ", port), nftchain.ToPort(unix.IPPROTO_UDP, port), translated, drop))
+		rules = append(rules, nft.NewRule(fmt.Sprint("UDP ", port), nft.ToPort(unix.IPPROTO_UDP, port), translated, drop))
 	}
 	for _, port := range append([]uint16{bgpPort}, want.OwnPorts...) {
-		rules = append(rules, nftchain.NewRule(fmt.Sprint("TCP ", port), nftchain.ToPort(unix.IPPROTO_TCP, port), translated, drop))
+		rules = append(rules, nft.NewRule(fmt.Sprint("TCP ", port), nft.ToPort(unix.IPPROTO_TCP, port), translated, drop))
 	}
 	return rules
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 )
 
 // knock sends one packet or a few, and leaves it to the caller to see what arrives.

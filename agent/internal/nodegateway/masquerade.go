@@ -7,11 +7,11 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/agent/internal/nftchain"
+	"github.com/weftnet/weft/internal/linux/nft"
 )
 
 // masqueradeChain comes after kube-proxy's, since the first to translate a connection wins.
-var masqueradeChain = nftchain.Chain{
+var masqueradeChain = nft.Chain{
 	Table: "weft-gateway", Name: "postrouting",
 	Type: nftables.ChainTypeNAT, Hook: nftables.ChainHookPostrouting, Priority: *nftables.ChainPriorityNATSource + 5,
 }
@@ -21,17 +21,17 @@ var masqueradeChain = nftchain.Chain{
 //	iifname "ovn0" oifname "ovn0" masquerade
 //	oifname "ovn0" return
 //	ip saddr 10.16.0.0/16 masquerade
-func masqueradeRules(networks []Network) []nftchain.Rule {
+func masqueradeRules(networks []Network) []nft.Rule {
 	fromPods, toPods := onGateway(expr.MetaKeyIIFNAME), onGateway(expr.MetaKeyOIFNAME)
 	// A pod that calls a hostPort or NodePort is sent back to a pod, whose reply must come this way too.
-	rules := append(nftchain.Masquerade("hairpin", slices.Concat(fromPods, toPods)),
-		nftchain.NewRule("to pods", toPods, nftchain.Do(&expr.Verdict{Kind: expr.VerdictReturn})))
+	rules := append(nft.Masquerade("hairpin", slices.Concat(fromPods, toPods)),
+		nft.NewRule("to pods", toPods, nft.Do(&expr.Verdict{Kind: expr.VerdictReturn})))
 	for _, n := range networks {
 		switch name := "natOutgoing " + n.Prefix.String(); {
 		case n.Masquerade && n.Source.IsValid():
-			rules = append(rules, nftchain.MasqueradeAs(name, nftchain.From(n.Prefix), n.Source)...)
+			rules = append(rules, nft.MasqueradeAs(name, nft.From(n.Prefix), n.Source)...)
 		case n.Masquerade:
-			rules = append(rules, nftchain.Masquerade(name, nftchain.From(n.Prefix))...)
+			rules = append(rules, nft.Masquerade(name, nft.From(n.Prefix))...)
 		}
 	}
 	return rules
@@ -41,5 +41,5 @@ func masqueradeRules(networks []Network) []nftchain.Rule {
 func onGateway(key expr.MetaKey) []expr.Any {
 	name := make([]byte, unix.IFNAMSIZ)
 	copy(name, Interface)
-	return nftchain.Meta(key, name...)
+	return nft.Meta(key, name...)
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/weftnet/weft/agent/internal/veth"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/veth"
 )
 
 // routeProtocol marks the routes that are Weft's to remove. No routing daemon has registered it.

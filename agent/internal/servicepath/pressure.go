@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weftnet/weft/internal/servicemap"
+	"github.com/weftnet/weft/bpf/servicemap"
 )
 
 // refusalMemory is how long a refusal stays in the node's status.

@@ -10,9 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/service"
-	"github.com/weftnet/weft/internal/servicemap"
 )
 
 // Report names what the kernel's maps hold. With no maps it gives what OVN's balancers are asked to hold.

@@ -17,13 +17,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/weftnet/weft/agent/internal/nodeview"
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/internal/nspace/nstest"
 	"github.com/weftnet/weft/internal/service"
-	"github.com/weftnet/weft/internal/servicemap"
 )
 
 // memoryMaps refuses a Key that another Service holds, as the kernel's programmer does.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/agent/internal/cniserver"
+	"github.com/weftnet/weft/agent/internal/pods/cniserver"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/handover"
 )

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
-	"github.com/weftnet/weft/internal/appctl"
+	"github.com/weftnet/weft/ovn/appctl"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 

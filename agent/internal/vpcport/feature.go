@@ -8,7 +8,7 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/leader"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // feature is the leader's side. It translates again only when an input has changed.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/weftnet/weft/agent/internal/veth"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 )
 

@@ -14,12 +14,12 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
-	"github.com/weftnet/weft/agent/internal/veth"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 const (

@@ -15,12 +15,12 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/agent/internal/nftchain"
-	"github.com/weftnet/weft/agent/internal/veth"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/nft"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // Each probed port has a routing rule and a table, which lists the pods' addresses. The
@@ -84,25 +84,25 @@ func (n *probeRoutes) leadsInto(vpc string, destination netip.AddrPort) bool {
 	return link != nil && n.routes[destination].LinkIndex == link.Attrs().Index
 }
 
-var probeFilter = nftchain.Chain{
+var probeFilter = nft.Chain{
 	Table: "weft-probes", Name: "postrouting",
 	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookPostrouting, Priority: *nftables.ChainPriorityFilter,
 }
 
 // probeFilterRules are all that stands between a tenant and the node's own stack.
-func probeFilterRules() []nftchain.Rule {
-	accept, drop := nftchain.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nftchain.Do(&expr.Verdict{Kind: expr.VerdictDrop})
+func probeFilterRules() []nft.Rule {
+	accept, drop := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
 	established := []expr.Any{
 		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED)},
 	}
-	return []nftchain.Rule{
-		nftchain.NewRule("probes", nftchain.Meta(expr.MetaKeyIIFNAME, []byte(probeInnerName+"\x00")...), accept),
-		nftchain.NewRule("replies", established, accept),
-		nftchain.NewRule("to the node", nftchain.Meta(expr.MetaKeyOIFNAME, []byte(probeInnerName+"\x00")...), drop),
+	return []nft.Rule{
+		nft.NewRule("probes", nft.Meta(expr.MetaKeyIIFNAME, []byte(probeInnerName+"\x00")...), accept),
+		nft.NewRule("replies", established, accept),
+		nft.NewRule("to the node", nft.Meta(expr.MetaKeyOIFNAME, []byte(probeInnerName+"\x00")...), drop),
 		// At this hook the kernel's own neighbour discovery seems to have come in on the link that it leaves by.
-		nftchain.NewRule("neighbours", nftchain.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
-		nftchain.NewRule("back into the VPC", nftchain.Meta(expr.MetaKeyIIFNAME, []byte(innerName+"\x00")...), drop),
+		nft.NewRule("neighbours", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
+		nft.NewRule("back into the VPC", nft.Meta(expr.MetaKeyIIFNAME, []byte(innerName+"\x00")...), drop),
 	}
 }
 

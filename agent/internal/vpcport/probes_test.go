@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
 )
 
 func TestEveryKindOfProbeGivesItsPort(t *testing.T) {

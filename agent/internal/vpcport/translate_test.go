@@ -9,7 +9,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/northbound"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 func demand(node, join string, vpcs ...string) Demand {

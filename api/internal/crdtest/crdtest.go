@@ -12,7 +12,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/weftnet/weft/internal/testenv"
+	"github.com/weftnet/weft/test/testenv"
 )
 
 // Upstream reads a file of the originals' CRDs, for a test in api/GROUP/VERSION. It skips the test if they are absent.

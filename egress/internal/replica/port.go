@@ -12,7 +12,7 @@ import (
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/watch"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // Port is a Vpc's bfdPort: a namespace with the internal leg alone, which forwards nothing.

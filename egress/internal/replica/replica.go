@@ -19,7 +19,7 @@ import (
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/watch"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 const (

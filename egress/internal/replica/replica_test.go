@@ -12,8 +12,8 @@ import (
 
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 )
 
 func TestSeatMovesWithItsAddressAndConnections(t *testing.T) {

@@ -19,9 +19,9 @@ import (
 	"go4.org/netipx"
 
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/internal/announce"
-	"github.com/weftnet/weft/internal/nspace"
-	"github.com/weftnet/weft/internal/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/garp"
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 )
 
 func addrs(list ...string) (parsed []netip.Addr) {
@@ -248,14 +248,14 @@ func (r *rig) connect(pod int, want []netip.Addr) (stillOpen func()) {
 // expectOneAnswer waits until only node's replica answers for a seat's external addresses.
 func (r *rig) expectOneAnswer(seat int, node string) {
 	r.t.Helper()
-	link, err := announce.Open(r.outside.NS, "br0")
+	link, err := garp.Open(r.outside.NS, "br0")
 	if err != nil {
 		r.t.Fatal(err)
 	}
 	defer link.Close()
 	var mu sync.Mutex
 	answers := map[netip.Addr][]string{}
-	link.Listen(func(a announce.Answer) {
+	link.Listen(func(a garp.Answer) {
 		mu.Lock()
 		defer mu.Unlock()
 		answers[a.Addr] = append(answers[a.Addr], a.MAC.String())

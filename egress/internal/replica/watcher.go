@@ -12,7 +12,7 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/watch"
-	"github.com/weftnet/weft/internal/announce"
+	"github.com/weftnet/weft/internal/linux/garp"
 )
 
 // watcher connects a watch.Machine to the legs. It never waits for netlink,
@@ -124,7 +124,7 @@ func (w *watcher) setWire(leg watch.Leg, next *wire) {
 			}
 		})
 	})
-	next.neighbours.Listen(func(answer announce.Answer) {
+	next.neighbours.Listen(func(answer garp.Answer) {
 		w.input(func(now time.Time) { w.answered(leg, answer, now) })
 	})
 }
@@ -140,7 +140,7 @@ func (w *watcher) input(f func(now time.Time)) {
 	}
 }
 
-func (w *watcher) answered(leg watch.Leg, answer announce.Answer, now time.Time) {
+func (w *watcher) answered(leg watch.Leg, answer garp.Answer, now time.Time) {
 	switch {
 	case leg == watch.Internal && bytes.Equal(answer.MAC, w.plan.RouterMAC()):
 		w.machine.Answered(watch.Router, now)
@@ -204,7 +204,7 @@ func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
 	case inside != nil && w.plan.Outside.ViaNode:
 		for _, id := range w.machine.Recipients() {
 			if w.machine.Peer(id, now).Held.Has(seat.Index) {
-				_ = inside.neighbours.Query(announce.LinkLocal(w.plan.InternalMAC(uint64(id))))
+				_ = inside.neighbours.Query(garp.LinkLocal(w.plan.InternalMAC(uint64(id))))
 			}
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/mdlayher/packet"
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/announce"
-	"github.com/weftnet/weft/internal/nspace"
+	"github.com/weftnet/weft/internal/linux/garp"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // heartbeatEtherType is IEEE 802's first local experimental type. Bare frames
@@ -24,7 +24,7 @@ type wire struct {
 	index      int
 	mac        net.HardwareAddr
 	heartbeats *packet.Conn
-	neighbours *announce.Link
+	neighbours *garp.Link
 }
 
 func openWire(ns netns.NsHandle, name string) (*wire, error) {
@@ -41,7 +41,7 @@ func openWire(ns netns.NsHandle, name string) (*wire, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s for heartbeats: %w", name, err)
 	}
-	if w.neighbours, err = announce.Open(ns, name); err != nil {
+	if w.neighbours, err = garp.Open(ns, name); err != nil {
 		w.heartbeats.Close()
 		return nil, err
 	}

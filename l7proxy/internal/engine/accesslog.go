@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
 func newAccessLog(w io.Writer) *slog.Logger {

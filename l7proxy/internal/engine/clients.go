@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
 // abortWait is how long closed connections get to unwind before Shutdown returns without them.

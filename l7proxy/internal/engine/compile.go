@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/weftnet/weft/l7proxy/internal/router"
-	"github.com/weftnet/weft/l7proxy/internal/state"
-	"github.com/weftnet/weft/l7proxy/internal/table"
-	"github.com/weftnet/weft/l7proxy/internal/upstream"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
 )
 
 // generation is one table's compiled rules, and its hold on the state that they use.

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
-	"github.com/weftnet/weft/l7proxy/internal/table"
 )
 
 func tuned(backend *table.Backend, traffic table.Traffic) *table.Rule {

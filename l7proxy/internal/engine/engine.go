@@ -11,9 +11,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/weftnet/weft/l7proxy/internal/state"
-	"github.com/weftnet/weft/l7proxy/internal/table"
-	"github.com/weftnet/weft/l7proxy/internal/upstream"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
 )
 
 // ErrShutDown is what Apply reports for every listener after Shutdown.

@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/weftnet/weft/l7proxy/internal/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
 // forwarding writes the fields that tell a backend where a request came from.

@@ -3,9 +3,9 @@ package engine
 import (
 	"net/netip"
 
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/state"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // Admit does to req what is done to every request before routing, and returns the answer if that ends it.

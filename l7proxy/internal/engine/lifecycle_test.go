@@ -18,8 +18,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
-	"github.com/weftnet/weft/l7proxy/internal/table"
 )
 
 func TestFlippingARuleUnderLoadFailsNoRequest(t *testing.T) {

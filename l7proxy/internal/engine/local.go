@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/weftnet/weft/l7proxy/internal/downstream"
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/netio"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/downstream"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // LocalClient is the peer of a connection to a listener with an audience.

@@ -3,8 +3,8 @@ package engine
 import (
 	"testing"
 
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 func TestPanicAfterForwardingEndsTheExchange(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/netio"
-	"github.com/weftnet/weft/l7proxy/internal/router"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // httpClient routes the requests of one connection, each by the table of the moment.

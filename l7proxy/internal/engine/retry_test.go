@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // failsFirst serves the first n requests with fail, and the rest with reflects.

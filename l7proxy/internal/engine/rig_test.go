@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/netio"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // patience bounds every wait. No test expects to use it up.

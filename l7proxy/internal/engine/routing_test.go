@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 func TestEqualMatchesGoToTheFirstRule(t *testing.T) {

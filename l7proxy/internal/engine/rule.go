@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weftnet/weft/l7proxy/internal/filter"
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/state"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/filter"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 var defaultUpgrades = []string{"websocket"}

@@ -21,8 +21,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
-	"github.com/weftnet/weft/l7proxy/internal/table"
 )
 
 func streamsTo(backends ...*table.Backend) []table.StreamRoute {

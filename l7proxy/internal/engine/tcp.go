@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/downstream"
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/netio"
-	"github.com/weftnet/weft/l7proxy/internal/router"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/downstream"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // tcpPort accepts connections for HTTP, HTTPS, TLS and TCP listeners.

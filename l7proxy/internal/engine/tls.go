@@ -9,9 +9,9 @@ import (
 	"net"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/netio"
-	"github.com/weftnet/weft/l7proxy/internal/router"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 var (

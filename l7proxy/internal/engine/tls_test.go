@@ -11,10 +11,10 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/weftnet/weft/l7proxy/internal/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
-	"github.com/weftnet/weft/l7proxy/internal/state"
-	"github.com/weftnet/weft/l7proxy/internal/table"
 )
 
 func TestCertificatesFollowSNIAndTheTable(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/netio"
-	"github.com/weftnet/weft/l7proxy/internal/upstream"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
 )
 
 // maxQueuedDatagrams is how many of a new flow's datagrams are kept while its socket is opened.

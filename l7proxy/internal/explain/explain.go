@@ -13,10 +13,10 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/l7proxy/internal/engine"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/router"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // Proxy is what is asked. Offline it has only a Result.

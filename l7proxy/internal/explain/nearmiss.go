@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/suggest"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
-	"github.com/weftnet/weft/l7proxy/internal/router"
-	"github.com/weftnet/weft/l7proxy/internal/table"
+	"github.com/weftnet/weft/internal/problem/suggest"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 const maxNearMisses = 8

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/l7proxy/internal/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
 // anyClient stands for a client that is not named. It is an address for documentation.

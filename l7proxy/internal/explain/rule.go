@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/l7proxy/internal/counter"
-	"github.com/weftnet/weft/l7proxy/internal/filter"
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
-	"github.com/weftnet/weft/l7proxy/internal/message"
-	"github.com/weftnet/weft/l7proxy/internal/stage"
-	"github.com/weftnet/weft/l7proxy/internal/state"
-	"github.com/weftnet/weft/l7proxy/internal/table"
-	"github.com/weftnet/weft/l7proxy/internal/upstream"
+	"github.com/weftnet/weft/l7proxy/internal/engine/filter"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/stage"
+	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // follow takes the request through the rule that won, in the engine's order.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weftnet/weft/l7proxy/internal/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // serviceListeners returns the listeners that a client in a namespace gets, if the URL's host is a Service that routes have as their parent.

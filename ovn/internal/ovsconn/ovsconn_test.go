@@ -9,7 +9,7 @@ import (
 
 	"github.com/ovn-org/libovsdb/model"
 
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 func TestSilentEndpointLeavesTimeForTheOthers(t *testing.T) {

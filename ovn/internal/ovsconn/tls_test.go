@@ -17,7 +17,7 @@ import (
 
 	"github.com/ovn-org/libovsdb/model"
 
-	"github.com/weftnet/weft/internal/ovntest"
+	"github.com/weftnet/weft/ovn/ovntest"
 )
 
 // newIdentity writes a key and a certificate that signs itself, as the chart's do.

@@ -1,0 +1,137 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/agentapi/cniapi"
+	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/vswitch"
+)
+
+const (
+	askTheLeader = "the leader repairs this unless it or ovn-northd is stuck; run 'weft doctor' on the node that 'weft status' names"
+	// portNameKey names the logical port in an interface's external_ids.
+	portNameKey = "iface-id"
+)
+
+var podInterface = regexp.MustCompile("^" + cniapi.HostInterfacePrefix + "[0-9a-f]{12}$")
+
+// ports is the node's ports as each layer has them.
+type ports struct {
+	pods     []agentapi.Pod
+	bindings map[string]survey.Binding
+	rows     []vswitch.Port
+}
+
+// readPorts fails with the name of what it lacks.
+func (e *exam) readPorts(ctx context.Context) (p ports, err error) {
+	southbound, err := e.southbound()
+	if err != nil {
+		return p, errors.New(southboundDatabase)
+	}
+	if p.rows, err = e.switchPorts(); err != nil {
+		return p, errors.New(switchDatabase)
+	}
+	if p.pods, err = within(ctx, e, e.agent.Pods); err != nil {
+		return p, errors.New(startedAgent)
+	}
+	p.bindings = southbound.Bindings()
+	return p, nil
+}
+
+// checkDrift compares what the objects ask for with what OVN and the switch hold.
+func (e *exam) checkDrift(ctx context.Context, r *report) string {
+	p, err := e.readPorts(ctx)
+	if err != nil {
+		return r.skip(err.Error())
+	}
+	pods := slices.DeleteFunc(p.pods, func(pod agentapi.Pod) bool { return pod.State != agentapi.PodAttached })
+	for _, pod := range pods {
+		e.judgePort(pod, p, r)
+	}
+	fine := count(len(pods), "pod port")
+	northbound, err := e.northbound()
+	if errors.Is(err, errNoAccess) {
+		return "OVN has " + fine + " as wanted"
+	} else if err != nil {
+		return r.skip(northboundDatabase)
+	}
+	vpcs, err := within(ctx, e, e.agent.Vpcs)
+	if err != nil {
+		return r.skip(startedAgent)
+	}
+	routers, switches := northbound.Routers(), northbound.Switches()
+	for _, vpc := range vpcs {
+		judgeRow("Vpc", vpc.Name, routers, r)
+		for _, subnet := range vpc.Subnets {
+			judgeRow("Subnet", subnet.Name, switches, r)
+		}
+	}
+	return fmt.Sprintf("OVN has %s and %s, and no stranger's rows in them", count(len(vpcs), "VPC"), fine)
+}
+
+func (e *exam) judgePort(pod agentapi.Pod, p ports, r *report) {
+	name := "pod " + pod.Namespace + "/" + pod.Name
+	switch binding, found := p.bindings[pod.Port]; {
+	case !found:
+		r.fail(name, "OVN lacks its port "+pod.Port, askTheLeader)
+	case !slices.Equal(binding.Addresses, pod.Addresses):
+		r.fail(name, fmt.Sprintf("it has %v, and its port in OVN has %v", pod.Addresses, binding.Addresses), askTheLeader)
+	case binding.Node != e.Node && binding.Node != "":
+		r.fail(name, "its port is bound on "+binding.Node, "run 'weft doctor' there, and re-create the pod")
+	case binding.Node == "" || !slices.ContainsFunc(p.rows, func(row vswitch.Port) bool { return row.ExternalIDs[portNameKey] == pod.Port && row.Installed() }):
+		r.fail(name, "ovn-controller has not installed its port", restartDaemon("ovn-controller"))
+	}
+}
+
+func judgeRow(kind, name string, rows map[string][]survey.Stranger, r *report) {
+	strangers, found := rows[name]
+	if !found {
+		r.fail(kind+"/"+name, "OVN lacks it", "see the object's conditions; otherwise "+askTheLeader)
+	}
+	for _, stranger := range strangers {
+		r.warn(kind+"/"+name, "no object asks for its "+stranger.Text, "Weft leaves others' rows alone; unless it is meant, run '"+stranger.Removal+"'")
+	}
+}
+
+// checkLeaks looks in each layer for ports that the one above has forgotten.
+func (e *exam) checkLeaks(ctx context.Context, r *report) string {
+	p, err := e.readPorts(ctx)
+	if err != nil {
+		return r.skip(err.Error())
+	}
+	inUse := map[string]bool{}
+	for _, pod := range p.pods {
+		inUse[pod.Port], inUse[pod.Interface] = true, true
+	}
+	for name, binding := range p.bindings {
+		if binding.IsPod && binding.Requested == e.Node && !inUse[name] {
+			r.warn(name, "OVN has this port for a pod that is not on the node", "if it is not Weft's, run 'ovn-nbctl lsp-del "+name+"'; otherwise "+askTheLeader)
+		}
+	}
+	for _, row := range p.rows {
+		logical, remedy := row.ExternalIDs[portNameKey], "run 'ovs-vsctl del-port "+row.Name+"'"
+		switch _, known := p.bindings[logical]; {
+		case row.Type == "geneve" || row.Type == "patch":
+		case row.Error != "":
+			r.warn(row.Name, "this port of the switch has no device: "+row.Error, remedy)
+		case !known && (logical == "" || !inUse[logical]):
+			r.warn(row.Name, "this port of the switch belongs to no logical port", remedy)
+		}
+	}
+	links, err := e.links()
+	if err != nil {
+		return r.skip("the node's devices: " + err.Error())
+	}
+	for name := range links {
+		if podInterface.MatchString(name) && !inUse[name] {
+			r.warn(name, "this interface belongs to no pod", "run 'ip link del "+name+"'")
+		}
+	}
+	return "none, in OVN, on the switch or among the devices"
+}

@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/linux/nspace"
+)
+
+func (e *exam) checkKernel(ctx context.Context, r *report) string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // It fails only for a bad pointer.
+	release := "Linux " + unix.ByteSliceToString(name.Release[:])
+
+	var stat unix.Statfs_t
+	if mount := filepath.Dir(e.PinDir); unix.Statfs(mount, &stat) != nil || uint32(stat.Type) != unix.BPF_FS_MAGIC {
+		r.fail(mount, "it is not a BPF file system", "run 'mount -t bpf bpf "+mount+"' on the node, and restart the agent")
+	}
+	if err := nspace.Do(e.Netns, func() error { _, err := new(nftables.Conn).ListTables(); return err }); err != nil {
+		r.fail("nftables", err.Error(), "load the module nf_tables")
+	}
+	if fast, _ := within(ctx, e, e.agent.FastPath); fast.State == agentapi.FastPathUnavailable {
+		r.warn("eBPF", release+" refuses Weft's programs, so Open vSwitch forwards every packet", "use Linux 6.12 or later; 'weft fastpath status' has the reason")
+	}
+	status, _ := within(ctx, e, e.agent.Status) // The agent's own check has the error.
+	if status.Datapath == "userspace" {
+		r.warn("openvswitch", "Open vSwitch forwards in userspace, which is far slower", "install the modules openvswitch and geneve, and leave the chart's datapath at auto")
+	}
+	for _, join := range status.JoinAddresses {
+		key := "ipv6/conf/all/forwarding"
+		if join.Addr().Is4() {
+			key = "ipv4/ip_forward"
+		}
+		if value, err := e.sysctl(key); err == nil && value == 0 {
+			r.fail("net."+strings.ReplaceAll(key, "/", "."), "forwarding is off, so pods cannot leave through this node", "set it to 1, and find what switches it off in /etc/sysctl.d")
+		}
+	}
+	return fmt.Sprintf("%s has the Open vSwitch datapath, eBPF, nftables and forwarding", release)
+}
+
+// sysctl reads a number below /proc/sys/net.
+func (e *exam) sysctl(key string) (value int, err error) {
+	err = nspace.Do(e.Netns, func() error {
+		text, err := os.ReadFile("/proc/sys/net/" + key)
+		if err == nil {
+			value, err = strconv.Atoi(strings.TrimSpace(string(text)))
+		}
+		return err
+	})
+	return value, err
+}

@@ -1,0 +1,235 @@
+package flows
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/debug/tap"
+	"github.com/weftnet/weft/agent/internal/debug/trace"
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/problem"
+)
+
+// maxTraces bounds the work of one report. Connections that differ only in the client's port share a trace.
+const maxTraces = 16
+
+// sample is a connection with news, as it was when a report began.
+type sample struct {
+	key
+	connection
+	// newIn counts the packets that the pod has received since the last report.
+	newIn uint64
+	// arrived is true if the server is another pod here, which has just had packets and does not answer.
+	arrived bool
+}
+
+func (s sample) ends() (client, server netip.AddrPort) {
+	if s.localIsClient {
+		return s.local, s.remote
+	}
+	return s.remote, s.local
+}
+
+// doubtful reports whether the packets alone do not show that the connection works.
+func (s sample) doubtful() bool {
+	if s.localIsClient {
+		return s.newIn == 0 && !s.arrived || s.refused
+	}
+	unacknowledged := s.protocol == "tcp" && s.opened && !s.established
+	return s.newIn == 0 || s.refused || unacknowledged
+}
+
+// take returns the connections with news, and forgets the silent.
+func (w *watch) take() (samples []sample, overflow uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	calling := map[key]bool{}
+	for k, c := range w.connections {
+		if c.out.Packets > 0 && c.localIsClient {
+			calling[key{port: k.port, protocol: k.protocol, local: k.local}] = true
+		}
+	}
+	for k, c := range w.connections {
+		now := [3]uint64{c.out.Packets, c.in.Packets, c.offered.Packets}
+		// A Service's backend answers through the tunnel under another address than the pod sees.
+		answer := now[0]+now[1] == 0 && calling[key{port: k.port, protocol: k.protocol, local: k.local}]
+		if now != c.reported && !answer {
+			samples = append(samples, sample{key: k, connection: *c, newIn: now[1] - c.reported[1]})
+		}
+		if c.reported = now; time.Since(c.lastSeen) > forgetAfter {
+			delete(w.connections, k)
+		}
+	}
+	overflow, w.overflow = w.overflow, 0
+	return samples, overflow
+}
+
+func (w *watch) report(ctx context.Context) agentapi.FlowReport {
+	samples, overflow := w.take()
+	report := agentapi.FlowReport{Time: time.Now(), Flows: []agentapi.Flow{}, Missed: overflow}
+	missed := map[*tap.Tap]uint64{}
+	for _, t := range w.allTaps() {
+		missed[t] = t.Missed()
+		report.Missed += missed[t] - w.missedBefore[t]
+	}
+	w.missedBefore = missed
+	r := reporter{watch: w, cached: map[string]map[datapath.CachedFlow]bool{}}
+	for _, s := range withoutTwins(samples) {
+		flow := r.describe(s)
+		if w.request.Pod != "" && !slices.ContainsFunc([]problem.Ref{flow.Client.Object, flow.Server.Object}, w.isAskedFor) {
+			continue
+		}
+		if r.judge(ctx, s, &flow); w.request.Verdict == "" || flow.Verdict == w.request.Verdict {
+			report.Flows = append(report.Flows, flow)
+		}
+	}
+	report.Untraced = max(r.traces-maxTraces, 0)
+	return report
+}
+
+func (w *watch) isAskedFor(ref problem.Ref) bool {
+	return ref.Kind == "Pod" && trace.EndName(ref) == w.request.Pod
+}
+
+// withoutTwins sorts samples, and keeps the client's where both ends of a connection are pods of one VPC here.
+func withoutTwins(samples []sample) []sample {
+	compare := func(a, b sample) int {
+		aClient, aServer := a.ends()
+		bClient, bServer := b.ends()
+		return cmp.Or(cmp.Compare(a.pod.Port.VPC, b.pod.Port.VPC), aClient.Addr().Compare(bClient.Addr()), aServer.Compare(bServer),
+			cmp.Compare(a.protocol, b.protocol), aClient.Compare(bClient))
+	}
+	rank := func(s sample) int {
+		if s.localIsClient {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(samples, func(a, b sample) int { return cmp.Or(compare(a, b), cmp.Compare(rank(a), rank(b))) })
+	kept := samples[:0]
+	for _, s := range samples {
+		if last := len(kept) - 1; last >= 0 && compare(kept[last], s) == 0 {
+			kept[last].arrived = s.newIn > 0 && s.protocol != "tcp" && s.out.Packets == 0
+		} else {
+			kept = append(kept, s)
+		}
+	}
+	return kept
+}
+
+// reporter holds what one report looks up.
+type reporter struct {
+	*watch
+	traces int
+	cached map[string]map[datapath.CachedFlow]bool // by port
+}
+
+func (r *reporter) describe(s sample) agentapi.Flow {
+	vpc := s.pod.Port.VPC
+	end := func(at netip.AddrPort) agentapi.TraceEnd {
+		e := agentapi.TraceEnd{Address: at.Addr()}
+		if s.protocol != "icmp" {
+			e.Port = at.Port()
+		}
+		if slices.Contains(s.pod.Port.Addresses, at.Addr()) {
+			e.Object = s.pod.Ref
+		} else if r.cluster != nil {
+			e.Object = r.cluster.Name(vpc, s.protocol, netip.AddrPortFrom(e.Address, e.Port))
+		}
+		return e
+	}
+	client, server := s.ends()
+	flow := agentapi.Flow{Vpc: vpc, Protocol: s.protocol, Client: end(client), Server: end(server), Sent: s.out, Received: s.in}
+	if !s.localIsClient {
+		if flow.Sent, flow.Received = s.in, s.out; s.offered.Packets > s.in.Packets {
+			flow.Sent = s.offered
+		}
+	}
+	return flow
+}
+
+// explanation is a Trace's verdict, or with an empty one the reason why there is none.
+type explanation struct {
+	verdict, reason string
+	cause           agentapi.Origin
+}
+
+func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
+	var e explanation
+	if s.out.Packets > 0 && s.in.Packets == 0 && !slices.Contains(s.pod.Port.Addresses, s.local.Addr()) {
+		// A trace would start at the address's owner.
+		e.reason = s.pod.Ref.String() + " sends it from an address not its own, as only a Vpc's next hop may"
+	} else if s.doubtful() {
+		e = r.explain(ctx, *flow)
+	}
+	switch e.verdict {
+	case agentapi.TraceDropped, agentapi.TraceReplyDropped:
+		flow.Verdict, flow.Reason, flow.Cause = agentapi.FlowDropped, e.reason, e.cause
+		return
+	case agentapi.TraceRefused:
+		flow.Verdict, flow.Reason, flow.Cause = agentapi.FlowRefused, e.reason, e.cause
+		return
+	}
+	switch {
+	case s.refused:
+		flow.Verdict, flow.Reason = agentapi.FlowRefused, "the server answers with a reset"
+	case s.in.Packets == 0 && !s.arrived:
+		if flow.Verdict, flow.Reason = agentapi.FlowUnanswered, e.reason; e.verdict == agentapi.TraceDelivered {
+			flow.Reason = "no rule drops it: " + e.reason
+		}
+	default:
+		flow.Verdict, flow.Path = agentapi.FlowForwarded, r.path(s, flow.Server.Object.Kind == "Service")
+	}
+}
+
+func (r *reporter) explain(ctx context.Context, flow agentapi.Flow) explanation {
+	if r.cluster == nil {
+		return explanation{reason: "not traced: " + r.lookErr.Error()}
+	}
+	request := agentapi.TraceRequest{Protocol: flow.Protocol, Source: flow.Client.Address.String(), Destination: flow.Server.Address.String(), Vpc: flow.Vpc}
+	if flow.Server.Port != 0 {
+		request.Destination = netip.AddrPortFrom(flow.Server.Address, flow.Server.Port).String()
+	}
+	if client := flow.Client.Object; client.Kind == "Pod" || client.Kind == "Node" {
+		request.Source, request.Vpc = trace.EndName(client), ""
+	}
+	if e, known := r.explained[request]; known {
+		return e
+	}
+	if r.traces++; r.traces > maxTraces {
+		return explanation{reason: "not traced, since too many are in doubt; narrow the watch, or use 'weft trace'"}
+	}
+	withPort := request
+	withPort.SourcePort = flow.Client.Port
+	t, err := r.cluster.Trace(ctx, withPort)
+	e := explanation{t.Verdict, t.Reason, t.Cause}
+	if err != nil {
+		e.reason = "not traced: " + err.Error()
+	}
+	r.explained[request] = e
+	return e
+}
+
+func (r *reporter) path(s sample, toService bool) string {
+	if r.cached[s.port] == nil {
+		flows, _ := r.Datapath.CachedFlows(s.port) // A cache that cannot be read shows as slow, and "weft status" says why.
+		r.cached[s.port] = map[datapath.CachedFlow]bool{}
+		for _, f := range flows {
+			r.cached[s.port][f] = true
+			// The cache knows a Service's connection by its backend, and the pod by the Service's address.
+			r.cached[s.port][datapath.CachedFlow{Protocol: f.Protocol, Source: f.Source}] = true
+		}
+	}
+	f := datapath.CachedFlow{Protocol: s.protocol, Source: s.local}
+	if !s.localIsClient || !toService {
+		f.Destination = s.remote
+	}
+	if r.cached[s.port][f] {
+		return agentapi.PathFast
+	}
+	return agentapi.PathSlow
+}

@@ -1,0 +1,245 @@
+package ipam
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"iter"
+	"net"
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/ovn/northbound"
+)
+
+// dynamicMACPrefix is a locally administered first byte.
+const dynamicMACPrefix = 0x0a
+
+// maxHolders keeps a switch within the 32,767 ports that OVN can number, with room for Weft's own.
+const maxHolders = 32000
+
+// Request asks for one address per family.
+type Request struct {
+	// Holder says who asks. Its Vpc, Subnet, MAC, addresses and MTU are filled in.
+	Holder network.Record
+	// Placements are tried in order.
+	Placements []network.Placement
+	// Choices, if any, are the only acceptable addresses. A family that a choice leaves out is allocated.
+	Choices [][]netip.Addr
+	// Avoid lists addresses that are not to be drawn, since others may ask for them.
+	Avoid  []netip.Addr
+	MAC    net.HardwareAddr
+	Family network.Family
+}
+
+// Allocate enters and returns a Record for req. A holder that already has one
+// keeps its addresses as far as req allows. On an error the Book is unchanged.
+func (b *Book) Allocate(m *network.Model, req Request) (*network.Record, error) {
+	placements, choices := req.Placements, req.Choices
+	if len(choices) == 0 {
+		choices = [][]netip.Addr{nil}
+	}
+	if held := b.records[req.Holder.Name]; held != nil {
+		placements = preferring(placements, func(p network.Placement) bool { return p.Subnet.Name == held.Subnet })
+		choices = preferring(choices, func(c []netip.Addr) bool { return len(c) > 0 && slices.Contains(held.Addrs(), c[0]) })
+	}
+	var refusal, outside error
+	for _, fixed := range choices {
+		for _, place := range placements {
+			if err := checkInside(place.Subnet, fixed, req.Family); err != nil {
+				outside = cmp.Or(outside, err)
+				continue
+			}
+			r, err := b.allocateIn(m, place, fixed, req)
+			if err == nil {
+				return r, nil
+			}
+			refusal = cmp.Or(refusal, err)
+		}
+	}
+	if refusal != nil && len(choices) > 1 {
+		return nil, fmt.Errorf("none of the %d listed addresses is free: %w", len(choices), refusal)
+	}
+	return nil, cmp.Or(refusal, outside, fmt.Errorf("no Subnet was offered for %s", req.Holder.Name))
+}
+
+// preferring moves the first item that is preferred to the front of a copy.
+func preferring[T any](items []T, preferred func(T) bool) []T {
+	at := slices.IndexFunc(items, preferred)
+	if at <= 0 {
+		return items
+	}
+	return slices.Concat(items[at:at+1], items[:at], items[at+1:])
+}
+
+func checkInside(s *network.Subnet, fixed []netip.Addr, family network.Family) error {
+	for _, addr := range fixed {
+		switch r, inside := s.RangeOf(addr); {
+		case !inside || !r.Hosts().Contains(addr):
+			return fmt.Errorf("%s is not a host address in %s of Subnet %q; ask for one that is", addr, network.Join(s.Prefixes()), s.Name)
+		case addr == r.Gateway:
+			return fmt.Errorf("%s is the gateway of Subnet %q; ask for another address", addr, s.Name)
+		case !family.Allows(addr):
+			return fmt.Errorf("%s is not in the family %s that is also asked for; remove one of the two", addr, family)
+		}
+	}
+	if !slices.ContainsFunc(s.Gateways(), family.Allows) {
+		return fmt.Errorf("no %s range is in Subnet %q; add one to its cidrBlock, or ask for the other family", family, s.Name)
+	}
+	return nil
+}
+
+func (b *Book) allocateIn(m *network.Model, place network.Placement, fixed []netip.Addr, req Request) (*network.Record, error) {
+	s, l, r := place.Subnet, b.ledger(place.Subnet.Name), req.Holder
+	// The switch would hand such a pod all that its neighbours send to the gateway.
+	if slices.Equal(req.MAC, network.RouterMAC(northbound.SubnetPort(s.Name))) {
+		return nil, fmt.Errorf("%s belongs to the gateway of Subnet %q; ask for another MAC address", req.MAC, s.Name)
+	}
+	r.Vpc, r.Subnet, r.MTU, r.Addresses, r.Gateways = s.Vpc, s.Name, s.MTU, nil, nil
+	held := b.records[r.Name]
+	if held != nil && held.Subnet != s.Name {
+		held = nil
+	}
+	if held == nil && !s.External && len(l.macs) >= maxHolders {
+		return nil, fmt.Errorf("no port is free in Subnet %q, which has the limit of %d; add another Subnet, or delete pods", s.Name, maxHolders)
+	}
+	var drawn []netip.Addr
+	for _, family := range s.Ranges {
+		if !req.Family.Allows(family.Gateway) {
+			continue
+		}
+		addr, ok := firstIn(family.Prefix.Contains, fixed)
+		if node := b.nodeAt(s, addr); node != "" {
+			return nil, fmt.Errorf("%s belongs to node %s; ask for another address", addr, node)
+		}
+		if !ok && held != nil {
+			addr, ok = firstIn(keepable(place, family).Contains, held.Addrs())
+		}
+		if !ok || b.nodeAt(s, addr) != "" {
+			if addr, ok = b.nextFree(s, dynamicSet(m, place, family, req.Avoid...), r.Node); !ok {
+				return nil, exhausted(place, family)
+			}
+			drawn = append(drawn, addr)
+		}
+		r.Addresses, r.Gateways = append(r.Addresses, netip.PrefixFrom(addr, family.Prefix.Bits())), append(r.Gateways, family.Gateway)
+	}
+	if r.MAC = req.MAC; r.MAC == nil {
+		r.MAC = l.macFor(&r, held)
+	}
+	if err := b.Put(&r); err != nil {
+		return nil, err
+	}
+	for _, addr := range drawn {
+		l.last[addr.Is4()] = addr
+	}
+	return &r, nil
+}
+
+func firstIn(contains func(netip.Addr) bool, addrs []netip.Addr) (netip.Addr, bool) {
+	if at := slices.IndexFunc(addrs, contains); at >= 0 {
+		return addrs[at], true
+	}
+	return netip.Addr{}, false
+}
+
+func exhausted(place network.Placement, r network.Range) error {
+	if len(place.Pools) > 0 {
+		return fmt.Errorf("no address in %s is free in IPPool %q; add to its spec.ips, or delete pods", r.Prefix, place.Pools[0].Name)
+	}
+	return fmt.Errorf("no address in %s is free in Subnet %q; widen its cidrBlock, trim its excludeIps, or delete pods", r.Prefix, place.Subnet.Name)
+}
+
+// keepable returns the addresses that a holder may keep: the pools' if they
+// cover this family, else any host of the network.
+func keepable(place network.Placement, r network.Range) *netipx.IPSet {
+	var hosts netipx.IPSetBuilder
+	hosts.AddRange(r.Hosts())
+	hosts.Remove(r.Gateway)
+	if pooled := union(place.Pools); pooled.OverlapsPrefix(r.Prefix) {
+		hosts.Intersect(pooled)
+	}
+	return network.Build(&hosts)
+}
+
+// dynamicSet returns the addresses that may be drawn, held ones included. A pool's are for its users alone.
+func dynamicSet(m *network.Model, place network.Placement, r network.Range, avoid ...netip.Addr) *netipx.IPSet {
+	var set netipx.IPSetBuilder
+	set.AddSet(keepable(place, r))
+	set.RemoveSet(place.Subnet.Excluded)
+	for _, addr := range avoid {
+		set.Remove(addr)
+	}
+	for _, pool := range m.Pools {
+		if pool.Subnet == place.Subnet.Name && !slices.Contains(place.Pools, pool) {
+			set.RemoveSet(pool.Addresses)
+		}
+	}
+	return network.Build(&set)
+}
+
+func union(pools []*network.Pool) *netipx.IPSet {
+	var all netipx.IPSetBuilder
+	for _, pool := range pools {
+		all.AddSet(pool.Addresses)
+	}
+	return network.Build(&all)
+}
+
+// nextFree avoids an address that another VPC uses on the same node while it
+// can, since the node could not tell the two apart when it probes them.
+func (b *Book) nextFree(s *network.Subnet, set *netipx.IPSet, node string) (addr netip.Addr, ok bool) {
+	l, ranges := b.ledger(s.Name), set.Ranges()
+	if len(ranges) == 0 {
+		return addr, false
+	}
+	for candidate := range after(ranges, l.last[ranges[0].From().Is4()]) {
+		if l.addrs[candidate] != nil || b.nodeAt(s, candidate) != "" {
+			continue
+		}
+		if node == "" || b.onNode[nodeAddr{node, candidate}] == 0 {
+			return candidate, true
+		}
+		if !ok {
+			addr, ok = candidate, true
+		}
+	}
+	return addr, ok
+}
+
+// after yields every address of ranges once, starting after last and wrapping around.
+func after(ranges []netipx.IPRange, last netip.Addr) iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		for _, wrapped := range []bool{false, true} {
+			for _, r := range ranges {
+				addr := r.From()
+				if !wrapped && addr.Compare(last) <= 0 {
+					addr = last.Next()
+				}
+				for ; r.Contains(addr) && (!wrapped || addr.Compare(last) <= 0); addr = addr.Next() {
+					if !yield(addr) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// macFor derives the MAC from the address, so that neighbours' caches stay
+// right when the address passes to another pod.
+func (l *ledger) macFor(r, held *network.Record) net.HardwareAddr {
+	if held != nil && held.Addresses[0].Addr() == r.Addresses[0].Addr() {
+		return held.MAC
+	}
+	sum := sha256.Sum256([]byte(r.Subnet + " " + r.Addresses[0].Addr().String()))
+	for {
+		mac := append(net.HardwareAddr{dynamicMACPrefix}, sum[:5]...)
+		if l.macs[string(mac)] == nil {
+			return mac
+		}
+		sum = sha256.Sum256(sum[:])
+	}
+}

@@ -1,0 +1,78 @@
+// Package nstest builds small networks out of namespaces for tests.
+package nstest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netns"
+
+	"github.com/weftnet/weft/internal/linux/nspace"
+)
+
+// Host is a network namespace that lasts as long as its test.
+type Host struct {
+	// Path is where the namespace is bound; "ip link ... netns" accepts it.
+	Path string
+	NS   netns.NsHandle
+	t    testing.TB
+}
+
+// NewHost makes a namespace without duplicate address detection, so that its
+// addresses work at once. It skips the test without root.
+func NewHost(t testing.TB) *Host {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		t.Skip("needs root")
+	}
+	h := &Host{Path: filepath.Join(t.TempDir(), "netns"), t: t}
+	var err error
+	if h.NS, err = nspace.Ensure(h.Path); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		h.NS.Close()
+		if err := nspace.Remove(h.Path); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := nspace.Sysctl(h.NS, map[string]string{"ipv6/conf/default/accept_dad": "0"}); err != nil {
+		t.Fatal(err)
+	}
+	h.IP("link set lo up")
+	return h
+}
+
+// IP runs lines of "ip" commands on the host and returns their output.
+func (h *Host) IP(format string, args ...any) string {
+	h.t.Helper()
+	script := fmt.Sprintf(format, args...)
+	cmd := exec.Command("ip", "-batch", "-")
+	cmd.Stdin = strings.NewReader(script + "\n")
+	var out []byte
+	err := nspace.Do(h.NS, func() (err error) {
+		out, err = cmd.CombinedOutput()
+		return err
+	})
+	if err != nil {
+		h.t.Fatalf("ip %s: %v: %s", script, err, out)
+	}
+	return string(out)
+}
+
+// Eventually fails the test unless check returns nil within a minute.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(time.Minute)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}

@@ -1,0 +1,167 @@
+package downstream
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+const (
+	// bodyWait is how long a short or chunked body may lag behind its head and still be checked
+	// before anything is forwarded.
+	bodyWait = 50 * time.Millisecond
+	// maxDiscard is the most unread body that is skipped to keep a connection.
+	maxDiscard = 256 << 10
+)
+
+var errStopped = errors.New("the request's body is no longer wanted")
+
+// requestBody is the body of the current request. The backend's side may read it on another goroutine.
+type requestBody struct {
+	conn    *http1Conn
+	decoder http1.Body
+	early   []byte // what came with the head, decoded
+	whole   message.Bytes
+	unread  atomic.Bool // some of the body is still on the connection
+
+	mu      sync.Mutex
+	started bool
+	stopped bool
+}
+
+// attach sets the request's Body. One that has wholly arrived needs no second goroutine to forward it.
+func (b *requestBody) attach(framing http1.Framing) error {
+	req := &b.conn.req
+	b.decoder.Reset(b.conn.in, framing.Length, &req.Trailer)
+	b.started, b.stopped = false, false
+	b.unread.Store(false)
+	if framing.Length == 0 {
+		return nil
+	}
+	b.early = slices.Grow(b.early[:0], netio.SmallBuffer)
+	if !framing.Continue && framing.Length <= netio.SmallBuffer {
+		if err := b.readEarly(); err != nil {
+			return err
+		}
+	}
+	b.whole.Reset(b.early)
+	req.Body = &b.whole
+	if !b.decoder.Done() {
+		req.Body = b
+		b.unread.Store(true)
+	}
+	return nil
+}
+
+func (b *requestBody) readEarly() error {
+	waited := false
+	for !b.decoder.Done() && len(b.early) < cap(b.early) {
+		if !b.decoder.Ready() {
+			if waited || len(b.early) > 0 {
+				return nil
+			}
+			waited = true
+			b.conn.setReadDeadline(time.Now().Add(bodyWait))
+		}
+		n, err := b.decoder.Read(b.early[len(b.early):cap(b.early)])
+		b.early = b.early[:len(b.early)+n]
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	if len(b.whole.Unread()) > 0 {
+		n, _ := b.whole.Read(p)
+		return n, nil
+	}
+	if b.decoder.Done() {
+		return 0, io.EOF
+	}
+	if err := b.prepare(); err != nil {
+		return 0, err
+	}
+	n, err := b.decoder.Read(p)
+	if b.decoder.Done() {
+		b.unread.Store(false)
+	}
+	return n, err
+}
+
+func (b *requestBody) prepare() error {
+	var deadline time.Time
+	if !b.conn.forwarding() {
+		deadline = time.Now().Add(b.conn.options.StreamIdle)
+	}
+	if !b.started {
+		b.started = true
+		b.conn.Inform(http.StatusContinue, &message.Header{})
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stopped {
+		return errStopped
+	}
+	b.conn.setReadDeadline(deadline)
+	return nil
+}
+
+func (b *requestBody) stop() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = true
+	if b.unread.Load() {
+		b.conn.setReadDeadline(netio.LongAgo)
+	}
+}
+
+// discardRest skips what nobody read of the body, and reports whether the next request can follow.
+func (b *requestBody) discardRest() bool {
+	if !b.unread.Load() {
+		return true
+	}
+	b.conn.setReadDeadline(time.Now().Add(lingerTime))
+	_, _ = io.CopyN(io.Discard, &b.decoder, maxDiscard) // Done tells how it went
+	return b.decoder.Done()
+}
+
+// stallWriter fails a write that the client takes too long to accept.
+type stallWriter struct {
+	conn      net.Conn
+	limit     time.Duration
+	deadline  netio.Instant
+	lastWrite atomic.Int64 // a netio.Instant; zero while a write is under way
+}
+
+func (w *stallWriter) Write(p []byte) (int, error) {
+	now := netio.Now()
+	if due := now.Add(w.limit); w.deadline < due {
+		w.deadline = due.Add(w.limit / 16)
+		_ = w.conn.SetWriteDeadline(w.deadline.Time()) // the write reports a closed socket
+	}
+	w.lastWrite.Store(0)
+	n, err := w.conn.Write(p)
+	if len(p) > netio.SmallBuffer {
+		now = netio.Now()
+	}
+	w.lastWrite.Store(int64(now))
+	return n, err
+}
+
+// silentFor reports whether nothing has been written for d.
+func (w *stallWriter) silentFor(d time.Duration) bool {
+	last := netio.Instant(w.lastWrite.Load())
+	return last != 0 && netio.Now().Sub(last) > d
+}

@@ -1,0 +1,312 @@
+package http1
+
+import (
+	"bytes"
+	"net/http"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+)
+
+// MaxFields is the most fields that a header or trailer section may have.
+const MaxFields = 256
+
+// Lengths that are not a number of bytes.
+const (
+	Chunked    = -1
+	UntilClose = -2
+)
+
+// Framing says how a message's body is delimited, and what becomes of the connection.
+type Framing struct {
+	Length   int64 // or Chunked or UntilClose
+	Close    bool  // the connection ends with this exchange
+	Continue bool  // the client waits for 100 before it sends the body
+}
+
+// hopFields is what a header section says about its connection.
+type hopFields struct {
+	length    int64 // -1 if absent
+	chunked   bool
+	close     bool
+	keepAlive bool
+	upgrading bool
+	upgrade   []byte
+	nominated [][]byte // further fields that Connection names
+}
+
+// ParseRequest fills req, but for its Body, from what ReadHead returned. req then points into head.
+func ParseRequest(head []byte, req *message.Request) (Framing, error) {
+	line, rest := cutLine(head)
+	authority, err := parseRequestLine(line, req)
+	if err != nil {
+		return Framing{}, err
+	}
+	var hop hopFields
+	if err := parseFields(rest, &req.Header, &hop); err != nil {
+		return Framing{}, err
+	}
+	expects, err := takeRequestFields(req, authority)
+	if err != nil {
+		return Framing{}, err
+	}
+	hop.dropNominated(&req.Header)
+
+	old := req.Version == message.HTTP10
+	framing := Framing{Length: max(hop.length, 0), Close: hop.close || (old && !hop.keepAlive)}
+	if hop.chunked {
+		framing.Length = Chunked
+	}
+	switch {
+	case hop.chunked && old:
+		return Framing{}, malformed("HTTP/1.0 has no Transfer-Encoding")
+	case framing.Length != 0 && req.Method == http.MethodConnect:
+		return Framing{}, malformed("CONNECT cannot have a body")
+	case hop.upgrading && !old && framing.Length == 0:
+		req.Upgrade = hop.upgrade
+	}
+	framing.Continue = expects && !old && framing.Length != 0
+	req.ContentLength = framing.Length
+	return framing, nil
+}
+
+// parseRequestLine returns the authority, if the target has one.
+func parseRequestLine(line []byte, req *message.Request) (authority []byte, err error) {
+	method, rest := cut(line, ' ')
+	target, version := cut(rest, ' ')
+	if !message.IsToken(method) || !message.IsTarget(target) {
+		return nil, malformed("invalid request line")
+	}
+	if req.Version, err = parseVersion(version); err != nil {
+		return nil, err
+	}
+	req.Method = internMethod(method)
+	switch {
+	case req.Method == http.MethodConnect:
+		return target, nil
+	case target[0] == '/', req.Method == http.MethodOptions && string(target) == "*":
+		req.SetTarget(target)
+		return nil, nil
+	}
+	return parseAbsoluteTarget(target, req)
+}
+
+func parseAbsoluteTarget(target []byte, req *message.Request) (authority []byte, err error) {
+	scheme, rest, _ := bytes.Cut(target, []byte("://"))
+	if len(rest) == 0 || (!message.EqualFold(scheme, "http") && !message.EqualFold(scheme, "https")) {
+		return nil, malformed("invalid request target")
+	}
+	end := bytes.IndexAny(rest, "/?")
+	if end < 0 {
+		end = len(rest)
+	}
+	if req.SetTarget(rest[end:]); len(req.Path) == 0 {
+		req.Path = []byte("/")
+	}
+	return rest[:end], nil
+}
+
+func parseVersion(version []byte) (message.Version, error) {
+	switch {
+	case string(version) == string(message.HTTP11):
+		return message.HTTP11, nil
+	case string(version) == string(message.HTTP10):
+		return message.HTTP10, nil
+	case len(version) == len(message.HTTP11) && bytes.HasPrefix(version, []byte("HTTP/")):
+		return "", &Error{http.StatusHTTPVersionNotSupported, "unsupported HTTP version"}
+	}
+	return "", malformed("invalid HTTP version")
+}
+
+var commonMethods = [...]string{
+	http.MethodGet, http.MethodPost, http.MethodPut, http.MethodHead,
+	http.MethodDelete, http.MethodPatch, http.MethodOptions, http.MethodConnect,
+}
+
+func internMethod(method []byte) string {
+	for _, common := range commonMethods {
+		if string(method) == common {
+			return common
+		}
+	}
+	return string(method)
+}
+
+// takeRequestFields removes Host and Expect from the header.
+func takeRequestFields(req *message.Request, authority []byte) (expectsContinue bool, err error) {
+	hosts := 0
+	req.Header.DelFunc(func(f message.Field) bool {
+		switch {
+		case message.EqualFold(f.Name, "host"):
+			req.Host = f.Value
+			hosts++
+		case !message.EqualFold(f.Name, "expect"):
+			return false
+		case message.EqualFold(f.Value, "100-continue"):
+			expectsContinue = true
+		default:
+			err = &Error{http.StatusExpectationFailed, "unsupported expectation"}
+		}
+		return true
+	})
+	switch {
+	case hosts > 1, hosts == 0 && req.Version == message.HTTP11:
+		return false, malformed("a request needs exactly one Host")
+	case hosts == 1 && !message.IsHost(req.Host), authority != nil && !message.IsHost(authority):
+		return false, malformed("invalid Host")
+	case authority != nil:
+		req.Host = authority
+	}
+	return expectsContinue, err
+}
+
+// ParseResponse fills resp, but for its Body, from what ReadHead returned. resp then points into head.
+func ParseResponse(head []byte, method string, resp *message.Response) (Framing, error) {
+	line, rest := cutLine(head)
+	versionText, line := cut(line, ' ')
+	code, reason := cut(line, ' ')
+	version, err := parseVersion(versionText)
+	if err != nil {
+		return Framing{}, err
+	}
+	status, ok := parseDecimal(code)
+	if !ok || len(code) != 3 || status < 100 || !message.IsFieldValue(reason) {
+		return Framing{}, malformed("invalid status line")
+	}
+	var hop hopFields
+	if err := parseFields(rest, &resp.Header, &hop); err != nil {
+		return Framing{}, err
+	}
+	hop.dropNominated(&resp.Header)
+	resp.Status, resp.ContentLength, resp.Upgrade = int(status), hop.length, nil
+
+	old := version == message.HTTP10
+	framing := Framing{Length: hop.length, Close: hop.close || (old && !hop.keepAlive)}
+	switch {
+	case hop.chunked && old:
+		return Framing{}, malformed("HTTP/1.0 has no Transfer-Encoding")
+	case status == http.StatusSwitchingProtocols:
+		framing.Length, resp.Upgrade = 0, hop.upgrade
+	case method == http.MethodHead, !message.StatusAllowsBody(resp.Status):
+		framing.Length = 0
+	case hop.chunked:
+		framing.Length = Chunked
+	case hop.length < 0:
+		framing.Length, framing.Close = UntilClose, true
+	}
+	return framing, nil
+}
+
+// parseFields adds a section's end-to-end fields to header and notes the others in hop.
+func parseFields(section []byte, header *message.Header, hop *hopFields) error {
+	hop.length = -1
+	for count := 0; ; count++ {
+		var line []byte
+		if line, section = cutLine(section); len(line) == 0 {
+			break
+		}
+		if count == MaxFields {
+			return errHeadTooLarge
+		}
+		name, value := cut(line, ':')
+		if len(name) == len(line) || !message.IsToken(name) {
+			return malformed("invalid field name")
+		}
+		if value = trimSpace(value); !message.IsFieldValue(value) {
+			return malformed("control character in a field value")
+		}
+		if !message.IsHopField(name) {
+			header.Adopt(name, value)
+		} else if err := hop.note(name, value); err != nil {
+			return err
+		}
+	}
+	if hop.chunked && hop.length >= 0 {
+		return malformed("both Content-Length and Transfer-Encoding")
+	}
+	return nil
+}
+
+func (hop *hopFields) note(name, value []byte) error {
+	switch {
+	case message.EqualFold(name, "content-length"):
+		length, ok := parseDecimal(value)
+		if !ok || hop.length >= 0 {
+			return malformed("invalid or repeated Content-Length")
+		}
+		hop.length = length
+	case message.EqualFold(name, "transfer-encoding"):
+		if hop.chunked || !message.EqualFold(value, "chunked") {
+			return malformed("Transfer-Encoding must be chunked, once")
+		}
+		hop.chunked = true
+	case message.EqualFold(name, "upgrade"):
+		if len(value) > 0 {
+			hop.upgrade = value
+		}
+	case message.EqualFold(name, "connection"):
+		return hop.noteOptions(value)
+	}
+	return nil
+}
+
+func (hop *hopFields) noteOptions(list []byte) error {
+	const maxNominated = 16
+	for len(list) > 0 {
+		var option []byte
+		option, list = cut(list, ',')
+		switch option = trimSpace(option); {
+		case message.EqualFold(option, "close"):
+			hop.close = true
+		case message.EqualFold(option, "keep-alive"):
+			hop.keepAlive = true
+		case message.EqualFold(option, "upgrade"):
+			hop.upgrading = true
+		case message.EqualFold(option, "te"): // "TE: trailers" has to reach gRPC backends
+		case len(hop.nominated) == maxNominated:
+			return malformed("too many Connection options")
+		default:
+			hop.nominated = append(hop.nominated, option)
+		}
+	}
+	return nil
+}
+
+func (hop *hopFields) dropNominated(header *message.Header) {
+	for _, name := range hop.nominated {
+		header.DelFunc(func(f message.Field) bool { return message.EqualFold(f.Name, name) })
+	}
+}
+
+// cutLine splits off a line that the Reader has checked to end in CRLF.
+func cutLine(text []byte) (line, rest []byte) {
+	line, rest = cut(text, '\n')
+	end := max(len(line)-1, 0)
+	return line[:end:end], rest
+}
+
+func cut(text []byte, separator byte) (before, after []byte) {
+	if i := bytes.IndexByte(text, separator); i >= 0 {
+		return text[:i:i], text[i+1:]
+	}
+	return text, nil
+}
+
+func trimSpace(text []byte) []byte {
+	for len(text) > 0 && (text[0] == ' ' || text[0] == '\t') {
+		text = text[1:]
+	}
+	for n := len(text); n > 0 && (text[n-1] == ' ' || text[n-1] == '\t'); n-- {
+		text = text[:n-1]
+	}
+	return text
+}
+
+func parseDecimal(digits []byte) (n int64, ok bool) {
+	for _, c := range digits {
+		if c < '0' || c > '9' {
+			return 0, false
+		}
+		n = n*10 + int64(c-'0')
+	}
+	return n, len(digits) > 0 && len(digits) <= 18
+}

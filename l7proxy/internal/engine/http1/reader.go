@@ -1,0 +1,134 @@
+// Package http1 reads and writes HTTP/1.1 messages (RFC 9112) without allocating.
+//
+// It is strict, because a proxy that frames a message differently from its backend can be made to
+// smuggle requests: lines end in CRLF, fields do not fold, and a length is stated once. Messages
+// are always written afresh, so no framing that a peer chose reaches the next hop.
+package http1
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+// Error is a violation of the protocol or of a limit. It matches message.ErrMalformed.
+type Error struct {
+	Status int // what to tell a client that sent it
+	Reason string
+}
+
+func (e *Error) Error() string { return e.Reason }
+
+// Is makes every Error match message.ErrMalformed.
+func (e *Error) Is(target error) bool { return target == message.ErrMalformed }
+
+func malformed(reason string) error { return &Error{http.StatusBadRequest, reason} }
+
+var (
+	errHeadTooLarge = &Error{http.StatusRequestHeaderFieldsTooLarge, "header section is too large"}
+	errLineEnding   = malformed("line does not end in CRLF")
+)
+
+// Reader buffers a connection. After a timeout it can be read again.
+type Reader struct {
+	src        io.Reader
+	buf        []byte
+	start, end int
+}
+
+// NewReader returns a Reader on src.
+func NewReader(src io.Reader) *Reader {
+	return &Reader{src: src, buf: make([]byte, netio.SmallBuffer)}
+}
+
+// Buffered returns the bytes that have arrived and have not been consumed.
+func (r *Reader) Buffered() []byte { return r.buf[r.start:r.end] }
+
+// Fill waits for more bytes. It returns io.ErrShortBuffer if there is no room for any.
+func (r *Reader) Fill() error {
+	r.end = copy(r.buf, r.Buffered())
+	r.start = 0
+	if r.end == len(r.buf) {
+		return io.ErrShortBuffer
+	}
+	n, err := r.src.Read(r.buf[r.end:])
+	if r.end += n; n > 0 {
+		return nil
+	}
+	return err
+}
+
+func (r *Reader) Read(p []byte) (int, error) {
+	if r.start == r.end {
+		if len(p) >= len(r.buf) {
+			return r.src.Read(p)
+		}
+		if err := r.Fill(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, r.Buffered())
+	r.start += n
+	return n, nil
+}
+
+// HasHead reports whether ReadHead would return without waiting.
+func (r *Reader) HasHead() bool {
+	buffered := r.Buffered()
+	if len(buffered) == 0 || buffered[0] == '\r' {
+		return false
+	}
+	return bytes.HasSuffix(buffered, []byte("\r\n\r\n")) || bytes.Contains(buffered, []byte("\r\n\r\n"))
+}
+
+// ReadHead appends a start line and its fields to dst, up to and including the empty line.
+// One empty line before the start line is skipped.
+func (r *Reader) ReadHead(dst []byte, limit int) ([]byte, error) {
+	head, err := r.readSection(dst, limit)
+	if err == nil && len(head) == len(dst)+len("\r\n") {
+		return r.readSection(dst, limit)
+	}
+	return head, err
+}
+
+// readSection appends lines to dst up to and including an empty one. dst may end in part of a line.
+func (r *Reader) readSection(dst []byte, limit int) ([]byte, error) {
+	for {
+		buffered := r.Buffered()
+		newline := bytes.IndexByte(buffered, '\n')
+		if newline >= 0 {
+			buffered = buffered[:newline+1]
+		}
+		dst = append(dst, buffered...)
+		r.start += len(buffered)
+		switch n := len(dst); {
+		case n > limit:
+			return dst, errHeadTooLarge
+		case newline >= 0 && (n < 2 || dst[n-2] != '\r'):
+			return dst, errLineEnding
+		case newline >= 0 && (n == 2 || dst[n-3] == '\n'):
+			return dst, nil
+		case newline >= 0:
+			continue
+		case n > 0 && dst[0] != '\r' && !message.IsToken(dst[:1]):
+			return dst, malformed("not an HTTP message") // such as a TLS handshake, which would never end a line
+		}
+		if err := r.Fill(); err != nil {
+			if len(dst) > 0 {
+				err = unexpected(err)
+			}
+			return dst, err
+		}
+	}
+}
+
+func unexpected(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

@@ -1,0 +1,130 @@
+package netio
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+)
+
+// ErrIdle ends a relay that carried nothing for too long.
+var ErrIdle = errors.New("idle timeout")
+
+// Relay copies both ways until both directions have ended, passing half-closes on.
+// If either side fails it aborts both. It returns the number of bytes sent to the client.
+func Relay(client, backend message.Stream, idle time.Duration) (sent int64, err error) {
+	r := &relay{sides: [2]message.Stream{client, backend}, idle: idle}
+	r.active.Store(int64(Now()))
+	r.mu.Lock()
+	r.timer = time.AfterFunc(idle, r.checkIdle)
+	r.mu.Unlock()
+
+	var upload sync.WaitGroup
+	upload.Go(func() { r.copy(backend, client) })
+	sent = r.copy(client, backend)
+	upload.Wait()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
+	r.timer.Stop()
+	return sent, r.err
+}
+
+type relay struct {
+	sides  [2]message.Stream
+	idle   time.Duration
+	active atomic.Int64
+
+	mu    sync.Mutex
+	timer *time.Timer
+	ended bool
+	err   error
+}
+
+func (r *relay) copy(dst, src message.Stream) int64 {
+	n, err := Copy(src, func(p []byte, _ bool) error {
+		if len(p) == 0 {
+			return nil
+		}
+		r.active.Store(int64(Now()))
+		_, err := dst.Write(p)
+		return err
+	})
+	if err != nil {
+		r.fail(err)
+		return n
+	}
+	// If dst is gone, the other direction finds out by reading.
+	_ = dst.CloseWrite()
+	return n
+}
+
+func (r *relay) checkIdle() {
+	left := Instant(r.active.Load()).Add(r.idle).Sub(Now())
+	if left <= 0 {
+		r.fail(ErrIdle)
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.ended {
+		r.timer.Reset(left)
+	}
+}
+
+func (r *relay) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return
+	}
+	r.ended, r.err = true, err
+	for _, side := range r.sides {
+		if aborter, ok := side.(message.Aborter); ok {
+			aborter.Abort()
+		} else {
+			side.Close()
+		}
+	}
+}
+
+var smallBuffers = sync.Pool{New: func() any { return new([SmallBuffer]byte) }}
+
+// Copy hands everything that src yields to write, whose last call has end set. A quiet stream holds only a small buffer.
+func Copy(src io.Reader, write func(p []byte, end bool) error) (total int64, err error) {
+	small, _ := smallBuffers.Get().(*[SmallBuffer]byte)
+	var large *[LargeBuffer]byte
+	defer func() {
+		smallBuffers.Put(small)
+		Return(large)
+	}()
+	for {
+		buf := small[:]
+		if large != nil {
+			buf = large[:]
+		}
+		n, readErr := src.Read(buf)
+		end := errors.Is(readErr, io.EOF)
+		if n > 0 || end {
+			if err := write(buf[:n], end); err != nil {
+				return total, err
+			}
+			total += int64(n)
+		}
+		switch {
+		case end:
+			return total, nil
+		case readErr != nil:
+			return total, readErr
+		case n < SmallBuffer:
+			Return(large)
+			large = nil
+		case large == nil:
+			large = Borrow()
+		}
+	}
+}

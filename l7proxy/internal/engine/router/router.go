@@ -1,0 +1,209 @@
+package router
+
+import (
+	"bytes"
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+)
+
+// Router holds one listener's matches. Add them, call Seal, and then only Find.
+type Router[T any] struct {
+	hosts Hosts[int32]
+	// One map serves all hostnames, which keeps thousands of small ones cheap to build.
+	groups   map[groupKey]group[T]
+	perHost  []hostSummary
+	contests map[groupKey][]Entry[T] // until Seal, the groups with several entries
+}
+
+// Entry is one match of one rule under one hostname.
+type Entry[T any] struct {
+	Hostname string
+	Index    int // into the rule's Matches
+	Value    T
+	match    *table.Match // nil if the group's key is its only condition
+}
+
+// group is the entries with one key, best first. With thousands of routes a lookup is bound by
+// cache misses, so the usual single entry lies in the map itself.
+type group[T any] struct {
+	best   Entry[T]
+	others []Entry[T]
+}
+
+// connectKind groups the matches that take CONNECT requests, which have no path.
+const connectKind = table.PathRegexp + 1
+
+type groupKey struct {
+	host int32
+	kind table.PathKind
+	path string
+}
+
+// hostSummary lets a lookup skip map reads that cannot succeed.
+type hostSummary struct {
+	kinds         [connectKind + 1]bool
+	longestPrefix int
+}
+
+var matchEverything = []table.Match{{}}
+
+// New returns an empty Router with room for about size matches.
+func New[T any](size int) *Router[T] {
+	return &Router[T]{groups: make(map[groupKey]group[T], size), contests: map[groupKey][]Entry[T]{}}
+}
+
+// Add routes matches under hostname to value. With connect, they take CONNECT requests in place of their paths.
+func (r *Router[T]) Add(hostname string, matches []table.Match, connect bool, value T) {
+	host := r.hosts.Add(hostname, int32(len(r.perHost)))
+	if int(host) == len(r.perHost) {
+		r.perHost = append(r.perHost, hostSummary{})
+	}
+	if len(matches) == 0 {
+		matches = matchEverything
+	}
+	summary := &r.perHost[host]
+	for i := range matches {
+		key := groupKey{host: host, kind: matches[i].PathKind}
+		switch {
+		case connect:
+			key.kind = connectKind
+		case key.kind == table.PathExact:
+			key.path = decodeUnreserved(matches[i].Path)
+		case key.kind == table.PathPrefix:
+			key.path = Prefix(&matches[i])
+			summary.longestPrefix = max(summary.longestPrefix, len(key.path))
+		}
+		summary.kinds[key.kind] = true
+		r.insert(key, Entry[T]{hostname, i, value, &matches[i]})
+	}
+}
+
+func (r *Router[T]) insert(key groupKey, entry Entry[T]) {
+	if m := entry.match; key.kind != table.PathRegexp && m.Method == "" && len(m.Headers)+len(m.Query) == 0 {
+		entry.match = nil
+	}
+	if g, ok := r.groups[key]; !ok {
+		r.groups[key] = group[T]{best: entry}
+	} else if r.contests[key] == nil {
+		r.contests[key] = []Entry[T]{g.best, entry}
+	} else {
+		r.contests[key] = append(r.contests[key], entry)
+	}
+}
+
+// Prefix returns the part of a normalised path that a prefix match covers.
+func Prefix(match *table.Match) string { return strings.TrimRight(decodeUnreserved(match.Path), "/") }
+
+// Seal orders the matches that compete. Ties keep the order of Add.
+func (r *Router[T]) Seal() {
+	for key, entries := range r.contests {
+		slices.SortStableFunc(entries, func(a, b Entry[T]) int {
+			return compareMatches(cmp.Or(b.match, &matchEverything[0]), cmp.Or(a.match, &matchEverything[0]))
+		})
+		r.groups[key] = group[T]{entries[0], entries[1:]}
+	}
+	r.contests = nil
+}
+
+// compareMatches orders matches from least to most specific.
+func compareMatches(a, b *table.Match) int {
+	return cmp.Or(
+		cmp.Compare(regexpLength(a), regexpLength(b)),
+		cmp.Compare(min(len(a.Method), 1), min(len(b.Method), 1)),
+		cmp.Compare(len(a.Headers), len(b.Headers)),
+		cmp.Compare(len(a.Query), len(b.Query)),
+	)
+}
+
+func regexpLength(match *table.Match) int {
+	if match.PathRegexp == nil {
+		return 0
+	}
+	return len(match.PathRegexp.String())
+}
+
+// Find returns the entry that takes req. hostname comes from Canonical.
+func (r *Router[T]) Find(hostname []byte, req *message.Request) (entry Entry[T], found bool) {
+	r.hosts.each(hostname, func(host int32) bool {
+		entry, found = r.findUnder(host, req)
+		return !found
+	})
+	return entry, found
+}
+
+func (r *Router[T]) findUnder(host int32, req *message.Request) (entry Entry[T], found bool) {
+	summary := &r.perHost[host]
+	try := func(kind table.PathKind, path []byte) bool {
+		if summary.kinds[kind] {
+			if g, ok := r.groups[groupKey{host, kind, string(path)}]; ok {
+				entry, found = g.first(req)
+			}
+		}
+		return found
+	}
+	if req.Method == http.MethodConnect {
+		try(connectKind, nil)
+		return entry, found
+	}
+	if try(table.PathExact, req.Path) || try(table.PathRegexp, nil) {
+		return entry, true
+	}
+	for end := len(req.Path); end >= 0; end = bytes.LastIndexByte(req.Path[:end], '/') {
+		if end <= summary.longestPrefix && try(table.PathPrefix, req.Path[:end]) {
+			return entry, true
+		}
+	}
+	return entry, false
+}
+
+func (g *group[T]) first(req *message.Request) (Entry[T], bool) {
+	if holds(g.best.match, req) {
+		return g.best, true
+	}
+	for i := range g.others {
+		if holds(g.others[i].match, req) {
+			return g.others[i], true
+		}
+	}
+	return Entry[T]{}, false
+}
+
+// holds tests everything that a group's key does not.
+func holds(match *table.Match, req *message.Request) bool {
+	if match == nil {
+		return true
+	}
+	if match.PathKind == table.PathRegexp && req.Method != http.MethodConnect && !match.PathRegexp.Match(req.Path) {
+		return false
+	}
+	if match.Method != "" && match.Method != req.Method {
+		return false
+	}
+	for i := range match.Headers {
+		value, ok := req.Header.Joined(match.Headers[i].Name)
+		if !ok && strings.EqualFold(match.Headers[i].Name, "host") {
+			value, ok = req.Host, true
+		}
+		if !ok || !valueHolds(&match.Headers[i], value) {
+			return false
+		}
+	}
+	for i := range match.Query {
+		if value, ok := req.QueryParam(match.Query[i].Name); !ok || !valueHolds(&match.Query[i], value) {
+			return false
+		}
+	}
+	return true
+}
+
+func valueHolds(match *table.ValueMatch, value []byte) bool {
+	if match.Regexp != nil {
+		return match.Regexp.Match(value)
+	}
+	return string(value) == match.Value
+}

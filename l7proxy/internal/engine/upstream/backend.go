@@ -1,0 +1,118 @@
+package upstream
+
+import (
+	"cmp"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+)
+
+const defaultBufferLimit = 32 << 10
+
+var defaultTraffic table.Traffic
+
+// ruleSettings is what a rule's backends have in common.
+type ruleSettings struct {
+	name     string
+	traffic  *table.Traffic
+	retry    *table.Retry
+	timeouts timeouts
+	limits   table.Breaker
+	breaker  *breaker
+}
+
+func (u *Upstream) newRuleSettings(lease *state.Lease, rule *table.Rule, limits timeouts) *ruleSettings {
+	s := &ruleSettings{
+		name:     rule.Name,
+		traffic:  cmp.Or(rule.Traffic, &defaultTraffic),
+		retry:    rule.Retry,
+		timeouts: limits,
+		limits:   table.DefaultBreaker(),
+		breaker:  state.Get(lease, rule.Name, func() *breaker { return new(breaker) }),
+	}
+	if s.traffic.Breaker != nil {
+		s.limits = *s.traffic.Breaker
+	}
+	return s
+}
+
+// bufferLimit is how much of a body to keep for another try.
+func (s *ruleSettings) bufferLimit() int { return cmp.Or(s.traffic.BufferLimit, defaultBufferLimit) }
+
+// backend is one rule's use of one table.Backend.
+type backend struct {
+	ruleSettings // a copy, to spare a cache miss
+	cluster      *cluster
+	health       table.Health // nil without checks
+	budget       *budget      // nil without one
+	gates        []*gate      // per member, if the breaker limits endpoints
+	turn         *atomic.Uint64
+	maglev       []int32
+	weights      *weights // nil unless endpoints are weighed by their reports
+}
+
+func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config *table.Backend) *backend {
+	key, traffic := settings.name+"|"+config.Name, settings.traffic
+	b := &backend{ruleSettings: *settings, cluster: u.cluster(lease, config, settings)}
+	if config.FromOrigin {
+		b.traffic = forOrigins(*traffic, config)
+	}
+	if traffic.Health != nil {
+		b.health = traffic.Health.Watch(lease, key, b.cluster.targets())
+		publishHealth(lease, config, b.health)
+	}
+	if config.Budget != nil {
+		b.budget = leaseBudget(lease, *config.Budget)
+	}
+	if settings.limits.MaxConnectionsPerEndpoint > 0 {
+		for _, m := range b.cluster.members {
+			b.gates = append(b.gates, state.Get(lease, key+"|"+hostKey(m.Endpoint), func() *gate { return new(gate) }))
+		}
+	}
+	switch traffic.Balancer.Algorithm {
+	case table.RoundRobin:
+		b.turn = state.Get(lease, key, func() *roundRobin { return new(roundRobin) }).counter()
+	case table.Maglev:
+		b.maglev = b.cluster.maglevTable(cmp.Or(traffic.Balancer.Hash.TableSize, defaultMaglevSize))
+	case table.LeastUtilized:
+		b.weights = newWeights(lease, key, &traffic.Balancer.Utilization, b.cluster)
+	}
+	return b
+}
+
+// forOrigins speaks to a backend as its clients would themselves, and opens no connection ahead of them.
+func forOrigins(traffic table.Traffic, config *table.Backend) *table.Traffic {
+	traffic.UseClientProtocol = traffic.UseClientProtocol || config.Protocol == table.Auto && config.TLS == nil
+	traffic.Connection.PreconnectPercent, traffic.Connection.PredictivePercent = 0, 0
+	return &traffic
+}
+
+// Serve implements message.Handler.
+func (b *backend) Serve(req *message.Request) *message.Response {
+	b.breaker.prefetch()
+	x := newExchange(b, req)
+	resp := x.run()
+	if cookie := x.choice.setCookie; cookie != "" {
+		resp.Header.Add("set-cookie", cookie)
+	}
+	if resp.Source == nil {
+		x.Release()
+	}
+	return resp
+}
+
+// protocol returns what to speak for req.
+func (b *backend) protocol(req *message.Request) table.BackendProtocol {
+	switch {
+	case req.Upgrade != nil, req.Method == http.MethodConnect:
+		return table.HTTP1
+	case b.traffic.UseClientProtocol && req.Version == message.HTTP2:
+		return table.HTTP2
+	case b.traffic.UseClientProtocol:
+		return table.HTTP1
+	}
+	return b.cluster.protocol
+}

@@ -1,0 +1,147 @@
+package upstream
+
+import (
+	"bytes"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+const (
+	maxInterimResponses = 16
+	// uploadGrace is how long a finished response waits for the last write of its request to return.
+	uploadGrace = 50 * time.Millisecond
+)
+
+func (x *exchange) sendHTTP1() outcome {
+	c := x.conn.http1
+	c.requests++
+	x.dog.guard(c.link)
+	if err := x.writeRequest(c); err != nil {
+		return outcome{failure: message.Reset, unsent: true, stale: x.conn.pooled && x.unhurt()}
+	}
+	for interim := range maxInterimResponses {
+		framing, err := x.readHead(c)
+		switch {
+		case errors.Is(err, message.ErrMalformed):
+			return outcome{failure: message.ProtocolError}
+		case err != nil:
+			silent := interim == 0 && len(x.head) == 0
+			return outcome{failure: message.Reset, stale: x.conn.pooled && silent && x.repeatable() && x.unhurt()}
+		case x.resp.Status >= http.StatusOK, x.resp.Status == http.StatusSwitchingProtocols:
+			return x.acceptHTTP1(c, framing)
+		case x.resp.Status != http.StatusContinue && x.req.Caller != nil:
+			x.req.Caller.Inform(x.resp.Status, &x.resp.Header)
+		}
+		x.resp.Reset()
+	}
+	return outcome{failure: message.ProtocolError}
+}
+
+// unhurt reports whether the proxy has not itself broken off the try.
+func (x *exchange) unhurt() bool {
+	cause, _ := x.dog.verdict()
+	return cause == ""
+}
+
+// writeRequest sends a small request at once. It streams any other from a second goroutine,
+// since the backend may answer before or while it reads.
+func (x *exchange) writeRequest(c *http1Conn) error {
+	req := x.req
+	c.out.Request(req, x.host())
+	if x.spool != nil {
+		upload, done := x.spool.newCursor(), make(chan error, 1)
+		x.upload, x.uploaded = upload, done
+		go func(length int64) {
+			_, err := c.out.Body(upload, length, &upload.spool.trailer)
+			done <- err
+		}(req.ContentLength)
+		return nil
+	}
+	if x.conn.pooled && x.repeatable() {
+		netio.HoldWrites(c.link.socket) // if it then fails, the request is sent again
+	}
+	whole, ok := req.Body.(*message.Bytes)
+	if !ok {
+		return c.out.Flush()
+	}
+	x.inline.Reset(whole.Unread())
+	_, err := c.out.Body(&x.inline, req.ContentLength, &req.Trailer)
+	return err
+}
+
+func (x *exchange) readHead(c *http1Conn) (framing http1.Framing, err error) {
+	if x.head, err = c.in.ReadHead(x.head[:0], c.link.upstream.options.HeaderBytes); err != nil {
+		return framing, err
+	}
+	return http1.ParseResponse(x.head, x.req.Method, &x.resp)
+}
+
+func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
+	resp, connect := &x.resp, x.req.Method == http.MethodConnect
+	switched := resp.Status == http.StatusSwitchingProtocols
+	if switched && !sameProtocol(resp.Upgrade, x.req.Upgrade) {
+		return outcome{failure: message.ProtocolError}
+	}
+	if switched || (connect && resp.Status < http.StatusMultipleChoices) {
+		resp.Tunnel = &netio.Stream{Conn: c.link.Conn, From: c.in, Socket: c.link.socket}
+		return outcome{}
+	}
+	x.reusable = !framing.Close && !connect
+	if x.body.Reset(c.in, framing.Length, &resp.Trailer); framing.Length != 0 {
+		resp.Body = x
+	}
+	return outcome{}
+}
+
+// sameProtocol reports whether a backend switched to what was asked for, in whatever version.
+func sameProtocol(got, asked []byte) bool {
+	got, _, _ = bytes.Cut(got, []byte("/"))
+	asked, _, _ = bytes.Cut(asked, []byte("/"))
+	return len(asked) > 0 && message.EqualFold(got, asked)
+}
+
+func (x *exchange) dropHTTP1(intact bool) {
+	c := x.conn.http1
+	if intact && x.reusable && x.body.Done() && x.uploadSucceeded() && c.drained() {
+		x.member.pool.put(c)
+	} else {
+		c.link.Close()
+	}
+}
+
+// drained reports whether the backend stopped at the end of its response. Anything more would be
+// taken for the answer to the next client's request.
+func (c *http1Conn) drained() bool {
+	return len(c.in.Buffered()) == 0 && netio.Drained(c.link.Conn, c.link.socket)
+}
+
+func (x *exchange) uploadSucceeded() bool {
+	if x.uploaded == nil {
+		return true
+	}
+	if !x.spool.complete() {
+		return false
+	}
+	select {
+	case err := <-x.uploaded:
+		return err == nil
+	case <-time.After(uploadGrace):
+		return false
+	}
+}
+
+// skipArrivedBody reads what has arrived of a response that will be retried, which often saves the connection.
+func (x *exchange) skipArrivedBody() {
+	if x.conn.http1 == nil || !x.reusable {
+		return
+	}
+	var scratch [512]byte
+	for err := error(nil); err == nil && x.body.Ready(); {
+		_, err = x.body.Read(scratch[:])
+	}
+}

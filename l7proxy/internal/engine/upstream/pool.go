@@ -1,0 +1,272 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+)
+
+const (
+	maxIdle       = 1024
+	sweepInterval = 5 * time.Second
+	// ownedIdleTimeout applies under the PROXY protocol, where only one client can reuse a connection.
+	ownedIdleTimeout = 5 * time.Second
+	// originIdleTimeout is how long a connection can keep the network namespace of a pod that has gone.
+	originIdleTimeout = time.Minute
+)
+
+// pool keeps the connections to one endpoint.
+type pool struct {
+	dialer *dialer
+	// prefersHTTP1 is what ALPN last said.
+	prefersHTTP1 atomic.Bool
+
+	mu       sync.Mutex
+	idle     []*http1Conn // most recently used last
+	shared   []*http2Conn
+	dialing  chan struct{} // closed when the HTTP/2 dial under way ends
+	warming  int
+	sweeping bool
+	stopped  bool
+}
+
+// lifetime is what decides when a connection retires.
+type lifetime struct {
+	owner     uint64 // the client that its PROXY header named or that it was dialled from, if any
+	born      netio.Instant
+	idleSince netio.Instant
+	requests  int64
+}
+
+type http1Conn struct {
+	lifetime
+	link *link
+	in   *http1.Reader
+	out  *http1.Writer
+}
+
+// connection is one of the two kinds.
+type connection struct {
+	http1  *http1Conn
+	http2  *http2Conn
+	pooled bool // it was not dialled for this try, so it may have gone stale
+}
+
+func (p *pool) owner(client *message.Conn) uint64 {
+	switch {
+	case client == nil:
+		return 0
+	case p.dialer.settings.ProxyProtocol != 0:
+		return client.ID
+	case client.Origin != nil:
+		return client.Origin.ID
+	}
+	return 0
+}
+
+func (p *pool) idleTimeout() time.Duration {
+	const forever = 100 * 365 * 24 * time.Hour
+	limit := cmp.Or(p.dialer.settings.IdleTimeout, time.Hour)
+	if limit < 0 {
+		limit = forever
+	}
+	if p.dialer.settings.ProxyProtocol != 0 {
+		return min(limit, ownedIdleTimeout)
+	}
+	if p.dialer.fromOrigin {
+		return min(limit, originIdleTimeout)
+	}
+	return limit
+}
+
+// spent reports whether a connection may take no further request.
+func (p *pool) spent(l *lifetime, now netio.Instant) bool {
+	s := &p.dialer.settings
+	return (s.MaxRequests > 0 && l.requests >= s.MaxRequests) || (s.MaxDuration > 0 && now.Sub(l.born) >= s.MaxDuration)
+}
+
+func (p *pool) expired(l *lifetime, now netio.Instant) bool {
+	return p.spent(l, now) || now.Sub(l.idleSince) >= p.idleTimeout()
+}
+
+// multiplexes reports whether protocol is expected to come out as HTTP/2.
+func (p *pool) multiplexes(protocol table.BackendProtocol) bool {
+	return protocol == table.HTTP2 || (protocol == table.Auto && !p.prefersHTTP1.Load())
+}
+
+// reuse returns a pooled connection, if there is one. Unless the request can safely be repeated,
+// the connection is checked first, at the cost of a system call.
+func (p *pool) reuse(protocol table.BackendProtocol, client *message.Conn, repeatable bool, now netio.Instant) (connection, bool) {
+	const trustedFor = 100 * time.Millisecond
+	if p.multiplexes(protocol) {
+		c := p.reserveStream(p.owner(client), now)
+		return connection{http2: c, pooled: true}, c != nil
+	}
+	for {
+		c := p.takeIdle(p.owner(client))
+		if c == nil {
+			return connection{}, false
+		}
+		trusted := repeatable && now.Sub(c.idleSince) < trustedFor
+		if !p.expired(&c.lifetime, now) && (trusted || c.alive()) {
+			return connection{http1: c, pooled: true}, true
+		}
+		c.link.Close()
+	}
+}
+
+func (p *pool) takeIdle(owner uint64) *http1Conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, c := range slices.Backward(p.idle) {
+		if c.owner == owner {
+			p.idle = slices.Delete(p.idle, i, i+1)
+			return c
+		}
+	}
+	return nil
+}
+
+// alive reports whether an idle connection is open and has not spoken out of turn.
+func (c *http1Conn) alive() bool {
+	if netio.Quiet(c.link.socket) {
+		return true
+	}
+	if c.link.Conn == c.link.socket {
+		return false
+	}
+	// What is waiting may be no more than TLS session tickets.
+	_ = c.link.SetReadDeadline(time.Now().Add(time.Millisecond)) // Fill reports a closed socket
+	err := c.in.Fill()
+	return errors.Is(err, os.ErrDeadlineExceeded) && c.link.SetReadDeadline(time.Time{}) == nil
+}
+
+var alpnFor = map[table.BackendProtocol][]string{
+	table.Auto:  {"h2", "http/1.1"},
+	table.HTTP1: {"http/1.1"},
+	table.HTTP2: {"h2"},
+}
+
+// connect makes a connection for one request. Requests that could share one wait for the first to dial it.
+func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, client *message.Conn) (connection, error) {
+	if !p.multiplexes(protocol) || p.owner(client) != 0 {
+		return p.dial(ctx, protocol, client)
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.dialer.connectTimeout())
+	defer cancel()
+	for p.multiplexes(protocol) {
+		done, mine := p.joinDial()
+		if mine {
+			defer p.endDial(done)
+		} else {
+			select {
+			case <-done:
+			case <-ctx.Done():
+				return connection{}, ctx.Err()
+			}
+		}
+		if c := p.reserveStream(0, netio.Now()); c != nil {
+			return connection{http2: c, pooled: true}, nil
+		}
+		if mine {
+			break
+		}
+	}
+	return p.dial(ctx, protocol, client)
+}
+
+func (p *pool) joinDial() (done chan struct{}, mine bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if mine = p.dialing == nil; mine {
+		p.dialing = make(chan struct{})
+	}
+	return p.dialing, mine
+}
+
+func (p *pool) endDial(done chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dialing = nil
+	close(done)
+}
+
+func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, client *message.Conn) (connection, error) {
+	l, err := p.dialer.dial(ctx, client, alpnFor[protocol])
+	if err != nil {
+		return connection{}, err
+	}
+	if protocol == table.Auto {
+		p.prefersHTTP1.Store(l.alpn != "h2")
+	}
+	life := lifetime{owner: p.owner(client), born: netio.Now()}
+	if protocol == table.HTTP2 || l.alpn == "h2" {
+		c, err := p.startHTTP2(ctx, l, life)
+		return connection{http2: c}, err
+	}
+	return connection{http1: &http1Conn{lifetime: life, link: l, in: http1.NewReader(l.Conn), out: http1.NewWriter(l.Conn)}}, nil
+}
+
+// put takes back a connection that is between exchanges.
+func (p *pool) put(c *http1Conn) {
+	c.idleSince = netio.Now()
+	p.mu.Lock()
+	keep := !p.stopped && len(p.idle) < maxIdle && !p.spent(&c.lifetime, c.idleSince)
+	if keep {
+		p.idle = append(p.idle, c)
+		p.scheduleSweep()
+	}
+	p.mu.Unlock()
+	if !keep {
+		c.link.Close()
+	}
+}
+
+// scheduleSweep needs p.mu.
+func (p *pool) scheduleSweep() {
+	if p.sweeping || len(p.idle)+len(p.shared) == 0 {
+		return
+	}
+	p.sweeping = true
+	interval := min(sweepInterval, p.idleTimeout()/2, cmp.Or(p.dialer.settings.MaxDuration/2, sweepInterval))
+	time.AfterFunc(max(interval, 10*time.Millisecond), func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.sweeping = false
+		p.sweep()
+		p.scheduleSweep()
+	})
+}
+
+// sweep closes the idle connections that have expired, or that the backend has closed. It needs p.mu.
+func (p *pool) sweep() {
+	now := netio.Now()
+	p.idle = slices.DeleteFunc(p.idle, func(c *http1Conn) bool {
+		// Under TLS an unused connection may have session tickets waiting, which alive deals with.
+		checkable := c.requests > 0 || c.link.Conn == c.link.socket
+		drop := p.stopped || p.expired(&c.lifetime, now) || (checkable && !netio.Quiet(c.link.socket))
+		if drop {
+			c.link.Close()
+		}
+		return drop
+	})
+	p.sweepShared(now)
+}
+
+// Stop implements state.Stopper. Connections in use are closed when their requests end.
+func (p *pool) Stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopped = true
+	p.sweep()
+}

@@ -1,0 +1,223 @@
+package upstream
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message/bodybudget"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+// readAhead is how far the client's body may run ahead of the backend.
+const readAhead = 32 << 10
+
+var errTryEnded = errors.New("the try has ended")
+
+// spool stands between a client's body and the tries that send it. It keeps the body's start for
+// a retry, and lets a try be abandoned while the client is silent.
+//
+// The client is first read when a try wants its body, and never after close has returned.
+type spool struct {
+	req *message.Request
+	dog *watchdog
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	limit    int // zero once the budget has refused
+	share    bodybudget.Share
+	data     []byte
+	offset   int // how much of data the current try has taken
+	received int64
+	trailer  message.Header
+	err      error // io.EOF at the end
+	current  *cursor
+	started  bool
+	reading  bool
+	closed   bool
+}
+
+func newSpool(req *message.Request, dog *watchdog, limit int) *spool {
+	s := &spool{req: req, dog: dog, limit: limit}
+	s.changed.L = &s.mu
+	if whole, ok := req.Body.(*message.Bytes); ok {
+		s.data, s.err, s.started = whole.Unread(), io.EOF, true
+		s.trailer.CopyFrom(&req.Trailer)
+	}
+	return s
+}
+
+// rewind stops the current try's reading, and reports whether another can start from the beginning.
+// If it cannot, the current try carries on.
+func (s *spool) rewind() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.overflowed() {
+		return false
+	}
+	s.current, s.offset = nil, 0
+	s.changed.Broadcast()
+	return true
+}
+
+func (s *spool) replayable() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.overflowed()
+}
+
+func (s *spool) overflowed() bool { return s.received > int64(s.limit) }
+
+// complete reports whether the client has sent everything.
+func (s *spool) complete() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err != nil || s.received == s.req.ContentLength
+}
+
+func (s *spool) newCursor() *cursor {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current = &cursor{spool: s}
+	return s.current
+}
+
+func (s *spool) fill() {
+	_, err := netio.Copy(s.req.Body, s.add)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.closed:
+	case err == nil:
+		s.dog.requestEnded()
+	case errors.Is(err, message.ErrMalformed), errors.Is(err, os.ErrDeadlineExceeded):
+		s.dog.fail(message.BadRequest)
+	default:
+		s.dog.fail(message.ClientGone)
+	}
+	if err != nil {
+		s.err = err
+	}
+	s.reading = false
+	s.changed.Broadcast()
+}
+
+func (s *spool) add(p []byte, end bool) error {
+	s.dog.touch()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.received += int64(len(p))
+	s.makeRoom(len(p))
+	s.data = append(s.data, p...)
+	if end {
+		s.trailer.CopyFrom(&s.req.Trailer)
+		s.err = io.EOF
+	}
+	s.changed.Broadcast()
+	for !end && !s.closed && len(s.data)-s.offset >= readAhead {
+		s.changed.Wait()
+	}
+	if s.closed {
+		return errTryEnded
+	}
+	return nil
+}
+
+// makeRoom prepares data for n more bytes. Only a body kept beyond the default limit draws on the budget.
+func (s *spool) makeRoom(n int) {
+	if s.received > defaultBufferLimit && !s.overflowed() {
+		expected := int64(s.limit)
+		if s.req.ContentLength > 0 {
+			expected = min(expected, s.req.ContentLength)
+		}
+		var granted bool
+		if s.data, granted = s.share.Grow(s.data, n, expected); !granted {
+			s.limit = 0
+		}
+	}
+	if !s.overflowed() {
+		return
+	}
+	unsent := s.data[s.offset:]
+	if s.share.Held() && len(unsent) <= readAhead {
+		s.data = bytes.Clone(unsent)
+		s.share.Release()
+	} else {
+		s.data = s.data[:copy(s.data, unsent)]
+	}
+	s.offset = 0
+}
+
+func (s *spool) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed, s.current = true, nil
+	s.changed.Broadcast()
+	if s.reading && s.err == nil && s.req.Caller != nil {
+		s.req.Caller.StopReading()
+	}
+	for s.reading {
+		s.changed.Wait()
+	}
+	s.share.Release()
+}
+
+// cursor is one try's view of a spool.
+type cursor struct {
+	spool *spool
+	atEnd func(trailer *message.Header)
+}
+
+func (c *cursor) Read(p []byte) (int, error) {
+	s := c.spool
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.started && s.current == c {
+		s.started, s.reading = true, true
+		go s.fill()
+	}
+	for !c.ready() {
+		s.changed.Wait()
+	}
+	if s.current != c {
+		return 0, errTryEnded
+	}
+	n := copy(p, s.data[s.offset:])
+	s.offset += n
+	s.changed.Broadcast()
+	if s.offset < len(s.data) {
+		return n, nil
+	}
+	if errors.Is(s.err, io.EOF) && c.atEnd != nil {
+		c.atEnd(&s.trailer)
+		c.atEnd = nil
+	}
+	return n, s.err
+}
+
+func (c *cursor) ready() bool {
+	s := c.spool
+	return s.current != c || s.offset < len(s.data) || s.err != nil
+}
+
+// Ready implements message.ReadyReader.
+func (c *cursor) Ready() bool {
+	c.spool.mu.Lock()
+	defer c.spool.mu.Unlock()
+	return c.ready()
+}
+
+// Close makes a blocked Read return.
+func (c *cursor) Close() error {
+	s := c.spool
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == c {
+		s.current = nil
+		s.changed.Broadcast()
+	}
+	return nil
+}

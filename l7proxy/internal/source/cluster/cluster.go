@@ -1,0 +1,118 @@
+// Package cluster feeds the proxy from the Kubernetes API, on every node, and
+// on one elected node writes the statuses and the Gateways' Services.
+//
+// Nothing is translated before every kind has been listed once, and losing the
+// API server afterwards leaves the last table in force.
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
+)
+
+// Config says which cluster to follow, and as whom.
+type Config struct {
+	Kube *kube.Client
+	// Namespace holds the writer's Lease and the session key.
+	Namespace   string
+	NodeName    string
+	Controllers []string
+	// SecretNamespaces is empty to read the Secrets of all.
+	SecretNamespaces []string
+	// ExternalBalancer leaves Gateways' addresses to another balancer.
+	ExternalBalancer bool
+	Network          network.Config
+	Log              *slog.Logger
+}
+
+// Source follows a cluster. Only one goroutine at a time may call Translate.
+type Source struct {
+	config     Config
+	api        rest.Interface
+	translator *gatewayapi.Translator
+	mirror     *mirror
+	writer     *writer
+
+	vpcs            *kube.Cache[*kubeovnv1.Vpc]
+	subnets         *kube.Cache[*kubeovnv1.Subnet]
+	networksChanged kube.Trigger
+	networks        *network.Model
+}
+
+// Open starts the watches, which last until ctx ends, and returns once each holds its first listing.
+func Open(ctx context.Context, config Config, translator *gatewayapi.Translator) (*Source, error) {
+	// Paths are absolute and bodies raw, so any group's client would do.
+	api, err := config.Kube.Group(corev1.SchemeGroupVersion)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{config: config, api: api, translator: translator, mirror: newMirror(), networksChanged: kube.NewTrigger()}
+	s.writer = newWriter(config, api, s.mirror)
+	s.watchNetworks(ctx)
+	if err := s.watchKinds(ctx); err != nil {
+		return nil, err
+	}
+	if err := kube.WaitForSync(ctx, s.vpcs, s.subnets); err != nil {
+		return nil, err
+	}
+	s.networksChanged.Fire()
+	return s, nil
+}
+
+func (s *Source) watchNetworks(ctx context.Context) {
+	changed := func() {
+		s.networksChanged.Fire()
+		s.mirror.changed.Fire()
+	}
+	s.vpcs = kube.Watch[kubeovnv1.Vpc](ctx, s.config.Kube.KubeOVN, "vpcs", kube.Filter{})
+	s.subnets = kube.Watch[kubeovnv1.Subnet](ctx, s.config.Kube.KubeOVN, "subnets", kube.Filter{})
+	s.vpcs.OnChange(onSpecChange[*kubeovnv1.Vpc](changed))
+	s.subnets.OnChange(onSpecChange[*kubeovnv1.Subnet](changed))
+}
+
+// onSpecChange passes over status updates, of which every new pod causes one.
+func onSpecChange[P kube.Object](changed func()) func(before, after P) {
+	return func(before, after P) {
+		if reflect.ValueOf(before).IsNil() || reflect.ValueOf(after).IsNil() ||
+			before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() {
+			changed()
+		}
+	}
+}
+
+// Changed fires when Translate may have something new.
+func (s *Source) Changed() <-chan struct{} { return s.mirror.changed }
+
+// Translate returns the Result for all that has been seen so far.
+func (s *Source) Translate() *gatewayapi.Result {
+	select {
+	case <-s.networksChanged:
+		// The leader reports these objects' problems.
+		s.networks, _ = network.Resolve(s.config.Network, network.Input{Vpcs: s.vpcs.List(), Subnets: s.subnets.List(), Previous: s.networks})
+		s.translator.SetNetworks(s.networks)
+	default:
+	}
+	for ref, object := range s.mirror.takeChanges() {
+		if object == nil {
+			s.translator.Delete(ref)
+		} else {
+			s.translator.Set(object)
+		}
+	}
+	return s.translator.Translate()
+}
+
+// Report says what this node now serves, for the statuses. It does not block.
+func (s *Source) Report(result *gatewayapi.Result, bindErrors map[string]error) {
+	s.writer.served.Store(&served{result, bindErrors})
+	s.mirror.seen.Fire()
+}

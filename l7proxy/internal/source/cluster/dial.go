@@ -1,0 +1,142 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// renewInterval is well inside the agent's lease on a port.
+const renewInterval = 30 * time.Second
+
+// Dialer connects to addresses in any VPC: in the default one from the node
+// itself, and in the others from the node's port into each.
+type Dialer struct {
+	ctx context.Context
+	// ensure asks the agent for the port into a VPC. namespace says where it is.
+	ensure    func(ctx context.Context, vpc string) error
+	namespace func(vpc string) string
+	limits    Limits
+	log       *slog.Logger
+
+	mu    sync.Mutex
+	ports map[string]*vpcPort
+}
+
+type vpcPort struct {
+	ready   chan struct{} // closed once the agent has first answered, or failed to
+	release context.CancelFunc
+}
+
+// NewDialer returns a Dialer that keeps its ports until ctx ends.
+func NewDialer(ctx context.Context, ensure func(context.Context, string) error, namespace func(string) string, limits Limits, log *slog.Logger) *Dialer {
+	return &Dialer{ctx: ctx, ensure: ensure, namespace: namespace, limits: limits, log: log, ports: make(map[string]*vpcPort)}
+}
+
+// Keep asks for ports into these VPCs ahead of the first request, and lets the others lapse.
+func (d *Dialer) Keep(vpcs map[string]bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for vpc, port := range d.ports {
+		if !vpcs[vpc] {
+			port.release()
+			delete(d.ports, vpc)
+		}
+	}
+	for vpc := range vpcs {
+		if vpc != network.DefaultVpc && d.ports[vpc] == nil {
+			ctx, release := context.WithCancel(d.ctx)
+			d.ports[vpc] = &vpcPort{ready: make(chan struct{}), release: release}
+			go d.renew(ctx, vpc, d.ports[vpc].ready)
+		}
+	}
+}
+
+func (d *Dialer) renew(ctx context.Context, vpc string, ready chan struct{}) {
+	answered := sync.OnceFunc(func() { close(ready) })
+	for backoff := newBackoff(); ; {
+		delay := renewInterval
+		if err := d.ensure(ctx, vpc); err == nil {
+			backoff = newBackoff()
+		} else if ctx.Err() == nil {
+			// A port that exists keeps working without its agent.
+			d.log.Warn("cannot get this node's port into a VPC; retrying", "vpc", vpc, "error", err)
+			delay = backoff.Step()
+		}
+		answered()
+		if !pause(ctx, delay) {
+			return
+		}
+	}
+}
+
+// Dial connects to address in vpc over "tcp" or "udp".
+func (d *Dialer) Dial(ctx context.Context, vpc, protocol string, address netip.AddrPort) (net.Conn, error) {
+	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	if err := d.limits.Ranges.CheckBackend(vpc, address.Addr()); err != nil {
+		return nil, err
+	}
+	var dialer net.Dialer
+	if vpc == network.DefaultVpc {
+		if err := d.limits.confine(&dialer, protocol, address); err != nil {
+			return nil, err
+		}
+	} else {
+		ns, err := d.open(ctx, vpc)
+		if err != nil {
+			return nil, fmt.Errorf("enter VPC %q: %w", vpc, err)
+		}
+		defer ns.Close()
+		dialer.Control = func(protocol, _ string, raw syscall.RawConn) error { return moveSocket(raw, protocol, ns) }
+	}
+	return dialer.DialContext(ctx, protocol, address.String())
+}
+
+func (d *Dialer) open(ctx context.Context, vpc string) (netns.NsHandle, error) {
+	d.mu.Lock()
+	port := d.ports[vpc]
+	d.mu.Unlock()
+	if port != nil {
+		select {
+		case <-port.ready:
+		case <-ctx.Done():
+			return netns.None(), context.Cause(ctx)
+		}
+	}
+	return netns.GetFromPath(d.namespace(vpc))
+}
+
+// moveSocket puts a socket made inside ns in the place of one that is not yet
+// connected. Dialling inside ns instead would hold a thread for each connection attempt.
+func moveSocket(raw syscall.RawConn, protocol string, ns netns.NsHandle) error {
+	family, kind := unix.AF_INET, unix.SOCK_STREAM
+	if protocol == "tcp6" || protocol == "udp6" {
+		family = unix.AF_INET6
+	}
+	if protocol == "udp4" || protocol == "udp6" {
+		kind = unix.SOCK_DGRAM
+	}
+	var inside int
+	err := nspace.Do(ns, func() (err error) {
+		inside, err = unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("open a socket in the VPC: %w", err)
+	}
+	defer unix.Close(inside)
+	controlErr := raw.Control(func(fd uintptr) { err = unix.Dup3(inside, int(fd), unix.O_CLOEXEC) })
+	return errors.Join(controlErr, err)
+}
