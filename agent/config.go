@@ -9,10 +9,10 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/agent/internal/debug/evidence"
-	"github.com/weftnet/weft/agent/internal/loadbalancer"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/service"
+	"github.com/weftnet/weft/services/loadbalancer"
+	"github.com/weftnet/weft/services/service"
 )
 
 // The values of Config.Services.

@@ -12,13 +12,13 @@ import (
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/bgp"
-	"github.com/weftnet/weft/egress"
+	egressnode "github.com/weftnet/weft/egress/node"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
 )
 
 func startEgress(ctx context.Context, n *node) error {
-	replicas := egress.NewNode(ctx, egress.NodeConfig{
+	replicas := egressnode.New(ctx, egressnode.Config{
 		Name: n.config.NodeName, Kube: n.kube, Namespace: n.config.Namespace, Switch: egressSwitch{n.datapath},
 		NetnsDir: filepath.Dir(agentapi.VPCNamespacePrefix), Southbound: n.config.Southbound, ShowSessions: n.bfd.Add, BGP: egressBGP{n.bgp},
 		Hosts: n.clusterHosts, Logger: n.log.With("part", "egress"),
@@ -34,20 +34,20 @@ func startEgress(ctx context.Context, n *node) error {
 	return nil
 }
 
-func (n *node) clusterHosts() egress.Hosts {
-	hosts := egress.Hosts{Addrs: slices.Collect(maps.Keys(network.NodesByAddress(n.allNodes.List()))), Ports: slices.Clone(n.config.ownPorts)}
+func (n *node) clusterHosts() egressnode.Hosts {
+	hosts := egressnode.Hosts{Addrs: slices.Collect(maps.Keys(network.NodesByAddress(n.allNodes.List()))), Ports: slices.Clone(n.config.ownPorts)}
 	for _, database := range nodegateway.DatabaseEndpoints(n.config.Northbound + "," + n.config.Southbound) {
 		hosts.Addrs, hosts.Ports = append(hosts.Addrs, database.Addr()), append(hosts.Ports, database.Port())
 	}
 	slices.SortFunc(hosts.Addrs, netip.Addr.Compare)
 	slices.Sort(hosts.Ports)
-	return egress.Hosts{Addrs: slices.Compact(hosts.Addrs), Ports: slices.Compact(hosts.Ports)}
+	return egressnode.Hosts{Addrs: slices.Compact(hosts.Addrs), Ports: slices.Compact(hosts.Ports)}
 }
 
 // egressBGP is the announcer as the egress package needs it.
 type egressBGP struct{ *bgp.Announcer }
 
-func (b egressBGP) Announce(owner, conf string, routes []egress.Route) {
+func (b egressBGP) Announce(owner, conf string, routes []egressnode.Route) {
 	announcement := bgp.Announcement{Conf: conf}
 	for _, route := range routes {
 		announcement.Routes = append(announcement.Routes, bgp.Route{Prefix: route.Prefix, NextHop: route.NextHop})
@@ -71,7 +71,7 @@ func (s egressSwitch) PruneProviderPorts(ctx context.Context, keep []string) err
 	return s.datapath.PruneProviderPorts(ctx, keep)
 }
 
-func (s egressSwitch) Attach(ctx context.Context, leg egress.Leg) error {
+func (s egressSwitch) Attach(ctx context.Context, leg egressnode.Leg) error {
 	return s.datapath.Attach(ctx, datapath.Port{
 		Name: leg.Port, VPC: leg.VPC, Interface: leg.Interface, Netns: leg.Netns, MAC: leg.MAC,
 		Forwards: true, Labels: map[string]string{egressLabel: "true"},

@@ -4,18 +4,19 @@ import (
 	"context"
 	"errors"
 
-	"github.com/weftnet/weft/agent/internal/egressplane"
 	"github.com/weftnet/weft/agent/internal/leader"
-	"github.com/weftnet/weft/agent/internal/loadbalancer"
 	"github.com/weftnet/weft/agent/internal/vpcport"
+	"github.com/weftnet/weft/egress/controller"
+	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/services/loadbalancer"
 )
 
 // leaderFeatures are started for each term of office.
-func leaderFeatures(n *node) []leader.StartFeature {
-	return []leader.StartFeature{
+func leaderFeatures(n *node) []controlplane.StartFeature {
+	return []controlplane.StartFeature{
 		vpcport.StartFeature,
 		loadbalancer.Feature(n.config.balancerRanges, n.config.services.BPF),
-		egressplane.Feature(n.config.Namespace, n.config.ConfineEgress),
+		controller.Feature(n.config.Namespace, n.config.ConfineEgress),
 	}
 }
 

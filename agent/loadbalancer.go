@@ -6,10 +6,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/agent/internal/loadbalancer"
 	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/services/loadbalancer"
 )
 
 func startLoadBalancer(ctx context.Context, n *node) error {

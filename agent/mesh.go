@@ -8,15 +8,15 @@ import (
 	"github.com/vishvananda/netns"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/agent/internal/mesh"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/services/mesh"
 )
 
 func startMesh(ctx context.Context, n *node) error {
 	m := mesh.New(mesh.Config{
-		NodeNS: netns.None(), Namespace: agentapi.MeshNamespace, Ports: n.datapath.Ports, Record: n.view.Record,
+		NodeNS: netns.None(), Namespace: agentapi.MeshNamespace, Ports: n.meshPorts, Record: n.view.Record,
 		ClientsDir: filepath.Join(runDir, agentapi.MeshClientsDir), PinDir: filepath.Join(pinDir, "mesh"),
 	})
 	n.closers, n.mesh = append(n.closers, m.Close), m
@@ -37,4 +37,12 @@ func startMesh(ctx context.Context, n *node) error {
 		return struct{}{}, err
 	})
 	return nil
+}
+
+func (n *node) meshPorts(ctx context.Context) (ports []mesh.Port, err error) {
+	attached, err := n.datapath.Ports(ctx)
+	for _, p := range attached {
+		ports = append(ports, mesh.Port{Name: p.Name, VPC: p.VPC, Version: p.Version, Interface: p.Interface, Netns: p.Netns, Addresses: p.Addresses})
+	}
+	return ports, err
 }

@@ -19,18 +19,18 @@ import (
 	"github.com/weftnet/weft/agent/internal/debug/bfdreport"
 	"github.com/weftnet/weft/agent/internal/health"
 	"github.com/weftnet/weft/agent/internal/leader"
-	"github.com/weftnet/weft/agent/internal/mesh"
 	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/agent/internal/pods/podport"
-	"github.com/weftnet/weft/agent/internal/services"
 	"github.com/weftnet/weft/agent/internal/vpcport"
 	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/egress"
+	egressnode "github.com/weftnet/weft/egress/node"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/services/mesh"
+	"github.com/weftnet/weft/services/syncer"
 )
 
 const (
@@ -59,7 +59,7 @@ type node struct {
 	gateway     *nodegateway.Gateway
 	podGates    []podport.Gate
 	bgp         *bgp.Announcer
-	serviceView *services.Watcher
+	serviceView *syncer.Watcher
 	// allNodes has only the addresses of each Node.
 	allNodes *kube.Cache[*corev1.Node]
 	// services is nil with --services=ovn.
@@ -73,7 +73,7 @@ type node struct {
 	// describeDatapath is read by the status route, which is served before there is a datapath.
 	describeDatapath atomic.Pointer[func(*agentapi.Status)]
 	// egress is likewise read by the routing report.
-	egress   atomic.Pointer[egress.Node]
+	egress   atomic.Pointer[egressnode.Node]
 	election leader.State
 	started  time.Time
 	starting health.Outcome

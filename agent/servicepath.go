@@ -11,14 +11,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/agent/internal/nodegateway"
-	"github.com/weftnet/weft/agent/internal/servicepath"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/services/servicehost"
 )
 
 func startServicePath(ctx context.Context, n *node) error {
 	services := n.datapath.Services()
 	if services == nil {
-		return servicepath.Remove(netns.None())
+		return servicehost.Remove(netns.None())
 	}
 	n.services = services
 	wake, wakeGates := kube.NewTrigger(), kube.NewTrigger()
@@ -30,20 +30,20 @@ func startServicePath(ctx context.Context, n *node) error {
 	n.view.NotifyModel(wake.Fire)
 	n.checks.Require("Service datapath", n.reconcile(ctx, "Service datapath", wake, func(context.Context) error {
 		model, _ := n.view.Model()
-		return errors.Join(services.SetUnserved(servicepath.Unserved(model)), servicepath.Apply(netns.None(), services, servicepath.State{
+		return errors.Join(services.SetUnserved(servicehost.Unserved(model)), servicehost.Apply(netns.None(), services, servicehost.State{
 			Ranges: n.config.ranges, MTU: n.datapath.PodMTU(), Nodes: nodeAddresses(n.allNodes.List()),
 			Databases: nodegateway.DatabaseEndpoints(n.config.Northbound + "," + n.config.Southbound), OwnPorts: n.config.ownPorts,
 		}))
 	}))
 	services.NotifyVpcs(wakeGates.Fire)
 	n.checks.Advise("Services in VPCs", n.reconcile(ctx, "Services in VPCs", wakeGates, func(ctx context.Context) error {
-		return servicepath.SyncGates(ctx, services, n.vpcPorts.Gate)
+		return servicehost.SyncGates(ctx, services, n.vpcPorts.Gate)
 	}))
-	var alarm servicepath.Alarm
+	var alarm servicehost.Alarm
 	n.checks.Advise("Service maps", n.reconcile(ctx, "Service maps", nil, func(context.Context) error {
 		return errors.Join(services.Expire(), alarm.Check(services.Pressure(), time.Now()))
 	}))
-	n.metrics.MustRegister(servicepath.Metrics(services.Pressure))
+	n.metrics.MustRegister(servicehost.Metrics(services.Pressure))
 	return nil
 }
 

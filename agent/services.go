@@ -6,20 +6,20 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/weftnet/weft/agent/internal/services"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/services/syncer"
 )
 
 func startServices(ctx context.Context, n *node) (err error) {
 	const name = "Services"
-	if n.serviceView, err = services.Watch(ctx, n.kube, n.view, n.config.NodeName, n.config.services); err != nil {
+	if n.serviceView, err = syncer.Watch(ctx, n.kube, n.view, n.config.NodeName, n.config.services); err != nil {
 		return err
 	}
 	agentapi.Handle(n.api, "GET "+agentapi.ServicesPath, func(*http.Request) ([]agentapi.Service, error) { return n.serviceView.Report(n.services) })
 	if n.services == nil {
 		return nil
 	}
-	syncer := services.NewSyncer(n.serviceView, n.services, n.serveHealthCheck, n.metrics)
+	syncer := syncer.NewSyncer(n.serviceView, n.services, n.serveHealthCheck, n.metrics)
 	// This claims the last agent's health-check sockets, and fills the maps before the node announces an address.
 	// The loop reports any failure.
 	_ = syncer.Sync(ctx)

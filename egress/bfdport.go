@@ -4,13 +4,12 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
-	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
@@ -23,22 +22,22 @@ func (r *Round) planPorts() (units []*northbound.Unit) {
 		if vpc.BFDPort == nil {
 			continue
 		}
-		name := portStoreName(vpc.Name)
+		name := store.PortName(vpc.Name)
 		d := r.before[name]
-		port := &plan.Port{Format: plan.Format, VPC: vpc.Name, Addrs: vpc.BFDPort.Addrs, Node: portHost(vpc.BFDPort.Candidates(r.Nodes), d.port)}
+		port := &plan.Port{Format: plan.Format, VPC: vpc.Name, Addrs: vpc.BFDPort.Addrs, Node: portHost(vpc.BFDPort.Candidates(r.Nodes), d.Port)}
 		port.Hops, _ = r.Model.Config.EgressBlock(portBlock) // the first block always fits
 		for _, g := range r.gateways {
 			if g.vpc == vpc {
-				port.Sessions = append(port.Sessions, seatSessions(r.after[g.storeName()].gateway)...)
+				port.Sessions = append(port.Sessions, seatSessions(r.after[g.storeName()].Gateway)...)
 			}
 		}
 		watchHops(port, vpc.WatchedHops)
-		if d.port != nil && d.port.Node == port.Node {
-			port.Silent = d.port.Silent
+		if d.Port != nil && d.Port.Node == port.Node {
+			port.Silent = d.Port.Silent
 		} else {
-			_, port.Silent = d.silentHops()
+			_, port.Silent = d.SilentHops()
 		}
-		d.port = port
+		d.Port = port
 		r.after[name], units = d, append(units, portRows(port))
 	}
 	return units
@@ -83,48 +82,6 @@ func watchHops(port *plan.Port, hops []netip.Addr) {
 			port.Sessions = append(port.Sessions, plan.Session{Local: local, Peer: hop, Timers: hopTimers})
 		}
 	}
-}
-
-// handshakeTime is how long a new session has to come up before its next hop counts as silent.
-const handshakeTime = 5 * time.Second
-
-// silentHops picks the watched next hops that are down. One that has switched its session off has not failed (RFC 5882, section 3.2).
-func silentHops(watched []netip.Addr, sessions []bfd.Status, reported []netip.Addr, now time.Time) (silent []netip.Addr) {
-	for _, s := range sessions {
-		failed := s.Downs > 0 || now.Sub(s.Since) >= handshakeTime || slices.Contains(reported, s.Peer)
-		if slices.Contains(watched, s.Peer) && s.State != bfd.Up && s.RemoteState != bfd.AdminDown && failed {
-			silent = append(silent, s.Peer)
-		}
-	}
-	return silent
-}
-
-// SilentHops returns, for each Vpc, the next hops that its bfdPort and its external ports report as down. stored are the ConfigMaps with StoreLabel.
-func SilentHops(stored []*corev1.ConfigMap) map[string][]netip.Addr {
-	silent := map[string][]netip.Addr{}
-	for _, object := range stored {
-		d, _ := decodeDocument(object) // one that cannot be read is replaced
-		if vpc, hops := d.silentHops(); len(hops) > 0 {
-			silent[vpc] = append(silent[vpc], hops...)
-		}
-	}
-	return silent
-}
-
-func (d document) silentHops() (vpc string, hops []netip.Addr) {
-	var report *plan.Report
-	switch {
-	case d.port != nil && d.reports[d.port.Node] == nil:
-		return d.port.VPC, d.port.Silent
-	case d.port != nil:
-		vpc, report = d.port.VPC, d.reports[d.port.Node]
-	case d.gateway != nil && d.gateway.Outside.BFD:
-		vpc, report = d.gateway.VPC, d.reports[d.reports.holder(0)]
-	}
-	if report == nil {
-		return "", nil
-	}
-	return vpc, report.Silent
 }
 
 // portRows hangs the port off the router on a switch of its own, out of the tenants' reach at layer 2.

@@ -22,8 +22,6 @@ import (
 // that the seat's next hop is at its node's port. The node then routes and
 // masquerades as it does for its own pods.
 
-const priorityCentralDrop = network.PriorityCentralGateway - 1
-
 func resolveCentrals(model *network.Model, nodes []*corev1.Node) (centrals []*gateway) {
 	vpc := model.Vpcs[network.DefaultVpc]
 	for _, s := range vpc.Subnets {
@@ -52,7 +50,7 @@ func namedNodes(names ...string) nodeTerm {
 }
 
 func (r *Round) planCentral(g *gateway, grant Grant, load map[string]int) *plan.Plan {
-	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.before[g.storeName()].reports
+	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.before[g.storeName()].Reports
 	p.Outside.ViaNode = true
 	if join := r.Model.Subnets[network.JoinSubnet]; join == nil || !r.planInside(g, p, join) {
 		return p
@@ -86,7 +84,7 @@ func centralRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	for _, prefix := range g.central.Prefixes() {
 		family := prefix.Addr()
 		match := fmt.Sprintf("%s.src == %s && outport == %q", network.MatchFamily(family), prefix, northbound.UnroutedPort(g.vpc.Name))
-		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: priorityCentralDrop, Match: match, Action: kubeovnv1.ActionDrop, ExternalIDs: northbound.From("spec.gatewayType")})
+		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: plan.PriorityCentralDrop, Match: match, Action: kubeovnv1.ActionDrop, ExternalIDs: northbound.From("spec.gatewayType")})
 		for _, seat := range p.Seats {
 			if slots, serving := slotMatch(p.Slots, seat.Index, family); serving && len(p.Replicas) > 0 {
 				hop := ipnet.SameFamily(p.Inside.Hops.NextHops(seat.Index), family)
@@ -125,7 +123,7 @@ func (r *Round) ActiveGateways() map[string]string {
 	active := map[string]string{}
 	for _, g := range r.centrals {
 		if d := r.after[g.storeName()]; !g.central.Central.ECMP && len(heldSeats(d)) > 0 {
-			active[g.central.Name] = d.reports.holder(0)
+			active[g.central.Name] = d.Reports.Holder(0)
 		}
 	}
 	return active

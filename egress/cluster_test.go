@@ -17,6 +17,8 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
 )
@@ -90,7 +92,7 @@ func (c *cluster) edit(g *kubeovnv1.VpcEgressGateway, spec string) {
 	}
 }
 
-func (c *cluster) allocate(claims []Claim) {
+func (c *cluster) allocate(claims []controlplane.Claim) {
 	for _, claim := range claims {
 		if c.records[claim.Name] != nil {
 			continue
@@ -128,16 +130,16 @@ func (c *cluster) round() {
 }
 
 func (c *cluster) plan(name string) *plan.Plan {
-	d, err := decodeDocument(c.stored[storeName(name)])
+	d, err := store.Decode(c.stored[store.Name(name)])
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	return d.gateway
+	return d.Gateway
 }
 
 func (c *cluster) report(name, node string, fault plan.Fault, held ...int) {
 	c.clock = c.clock.Add(time.Second)
-	c.stored[storeName(name)].Data[reportKey(node)] = plan.Encode(&plan.Report{
+	c.stored[store.Name(name)].Data[store.ReportKey(node)] = plan.Encode(&plan.Report{
 		Format: plan.Format, Node: node, Time: c.clock, Generation: c.plan(name).Generation, Held: held, Fault: fault,
 	})
 }

@@ -7,7 +7,8 @@
 // seats. When one dies another takes its seats by announcing their addresses,
 // which needs neither the leader nor the northbound database.
 //
-// The Planner runs on the leader. It decides without I/O, and stores a plan for
-// each gateway in a ConfigMap. A Node runs the replicas that the plans give it,
-// and adds its reports to the same ConfigMaps.
+// This package is the model: its Planner decides without I/O. Package controller
+// runs it on the leader, and stores a plan for each gateway in a ConfigMap. Package
+// node runs the replicas that the plans give a node, and adds its reports to the
+// same ConfigMaps.
 package egress

@@ -73,7 +73,7 @@ func (r *Round) externalProblems(g *gateway) problem.List {
 		return g.problems
 	}
 	d := r.after[g.storeName()]
-	if _, silent := d.silentHops(); len(silent) > 0 {
+	if _, silent := d.SilentHops(); len(silent) > 0 {
 		g.report().Warning("spec.enableBfd", "GatewayBfdDown", "%s holds no BFD session with the port on Subnet %q, so only a dead link or node moves the port; set one up on that router",
 			network.Join(silent), g.link.Subnet.Name)
 	}

@@ -10,25 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
 )
 
 // maxReplicas bounds the search for a node whose uplink works.
 const maxReplicas = 16
-
-// reports holds one gateway's latest Report from each node.
-type reports map[string]*plan.Report
-
-// holder returns the node that last said it holds a seat, or "".
-func (r reports) holder(seat int) (holder string) {
-	for _, node := range slices.Sorted(maps.Keys(r)) {
-		if slices.Contains(r[node].Held, seat) && (holder == "" || r[node].Time.After(r[holder].Time)) {
-			holder = node
-		}
-	}
-	return holder
-}
-
-func (r reports) broken(node string) bool { return r[node] != nil && r[node].Fault.Lasting }
 
 // placement is where one gateway runs.
 type placement struct {
@@ -43,7 +29,7 @@ type placement struct {
 type placer struct {
 	*gateway
 	previous *plan.Plan
-	reports  reports
+	reports  store.Reports
 	// load counts the seats that each node is home to, over all gateways.
 	load map[string]int
 }
@@ -87,7 +73,7 @@ func (p placer) place(nodes []*corev1.Node) placement {
 
 func (p placer) holdsSeat(node string) bool {
 	for seat := range p.seats {
-		if p.reports.holder(seat) == node {
+		if p.reports.Holder(seat) == node {
 			return true
 		}
 	}
@@ -106,7 +92,7 @@ func (p placer) sortNodes(nodes []*corev1.Node) (usable, broken []string, object
 		switch {
 		case objection != "":
 			objections[objection] = append(objections[objection], node.Name)
-		case there && p.reports.broken(node.Name):
+		case there && p.reports.Broken(node.Name):
 			broken = append(broken, node.Name)
 		case there || len(p.previous.Replicas) < maxReplicas:
 			usable = append(usable, node.Name)
@@ -141,7 +127,7 @@ func (p placer) chooseHomes(usable []string) []string {
 	}
 	// A standby that has taken over keeps the seat, which spares its connections a second move.
 	for seat := range homes {
-		if holder := p.reports.holder(seat); !slices.Contains(previousHomes, holder) {
+		if holder := p.reports.Holder(seat); !slices.Contains(previousHomes, holder) {
 			settle(seat, holder, 1)
 		}
 	}

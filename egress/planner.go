@@ -14,6 +14,8 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
 )
@@ -32,17 +34,8 @@ type Snapshot struct {
 	FormerPods map[types.UID]string
 }
 
-// Claim asks for an address in each family of a Subnet.
-type Claim struct {
-	Name, Subnet string
-	// Choices, if any, are the only acceptable addresses. Pool, if set, names the IPPool to draw from.
-	Choices [][]netip.Addr
-	Pool    string
-	// Inherited is true if Kube-OVN had given the gateway these Choices.
-	Inherited bool
-	// Keep asks that a refusal leave the addresses held so far, which may be on someone's allow list.
-	Keep bool
-}
+// StoreLabel is on each ConfigMap that holds a plan.
+const StoreLabel = store.Label
 
 // Grant answers a Claim by its name. Both results are nil while the answer is being stored, and both
 // are set for a refused Claim that keeps its addresses.
@@ -51,7 +44,7 @@ type Grant func(name string) (*network.Record, error)
 // Planner decides for all gateways, for one term of a leader. The zero value is ready to use.
 type Planner struct {
 	// committed holds what earlier rounds decided, by ConfigMap name. The stored copies may lag behind it.
-	committed map[string]document
+	committed map[string]store.Document
 	// rows keeps each Unit while its inputs stay the same, which spares the applier a comparison.
 	rows map[string]steering
 }
@@ -73,19 +66,19 @@ type Round struct {
 	eips            []*eip
 	rules           []*snatRule
 	// before is what was in force as the round began, and after what it has decided.
-	before, after map[string]document
+	before, after map[string]store.Document
 	// shortages explains, for each gateway, a seat that has no home.
 	shortages map[*gateway]string
 }
 
 // Begin checks the gateways.
 func (p *Planner) Begin(s Snapshot) *Round {
-	r := &Round{Snapshot: s, planner: p, before: map[string]document{}, after: map[string]document{}, shortages: map[*gateway]string{}}
+	r := &Round{Snapshot: s, planner: p, before: map[string]store.Document{}, after: map[string]store.Document{}, shortages: map[*gateway]string{}}
 	maps.Copy(r.before, p.committed)
 	for _, object := range s.Stored {
-		stored, _ := decodeDocument(object) // one that cannot be read is replaced
+		stored, _ := store.Decode(object) // one that cannot be read is replaced
 		if decided, ok := p.committed[object.Name]; ok {
-			decided.reports = stored.reports
+			decided.Reports = stored.Reports
 			stored = decided
 		}
 		r.before[object.Name] = stored
@@ -104,7 +97,7 @@ func (p *Planner) Begin(s Snapshot) *Round {
 // resolve falls back on the last good spec, so that a slip in an edit neither stops traffic nor lets it out another way.
 func (r *Round) resolve(object *kubeovnv1.VpcEgressGateway) *gateway {
 	edited := resolve(r.Model, r.Objects, object, object.Spec)
-	goodSpec := r.before[edited.storeName()].goodSpec
+	goodSpec := r.before[edited.storeName()].GoodSpec
 	if !edited.failed() || goodSpec == nil || equality.Semantic.DeepEqual(*goodSpec, object.Spec) {
 		return edited
 	}
@@ -120,7 +113,7 @@ func (r *Round) resolve(object *kubeovnv1.VpcEgressGateway) *gateway {
 	return good
 }
 
-func (g *gateway) storeName() string { return storeName(string(g.object.UID)) }
+func (g *gateway) storeName() string { return store.Name(string(g.object.UID)) }
 
 func (g *gateway) claimName(s side, seat int) string {
 	return fmt.Sprintf("egress-%s-%s-%d", plan.Tag(string(g.object.UID)), s.name, seat)
@@ -128,10 +121,10 @@ func (g *gateway) claimName(s side, seat int) string {
 
 // Claims lists the addresses that the gateways need. One that cannot run keeps
 // those that it can, since they may be on someone's allow list.
-func (r *Round) Claims() (claims []Claim) {
+func (r *Round) Claims() (claims []controlplane.Claim) {
 	for _, e := range r.eips {
 		if e.subnet != nil && !e.own {
-			claims = append(claims, Claim{Name: e.claimName(), Subnet: e.subnet.Name, Choices: e.fixed})
+			claims = append(claims, controlplane.Claim{Name: e.claimName(), Subnet: e.subnet.Name, Choices: e.fixed})
 		}
 	}
 	for _, g := range slices.Concat(r.gateways, r.ports) {
@@ -163,14 +156,14 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 		name := g.storeName()
 		d := r.before[name]
 		if !g.failed() {
-			d.goodSpec = new(g.object.Spec)
+			d.GoodSpec = new(g.object.Spec)
 		}
-		d.gateway = r.plan(g, grant, load)
+		d.Gateway = r.plan(g, grant, load)
 		r.after[name] = d
 
 		s := r.planner.rows[name]
-		if s.model != r.Model || !slices.Equal(s.captured, g.sources.captured) || !reflect.DeepEqual(s.plan, d.gateway) {
-			s = steering{r.Model, g.sources.captured, d.gateway, steer(r.Model, g, d.gateway)}
+		if s.model != r.Model || !slices.Equal(s.captured, g.sources.captured) || !reflect.DeepEqual(s.plan, d.Gateway) {
+			s = steering{r.Model, g.sources.captured, d.Gateway, steer(r.Model, g, d.Gateway)}
 		}
 		rows[name], units = s, append(units, s.unit)
 	}
@@ -178,20 +171,20 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 	r.translateNAT(grant)
 	for _, g := range r.ports {
 		d := r.before[g.storeName()]
-		d.gateway = r.plan(g, grant, load)
-		r.after[g.storeName()], units = d, append(units, externalRows(g, d.gateway))
+		d.Gateway = r.plan(g, grant, load)
+		r.after[g.storeName()], units = d, append(units, externalRows(g, d.Gateway))
 	}
 	for _, g := range r.centrals {
 		d := r.before[g.storeName()]
-		d.gateway = r.planCentral(g, grant, load)
-		r.after[g.storeName()], units = d, append(units, centralRows(g, d.gateway))
+		d.Gateway = r.planCentral(g, grant, load)
+		r.after[g.storeName()], units = d, append(units, centralRows(g, d.Gateway))
 	}
 	return append(units, r.planPorts()...)
 }
 
 // previousPlan is empty for a new gateway.
 func (r *Round) previousPlan(g *gateway) *plan.Plan {
-	if previous := r.before[g.storeName()].gateway; previous != nil {
+	if previous := r.before[g.storeName()].Gateway; previous != nil {
 		return previous
 	}
 	return &plan.Plan{}
@@ -212,7 +205,7 @@ func (r *Round) newPlan(g *gateway) *plan.Plan {
 }
 
 func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
-	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.before[g.storeName()].reports
+	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.before[g.storeName()].Reports
 	if g.link != nil {
 		p.Inside = plan.Inside{Subnet: northbound.ExternalPort(g.vpc.Name, g.link.Subnet.Name), Hops: g.link.Hops}
 		if p.Translations, p.Generation = g.translations, previous.Generation; !slices.Equal(p.Translations, previous.Translations) {
@@ -301,10 +294,10 @@ func (r *Round) chooseBlock(g *gateway) int {
 		return previous.Inside.Block
 	}
 	taken := map[int]bool{}
-	for _, documents := range []map[string]document{r.before, r.after} {
+	for _, documents := range []map[string]store.Document{r.before, r.after} {
 		for _, d := range documents {
-			if d.gateway != nil && d.gateway.VPC == g.vpc.Name {
-				taken[d.gateway.Inside.Block] = true
+			if d.Gateway != nil && d.Gateway.VPC == g.vpc.Name {
+				taken[d.Gateway.Inside.Block] = true
 			}
 		}
 	}
@@ -327,7 +320,7 @@ func (r *Round) Commit() (changed, obsolete []*corev1.ConfigMap) {
 		stored[object.Name] = object
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.after)) {
-		if want := r.after[name].encode(name, stored[name]); stored[name] == nil || !maps.Equal(want.Data, stored[name].Data) {
+		if want := r.after[name].Encode(name, stored[name]); stored[name] == nil || !maps.Equal(want.Data, stored[name].Data) {
 			changed = append(changed, want)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
 )
@@ -205,13 +206,13 @@ func TestSilentHopsStaySilentWhileTheirPortMoves(t *testing.T) {
 	c.input.Vpcs[0] = decode[kubeovnv1.Vpc](t,
 		"metadata: {name: red}, spec: {bfdPort: {enabled: true, ip: 10.255.255.255}, staticRoutes: [{cidr: 0.0.0.0/0, nextHopIP: 10.0.0.9, bfdId: x}]}")
 	reportFrom := func(node string, silent ...netip.Addr) {
-		c.stored[portStoreName("red")].Data[reportKey(node)] = plan.Encode(&plan.Report{Format: plan.Format, Node: node, Silent: silent})
+		c.stored[store.PortName("red")].Data[store.ReportKey(node)] = plan.Encode(&plan.Report{Format: plan.Format, Node: node, Silent: silent})
 	}
 	expect := func(when, want string) {
 		t.Helper()
 		c.round()
 		c.round()
-		if got := network.Join(SilentHops(slices.Collect(maps.Values(c.stored)))["red"]); got != want {
+		if got := network.Join(store.SilentHops(slices.Collect(maps.Values(c.stored)))["red"]); got != want {
 			t.Fatalf("%s: silent are %q, want %q", when, got, want)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
 )
 
 // spreadSlots shares the slots evenly among seats, moving as few as it can from where they were.
@@ -35,10 +36,10 @@ func spreadSlots(previous, seats []int) []int {
 
 // servingSeats lists the seats that should have slots. One that is added to a
 // running gateway waits until it is held at home, so that no packet is sent to it early.
-func servingSeats(seats []plan.Seat, previousSlots []int, reported reports) (serving []int) {
+func servingSeats(seats []plan.Seat, previousSlots []int, reported store.Reports) (serving []int) {
 	running := slices.ContainsFunc(seats, func(seat plan.Seat) bool { return slices.Contains(previousSlots, seat.Index) })
 	for _, seat := range seats {
-		holder := reported.holder(seat.Index)
+		holder := reported.Holder(seat.Index)
 		if !running || slices.Contains(previousSlots, seat.Index) || (holder != "" && (holder == seat.Home || seat.Home == "")) {
 			serving = append(serving, seat.Index)
 		}

@@ -181,7 +181,7 @@ func shareOutSources(gateways []*gateway, pods []Pod) {
 		}
 		// A default route stays whole, since BGP leaves it out and would announce its pieces.
 		for _, prefix := range g.sources.routed.Prefixes() {
-			if isDefaultRoute(prefix) {
+			if ipnet.IsDefaultRoute(prefix) {
 				routed.AddPrefix(prefix)
 			}
 		}

@@ -11,13 +11,13 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
 
 const (
-	gatewayKind = "VpcEgressGateway"
-	maxSeats    = 10
+	maxSeats = 10
 	// Limits of the timers. BFD's multiplier is one byte.
 	minIntervalMillis = 10
 	maxIntervalMillis = 3_600_000
@@ -127,7 +127,7 @@ func (g *gateway) ref() problem.Ref {
 	if g.central != nil {
 		return problem.Ref{Kind: "Subnet", Name: g.central.Name}
 	}
-	return problem.Ref{Kind: gatewayKind, Namespace: g.object.Namespace, Name: g.object.Name}
+	return problem.Ref{Kind: store.GatewayKind, Namespace: g.object.Namespace, Name: g.object.Name}
 }
 
 func (g *gateway) report() problem.Reporter { return g.problems.For(g.ref()) }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -58,7 +59,7 @@ func TestEachFaultIsNamed(t *testing.T) {
 		c.addGateway("g", test.spec)
 		model, _ := network.Resolve(network.DefaultConfig(), c.input)
 		var got []string
-		for _, p := range slices.DeleteFunc(Check(model, c.Objects), func(p problem.Problem) bool { return p.Object.Kind != gatewayKind }) {
+		for _, p := range slices.DeleteFunc(Check(model, c.Objects), func(p problem.Problem) bool { return p.Object.Kind != store.GatewayKind }) {
 			got = append(got, fmt.Sprint(p.Class, " ", p.Field, " ", p.Reason))
 		}
 		if strings.Join(got, "; ") != test.want {

@@ -10,6 +10,7 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
@@ -34,7 +35,7 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 		// What OVN already has goes on working while its database is away.
 		d := r.after[g.storeName()]
 		if applyErr != nil {
-			d.gateway = r.previousPlan(g)
+			d.Gateway = r.previousPlan(g)
 		}
 		g.reportBGP(d)
 		conditions := kube.ProblemConditions(g.problems)
@@ -42,7 +43,7 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 		switch validated := conditions[0]; {
 		case validated.Status == metav1.ConditionFalse:
 			ready.Reason, ready.Message = validated.Reason, validated.Message
-		case d.gateway.Generation != g.object.Generation:
+		case d.Gateway.Generation != g.object.Generation:
 			ready.Reason, ready.Message = "ReconcileOVNRoutesFailed", fmt.Sprint("the northbound database cannot be written: ", applyErr)
 		default:
 			ready = r.readiness(g, d)
@@ -61,8 +62,8 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 }
 
 // readiness is true when every seat is held at its home and has its slots.
-func (r *Round) readiness(g *gateway, d document) kubeovnv1.Condition {
-	p := d.gateway
+func (r *Round) readiness(g *gateway, d store.Document) kubeovnv1.Condition {
+	p := d.Gateway
 	waiting := func(reason, format string, args ...any) kubeovnv1.Condition {
 		return kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf(format, args...)}
 	}
@@ -70,12 +71,12 @@ func (r *Round) readiness(g *gateway, d document) kubeovnv1.Condition {
 		return waiting("Processing", "waiting for addresses")
 	}
 	for _, seat := range p.Seats {
-		holder, home := d.reports.holder(seat.Index), d.reports[seat.Home]
+		holder, home := d.Reports.Holder(seat.Index), d.Reports[seat.Home]
 		switch {
 		case seat.Home == "":
 			for _, replica := range p.Replicas {
-				if d.reports.broken(replica.Node) {
-					fault := d.reports[replica.Node].Fault
+				if d.Reports.Broken(replica.Node) {
+					fault := d.Reports[replica.Node].Fault
 					return waiting(fault.Reason, "node %s: %s", replica.Node, fault.Message)
 				}
 			}
@@ -97,7 +98,7 @@ func (r *Round) readiness(g *gateway, d document) kubeovnv1.Condition {
 	return ready
 }
 
-func describe(g *gateway, d document) kubeovnv1.VpcEgressGatewayStatus {
+func describe(g *gateway, d store.Document) kubeovnv1.VpcEgressGatewayStatus {
 	status := kubeovnv1.VpcEgressGatewayStatus{
 		Phase:         kubeovnv1.PhaseProcessing,
 		LabelSelector: "app=vpc-egress-gateway,ovn.kubernetes.io/vpc-egress-gateway=" + g.object.Name,
@@ -109,15 +110,15 @@ func describe(g *gateway, d document) kubeovnv1.VpcEgressGatewayStatus {
 	for _, seat := range heldSeats(d) {
 		status.InternalIPs = append(status.InternalIPs, network.Join(seat.Internal))
 		status.ExternalIPs = append(status.ExternalIPs, network.Join(seat.External))
-		status.Workload.Nodes = append(status.Workload.Nodes, d.reports.holder(seat.Index))
+		status.Workload.Nodes = append(status.Workload.Nodes, d.Reports.Holder(seat.Index))
 	}
 	slices.Sort(status.Workload.Nodes)
 	status.Workload.Nodes = slices.Compact(status.Workload.Nodes)
 	return status
 }
 
-func heldSeats(d document) []plan.Seat {
-	return slices.DeleteFunc(slices.Clone(d.gateway.Seats), func(seat plan.Seat) bool { return !d.runsOn(d.reports.holder(seat.Index)) })
+func heldSeats(d store.Document) []plan.Seat {
+	return slices.DeleteFunc(slices.Clone(d.Gateway.Seats), func(seat plan.Seat) bool { return !d.RunsOn(d.Reports.Holder(seat.Index)) })
 }
 
 // BgpConfStatuses judges every BgpConf's spec. Its Secret and its sessions are each node's to report.

@@ -16,13 +16,6 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
-// Kube-OVN's priorities, against which users have ranked their own policies.
-const (
-	priorityLocal   = 29150
-	priorityCluster = 29100
-	priorityDrop    = 29090
-)
-
 var families = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 
 // steer returns a gateway's rows. With no seats in the plan they only drop its sources' traffic.
@@ -37,7 +30,7 @@ func steer(model *network.Model, g *gateway, p *plan.Plan) *northbound.Unit {
 	peers := peerDestinations(model, g.vpc)
 	for _, family := range families {
 		match := captureMatch(u, g, peers, family)
-		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: priorityDrop, Match: match, Action: kubeovnv1.ActionDrop})
+		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: plan.PriorityDrop, Match: match, Action: kubeovnv1.ActionDrop})
 		for _, seat := range p.Seats {
 			if !ipnet.SameFamily(seat.External, family).IsValid() {
 				continue
@@ -47,20 +40,15 @@ func steer(model *network.Model, g *gateway, p *plan.Plan) *northbound.Unit {
 				u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: priority, Match: match, Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()}})
 			}
 			if slots, serving := slotMatch(p.Slots, seat.Index, family); serving {
-				reroute(priorityCluster, match+slots)
+				reroute(plan.PriorityCluster, match+slots)
 				// The router runs on the sender's node, so this holds just where the replica's port is.
-				if isLocalChoice(p, seat) {
-					reroute(priorityLocal, fmt.Sprintf("%s && is_chassis_resident(%q)", match, p.PortName(seat.Home)))
+				if plan.IsLocalChoice(p, seat) {
+					reroute(plan.PriorityLocal, fmt.Sprintf("%s && is_chassis_resident(%q)", match, p.PortName(seat.Home)))
 				}
 			}
 		}
 	}
 	return u
-}
-
-// isLocalChoice reports whether the senders on a seat's home prefer it.
-func isLocalChoice(p *plan.Plan, seat plan.Seat) bool {
-	return p.Local && seat.Home != "" && p.HomeSeats(seat.Home)[0].Index == seat.Index
 }
 
 func addPorts(u *northbound.Unit, p *plan.Plan, routerPort string) {
@@ -118,18 +106,9 @@ func captureMatch(u *northbound.Unit, g *gateway, peers *netipx.IPSet, family ne
 	return match
 }
 
-func slotsOf(slots []int, seat int) (mine []string) {
-	for slot, owner := range slots {
-		if owner == seat {
-			mine = append(mine, strconv.Itoa(slot))
-		}
-	}
-	return mine
-}
-
 // slotMatch returns the clause that narrows a match to a seat's slots, and whether it has any.
 func slotMatch(slots []int, seat int, family netip.Addr) (clause string, serving bool) {
-	mine := slotsOf(slots, seat)
+	mine := plan.SlotsOf(slots, seat)
 	if len(mine) == len(slots) {
 		return "", len(mine) > 0
 	}

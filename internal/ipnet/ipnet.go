@@ -56,3 +56,6 @@ func SameFamily(addrs []netip.Addr, like netip.Addr) netip.Addr {
 	}
 	return netip.Addr{}
 }
+
+// IsDefaultRoute reports whether prefix covers every address of its family.
+func IsDefaultRoute(prefix netip.Prefix) bool { return prefix.Bits() == 0 }

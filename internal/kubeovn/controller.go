@@ -1,4 +1,6 @@
-// Package kubeovn recognises a running Kube-OVN, which would fight Weft over the same objects.
+// Package kubeovn is what Weft knows of Kube-OVN, to take a cluster over from it: whether it still
+// runs, and would fight Weft over the same objects, and how to read the addresses that it gave out.
+// It only reads.
 package kubeovn
 
 import (

@@ -14,7 +14,8 @@ var reservedMACPrefix = net.HardwareAddr{routerMACPrefix, 'w'}
 // ReservedMAC makes a MAC that no pod can have from the first four bytes of a digest.
 func ReservedMAC(digest []byte) net.HardwareAddr { return slices.Concat(reservedMACPrefix, digest[:4]) }
 
-func parsePodMAC(text string) (net.HardwareAddr, error) {
+// ParsePodMAC reads a MAC address that a pod may have.
+func ParsePodMAC(text string) (net.HardwareAddr, error) {
 	mac, err := ParseMAC(text)
 	if bytes.HasPrefix(mac, reservedMACPrefix) {
 		return nil, fmt.Errorf("MAC addresses that begin with %s are egress gateways'; ask for another", reservedMACPrefix)

@@ -18,3 +18,6 @@ func NodesByAddress(nodes []*corev1.Node) map[netip.Addr]string {
 	}
 	return owners
 }
+
+// JoinInterface is the device that holds a node's addresses in the join Subnet.
+const JoinInterface = "ovn0"

@@ -88,7 +88,7 @@ func ParsePodRequest(annotations map[string]string, report problem.Reporter) (re
 		return err
 	})
 	read(AnnotationMACAddress, func(text string) (err error) {
-		request.MAC, err = parsePodMAC(text)
+		request.MAC, err = ParsePodMAC(text)
 		return err
 	})
 	read(AnnotationIPFamily, func(text string) error {

@@ -30,8 +30,9 @@ const (
 	annotationGateway = "weftnet.io/gateway"
 	annotationMTU     = "weftnet.io/mtu"
 
-	labelNode   = "ovn.kubernetes.io/node-name"
-	labelSubnet = "ovn.kubernetes.io/subnet"
+	labelNode = "ovn.kubernetes.io/node-name"
+	// LabelSubnet names the Subnet of an IP object.
+	LabelSubnet = "ovn.kubernetes.io/subnet"
 )
 
 // Holder says what kind of thing has an address.
@@ -109,7 +110,7 @@ func (r *Record) Object() *kubeovnv1.IP {
 	ip := &kubeovnv1.IP{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   r.Name,
-			Labels: map[string]string{labelNode: fitLabel(r.Node), labelSubnet: fitLabel(r.Subnet)},
+			Labels: map[string]string{labelNode: fitLabel(r.Node), LabelSubnet: fitLabel(r.Subnet)},
 			Annotations: map[string]string{
 				annotationFormat:  recordFormat,
 				annotationHolder:  string(r.Holder),

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/kubeovn"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/lab"
 )
@@ -162,7 +163,7 @@ func TestTakingOverFromKubeOVNKeepsAddresses(t *testing.T) {
 	for _, object := range []client.Object{vpc, subnet, gateway} {
 		c.Must(c.Client.Status().Update(c.Context(), object))
 	}
-	replica, replicaIP := k.pod(shop, "gateway-7f6b8-aaaaa", lab.Node1, subnet.Name, inside[0], Labelled(network.LabelEgressGateway, "gateway"))
+	replica, replicaIP := k.pod(shop, "gateway-7f6b8-aaaaa", lab.Node1, subnet.Name, inside[0], Labelled(kubeovn.LabelEgressGateway, "gateway"))
 	secondIP := k.ip(replicaIP.Name+"."+external.Subnet+".default", kubeovnv1.IPSpec{Namespace: shop, PodName: replica.Name, NodeName: "node1", Subnet: external.Subnet, IPAddress: outside[0]})
 	secondIP.Spec.MACAddress = ""
 	c.Create(secondIP)

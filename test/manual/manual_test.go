@@ -10,9 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/cmd/weft/internal/check"
-	"github.com/weftnet/weft/internal/manifest"
-	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/testenv"
 )
 
@@ -47,37 +44,46 @@ func find(t *testing.T, suffix string) (paths []string) {
 	return paths
 }
 
-// judge does as `weft check`, and also fails on the findings of further severities.
-func judge(t *testing.T, set *manifest.Set, severities ...string) {
+// buildWeft returns the path of the command as this checkout has it.
+func buildWeft(t *testing.T) string {
 	t.Helper()
-	config, err := network.ParseConfig(network.DefaultPodCIDR, network.DefaultJoinCIDR, network.DefaultServiceCIDR, network.DefaultReservedCIDR)
-	must(t, err)
-	config.ExternalSubnet = network.DefaultExternalSubnet
-	report := check.Run(set, config)
-	failed := !report.Valid
-	for _, object := range report.Objects {
-		failed = failed || slices.ContainsFunc(object.Findings, func(f check.Finding) bool { return slices.Contains(severities, f.Severity) })
+	weft := filepath.Join(t.TempDir(), "weft")
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", weft, root+"/cmd/weft").CombinedOutput(); err != nil {
+		t.Fatalf("build weft: %v\n%s", err, out)
 	}
-	if failed {
-		var text strings.Builder
-		must(t, report.WriteText(&text))
-		t.Error(text.String())
+	return weft
+}
+
+// check runs `weft check` on the paths, where "-" is input. It returns the JSON report, and fails on an invalid object.
+func check(t *testing.T, weft, input string, paths ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), weft, "check", "-o", "json")
+	for _, path := range paths {
+		cmd.Args = append(cmd.Args, "-f", path)
 	}
+	cmd.Stdin = strings.NewReader(input)
+	report, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Errorf("weft check %v: %v\n%s%s", paths, err, input, report)
+	}
+	return string(report)
 }
 
 var (
+	warning   = regexp.MustCompile(`"severity": ?"warning"`)
 	yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
 	kindField = regexp.MustCompile(`(?m)^kind:`)
 )
 
 // A block of YAML holds whole objects, or else values for the chart.
 func TestEveryBlockOfYAMLIsValid(t *testing.T) {
+	weft := buildWeft(t)
 	var objects, values int
 	for _, page := range find(t, ".md") {
 		for _, block := range yamlBlock.FindAllStringSubmatch(read(t, page), -1) {
 			if kindField.MatchString(block[1]) {
 				objects++
-				judge(t, manifest.Parse(page, []byte(block[1])))
+				check(t, weft, block[1], "-")
 				continue
 			}
 			values++
@@ -101,6 +107,7 @@ var exampleRow = regexp.MustCompile(`(?m)^\| \[.*?\]\((.*?)\) \|.*\| ?(\S*) \|$`
 // Each example is judged with those that examples/README.md says to apply first.
 func TestEveryExampleIsListedCleanAndTested(t *testing.T) {
 	const dir = root + "/examples/"
+	weft := buildWeft(t)
 	needs := map[string]string{}
 	for _, row := range exampleRow.FindAllStringSubmatch(read(t, dir+"README.md"), -1) {
 		needs[row[1]] = row[2]
@@ -128,7 +135,9 @@ func TestEveryExampleIsListedCleanAndTested(t *testing.T) {
 		for ; name != ""; name = needs[name] {
 			paths = slices.Insert(paths, 0, dir+name)
 		}
-		judge(t, manifest.Load(paths, nil), check.SeverityWarning)
+		if report := check(t, weft, "", paths...); warning.MatchString(report) {
+			t.Errorf("%v has warnings:\n%s", paths, report)
+		}
 	}
 }
 

@@ -11,11 +11,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weftnet/weft/agent/internal/servicepath"
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/services/servicehost"
 	"github.com/weftnet/weft/test/bench"
 )
 
@@ -129,7 +129,7 @@ func TestInstructionRatios(t *testing.T) {
 	weft := newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) { c.Services = true }})
 	stock := newRig(t, rigOptions{version: ovntest.Newest, configure: withoutBPF})
 	for _, n := range weft.nodes {
-		must(t, servicepath.Apply(n.NS, n.dp.Services(), servicepath.State{Ranges: network.DefaultConfig(), MTU: n.dp.PodMTU()}))
+		must(t, servicehost.Apply(n.NS, n.dp.Services(), servicehost.State{Ranges: network.DefaultConfig(), MTU: n.dp.PodMTU()}))
 	}
 	// With Services in eBPF, Weft attaches no balancer to a switch.
 	subject := weft.placedRoutes("weft", false)

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weftnet/weft/agent/internal/health"
-	"github.com/weftnet/weft/agent/internal/services"
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
@@ -22,9 +21,10 @@ import (
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/internal/service"
 	"github.com/weftnet/weft/ovn"
 	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/services/service"
+	"github.com/weftnet/weft/services/syncer"
 )
 
 const benchNetworks = `
@@ -82,9 +82,9 @@ func benchBPF(t *testing.T, count int) *serviceBench {
 	client, maps := api.Client(), &countedMaps{Programmer: r.nodes[0].dp.Services(), written: map[string]int{}}
 	view := nodeview.Watch(t.Context(), client, "node0", networktest.Config(t))
 	must(t, kube.WaitForSync(t.Context(), view))
-	watcher, err := services.Watch(t.Context(), client, view, "node0", service.Settings{BPF: true})
+	watcher, err := syncer.Watch(t.Context(), client, view, "node0", service.Settings{BPF: true})
 	must(t, err)
-	syncer := services.NewSyncer(watcher, maps, nil, prometheus.NewRegistry())
+	syncer := syncer.NewSyncer(watcher, maps, nil, prometheus.NewRegistry())
 	started := time.Now()
 	must(t, syncer.Sync(t.Context()))
 	t.Logf("the first sync of %d Services took %s", count, time.Since(started))

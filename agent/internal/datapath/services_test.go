@@ -12,13 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/agent/internal/servicepath"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/services/servicehost"
 )
 
 // expose gives the clients in a VPC a TCP and a UDP frontend.
@@ -111,7 +111,7 @@ func TestServices(t *testing.T) {
 	}
 
 	must(t, nspace.Sysctl(n.NS, map[string]string{"ipv4/ip_forward": "1"}))
-	must(t, servicepath.Apply(n.NS, n.dp.Services(), servicepath.State{Ranges: network.DefaultConfig(), MTU: n.dp.PodMTU()}))
+	must(t, servicehost.Apply(n.NS, n.dp.Services(), servicehost.State{Ranges: network.DefaultConfig(), MTU: n.dp.PodMTU()}))
 	backend, frontend := next("blue", vip4, network.DefaultVpc, outside.v4)
 	talk(twin, outside, backend, frontend, n.cfg.NodeAddress)
 

@@ -17,6 +17,8 @@ import (
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress"
+	egressnode "github.com/weftnet/weft/egress/node"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube/kubetest"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
@@ -36,7 +38,7 @@ type tenants struct {
 	planner egress.Planner
 	stored  map[string]*corev1.ConfigMap
 	records map[string]*network.Record
-	running []*egress.Node
+	running []*egressnode.Node
 }
 
 const externalSubnet = `
@@ -61,7 +63,7 @@ func (r *rig) withTenants() *tenants {
 
 func (n *tenants) runReplicas(on *node) {
 	ctx, dir := n.t.Context(), n.t.TempDir()
-	replicas := egress.NewNode(ctx, egress.NodeConfig{
+	replicas := egressnode.New(ctx, egressnode.Config{
 		Name: on.cfg.NodeName, Kube: n.api.Client(), Switch: replicaSwitch{on.dp}, NetnsDir: dir, Logger: on.cfg.Logger,
 		ShowSessions: func(string, func() []bfd.Status) func() { return func() {} },
 	})
@@ -93,7 +95,7 @@ type replicaSwitch struct{ *Datapath }
 
 func (s replicaSwitch) MTU() int { return s.PodMTU() }
 
-func (s replicaSwitch) Attach(ctx context.Context, leg egress.Leg) error {
+func (s replicaSwitch) Attach(ctx context.Context, leg egressnode.Leg) error {
 	return s.Datapath.Attach(ctx, Port{Name: leg.Port, VPC: leg.VPC, Interface: leg.Interface, Netns: leg.Netns, MAC: leg.MAC, Forwards: true})
 }
 
@@ -159,7 +161,7 @@ func (n *tenants) apply(networks string, gateways map[string]string) {
 }
 
 // allocate never gives an address twice, so the outside can tell every gateway from every other.
-func (n *tenants) allocate(claim egress.Claim, subnet *network.Subnet) {
+func (n *tenants) allocate(claim controlplane.Claim, subnet *network.Subnet) {
 	if n.records[claim.Name] != nil {
 		return
 	}

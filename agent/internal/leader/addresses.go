@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -50,7 +51,7 @@ func (k holderKey) recordName() string {
 // addresses gives each pod, node and Claim its Record. A pass looks only at
 // holders that changed, and at refused ones once something may have freed them.
 type addresses struct {
-	term         *Term
+	term         *controlplane.Term
 	book         *ipam.Book
 	store        *recordStore
 	chassis      *chassisCleaner
@@ -60,13 +61,13 @@ type addresses struct {
 	// ownersChanged is set when a StatefulSet or a namespace changes.
 	ownersChanged atomic.Bool
 	model         *network.Model
-	claims        map[string]Claim
+	claims        map[string]controlplane.Claim
 	refused       map[holderKey]error
 	// unreported holds the pods and nodes whose annotations may be outdated.
 	unreported map[holderKey]bool
 }
 
-func startAddresses(ctx context.Context, t *Term, chassis *chassisCleaner) (*addresses, error) {
+func startAddresses(ctx context.Context, t *controlplane.Term, chassis *chassisCleaner) (*addresses, error) {
 	a := &addresses{term: t, chassis: chassis, book: ipam.NewBook(), refused: map[holderKey]error{}, unreported: map[holderKey]bool{}}
 	a.statefulSets = kube.Watch(ctx, t.Kube.AppsV1().RESTClient(), "statefulsets", kube.Filter{}, func(s *appsv1.StatefulSet) {
 		s.Annotations, s.Spec = nil, appsv1.StatefulSetSpec{Replicas: s.Spec.Replicas, Ordinals: s.Spec.Ordinals}
@@ -82,7 +83,7 @@ func startAddresses(ctx context.Context, t *Term, chassis *chassisCleaner) (*add
 	t.Pods.OnChange(func(before, after *corev1.Pod) {
 		if pod := cmp.Or(after, before); !pod.Spec.HostNetwork {
 			a.dirty.Mark(holderKey{network.HolderPod, pod.Namespace, pod.Name})
-			t.wakeUnless(onlyAnnotated(before, after))
+			t.WakeUnless(onlyAnnotated(before, after))
 		}
 	})
 	t.Nodes.OnChange(func(before, after *corev1.Node) {
@@ -129,7 +130,7 @@ func (a *addresses) restore() {
 }
 
 // reconcile releases first and then allocates, and stores the result.
-func (a *addresses) reconcile(ctx context.Context, m *network.Model, claims []Claim) error {
+func (a *addresses) reconcile(ctx context.Context, m *network.Model, claims []controlplane.Claim) error {
 	keys := a.dirty.Take()
 	retry := a.markAffected(keys, m, claims)
 	retry = a.inherit(keys) || retry
@@ -166,10 +167,10 @@ func (a *addresses) reconcile(ctx context.Context, m *network.Model, claims []Cl
 
 // markAffected adds the holders that a change of the model, the owners or the
 // claims may concern, and reports whether refused holders deserve another try.
-func (a *addresses) markAffected(keys map[holderKey]struct{}, m *network.Model, claims []Claim) bool {
+func (a *addresses) markAffected(keys map[holderKey]struct{}, m *network.Model, claims []controlplane.Claim) bool {
 	modelChanged, ownersChanged := m != a.model, a.ownersChanged.Swap(false)
 	nodesChanged := a.followNodes(keys)
-	wanted := make(map[string]Claim, len(claims))
+	wanted := make(map[string]controlplane.Claim, len(claims))
 	for _, claim := range claims {
 		if wanted[claim.Name] = claim; modelChanged || nodesChanged || !reflect.DeepEqual(a.claims[claim.Name], claim) {
 			keys[holderKey{holder: network.HolderClaim, name: claim.Name}] = struct{}{}
@@ -181,7 +182,7 @@ func (a *addresses) markAffected(keys map[holderKey]struct{}, m *network.Model, 
 		}
 	}
 	// A shorter list frees the spare addresses that draws were avoiding.
-	listsChanged := !maps.EqualFunc(a.claims, wanted, func(x, y Claim) bool { return reflect.DeepEqual(x.Choices, y.Choices) })
+	listsChanged := !maps.EqualFunc(a.claims, wanted, func(x, y controlplane.Claim) bool { return reflect.DeepEqual(x.Choices, y.Choices) })
 	a.model, a.claims = m, wanted
 	if !modelChanged && !ownersChanged {
 		return listsChanged

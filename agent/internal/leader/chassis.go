@@ -6,12 +6,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/ovn"
 )
 
 // chassisCleaner removes deleted nodes from the southbound database. A chassis that was never a node belongs to someone else.
 type chassisCleaner struct {
-	term                     *Term
+	term                     *controlplane.Term
 	southbound, certificates string
 	// removed holds the nodes whose removal has ended and has not been asked about since.
 	removed sync.Map

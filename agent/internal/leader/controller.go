@@ -6,18 +6,20 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/services/ovnlb"
 )
 
 // controller is the control loop of one term.
 type controller struct {
 	cfg       Config
-	term      *Term
+	term      *controlplane.Term
 	metrics   *metrics
 	applier   *ovn.Applier
 	networks  *networks
 	addresses *addresses
-	features  []Feature
+	features  []controlplane.Feature
 }
 
 func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*controller, error) {
@@ -25,7 +27,7 @@ func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*cont
 	if err != nil {
 		return nil, err
 	}
-	term, err := startTerm(ctx, client, cfg)
+	term, err := controlplane.StartTerm(ctx, client, cfg.NodeName, cfg.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +36,7 @@ func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*cont
 	if c.addresses, err = startAddresses(ctx, term, chassis); err != nil {
 		return nil, err
 	}
-	builtin := []StartFeature{startPorts, cfg.startServices, startPolicies, startNamespaces}
+	builtin := []controlplane.StartFeature{startPorts, ovnlb.Feature(cfg.Services), startPolicies, startNamespaces}
 	for _, start := range slices.Concat(builtin, cfg.Features) {
 		feature, err := start(ctx, term)
 		if err != nil {
@@ -50,7 +52,7 @@ func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*cont
 
 func (c *controller) run(ctx context.Context) {
 	defer c.applier.Close()
-	delay, lastError := firstRetry, ""
+	delay, lastError := controlplane.FirstRetry, ""
 	for {
 		started, records := time.Now(), c.addresses.store.version
 		err := c.pass(ctx)
@@ -60,7 +62,7 @@ func (c *controller) run(ctx context.Context) {
 		c.metrics.passSeconds.Observe(time.Since(started).Seconds())
 		var retry <-chan time.Time
 		if err == nil {
-			delay, lastError = firstRetry, ""
+			delay, lastError = controlplane.FirstRetry, ""
 		} else {
 			c.metrics.passErrors.Inc()
 			if err.Error() != lastError {
@@ -68,13 +70,13 @@ func (c *controller) run(ctx context.Context) {
 			}
 			// Thousands of new pods outlast a pass, and the rest should not wait while records are being stored.
 			if c.addresses.store.version != records {
-				delay = firstRetry
+				delay = controlplane.FirstRetry
 			}
-			retry, delay, lastError = time.After(delay), min(2*delay, longestRetry), err.Error()
+			retry, delay, lastError = time.After(delay), min(2*delay, controlplane.LongestRetry), err.Error()
 		}
 		c.cfg.State.setTerm(Status{Error: lastError})
 		// A failure can itself wake the loop, by closing the connection, so it always costs a pause.
-		wake := c.term.wake
+		wake := c.term.Woken()
 		if err != nil {
 			wake = nil
 		}
@@ -91,9 +93,9 @@ func (c *controller) run(ctx context.Context) {
 func (c *controller) pass(ctx context.Context) error {
 	sets, applyErr := c.applier.ForeignSets(ctx)
 	c.networks.resolve(sets)
-	pass := &Pass{Model: c.networks.model, addresses: c.addresses}
+	pass := &controlplane.Pass{Model: c.networks.model, Addresses: c.addresses}
 
-	var claims []Claim
+	var claims []controlplane.Claim
 	for _, f := range c.features {
 		claims = append(claims, f.Claims(pass)...)
 	}
@@ -114,7 +116,7 @@ func (c *controller) pass(ctx context.Context) error {
 	}
 
 	c.addresses.report()
-	c.networks.report(pass, applyErr)
+	c.networks.report(pass, c.addresses.book, applyErr)
 	for _, f := range c.features {
 		f.Report(pass, applyErr)
 	}

@@ -19,9 +19,10 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/service"
+	"github.com/weftnet/weft/services/service"
 )
 
 // LeaseName is the Lease that the agents compete for.
@@ -46,7 +47,7 @@ type Config struct {
 	// Certificates is the folder for their ssl: endpoints.
 	Certificates string
 	// Features are started anew for each term.
-	Features []StartFeature
+	Features []controlplane.StartFeature
 	Log      *slog.Logger
 	Metrics  prometheus.Registerer
 	// State, if set, is kept up to date.

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
@@ -13,12 +14,12 @@ import (
 
 // namespaces writes each namespace's Subnets into its annotations. They only inform: nothing reads them back.
 type namespaces struct {
-	term  *Term
+	term  *controlplane.Term
 	dirty kube.Dirty[string]
 	model *network.Model
 }
 
-func startNamespaces(_ context.Context, t *Term) (Feature, error) {
+func startNamespaces(_ context.Context, t *controlplane.Term) (controlplane.Feature, error) {
 	n := &namespaces{term: t}
 	t.Namespaces.OnChange(func(_, after *corev1.Namespace) {
 		if after != nil {
@@ -29,11 +30,11 @@ func startNamespaces(_ context.Context, t *Term) (Feature, error) {
 	return n, nil
 }
 
-func (*namespaces) Claims(*Pass) []Claim { return nil }
+func (*namespaces) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
 
-func (*namespaces) Translate(*Pass) []*northbound.Unit { return nil }
+func (*namespaces) Translate(*controlplane.Pass) []*northbound.Unit { return nil }
 
-func (n *namespaces) Report(pass *Pass, _ error) {
+func (n *namespaces) Report(pass *controlplane.Pass, _ error) {
 	names := n.dirty.Take()
 	if pass.Model != n.model {
 		n.model = pass.Model
@@ -53,7 +54,7 @@ func (n *namespaces) Report(pass *Pass, _ error) {
 			switches, cidrs = append(switches, s.Name), append(cidrs, network.Join(s.Prefixes()))
 			exclusions = append(exclusions, strings.Join(append(network.Strings(s.Gateways()), s.Object.Spec.ExcludeIPs...), ","))
 		}
-		annotate(n.term, "Namespace", ns, n.term.Kube.CoreV1().Namespaces().Patch, map[string]string{
+		controlplane.Annotate(n.term, "Namespace", ns, n.term.Kube.CoreV1().Namespaces().Patch, map[string]string{
 			network.AnnotationLogicalSwitch: strings.Join(switches, ","),
 			network.AnnotationCIDR:          strings.Join(cidrs, ";"),
 			network.AnnotationExcludeIPs:    strings.Join(exclusions, ";"),

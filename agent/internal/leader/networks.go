@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
@@ -17,7 +18,7 @@ import (
 
 // networks keeps the Model and its rows current, and reports on the objects that it came from.
 type networks struct {
-	term   *Term
+	term   *controlplane.Term
 	config network.Config
 
 	// revisions and sets are what model was built from.
@@ -61,7 +62,7 @@ func (n *networks) resolve(sets *network.Sets) {
 	}
 	in := network.Input{
 		Vpcs: n.term.Vpcs.List(), Subnets: n.term.Subnets.List(), IPPools: n.term.IPPools.List(), Previous: n.model, ForeignSets: sets,
-		SilentHops: n.term.currentSilentHops(),
+		SilentHops: n.term.SilentHops(),
 	}
 	revisions := map[types.UID]revision{}
 	for _, vpc := range in.Vpcs {

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -127,12 +128,12 @@ func (a *addresses) report() {
 			if !ok || !needsAddress(pod) || refusal == nil && r.PodUID != pod.UID {
 				continue
 			}
-			if annotate(a.term, "Pod", pod, core.Pods(pod.Namespace).Patch, annotationsOf(r, refusal)) && refusal != nil {
+			if controlplane.Annotate(a.term, "Pod", pod, core.Pods(pod.Namespace).Patch, annotationsOf(r, refusal)) && refusal != nil {
 				a.term.Events.Event(pod, corev1.EventTypeWarning, "AddressRefused", refusal.Error())
 			}
 		case network.HolderNode:
 			node, ok := a.term.Nodes.Get("", key.name)
-			if ok && annotate(a.term, "Node", node, core.Nodes().Patch, annotationsOf(r, refusal)) && refusal != nil {
+			if ok && controlplane.Annotate(a.term, "Node", node, core.Nodes().Patch, annotationsOf(r, refusal)) && refusal != nil {
 				a.term.Events.Event(node, corev1.EventTypeWarning, "AddressRefused", refusal.Error())
 			}
 		}

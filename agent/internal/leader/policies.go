@@ -11,6 +11,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/netpolicy"
@@ -22,7 +23,7 @@ import (
 // policies enforces NetworkPolicies. A pod's port and the ACLs that guard it
 // are committed together, so they hold from its first packet.
 type policies struct {
-	term    *Term
+	term    *controlplane.Term
 	objects *kube.Cache[*networkingv1.NetworkPolicy]
 	changed atomic.Bool
 
@@ -33,7 +34,7 @@ type policies struct {
 	announced      map[types.UID]problem.List
 }
 
-func startPolicies(ctx context.Context, t *Term) (Feature, error) {
+func startPolicies(ctx context.Context, t *controlplane.Term) (controlplane.Feature, error) {
 	p := &policies{term: t, objects: kube.Watch[networkingv1.NetworkPolicy](ctx, t.Kube.NetworkingV1().RESTClient(), "networkpolicies", kube.Filter{})}
 	change := func() {
 		p.changed.Store(true)
@@ -49,11 +50,11 @@ func startPolicies(ctx context.Context, t *Term) (Feature, error) {
 	return p, kube.WaitForSync(ctx, p.objects)
 }
 
-func (*policies) Claims(*Pass) []Claim { return nil }
+func (*policies) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
 
-func (*policies) Report(*Pass, error) {}
+func (*policies) Report(*controlplane.Pass, error) {}
 
-func (p *policies) Translate(pass *Pass) []*northbound.Unit {
+func (p *policies) Translate(pass *controlplane.Pass) []*northbound.Unit {
 	sameLayout := pass.Model == p.model || p.model != nil && maps.EqualFunc(p.model.Vpcs, pass.Model.Vpcs, network.SameLayout)
 	p.model = pass.Model
 	if !p.changed.Swap(false) && sameLayout && pass.RecordsVersion() == p.recordsVersion {
@@ -79,7 +80,7 @@ func (p *policies) Translate(pass *Pass) []*northbound.Unit {
 	return p.units
 }
 
-func (p *policies) snapshot(pass *Pass) (cluster *netpolicy.Cluster, joins []*network.Record) {
+func (p *policies) snapshot(pass *controlplane.Pass) (cluster *netpolicy.Cluster, joins []*network.Record) {
 	cluster = &netpolicy.Cluster{Model: pass.Model, Namespaces: map[string]*netpolicy.Namespace{}}
 	for r := range pass.Records() {
 		if r.Holder == network.HolderNode {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
@@ -17,7 +18,7 @@ import (
 
 // ports gives each pod's and node's Record its OVN port.
 type ports struct {
-	term *Term
+	term *controlplane.Term
 	// nodesChanged, nextHops and recordsVersion tell whether list is outdated.
 	nodesChanged   atomic.Bool
 	nextHops       map[string]map[netip.Addr]bool
@@ -42,7 +43,7 @@ type translatedPort struct {
 	round  int
 }
 
-func startPorts(_ context.Context, t *Term) (Feature, error) {
+func startPorts(_ context.Context, t *controlplane.Term) (controlplane.Feature, error) {
 	p := &ports{term: t, known: map[*network.Record]*translatedPort{}}
 	t.Nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || !slices.Equal(before.Status.Addresses, after.Status.Addresses) {
@@ -53,9 +54,9 @@ func startPorts(_ context.Context, t *Term) (Feature, error) {
 	return p, nil
 }
 
-func (*ports) Claims(*Pass) []Claim { return nil }
+func (*ports) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
 
-func (p *ports) Translate(pass *Pass) []*northbound.Unit {
+func (p *ports) Translate(pass *controlplane.Pass) []*northbound.Unit {
 	nextHops := map[string]map[netip.Addr]bool{}
 	for name, v := range pass.Model.Vpcs {
 		nextHops[name] = v.NextHops()
@@ -105,7 +106,7 @@ func (in portInputs) translate() *northbound.Unit {
 }
 
 // Report tells a pod or a node whose port's name another owner has.
-func (p *ports) Report(pass *Pass, _ error) {
+func (p *ports) Report(pass *controlplane.Pass, _ error) {
 	announced := map[problem.Problem]bool{}
 	for _, conflict := range pass.Conflicts {
 		if announced[conflict] = true; p.announced[conflict] {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/leader/ipam"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
@@ -40,10 +41,10 @@ type statusReport struct {
 	usageWritten, usageWaiting bool
 }
 
-func (n *networks) report(pass *Pass, applyErr error) {
+func (n *networks) report(pass *controlplane.Pass, book *ipam.Book, applyErr error) {
 	n.createDefaults()
 	r := &statusReport{
-		networks: n, book: pass.addresses.book, conflicts: pass.Conflicts.ByObject(), applyErr: applyErr,
+		networks: n, book: book, conflicts: pass.Conflicts.ByObject(), applyErr: applyErr,
 		found: pass.Problems.ByObject(), activeGateways: pass.ActiveGateways, now: metav1.Now(), seen: map[types.UID]problem.List{},
 		stillSettled: make(map[types.UID]statusInputs, len(n.settled)), nodes: sync.OnceValue(n.term.Nodes.List),
 	}
@@ -120,7 +121,7 @@ func (r *statusReport) reportVpc(object *kubeovnv1.Vpc) {
 		return
 	}
 	client, edited := r.term.Kube.Vpcs(), object.DeepCopy()
-	setFinalizers(edited, v.IsDefault(), len(v.Subnets) > 0)
+	controlplane.SetFinalizers(edited, v.IsDefault(), len(v.Subnets) > 0)
 	if updateIfChanged(r.term, "Vpc", client.Update, object, edited) {
 		return
 	}
@@ -172,7 +173,7 @@ func (r *statusReport) reportSubnet(object *kubeovnv1.Subnet) {
 		return
 	}
 	client, edited := r.term.Kube.Subnets(), object.DeepCopy()
-	setFinalizers(edited, object.Name == network.DefaultSubnet || object.Name == network.JoinSubnet, r.book.Occupied(object.Name))
+	controlplane.SetFinalizers(edited, object.Name == network.DefaultSubnet || object.Name == network.JoinSubnet, r.book.Occupied(object.Name))
 	if s != nil && !s.Deleting() {
 		completeSpec(edited, s)
 	}
@@ -218,7 +219,7 @@ func (r *statusReport) reportPool(object *kubeovnv1.IPPool) {
 	}
 	client, edited := r.term.Kube.IPPools(), object.DeepCopy()
 	if object.DeletionTimestamp != nil {
-		setFinalizers(edited, false, false)
+		controlplane.SetFinalizers(edited, false, false)
 		updateIfChanged(r.term, "IPPool", client.Update, object, edited)
 		return
 	}

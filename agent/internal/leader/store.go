@@ -15,9 +15,13 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/leader/ipam"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 )
+
+// maxConcurrent bounds the IP objects that are written at once.
+const maxConcurrent = 8
 
 // recordStore keeps the IP objects equal to the Book. Within a term the Book
 // is the authority, so an IP object that is edited or deleted is put back.
@@ -38,7 +42,7 @@ type recordStore struct {
 	inherited, abandoned map[string]bool
 }
 
-func newRecordStore(ctx context.Context, t *Term, book *ipam.Book) (*recordStore, error) {
+func newRecordStore(ctx context.Context, t *controlplane.Term, book *ipam.Book) (*recordStore, error) {
 	s := &recordStore{
 		book: book, client: t.Kube.IPs(), cache: kube.Watch[kubeovnv1.IP](ctx, t.Kube.KubeOVN, "ips", kube.Filter{}),
 		unsaved: map[string]bool{}, stored: map[string]*kubeovnv1.IP{}, published: map[string]*network.Record{},
@@ -46,7 +50,7 @@ func newRecordStore(ctx context.Context, t *Term, book *ipam.Book) (*recordStore
 	}
 	s.cache.OnChange(func(before, after *kubeovnv1.IP) {
 		s.changed.Mark(cmp.Or(after, before).Name)
-		t.wakeUnless(before == nil)
+		t.WakeUnless(before == nil)
 	})
 	return s, kube.WaitForSync(ctx, s.cache)
 }
@@ -98,7 +102,7 @@ func (s *recordStore) save(ctx context.Context) (published []string, err error) 
 	}
 	names := slices.Sorted(maps.Keys(s.unsaved))
 	results, errs := make([]*kubeovnv1.IP, len(names)), make([]error, len(names))
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, controlplane.WriteTimeout)
 	defer cancel()
 	var writers errgroup.Group
 	writers.SetLimit(maxConcurrent)
@@ -140,7 +144,7 @@ func resourceVersion(ip *kubeovnv1.IP) string {
 // write makes one object right. have is nil if it is thought absent or is unknown.
 func (s *recordStore) write(ctx context.Context, name string, want *network.Record, have *kubeovnv1.IP) (*kubeovnv1.IP, error) {
 	if have == nil && want != nil {
-		created, err := s.client.Create(ctx, want.Object(), metav1.CreateOptions{FieldManager: fieldManager})
+		created, err := s.client.Create(ctx, want.Object(), metav1.CreateOptions{FieldManager: controlplane.FieldManager})
 		if !apierrors.IsAlreadyExists(err) {
 			return created, err
 		}
@@ -161,13 +165,13 @@ func (s *recordStore) write(ctx context.Context, name string, want *network.Reco
 		return have, nil
 	}
 	updated.ResourceVersion = have.ResourceVersion
-	return s.client.Update(ctx, updated, metav1.UpdateOptions{FieldManager: fieldManager})
+	return s.client.Update(ctx, updated, metav1.UpdateOptions{FieldManager: controlplane.FieldManager})
 }
 
 // remove leaves an object that Weft did not write, or whose format it does not know, until someone deletes it.
 func (s *recordStore) remove(ctx context.Context, ip *kubeovnv1.IP) (*kubeovnv1.IP, error) {
-	if released := ip.DeepCopy(); ReleaseFinalizers(released) {
-		_, err := s.client.Update(ctx, released, metav1.UpdateOptions{FieldManager: fieldManager})
+	if released := ip.DeepCopy(); controlplane.ReleaseFinalizers(released) {
+		_, err := s.client.Update(ctx, released, metav1.UpdateOptions{FieldManager: controlplane.FieldManager})
 		return nil, err
 	}
 	if !network.IsCurrentRecord(ip) && !s.abandoned[ip.Name] {

@@ -9,15 +9,10 @@ import (
 	"k8s.io/client-go/gentype"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 )
-
-// Finalizer keeps a Vpc while it has Subnets, and a Subnet while its addresses are held.
-const Finalizer = "weftnet.io/in-use"
-
-// releasedFinalizers includes those that objects exported from Kube-OVN carry.
-var releasedFinalizers = []string{Finalizer, "kubeovn.io/kube-ovn-controller", "kube-ovn-controller"}
 
 // createDefaults creates the default Vpc and its Subnets wherever they are missing.
 func (n *networks) createDefaults() {
@@ -32,35 +27,23 @@ func (n *networks) createDefaults() {
 	}
 }
 
-func create[T kube.Object](t *Term, kind string, client *gentype.Client[T], object T) {
+func create[T kube.Object](t *controlplane.Term, kind string, client *gentype.Client[T], object T) {
 	t.Write(kind+"/"+object.GetName(), func(ctx context.Context) error {
-		_, err := client.Create(ctx, object, metav1.CreateOptions{FieldManager: fieldManager})
+		_, err := client.Create(ctx, object, metav1.CreateOptions{FieldManager: controlplane.FieldManager})
 		return err
 	})
 }
 
 // updateIfChanged stores edited with one of a client's Update methods, and reports whether it differs from object.
-func updateIfChanged[T kube.Object](t *Term, kind string, update func(context.Context, T, metav1.UpdateOptions) (T, error), object, edited T) bool {
+func updateIfChanged[T kube.Object](t *controlplane.Term, kind string, update func(context.Context, T, metav1.UpdateOptions) (T, error), object, edited T) bool {
 	if equality.Semantic.DeepEqual(object, edited) {
 		return false
 	}
 	t.Write(kind+"/"+object.GetName(), func(ctx context.Context) error {
-		_, err := update(ctx, edited, metav1.UpdateOptions{FieldManager: fieldManager})
+		_, err := update(ctx, edited, metav1.UpdateOptions{FieldManager: controlplane.FieldManager})
 		return err
 	})
 	return true
-}
-
-// setFinalizers adds ours to a live object, and releases a deleted one that is no longer in use.
-// The default objects get none: they are created again, and must not be left half deleted.
-func setFinalizers(object metav1.Object, isDefault, inUse bool) {
-	finalizers := object.GetFinalizers()
-	switch deleting := object.GetDeletionTimestamp() != nil; {
-	case deleting && (isDefault || !inUse):
-		object.SetFinalizers(slices.DeleteFunc(finalizers, func(f string) bool { return slices.Contains(releasedFinalizers, f) }))
-	case !deleting && !isDefault && !slices.Contains(finalizers, Finalizer):
-		object.SetFinalizers(append(finalizers, Finalizer))
-	}
 }
 
 // completeSpec fills in what Kube-OVN writes back, which kubectl's columns and users' scripts read.

@@ -19,12 +19,11 @@ import (
 
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/veth"
+	"github.com/weftnet/weft/internal/network"
 )
 
 const (
-	// Interface holds the node's join addresses.
-	Interface = "ovn0"
-	// SwitchInterface is Interface's peer, which the caller attaches to the switch.
+	// SwitchInterface is the peer of network.JoinInterface, which the caller attaches to the switch.
 	SwitchInterface = "ovn0-sw"
 )
 
@@ -72,7 +71,7 @@ func New(ns netns.NsHandle) *Gateway {
 // Apply makes the node match want, changing only what differs. attach connects SwitchInterface.
 func (g *Gateway) Apply(want State, attach func() error) error {
 	end, err := veth.Ensure(veth.Pair{
-		OuterNS: g.ns, InnerNS: g.ns, Outer: SwitchInterface, Inner: Interface,
+		OuterNS: g.ns, InnerNS: g.ns, Outer: SwitchInterface, Inner: network.JoinInterface,
 		MAC: want.MAC, MTU: want.MTU, Addresses: want.Addresses,
 	})
 	if err != nil {
@@ -146,7 +145,7 @@ func (g *Gateway) Await(ctx context.Context, subnet string) error {
 // each write to the IPv6 setting drops the routes that the node has learnt.
 func (g *Gateway) forward(want State) error {
 	// A pod may answer through another node's gateway than the one that it was reached by.
-	settings := map[string]string{"ipv4/conf/" + Interface + "/rp_filter": "2"}
+	settings := map[string]string{"ipv4/conf/" + network.JoinInterface + "/rp_filter": "2"}
 	for _, address := range want.Addresses {
 		if address.Addr().Is4() {
 			settings["ipv4/ip_forward"] = "1"

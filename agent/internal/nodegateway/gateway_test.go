@@ -23,7 +23,7 @@ func state(networks ...Network) State {
 	}
 }
 
-func network(prefix string, masquerade bool) Network {
+func served(prefix string, masquerade bool) Network {
 	return Network{Subnet: prefix, Prefix: netip.MustParsePrefix(prefix), Masquerade: masquerade}
 }
 
@@ -137,7 +137,7 @@ func TestPodsReachNeitherTunnelsNorDatabases(t *testing.T) {
 func TestOnlyNatOutgoingSubnetsAreMasqueraded(t *testing.T) {
 	t.Parallel()
 	_, vpc, outside := newUplinkedNode(t, state(
-		network("10.1.0.0/23", true), network("fd01::/64", true), network("10.2.0.0/24", false), network("fd02::/64", false)))
+		served("10.1.0.0/23", true), served("fd01::/64", true), served("10.2.0.0/24", false), served("fd02::/64", false)))
 	for _, c := range []struct{ source, destination, want string }{
 		{"10.1.1.5", "192.0.2.1:0", "192.0.2.11"},
 		{"fd01::5", "[2001:db8::1]:0", "2001:db8::11"},
@@ -156,7 +156,7 @@ func TestOnlyNatOutgoingSubnetsAreMasqueraded(t *testing.T) {
 func TestDriftIsRepairedAndOthersRoutesStay(t *testing.T) {
 	t.Parallel()
 	node := nstest.NewHost(t)
-	g, want := New(node.NS), state(network("10.1.0.0/24", true), network("fd01::/64", true))
+	g, want := New(node.NS), state(served("10.1.0.0/24", true), served("fd01::/64", true))
 	apply(t, g, want)
 	good := dump(t, node)
 	for _, damage := range []string{
@@ -182,7 +182,7 @@ func TestASecondApplyOfManySubnetsWritesNoRule(t *testing.T) {
 	node := nstest.NewHost(t)
 	g, want := New(node.NS), state()
 	for i := range 1000 {
-		want.Networks = append(want.Networks, network(fmt.Sprintf("10.%d.%d.0/24", i/256, i%256), true))
+		want.Networks = append(want.Networks, served(fmt.Sprintf("10.%d.%d.0/24", i/256, i%256), true))
 	}
 	apply(t, g, want)
 	handles := run(t, node, "nft -a list ruleset")
@@ -197,7 +197,7 @@ func TestASubnetOverTheNodesOwnNetworkIsRefused(t *testing.T) {
 	node := nstest.NewHost(t)
 	node.IP("link add eth0 up type veth\naddr add 192.0.2.11/24 dev eth0")
 	g := New(node.NS)
-	apply(t, g, state(network("192.0.2.128/25", true), network("10.1.0.0/24", true)))
+	apply(t, g, state(served("192.0.2.128/25", true), served("10.1.0.0/24", true)))
 	if strings.Contains(dump(t, node), "192.0.2.128") {
 		t.Error("the node's own network was diverted")
 	}

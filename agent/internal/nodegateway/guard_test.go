@@ -39,7 +39,7 @@ func recordPorts(t *testing.T, host *nstest.Host) (take func() string) {
 func TestPodsSpeakNoRoutingProtocolInTheNodesName(t *testing.T) {
 	t.Parallel()
 	_, vpc, outside := newUplinkedNode(t, state(
-		network("10.1.0.0/23", true), network("fd01::/64", true), network("10.2.0.0/24", false), network("fd02::/64", false)))
+		served("10.1.0.0/23", true), served("fd01::/64", true), served("10.2.0.0/24", false), served("fd02::/64", false)))
 	take := recordPorts(t, outside)
 	for _, tc := range []struct {
 		source, router string
@@ -61,7 +61,7 @@ func TestPodsSpeakNoRoutingProtocolInTheNodesName(t *testing.T) {
 
 func TestOnlyListedPodsReachWeftsOwnPorts(t *testing.T) {
 	t.Parallel()
-	want := state(network("10.1.0.0/23", true), network("fd01::/64", true), network("10.2.0.0/24", true), network("fd02::/64", true))
+	want := state(served("10.1.0.0/23", true), served("fd01::/64", true), served("10.2.0.0/24", true), served("fd02::/64", true))
 	want.OwnPorts, want.OwnPortClients = []uint16{10670}, []netip.Prefix{netip.MustParsePrefix("10.2.0.0/24"), netip.MustParsePrefix("fd02::/64")}
 	node, vpc, outside := newUplinkedNode(t, want)
 	take := recordPorts(t, node)
@@ -107,7 +107,7 @@ func TestANodePortLeadsToNoHostsTunnel(t *testing.T) {
 
 func TestANodePortLeadsToNoCounterStore(t *testing.T) {
 	t.Parallel()
-	node, vpc, outside := newUplinkedNode(t, state(network("10.1.0.0/23", true)))
+	node, vpc, outside := newUplinkedNode(t, state(served("10.1.0.0/23", true)))
 	run(t, node, `nft add table ip proxy
 		nft add chain ip proxy in '{ type nat hook prerouting priority -100; }'
 		nft add rule ip proxy in dnat to 10.1.1.5`)

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/linux/nft"
+	"github.com/weftnet/weft/internal/network"
 )
 
 // masqueradeChain comes after kube-proxy's, since the first to translate a connection wins.
@@ -40,6 +41,6 @@ func masqueradeRules(networks []Network) []nft.Rule {
 // onGateway matches packets whose input or output interface is ovn0.
 func onGateway(key expr.MetaKey) []expr.Any {
 	name := make([]byte, unix.IFNAMSIZ)
-	copy(name, Interface)
+	copy(name, network.JoinInterface)
 	return nft.Meta(key, name...)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/veth"
+	"github.com/weftnet/weft/internal/network"
 )
 
 // routeProtocol marks the routes that are Weft's to remove. No routing daemon has registered it.
@@ -49,7 +50,7 @@ func syncRoutes(end veth.End, networks []Network, gateways []netip.Addr) error {
 		return end.RouteListFiltered(netlink.FAMILY_ALL, filter, netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL)
 	})
 	if err != nil {
-		return fmt.Errorf("list the routes through %s: %w", Interface, err)
+		return fmt.Errorf("list the routes through %s: %w", network.JoinInterface, err)
 	}
 	present := map[route]bool{}
 	for _, r := range have {

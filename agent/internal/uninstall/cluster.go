@@ -16,6 +16,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/vpcport"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -63,11 +64,11 @@ func (c Cluster) each(resource schema.GroupVersionResource, find func(metadata.R
 
 func (c Cluster) finalizersOf(resource string) finder {
 	return c.each(kubeovnv1.SchemeGroupVersion.WithResource(resource), func(client metadata.ResourceInterface, object metav1.PartialObjectMetadata) []Leftover {
-		at := slices.Index(object.Finalizers, leader.Finalizer)
+		at := slices.Index(object.Finalizers, controlplane.Finalizer)
 		if at < 0 {
 			return nil
 		}
-		patch := fmt.Appendf(nil, `[{"op": "test", "path": "/metadata/finalizers/%d", "value": %q}, {"op": "remove", "path": "/metadata/finalizers/%[1]d"}]`, at, leader.Finalizer)
+		patch := fmt.Appendf(nil, `[{"op": "test", "path": "/metadata/finalizers/%d", "value": %q}, {"op": "remove", "path": "/metadata/finalizers/%[1]d"}]`, at, controlplane.Finalizer)
 		return []Leftover{{"finalizer of", resource + "/" + object.Name, func(ctx context.Context) error {
 			_, err := client.Patch(ctx, object.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
 			return unlessGone(err)

@@ -12,12 +12,12 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/agent/internal/loadbalancer"
 	"github.com/weftnet/weft/agent/internal/vpcport"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/veth"
+	"github.com/weftnet/weft/services/loadbalancer"
 )
 
 // The names that any release has used. Routes and the pairs' other ends go with the links.

@@ -6,21 +6,21 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/agent/internal/leader"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
 // feature is the leader's side. It translates again only when an input has changed.
 type feature struct {
-	term    *leader.Term
+	term    *controlplane.Term
 	model   *network.Model
 	demands []Demand
 	units   []*northbound.Unit
 }
 
-// StartFeature implements leader.StartFeature.
-func StartFeature(_ context.Context, term *leader.Term) (leader.Feature, error) {
+// StartFeature implements controlplane.StartFeature.
+func StartFeature(_ context.Context, term *controlplane.Term) (controlplane.Feature, error) {
 	term.Nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || before.Annotations[Annotation] != after.Annotations[Annotation] {
 			term.Wake()
@@ -29,11 +29,11 @@ func StartFeature(_ context.Context, term *leader.Term) (leader.Feature, error) 
 	return &feature{term: term}, nil
 }
 
-func (*feature) Claims(*leader.Pass) []leader.Claim { return nil }
+func (*feature) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
 
-func (*feature) Report(*leader.Pass, error) {}
+func (*feature) Report(*controlplane.Pass, error) {}
 
-func (f *feature) Translate(pass *leader.Pass) []*northbound.Unit {
+func (f *feature) Translate(pass *controlplane.Pass) []*northbound.Unit {
 	var demands []Demand
 	for _, node := range f.term.Nodes.List() {
 		if vpcs, join := Requested(node), pass.Record(network.NodeRecordName(node.Name)); len(vpcs) > 0 && join != nil {

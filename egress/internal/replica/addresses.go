@@ -12,8 +12,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 )
 
 // binding is an address on a device.
@@ -46,7 +46,7 @@ func (s *space) bindings() (map[binding]int, error) {
 }
 
 // heldSeats returns the seats that an earlier agent left this replica answering for.
-func (s *space) heldSeats(p *plan.Plan) (held watch.Seats, err error) {
+func (s *space) heldSeats(p *plan.Plan) (held failover.Seats, err error) {
 	have, err := s.bindings()
 	for _, seat := range p.Seats {
 		mark := binding{loopbackLink, p.Inside.Hops.NextHops(seat.Index)[0]}
@@ -61,7 +61,7 @@ func (s *space) heldSeats(p *plan.Plan) (held watch.Seats, err error) {
 }
 
 // wantedBindings maps each address to its lifetime, which is 0 for one that no other replica may take.
-func wantedBindings(p *plan.Plan, node string, held watch.Seats, lease time.Duration) map[binding]time.Duration {
+func wantedBindings(p *plan.Plan, node string, held failover.Seats, lease time.Duration) map[binding]time.Duration {
 	want := map[binding]time.Duration{}
 	add := func(device string, addrs []netip.Addr, lifetime time.Duration) {
 		for _, addr := range addrs {

@@ -11,8 +11,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 )
 
 // staleFlows matches connections whose translation is not the one that they would get now.
@@ -40,7 +40,7 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 }
 
 // forgetStaleFlows lets the next packet of each such connection be translated afresh.
-func (s *space) forgetStaleFlows(p *plan.Plan, held watch.Seats) error {
+func (s *space) forgetStaleFlows(p *plan.Plan, held failover.Seats) error {
 	var routed netipx.IPSetBuilder
 	for _, prefix := range p.Routed {
 		routed.AddPrefix(prefix)

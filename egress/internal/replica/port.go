@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/nspace"
 )
@@ -63,7 +63,7 @@ func (port *Port) Sessions() []bfd.Status { return port.sessions.endpoint.Sessio
 
 // Suspend asks the peers to wait for the next agent, and leaves the namespace for it.
 func (port *Port) Suspend() error {
-	port.sessions.endpoint.Detach(watch.RestartGrace)
+	port.sessions.endpoint.Detach(failover.RestartGrace)
 	port.space.close()
 	return nil
 }

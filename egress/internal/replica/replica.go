@@ -17,8 +17,8 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
@@ -120,7 +120,7 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	if err := r.space.ensureInside(r.config.HostLink, p.InternalMAC(self), mtu); err != nil {
 		return err
 	}
-	if err := errors.Join(r.space.ensureSeats(p, self), r.ensureWire(watch.Internal, insideLink)); err != nil {
+	if err := errors.Join(r.space.ensureSeats(p, self), r.ensureWire(failover.Internal, insideLink)); err != nil {
 		return err
 	}
 	// Without its uplink a replica still runs, to tell its peers that it is unfit.
@@ -145,7 +145,7 @@ func (r *Replica) ensureOutside(p *plan.Plan, parent netlink.Link) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.ensureWire(watch.External, device), r.space.ensureRoutes(p))
+	return errors.Join(r.ensureWire(failover.External, device), r.space.ensureRoutes(p))
 }
 
 // Parent names the node's device that the external leg was last put on.
@@ -177,7 +177,7 @@ func (r *Replica) ensureFirewall(want firewall) error {
 	return nil
 }
 
-func (r *Replica) ensureWire(leg watch.Leg, name string) error {
+func (r *Replica) ensureWire(leg failover.Leg, name string) error {
 	link, err := findLink(r.space.links, name)
 	if link == nil || r.watcher.wiredTo(leg, link.Attrs().Index, link.Attrs().HardwareAddr) {
 		return err
@@ -216,7 +216,7 @@ func (r *Replica) keepAddresses(ctx context.Context) {
 	}
 }
 
-func (r *Replica) lease(p *plan.Plan, held watch.Seats, lifetime time.Duration) error {
+func (r *Replica) lease(p *plan.Plan, held failover.Seats, lifetime time.Duration) error {
 	changed, err := r.space.setAddresses(wantedBindings(p, r.config.Node, held, lifetime))
 	if p.Outside.MAC != "" {
 		err = errors.Join(err, r.space.setMAC(outsideLink, p.ForwardingMAC(plan.ReplicaID(r.config.Node), held != 0)))
@@ -256,18 +256,18 @@ func (r *Replica) sweepConnections(ctx context.Context) {
 func (r *Replica) Suspend() error {
 	defer r.space.close()
 	r.stopWorkers()
-	r.sessions.endpoint.Detach(watch.RestartGrace)
+	r.sessions.endpoint.Detach(failover.RestartGrace)
 	p, held := r.watcher.holding()
-	r.watcher.stop(func(h *watch.Heartbeat) { h.Restarting, held = true, h.Held })
+	r.watcher.stop(func(h *failover.Heartbeat) { h.Restarting, held = true, h.Held })
 	if p == nil {
 		return nil
 	}
-	return r.lease(p, held, watch.RestartGrace)
+	return r.lease(p, held, failover.RestartGrace)
 }
 
 // Leave hands the replica's seats to its peers and destroys it.
 func (r *Replica) Leave() error {
-	r.watcher.stop(func(h *watch.Heartbeat) { h.Fit, h.Held = false, 0 })
+	r.watcher.stop(func(h *failover.Heartbeat) { h.Fit, h.Held = false, 0 })
 	r.stopWorkers()
 	r.sessions.endpoint.Close()
 	r.space.close()

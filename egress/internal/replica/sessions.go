@@ -9,8 +9,8 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/nspace"
 )
@@ -66,7 +66,7 @@ func (s *sessions) set(want []plan.Session, moved bool) error {
 }
 
 // wantedSessions lists those between a node's own seats and the Vpc's bfdPort, and between the seats that it holds and the external gateway.
-func wantedSessions(p *plan.Plan, node string, held watch.Seats) (list []plan.Session) {
+func wantedSessions(p *plan.Plan, node string, held failover.Seats) (list []plan.Session) {
 	add := func(own, peers []netip.Addr, onLink bool) {
 		for _, peer := range peers {
 			if local := ipnet.SameFamily(own, peer); local.IsValid() {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 )
 
 // Status is a replica's state at one moment.
@@ -16,7 +16,7 @@ type Status struct {
 	Held       []int
 	Fault      plan.Fault
 	// Peers has an entry for each other node in the plan.
-	Peers map[string]watch.PeerView
+	Peers map[string]failover.PeerView
 	// Takeovers counts the times that it took a seat whose home is elsewhere.
 	Takeovers int
 }
@@ -27,33 +27,33 @@ func (r *Replica) Status() Status {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.machine == nil {
-		return Status{Fault: describe(watch.Starting, nil)}
+		return Status{Fault: describe(failover.Starting, nil)}
 	}
 	status := Status{
 		Generation: w.plan.Generation, Held: slices.Collect(w.machine.Held().All()),
-		Fault: describe(w.machine.Fault(), w.plan), Peers: map[string]watch.PeerView{}, Takeovers: w.takeovers,
+		Fault: describe(w.machine.Fault(), w.plan), Peers: map[string]failover.PeerView{}, Takeovers: w.takeovers,
 	}
 	for _, peer := range w.plan.Replicas {
 		if peer.Node != w.node {
-			status.Peers[peer.Node] = w.machine.Peer(watch.ID(plan.ReplicaID(peer.Node)), time.Now())
+			status.Peers[peer.Node] = w.machine.Peer(failover.ID(plan.ReplicaID(peer.Node)), time.Now())
 		}
 	}
 	return status
 }
 
-func describe(fault watch.Fault, p *plan.Plan) plan.Fault {
-	if fault == watch.GatewaySilent && p.Outside.ViaNode {
-		fault = watch.BackboneSilent
+func describe(fault failover.Fault, p *plan.Plan) plan.Fault {
+	if fault == failover.GatewaySilent && p.Outside.ViaNode {
+		fault = failover.BackboneSilent
 	}
 	switch fault {
-	case watch.Starting:
+	case failover.Starting:
 		return plan.Fault{Reason: plan.ReasonStarting, Message: "the replica is starting"}
-	case watch.GatewaySilent:
+	case failover.GatewaySilent:
 		return plan.Fault{Reason: "ExternalNetworkUnreachable", Message: fmt.Sprintf(
 			"neither the gateway %s nor another replica answers on the uplink; check the link and Subnet %q", p.Outside.Gateways[0], p.Outside.Subnet)}
-	case watch.RouterSilent:
+	case failover.RouterSilent:
 		return plan.Fault{Reason: "WorkloadNetworkNotReady", Message: "the VPC's router does not answer yet; if this lasts, check ovs-vswitchd and ovn-controller"}
-	case watch.BackboneSilent:
+	case failover.BackboneSilent:
 		return plan.Fault{Reason: "NodeNetworkUnreachable", Message: "neither the southbound database nor another replica answers on the node network; check the tunnel interface"}
 	default:
 		return plan.Fault{}

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/egress/internal/watch"
 	"github.com/weftnet/weft/internal/linux/garp"
 )
 
@@ -28,8 +28,8 @@ type watcher struct {
 
 	mu        sync.Mutex
 	plan      *plan.Plan
-	machine   *watch.Machine // nil until start and after stop
-	wires     [2]*wire       // by watch.Leg
+	machine   *failover.Machine // nil until start and after stop
+	wires     [2]*wire          // by watch.Leg
 	timer     *time.Timer
 	takeovers int
 	// asideUntil is when a replica that has stepped aside may hold seats again.
@@ -39,16 +39,16 @@ type watcher struct {
 // minInterval keeps a typo in the timers from spinning the CPU.
 const minInterval = 10 * time.Millisecond
 
-func watchConfig(p *plan.Plan, node string) watch.Config {
-	config := watch.Config{
-		Self:     watch.ID(plan.ReplicaID(node)),
+func watchConfig(p *plan.Plan, node string) failover.Config {
+	config := failover.Config{
+		Self:     failover.ID(plan.ReplicaID(node)),
 		Interval: max(p.Timers.Interval(), minInterval), Multiplier: p.Timers.Multiplier,
 	}
 	for _, replica := range p.Replicas {
 		if replica.Node == node {
 			config.Yield = replica.Yield
 		} else {
-			config.Peers = append(config.Peers, watch.ID(plan.ReplicaID(replica.Node)))
+			config.Peers = append(config.Peers, failover.ID(plan.ReplicaID(replica.Node)))
 		}
 	}
 	for _, seat := range p.Seats {
@@ -61,7 +61,7 @@ func watchConfig(p *plan.Plan, node string) watch.Config {
 }
 
 // configure puts a plan in force. held matters only the first time.
-func (w *watcher) configure(p *plan.Plan, held watch.Seats) {
+func (w *watcher) configure(p *plan.Plan, held failover.Seats) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.plan == p {
@@ -69,7 +69,7 @@ func (w *watcher) configure(p *plan.Plan, held watch.Seats) {
 	}
 	w.plan = p
 	if w.machine == nil {
-		w.machine = watch.New(watchConfig(p, w.node), held, time.Now())
+		w.machine = failover.New(watchConfig(p, w.node), held, time.Now())
 		w.timer = time.AfterFunc(time.Hour, func() { w.input(func(time.Time) {}) })
 	}
 	w.reconfigure(time.Now())
@@ -96,14 +96,14 @@ func (w *watcher) stepAside() {
 }
 
 // wiredTo reports whether a leg's sockets are bound to a device as it now is.
-func (w *watcher) wiredTo(leg watch.Leg, index int, mac net.HardwareAddr) bool {
+func (w *watcher) wiredTo(leg failover.Leg, index int, mac net.HardwareAddr) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.wires[leg] != nil && w.wires[leg].index == index && bytes.Equal(w.wires[leg].mac, mac)
 }
 
 // setWire replaces a leg's sockets; nil only closes them.
-func (w *watcher) setWire(leg watch.Leg, next *wire) {
+func (w *watcher) setWire(leg failover.Leg, next *wire) {
 	w.mu.Lock()
 	previous := w.wires[leg]
 	w.wires[leg] = next
@@ -116,10 +116,10 @@ func (w *watcher) setWire(leg watch.Leg, next *wire) {
 	}
 	go next.receive(func(sealed []byte) {
 		w.input(func(now time.Time) {
-			if heartbeat, err := watch.Unseal(sealed, w.plan.Key); err == nil {
+			if heartbeat, err := failover.Unseal(sealed, w.plan.Key); err == nil {
 				w.machine.Heard(leg, heartbeat, now)
 				if w.plan.Outside.ViaNode { // the one leg stands for both
-					w.machine.Heard(watch.External, heartbeat, now)
+					w.machine.Heard(failover.External, heartbeat, now)
 				}
 			}
 		})
@@ -140,13 +140,13 @@ func (w *watcher) input(f func(now time.Time)) {
 	}
 }
 
-func (w *watcher) answered(leg watch.Leg, answer garp.Answer, now time.Time) {
+func (w *watcher) answered(leg failover.Leg, answer garp.Answer, now time.Time) {
 	switch {
-	case leg == watch.Internal && bytes.Equal(answer.MAC, w.plan.RouterMAC()):
-		w.machine.Answered(watch.Router, now)
-	case leg == watch.External && slices.Contains(w.plan.Outside.Gateways, answer.Addr):
-		w.machine.Answered(watch.Gateway, now)
-	case leg == watch.External || w.plan.Outside.ViaNode:
+	case leg == failover.Internal && bytes.Equal(answer.MAC, w.plan.RouterMAC()):
+		w.machine.Answered(failover.Router, now)
+	case leg == failover.External && slices.Contains(w.plan.Outside.Gateways, answer.Addr):
+		w.machine.Answered(failover.Gateway, now)
+	case leg == failover.External || w.plan.Outside.ViaNode:
 		for _, id := range w.machine.Recipients() {
 			mac := w.plan.ForwardingMAC(uint64(id), w.machine.Peer(id, now).Held != 0)
 			if w.plan.Outside.ViaNode {
@@ -183,7 +183,7 @@ func (w *watcher) step(now time.Time) {
 
 // announce tells the router directly, because OVN delays learning from a broadcast.
 func (w *watcher) announce(seat plan.Seat) {
-	p, self, inside, outside := w.plan, plan.ReplicaID(w.node), w.wires[watch.Internal], w.wires[watch.External]
+	p, self, inside, outside := w.plan, plan.ReplicaID(w.node), w.wires[failover.Internal], w.wires[failover.External]
 	switch hops := p.Inside.Hops.NextHops(seat.Index); {
 	case inside == nil:
 	case p.Outside.ViaNode:
@@ -198,7 +198,7 @@ func (w *watcher) announce(seat plan.Seat) {
 
 // checkHolder asks the kernel of a seat's holder, whose agent is restarting, for a sign of life.
 func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
-	switch inside, outside := w.wires[watch.Internal], w.wires[watch.External]; {
+	switch inside, outside := w.wires[failover.Internal], w.wires[failover.External]; {
 	case outside != nil:
 		_ = outside.neighbours.Query(seat.External[0])
 	case inside != nil && w.plan.Outside.ViaNode:
@@ -210,24 +210,24 @@ func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
 	}
 }
 
-func (w *watcher) ask(witness watch.Witness, now time.Time) {
-	switch inside, outside := w.wires[watch.Internal], w.wires[watch.External]; {
-	case witness == watch.Router:
+func (w *watcher) ask(witness failover.Witness, now time.Time) {
+	switch inside, outside := w.wires[failover.Internal], w.wires[failover.External]; {
+	case witness == failover.Router:
 		if inside != nil {
 			_ = inside.neighbours.Query(w.plan.Inside.Hops.RouterAddrs()[0])
 		}
-	case witness == watch.Gateway && !w.plan.Outside.ViaNode:
+	case witness == failover.Gateway && !w.plan.Outside.ViaNode:
 		if outside != nil {
 			_ = outside.neighbours.Query(w.plan.Outside.Gateways[0])
 		}
-	case witness == watch.Gateway && len(w.plan.Replicas) == 1: // there is no one to be cut off from
+	case witness == failover.Gateway && len(w.plan.Replicas) == 1: // there is no one to be cut off from
 		w.machine.Answered(witness, now)
 	case w.askingBackbone.CompareAndSwap(false, true):
 		go w.askBackbone(witness)
 	}
 }
 
-func (w *watcher) noteChanges(held watch.Seats, fault watch.Fault) {
+func (w *watcher) noteChanges(held failover.Seats, fault failover.Fault) {
 	if w.machine.Held() == held && w.machine.Fault() == fault {
 		return
 	}
@@ -238,7 +238,7 @@ func (w *watcher) noteChanges(held watch.Seats, fault watch.Fault) {
 }
 
 // askBackbone also stands in for the gateway where the way out is the node network.
-func (w *watcher) askBackbone(witness watch.Witness) {
+func (w *watcher) askBackbone(witness failover.Witness) {
 	defer w.askingBackbone.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
@@ -247,9 +247,9 @@ func (w *watcher) askBackbone(witness watch.Witness) {
 	}
 }
 
-func (w *watcher) beat(heartbeat watch.Heartbeat) {
+func (w *watcher) beat(heartbeat failover.Heartbeat) {
 	sealed := heartbeat.Seal(w.plan.Key)
-	macs := [...]func(uint64) net.HardwareAddr{watch.Internal: w.plan.InternalMAC, watch.External: w.plan.ExternalMAC}
+	macs := [...]func(uint64) net.HardwareAddr{failover.Internal: w.plan.InternalMAC, failover.External: w.plan.ExternalMAC}
 	for _, id := range w.machine.Recipients() {
 		for leg, wire := range w.wires {
 			if wire != nil {
@@ -261,7 +261,7 @@ func (w *watcher) beat(heartbeat watch.Heartbeat) {
 
 // stop sends a last heartbeat, as edited by farewell if that is not nil, and
 // closes the sockets. It returns the seats that were held.
-func (w *watcher) stop(farewell func(*watch.Heartbeat)) (held watch.Seats) {
+func (w *watcher) stop(farewell func(*failover.Heartbeat)) (held failover.Seats) {
 	w.mu.Lock()
 	if w.machine != nil {
 		held = w.machine.Held()
@@ -276,13 +276,13 @@ func (w *watcher) stop(farewell func(*watch.Heartbeat)) (held watch.Seats) {
 		w.machine = nil
 	}
 	w.mu.Unlock()
-	w.setWire(watch.Internal, nil)
-	w.setWire(watch.External, nil)
+	w.setWire(failover.Internal, nil)
+	w.setWire(failover.External, nil)
 	return held
 }
 
 // holding returns the plan in force, which is nil at first, and the seats held under it.
-func (w *watcher) holding() (*plan.Plan, watch.Seats) {
+func (w *watcher) holding() (*plan.Plan, failover.Seats) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.machine == nil {

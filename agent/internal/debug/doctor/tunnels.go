@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/survey"
 	"github.com/weftnet/weft/ovn/vswitch"
@@ -50,14 +49,14 @@ func (e *exam) probePeers(ctx context.Context) (peers []peer, err error) {
 	}
 	status, _ := within(ctx, e, e.agent.Status) // The agent's own check has the error.
 	links, _ := e.links()
-	if status.PodMTU == 0 || links[nodegateway.Interface] == nil {
+	if status.PodMTU == 0 || links[network.JoinInterface] == nil {
 		return nil, errors.New(startedAgent)
 	}
 	bindings := southbound.Bindings()
 	for _, chassis := range slices.DeleteFunc(southbound.Chassis(), e.isSelf) {
 		p := peer{Chassis: chassis, underlay: path{to: chassis.Tunnel, size: status.PodMTU + geneveOverhead(chassis.Tunnel)}}
 		if join := bindings[network.NodeRecordName(chassis.Node)].Addresses; len(join) > 0 {
-			p.overlay = path{to: join[0], size: min(status.PodMTU, links[nodegateway.Interface].Attrs().MTU)}
+			p.overlay = path{to: join[0], size: min(status.PodMTU, links[network.JoinInterface].Attrs().MTU)}
 		}
 		peers = append(peers, p)
 	}

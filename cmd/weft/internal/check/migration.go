@@ -14,7 +14,7 @@ import (
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
-	"github.com/weftnet/weft/internal/service"
+	"github.com/weftnet/weft/services/service"
 )
 
 // This file finds what Kube-OVN, Envoy Gateway or Kuadrant act on in a cluster, and Weft does not even read.

@@ -1,0 +1,55 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/kube"
+)
+
+// restartTime lets a planned restart pass without a gateway's Ready changing.
+const restartTime = 15 * time.Second
+
+// agents follows what the kubelets say of the agents, since one that has died cannot report it.
+type agents struct {
+	*kube.Cache[*corev1.Pod]
+	term         *controlplane.Term
+	unreadySince map[string]time.Time
+}
+
+func watchAgents(ctx context.Context, t *controlplane.Term, namespace string) *agents {
+	filter := kube.Filter{Namespace: namespace, Labels: "app.kubernetes.io/name=weft-agent"}
+	a := &agents{term: t, Cache: kube.Watch(ctx, t.Kube.CoreV1().RESTClient(), "pods", filter, func(pod *corev1.Pod) {
+		pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName}
+	})}
+	a.Notify(t.Wake)
+	return a
+}
+
+// down returns the nodes that have had no ready agent for a while. Where agents are not the chart's pods, it is empty.
+func (a *agents) down() map[string]bool {
+	pods, ready := a.List(), map[string]bool{}
+	for _, pod := range pods {
+		if slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == "agent" && c.Ready }) {
+			ready[pod.Spec.NodeName] = true
+		}
+	}
+	down, unreadySince := map[string]bool{}, map[string]time.Time{}
+	for _, node := range a.term.Nodes.List() {
+		if ready[node.Name] || len(pods) == 0 {
+			continue
+		}
+		since, known := a.unreadySince[node.Name]
+		if !known {
+			since = time.Now()
+			a.term.WakeAfter(restartTime)
+		}
+		unreadySince[node.Name], down[node.Name] = since, time.Since(since) >= restartTime
+	}
+	a.unreadySince = unreadySince
+	return down
+}

@@ -1,0 +1,240 @@
+// Package failover decides which of a gateway's seats a replica holds, from the
+// heartbeats that replicas exchange on both of their legs. It does no I/O and
+// is given the time.
+//
+// The rules that keep a seat with one holder:
+//   - A seat is taken only when no living peer claims it. A peer lives while either leg carries its heartbeats.
+//   - A replica that hears no peer on a leg must get an answer from a witness there, or it is unfit.
+//   - An unfit replica takes nothing, and yields what it holds as soon as it hears a fit peer.
+//   - A replica that has just started or recovered listens before it takes or announces anything.
+//   - When two do hold a seat, the later taker keeps it and announces it again.
+package failover
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// RestartGrace is how long a planned restart may take before peers give up on it.
+	RestartGrace = time.Minute
+	// settleTime is how long a replica must look well before it gets its own seat back.
+	settleTime = 2 * time.Second
+	// newSeatGrace leaves a new seat to its home, which may be slower to start than the others.
+	newSeatGrace = 10 * time.Second
+
+	firstAnnounceGap = 20 * time.Millisecond
+	lastAnnounceGap  = 10 * time.Second
+)
+
+// Config is a replica's part of its gateway's plan.
+type Config struct {
+	Self ID
+	// Peers are the other replicas. Any others that are heard count as well,
+	// because a new plan reaches the nodes at different times.
+	Peers []ID
+	// Seats are the gateway's, and Home those meant for this replica.
+	Seats, Home Seats
+	// Yield makes the replica give its seats to any fit peer.
+	Yield      bool
+	Interval   time.Duration
+	Multiplier int
+}
+
+// Hold is the detection time. It spans two intervals at least, so that
+// witnesses can be asked after the first missed heartbeat.
+func (c Config) Hold() time.Duration { return c.Interval * time.Duration(max(c.Multiplier, 2)) }
+
+// Actions is what the caller must do after a Step.
+type Actions struct {
+	// Beat asks for Heartbeat to be sent to Recipients on both legs.
+	Beat bool
+	// Ask lists the witnesses to query.
+	Ask []Witness
+	// Check lists seats whose holder is restarting. Query their external
+	// addresses, and pass answers to KernelAnswered.
+	Check Seats
+	// Announce lists the seats whose addresses to announce.
+	Announce Seats
+}
+
+// Machine is one replica's state. It is not safe for concurrent use.
+type Machine struct {
+	config Config
+	peers  map[ID]*peer
+	// answered and asked hold the latest exchange with each witness.
+	answered, asked [witnessCount]time.Time
+
+	held  Seats
+	seats [MaxSeats]seatState
+	fault Fault
+	// lastHeard is when each leg last carried any peer's heartbeat.
+	lastHeard [legCount]time.Time
+	// splitSince is zero unless heartbeats arrive on the external leg alone.
+	splitSince time.Time
+
+	started     time.Time
+	listenSince time.Time
+	deadline    time.Time
+	nextBeat    time.Time
+	sent        Heartbeat
+	sequence    uint64
+
+	nextAnnounce time.Time
+	announceGap  time.Duration
+}
+
+type seatState struct {
+	// term is ours while we hold the seat, and otherwise the highest heard.
+	term uint32
+	// used is true once anyone has been seen to hold the seat.
+	used bool
+	// freeSince is zero while someone holds it.
+	freeSince time.Time
+}
+
+// New starts a Machine. held is what the kernel already answers for.
+func New(config Config, held Seats, now time.Time) *Machine {
+	m := &Machine{peers: map[ID]*peer{}, held: held, fault: Starting, started: now, deadline: now}
+	m.Configure(config)
+	return m
+}
+
+// Configure applies a new plan. Call Step afterwards.
+func (m *Machine) Configure(config Config) {
+	for seat := range (m.config.Seats &^ config.Seats).All() {
+		m.seats[seat] = seatState{}
+	}
+	if config.Interval != m.config.Interval {
+		m.nextBeat = time.Time{}
+	}
+	m.config = config
+	m.held &= config.Seats
+}
+
+// Held returns the seats that this replica answers for.
+func (m *Machine) Held() Seats { return m.held }
+
+// Fault says why the replica cannot forward, if so.
+func (m *Machine) Fault() Fault { return m.fault }
+
+// Deadline is when Step must next be called if nothing happens.
+func (m *Machine) Deadline() time.Time { return m.deadline }
+
+// Recipients lists whom to send heartbeats to.
+func (m *Machine) Recipients() []ID {
+	ids := slices.AppendSeq(slices.Clone(m.config.Peers), maps.Keys(m.peers))
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// Reannounce starts announcing afresh, as after a change of address.
+func (m *Machine) Reannounce() { m.nextAnnounce, m.announceGap = time.Time{}, 0 }
+
+// Step applies the rules. Call it after every input, and at Deadline.
+func (m *Machine) Step(now time.Time) Actions {
+	m.forgiveStall(now)
+	m.judgePeers(now)
+	m.judgeLegs(now)
+	m.release(now)
+	m.take(now)
+
+	var actions Actions
+	due := !now.Before(m.nextBeat)
+	if due {
+		m.nextBeat = now.Add(m.config.Interval)
+		actions.Check = m.restartingSeats(now)
+	}
+	if state := m.state(); due || state != m.sent {
+		m.sent, actions.Beat = state, true
+	}
+	actions.Ask = m.witnessesToAsk(now)
+	if m.mayAnnounce(now) && !now.Before(m.nextAnnounce) {
+		m.announceGap = min(max(2*m.announceGap, firstAnnounceGap), lastAnnounceGap)
+		m.nextAnnounce, actions.Announce = now.Add(m.announceGap), m.held
+	}
+	m.deadline = m.nextDeadline(now)
+	return actions
+}
+
+// Heartbeat returns the next heartbeat to send.
+func (m *Machine) Heartbeat(now time.Time) Heartbeat {
+	h := m.state()
+	m.sequence = max(m.sequence+1, uint64(now.UnixNano()))
+	h.Sequence = m.sequence
+	return h
+}
+
+func (m *Machine) state() Heartbeat {
+	h := Heartbeat{Sender: m.config.Self, Hold: m.config.Hold(), Fit: m.fit(), Held: m.held, Home: m.config.Home}
+	for seat := range m.held.All() {
+		h.Terms[seat] = m.seats[seat].term
+	}
+	return h
+}
+
+func (m *Machine) fit() bool { return m.fault == None && !m.config.Yield }
+
+func (m *Machine) mayAnnounce(now time.Time) bool {
+	return m.held != 0 && m.fault == None && !m.listening(now)
+}
+
+// listening reports whether some peer may yet turn out to hold our seats.
+func (m *Machine) listening(now time.Time) bool {
+	return now.Sub(m.listenSince) < m.config.Hold() && slices.ContainsFunc(m.config.Peers, func(id ID) bool {
+		p := m.peers[id]
+		return p == nil || p.lastHeard().Before(m.listenSince)
+	})
+}
+
+// forgiveStall keeps time in which this process did not run from counting as
+// others' silence: their heartbeats may be waiting in the sockets.
+func (m *Machine) forgiveStall(now time.Time) {
+	late := now.Sub(m.deadline)
+	if late < m.config.Interval/4 {
+		return
+	}
+	shift := func(times []time.Time) {
+		for i, t := range times {
+			if !t.IsZero() && t.Before(m.deadline) {
+				times[i] = t.Add(late)
+			}
+		}
+	}
+	shift(m.answered[:])
+	shift(m.lastHeard[:])
+	for _, p := range m.peers {
+		shift(p.heard[:])
+	}
+	if late >= m.config.Hold()-m.config.Interval { // long enough for peers to have taken over
+		m.listenSince = now
+	}
+}
+
+func (m *Machine) nextDeadline(now time.Time) time.Time {
+	deadline := m.nextBeat
+	consider := func(t time.Time) {
+		if t.After(now) && t.Before(deadline) {
+			deadline = t
+		}
+	}
+	consider(m.listenSince.Add(m.config.Hold()))
+	consider(m.splitSince.Add(m.config.Hold() - m.config.Interval))
+	if m.mayAnnounce(now) {
+		consider(m.nextAnnounce)
+	}
+	for leg := range legCount {
+		consider(m.lastHeard[leg].Add(m.overdue()))
+		for _, p := range m.peers {
+			consider(p.heard[leg].Add(p.Hold))
+		}
+	}
+	for _, p := range m.peers {
+		consider(p.wellSince.Add(settleTime))
+	}
+	return deadline
+}
+
+// overdue is the silence after which a heartbeat has probably been missed.
+func (m *Machine) overdue() time.Duration { return m.config.Interval * 3 / 2 }

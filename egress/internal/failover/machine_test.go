@@ -1,0 +1,196 @@
+package failover
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+)
+
+const slack = 10 * time.Millisecond
+
+func TestSurvivorTakesOverWithinTheDetectionTimeAndGivesBack(t *testing.T) {
+	for name, test := range map[string]struct {
+		set   func(r *simReplica, broken bool)
+		fault Fault
+	}{
+		"agent stops":   {func(r *simReplica, b bool) { r.stopped = b }, None},
+		"uplink is cut": {func(r *simReplica, b bool) { r.cut[External] = b }, GatewaySilent},
+		"switch dies":   {func(r *simReplica, b bool) { r.cut[Internal] = b }, RouterSilent},
+		"tunnel is cut": {func(r *simReplica, b bool) { r.tunnelCut = b }, BackboneSilent},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for phase := time.Duration(0); phase < interval; phase += 7 * time.Millisecond {
+				s := newSim(t, 2, 2)
+				s.run(phase)
+				s.expect(0, 1)
+				test.set(s.replicas[0], true)
+				s.run(hold - interval - slack)
+				if s.replicas[1].Held().Has(0) {
+					t.Fatal("taken over before the detection time")
+				}
+				s.run(interval + 2*slack)
+				s.expect(1, 1)
+				if got := s.replicas[0].Fault(); got != test.fault {
+					t.Errorf("fault = %d, want %d", got, test.fault)
+				}
+				s.run(5 * time.Second)
+				if s.everShared {
+					t.Error("two replicas held one seat")
+				}
+
+				test.set(s.replicas[0], false)
+				s.run(settleTime / 2)
+				s.expect(1, 1)
+				s.run(settleTime)
+				s.expect(0, 1)
+			}
+		})
+	}
+}
+
+func TestStandbyIsFirstToTakeOver(t *testing.T) {
+	s := newSim(t, 3, 2)
+	s.replicas[1].stopped = true
+	s.run(hold + slack)
+	s.expect(0, 2)
+}
+
+func TestIsolatedReplicaNeitherTakesNorAnnouncesOnItsReturn(t *testing.T) {
+	s := newSim(t, 2, 2)
+	s.replicas[0].cut = [legCount]bool{true, true}
+	s.run(10 * time.Second)
+	if s.replicas[0].Held().Has(1) {
+		t.Fatal("the isolated replica took its peer's seat")
+	}
+	s.replicas[0].cut = [legCount]bool{}
+	for range 1000 {
+		s.run(time.Millisecond)
+		if s.learnt[0] != 1 || s.learnt[1] != 1 {
+			t.Fatalf("the returning replica drew traffic: %v", s.learnt)
+		}
+	}
+	s.expect(1, 1)
+}
+
+func TestStallOfAllReplicasMovesNothing(t *testing.T) {
+	s := newSim(t, 3, 3)
+	s.now = s.now.Add(5 * time.Second)
+	s.run(time.Second)
+	s.expect(0, 1, 2)
+	if s.everShared {
+		t.Error("two replicas held one seat")
+	}
+}
+
+func TestPlannedRestart(t *testing.T) {
+	restarting := func(t *testing.T) (*sim, *simReplica) {
+		s := newSim(t, 2, 2)
+		s.stopForRestart(s.replicas[0])
+		s.run(RestartGrace / 2)
+		if s.replicas[1].Held().Has(0) {
+			t.Fatal("taken over during a planned restart")
+		}
+		return s, s.replicas[0]
+	}
+	t.Run("moves nothing", func(t *testing.T) {
+		s, r := restarting(t)
+		r.Machine, r.stopped = New(r.config, r.Held(), s.now), false
+		for range 1000 {
+			s.run(time.Millisecond)
+			s.expect(0, 1)
+		}
+	})
+	t.Run("does not hide a node's death", func(t *testing.T) {
+		s, r := restarting(t)
+		r.cut[External] = true
+		s.run(hold + slack)
+		s.expect(1, 1)
+	})
+	t.Run("may not last for ever", func(t *testing.T) {
+		s, _ := restarting(t)
+		s.run(RestartGrace/2 + hold)
+		s.expect(1, 1)
+	})
+}
+
+func TestFirstHeartbeatMayArriveOutsideFirst(t *testing.T) {
+	s := newSim(t, 2, 2)
+	r, peer := s.replicas[0], s.replicas[1]
+	r.Machine = New(r.config, r.Held(), s.now)
+	r.Answered(Router, s.now)
+	r.Answered(Gateway, s.now)
+	r.Step(s.now)
+	r.Heard(External, peer.Heartbeat(s.now), s.now)
+	r.Step(s.now)
+	s.expect(0, 1)
+}
+
+func TestYieldingReplicaKeepsItsSeatUntilAPeerIsFit(t *testing.T) {
+	s := newSim(t, 2, 1)
+	s.replicas[1].cut[External] = true
+	s.run(time.Second)
+	config := s.replicas[0].config
+	config.Yield = true
+	s.replicas[0].Configure(config)
+	s.run(time.Second)
+	s.expect(0)
+	s.replicas[1].cut[External] = false
+	s.run(time.Second)
+	s.expect(1)
+}
+
+func TestPlansThatDisagreeDoNotFlap(t *testing.T) {
+	s := newSim(t, 2, 1)
+	config := s.replicas[1].config
+	config.Home = config.Home.With(0) // replica 0 has not seen this plan
+	s.replicas[1].Configure(config)
+	for range 100 {
+		s.run(interval)
+		s.expect(0)
+	}
+}
+
+func TestAnyHistoryOfFaultsSettles(t *testing.T) {
+	for seed := range uint64(60) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		s := newSim(t, 4, 3)
+		for range 30 {
+			r := s.replicas[random.IntN(len(s.replicas))]
+			*[]*bool{&r.stopped, &r.cut[Internal], &r.cut[External], &r.tunnelCut}[random.IntN(4)] = random.IntN(3) == 0
+			s.run(time.Duration(random.Int64N(int64(2 * hold))))
+		}
+		s.run(3 * time.Second)
+		well := func(r *simReplica) bool { return !r.stopped && r.reaches(Internal) && r.reaches(External) }
+		for _, r := range s.replicas {
+			for seat := 0; well(r) && seat < 3; seat++ {
+				if holder := s.replicas[s.learnt[seat]]; !well(holder) || !holder.Held().Has(seat) {
+					t.Fatalf("seed %d: seat %d points at replica %d, though %d is well", seed, seat, holder.index, r.index)
+				}
+			}
+		}
+		for _, r := range s.replicas {
+			*r = simReplica{Machine: r.Machine, index: r.index}
+		}
+		s.run(2 * settleTime)
+		if err := s.check(0, 1, 2); err != nil {
+			t.Fatalf("seed %d, after repair: %v", seed, err)
+		}
+	}
+}
+
+func FuzzUnseal(f *testing.F) {
+	key := []byte("key")
+	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Fit: true, Restarting: true, Held: 5, Home: 1, Terms: [MaxSeats]uint32{3, 0, 4}}
+	sealed := want.Seal(key)
+	if got, err := Unseal(append(sealed, 0, 0), key); err != nil || got != want {
+		f.Fatalf("round trip gave %+v, %v", got, err)
+	}
+	f.Add(sealed)
+	f.Add(sealed[:len(sealed)-1])
+	f.Add(Heartbeat{Sender: 8}.Seal([]byte("another key")))
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		if got, err := Unseal(packet, key); err == nil && got != want {
+			t.Errorf("accepted a forgery: %+v", got)
+		}
+	})
+}

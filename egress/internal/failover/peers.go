@@ -1,0 +1,137 @@
+package failover
+
+import (
+	"slices"
+	"time"
+)
+
+// Leg is one of a replica's two interfaces.
+type Leg int
+
+// The legs.
+const (
+	Internal Leg = iota
+	External
+	legCount
+)
+
+type peer struct {
+	Heartbeat
+	heard [legCount]time.Time
+	// wellSince starts the peer's current spell of being fit and heard on both legs.
+	wellSince time.Time
+	// unfitSince and restartingSince are zero unless the peer says that it is so.
+	unfitSince, restartingSince time.Time
+}
+
+func (p *peer) lastHeard() time.Time { return latest(p.heard[Internal], p.heard[External]) }
+
+func (p *peer) heardOn(leg Leg, now time.Time) bool { return now.Sub(p.heard[leg]) < p.Hold }
+
+func (p *peer) alive(now time.Time) bool {
+	if p.Restarting && now.Sub(p.restartingSince) >= RestartGrace {
+		return false
+	}
+	return now.Sub(p.lastHeard()) < p.Hold
+}
+
+// able reports whether the peer would take a seat.
+func (p *peer) able(now time.Time) bool { return p.Fit && !p.Restarting && p.alive(now) }
+
+// claims reports whether the peer's hold on seat must be respected. One that
+// stays unfit without yielding cannot be hearing us.
+func (p *peer) claims(seat int, now time.Time) bool {
+	return p.Held.Has(seat) && p.alive(now) && (p.Fit || p.Restarting || now.Sub(p.unfitSince) < 2*p.Hold)
+}
+
+// Heard records a heartbeat that arrived on leg.
+func (m *Machine) Heard(leg Leg, h Heartbeat, now time.Time) {
+	if h.Sender == m.config.Self {
+		return
+	}
+	p := m.peers[h.Sender]
+	if p == nil {
+		p = &peer{}
+		m.peers[h.Sender] = p
+		m.nextBeat = now // let it stop listening for us
+	}
+	// A peer that comes back from the dead may have a clock that went backwards.
+	if h.Sequence > p.Sequence || !p.alive(now) {
+		p.Heartbeat = h
+		p.unfitSince = since(p.unfitSince, !h.Fit && !h.Restarting, now)
+		p.restartingSince = since(p.restartingSince, h.Restarting, now)
+	}
+	p.heard[leg], m.lastHeard[leg] = now, now
+}
+
+// KernelAnswered records that a peer's kernel answered for an external
+// address. That stands in for its heartbeats during a planned restart only.
+func (m *Machine) KernelAnswered(id ID, now time.Time) {
+	if p := m.peers[id]; p != nil && p.Restarting && p.alive(now) {
+		p.heard[External] = now
+	}
+}
+
+func (m *Machine) restartingSeats(now time.Time) (seats Seats) {
+	for _, p := range m.peers {
+		if p.Restarting && p.alive(now) {
+			seats |= p.Held
+		}
+	}
+	return seats & m.config.Seats
+}
+
+func (m *Machine) judgePeers(now time.Time) {
+	for id, p := range m.peers {
+		if !p.alive(now) && !slices.Contains(m.config.Peers, id) {
+			delete(m.peers, id)
+			continue
+		}
+		p.wellSince = since(p.wellSince, p.able(now) && p.heardOn(Internal, now) && p.heardOn(External, now), now)
+	}
+}
+
+func (m *Machine) anyPeer(test func(*peer) bool) bool {
+	for _, p := range m.peers {
+		if test(p) {
+			return true
+		}
+	}
+	return false
+}
+
+// PeerView is what a replica knows of another.
+type PeerView struct {
+	// Internal and External say which legs carry its heartbeats.
+	Internal, External bool
+	Restarting         bool
+	Held               Seats
+}
+
+// Peer returns the view of one peer.
+func (m *Machine) Peer(id ID, now time.Time) PeerView {
+	p := m.peers[id]
+	if p == nil || !p.alive(now) {
+		return PeerView{}
+	}
+	return PeerView{Internal: p.heardOn(Internal, now), External: p.heardOn(External, now), Restarting: p.Restarting, Held: p.Held}
+}
+
+// since tracks when a condition began to hold; it is zero while it does not.
+func since(start time.Time, holds bool, now time.Time) time.Time {
+	switch {
+	case !holds:
+		return time.Time{}
+	case start.IsZero():
+		return now
+	default:
+		return start
+	}
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

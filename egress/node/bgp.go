@@ -1,0 +1,65 @@
+package node
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/ipnet"
+)
+
+// Route is a prefix to announce.
+type Route struct {
+	Prefix  netip.Prefix
+	NextHop netip.Addr
+}
+
+// BGP is the node's speaker.
+type BGP interface {
+	// Announce replaces what owner tells the neighbours of a BgpConf.
+	Announce(owner, conf string, routes []Route)
+	Withdraw(owner string)
+	// Err says why no neighbour hears owner.
+	Err(owner string) error
+}
+
+// bgpRoutes lists what the holder of some seats announces: their addresses, and the sources that keep their own.
+func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
+	// Once the external address is itself a BGP route, FRR may not install a route that leads to it. So the second one goes first.
+	var hops []netip.Addr
+	for _, seat := range p.Seats {
+		if !slices.Contains(held, seat.Index) {
+			continue
+		}
+		hops = slices.Concat(hops, seat.Via, seat.External)
+		for _, addr := range seat.External {
+			if via := ipnet.SameFamily(seat.Via, addr); via.IsValid() {
+				routes = append(routes, Route{ipnet.Host(addr), via})
+			}
+		}
+	}
+	for _, source := range p.Routed {
+		if via := ipnet.SameFamily(hops, source.Addr()); via.IsValid() && !ipnet.IsDefaultRoute(source) {
+			routes = append(routes, Route{source, via})
+		}
+	}
+	return routes
+}
+
+// announceRoutes also covers a replica that holds nothing, so that its sessions are up before it takes over.
+func (n *Node) announceRoutes() {
+	announced := map[string]bool{}
+	for _, m := range n.members {
+		if p := m.document.Gateway; m.replica != nil && p.BGPConf != "" {
+			owner := m.document.Owner().String()
+			n.config.BGP.Announce(owner, p.BGPConf, bgpRoutes(p, m.replica.Status().Held))
+			announced[owner] = true
+		}
+	}
+	for owner := range n.announced {
+		if !announced[owner] {
+			n.config.BGP.Withdraw(owner)
+		}
+	}
+	n.announced = announced
+}

@@ -1,0 +1,160 @@
+package node
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/replica"
+	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/agentapi"
+)
+
+// Gateways describes every gateway. Where this node has a replica, what that
+// hears outranks the stored reports, so the answer is right without the API server.
+func (n *Node) Gateways() []agentapi.EgressGateway {
+	members, gateways := n.snapshot(), []agentapi.EgressGateway{}
+	for _, object := range n.plans.List() {
+		d, _ := store.Decode(object) // sync has logged the error
+		if d.Gateway == nil {
+			continue
+		}
+		v := view{Document: d, node: n.config.Name, netns: filepath.Join(n.config.NetnsDir, object.Name)}
+		if m := members[object.Name]; m != nil && m.replica != nil {
+			v.live, v.fault = new(m.replica.Status()), m.fault()
+		}
+		gateways = append(gateways, v.describe())
+	}
+	slices.SortFunc(gateways, func(a, b agentapi.EgressGateway) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return gateways
+}
+
+// view is one node's knowledge of a gateway.
+type view struct {
+	store.Document
+	node, netns string
+	// live is nil unless the node has a replica, whose fault is fault.
+	live  *replica.Status
+	fault plan.Fault
+}
+
+func (v view) holder(seat int) string {
+	if v.live == nil {
+		return v.Reports.Holder(seat)
+	}
+	for _, node := range slices.Sorted(maps.Keys(v.live.Peers)) {
+		if v.live.Peers[node].Held.Has(seat) {
+			return node
+		}
+	}
+	if slices.Contains(v.live.Held, seat) {
+		return v.node
+	}
+	return ""
+}
+
+func (v view) describe() agentapi.EgressGateway {
+	p := v.Gateway
+	g := agentapi.EgressGateway{
+		Namespace: p.Namespace, Name: p.Name, Vpc: p.VPC, ExternalSubnet: p.Outside.Subnet,
+		Addresses: []agentapi.EgressAddress{}, Replicas: []agentapi.EgressReplica{}, Routed: p.Routed,
+	}
+	for _, t := range p.Translations {
+		g.Translations = append(g.Translations, agentapi.EgressTranslation(t))
+	}
+	active := map[string]bool{}
+	for _, seat := range p.Seats {
+		address := agentapi.EgressAddress{External: append([]netip.Addr{}, seat.External...), Internal: append([]netip.Addr{}, seat.Internal...), Home: seat.Home, Holder: v.holder(seat.Index), Slots: []int{}}
+		address.NextHops = p.Inside.Hops.NextHops(seat.Index)
+		for slot, owner := range p.Slots {
+			if owner == seat.Index {
+				address.Slots = append(address.Slots, slot)
+			}
+		}
+		g.Addresses, active[address.Holder] = append(g.Addresses, address), true
+	}
+	for _, r := range p.Replicas {
+		described := v.describeReplica(r.Node, active[r.Node])
+		described.Port = p.PortName(r.Node)
+		g.Replicas = append(g.Replicas, described)
+	}
+	return g
+}
+
+func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
+	r, fault := agentapi.EgressReplica{Node: node, State: "Standby"}, plan.Fault{Reason: plan.ReasonStarting, Message: "it has not reported yet"}
+	if report := v.Reports[node]; report != nil {
+		fault = report.Fault
+	}
+	if v.live != nil {
+		switch peer := v.live.Peers[node]; {
+		case node == v.node:
+			r.Netns, fault = v.netns, v.fault
+		case peer.Restarting:
+			return agentapi.EgressReplica{Node: node, State: "Restarting", Message: "its kernel forwards while its agent restarts"}
+		case !peer.Internal && !peer.External:
+			return agentapi.EgressReplica{Node: node, State: "Silent", Message: "no heartbeat arrives on either leg"}
+		case !peer.Internal:
+			r.Message = "no heartbeat arrives through the VPC"
+		case !peer.External:
+			r.Message = "no heartbeat arrives on the external network"
+		}
+	}
+	if fault.Reason != "" {
+		r.State, r.Message = "Faulty", fault.Message
+	} else if active {
+		r.State = "Active"
+	}
+	return r
+}
+
+var (
+	gatewayLabels   = []string{"namespace", "gateway"}
+	metricUp        = prometheus.NewDesc("weft_egress_replica_up", "1 if this node's replica can forward.", gatewayLabels, nil)
+	metricHeld      = prometheus.NewDesc("weft_egress_addresses_held", "How many of the gateway's replicas' addresses this node holds. The sum over nodes should equal spec.replicas.", gatewayLabels, nil)
+	metricSilent    = prometheus.NewDesc("weft_egress_peers_silent", "Other replicas whose heartbeats are missing on a leg.", gatewayLabels, nil)
+	metricTakeovers = prometheus.NewDesc("weft_egress_takeovers_total", "Times that this node took over an address whose home is another.", gatewayLabels, nil)
+)
+
+// Describe implements prometheus.Collector.
+func (n *Node) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{metricUp, metricHeld, metricSilent, metricTakeovers} {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (n *Node) Collect(out chan<- prometheus.Metric) {
+	// A gateway that has been made again has two replicas here for a moment.
+	seen := map[[2]string]bool{}
+	for _, m := range n.snapshot() {
+		p := m.document.Gateway
+		if m.replica == nil || seen[[2]string{p.Namespace, p.Name}] {
+			continue
+		}
+		seen[[2]string{p.Namespace, p.Name}] = true
+		send := func(desc *prometheus.Desc, kind prometheus.ValueType, value int) {
+			out <- prometheus.MustNewConstMetric(desc, kind, float64(value), p.Namespace, p.Name)
+		}
+		status, up, silent := m.replica.Status(), 0, 0
+		if m.fault().Reason == "" {
+			up = 1
+		}
+		for _, peer := range status.Peers {
+			if !peer.Restarting && (!peer.Internal || !peer.External) {
+				silent++
+			}
+		}
+		send(metricUp, prometheus.GaugeValue, up)
+		send(metricHeld, prometheus.GaugeValue, len(status.Held))
+		send(metricSilent, prometheus.GaugeValue, silent)
+		send(metricTakeovers, prometheus.CounterValue, status.Takeovers)
+	}
+}

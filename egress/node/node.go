@@ -1,0 +1,335 @@
+// Package node is each node's part of egress. It runs the replicas and bfdPorts that the stored
+// plans put on this node, announces their routes, and reports on them in the plans' ConfigMaps.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netns"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/replica"
+	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/kube"
+)
+
+const (
+	repairInterval = 5 * time.Second
+	switchTimeout  = 5 * time.Second
+	// legPrefix starts the names of the node's ends of the internal legs.
+	legPrefix = "we"
+)
+
+// Leg is a logical port on this node, and the veth pair behind it.
+type Leg struct {
+	Port, VPC string
+	// Interface is the pair's end in the node's namespace, and Netns the path of the other end's.
+	Interface, Netns string
+	MAC              net.HardwareAddr
+}
+
+// Switch is the node's virtual switch.
+type Switch interface {
+	Attach(ctx context.Context, leg Leg) error
+	// Detach unbinds an interface, if it is attached.
+	Detach(ctx context.Context, iface string) error
+	// Interfaces lists those that Attach has attached, also in an earlier process.
+	Interfaces(ctx context.Context) ([]string, error)
+	MTU() int
+	// ProviderPort returns a device on the bridge that has the node's interface, on a VLAN or, with 0, untagged.
+	// If no bridge has it the result is empty, unless claim asks for one that does.
+	ProviderPort(ctx context.Context, iface string, vlan int, claim bool) (device string, err error)
+	// PruneProviderPorts removes all such devices but those in keep.
+	PruneProviderPorts(ctx context.Context, keep []string) error
+}
+
+// Hosts are the cluster's own machines: Addrs holds their addresses and Ports the TCP ports of Weft's servers, both in order.
+type Hosts = replica.Hosts
+
+// Config configures a Node.
+type Config struct {
+	Name string
+	Kube *kube.Client
+	// Namespace holds the ConfigMaps.
+	Namespace string
+	Switch    Switch
+	// NetnsDir is where network namespaces are bound, as in /run/netns.
+	NetnsDir string
+	// Southbound lists the database's endpoints. A replica that cannot reach any knows that its node is cut off.
+	Southbound string
+	// ShowSessions adds a list of BFD sessions to the agent's reports, until remove is called.
+	ShowSessions func(owner string, list func() []bfd.Status) (remove func())
+	BGP          BGP
+	// Hosts, if set, is asked every few seconds. No replica forwards to their ports, or from their addresses.
+	Hosts  func() Hosts
+	Logger *slog.Logger
+}
+
+// Node runs the replicas and bfdPorts that the stored plans put on one node.
+type Node struct {
+	config Config
+	plans  *kube.Cache[*corev1.ConfigMap]
+	replan kube.Trigger
+	// changed wakes the reporter, and moved the announcing of routes.
+	changed, moved kube.Trigger
+
+	// announced holds the owners that BGP knows.
+	announced map[string]bool
+
+	mu sync.Mutex
+	// members is keyed by the name of the ConfigMap, which is also the namespace's. Only Run changes it.
+	members map[string]*member
+}
+
+// member is a replica or a bfdPort on this node.
+type member struct {
+	// One of the two is set, unless its namespace could not be opened.
+	replica *replica.Replica
+	port    *replica.Port
+	// text is the plan as stored, and document the same decoded.
+	text     string
+	document store.Document
+	err      error
+	// hideSessions is set once the sessions are shown.
+	hideSessions func()
+}
+
+type running interface {
+	Sessions() []bfd.Status
+	Suspend() error
+	Leave() error
+}
+
+func (m *member) running() running {
+	switch {
+	case m.replica != nil:
+		return m.replica
+	case m.port != nil:
+		return m.port
+	default:
+		return nil
+	}
+}
+
+// New starts watching the plans until ctx ends.
+func New(ctx context.Context, config Config) *Node {
+	n := &Node{config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), members: map[string]*member{}}
+	n.plans = kube.Watch[corev1.ConfigMap](ctx, config.Kube.CoreV1().RESTClient(), "configmaps", kube.Filter{Namespace: config.Namespace, Labels: store.Label})
+	n.plans.Notify(func() {
+		n.replan.Fire()
+		n.changed.Fire()
+	})
+	return n
+}
+
+// Start adopts the replicas that an earlier agent left, and returns once BGP knows their routes.
+func (n *Node) Start(ctx context.Context) error {
+	if err := kube.WaitForSync(ctx, n.plans); err != nil {
+		return err
+	}
+	n.sync(ctx, true)
+	n.announceRoutes()
+	return nil
+}
+
+// Run follows Start. It serves until ctx ends, and then leaves the replicas forwarding for the next agent.
+func (n *Node) Run(ctx context.Context) error {
+	var reporter sync.WaitGroup
+	reporter.Go(func() { n.keepReporting(ctx) })
+	repair := time.NewTicker(repairInterval)
+	defer repair.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-n.replan:
+			n.sync(ctx, false)
+		case <-repair.C:
+			n.sync(ctx, true)
+		case <-n.moved:
+		}
+		n.announceRoutes()
+	}
+	reporter.Wait()
+	for name, m := range n.members {
+		if r := m.running(); r != nil {
+			n.warnIf(r.Suspend(), "cannot prepare an egress replica for a restart", name)
+		}
+	}
+	return nil
+}
+
+func (n *Node) warnIf(err error, message, name string) {
+	if err != nil {
+		n.config.Logger.Warn(message, "plan", name, "error", err)
+	}
+}
+
+// sync applies the plans that changed or, to repair drift, everything.
+func (n *Node) sync(ctx context.Context, everything bool) {
+	wanted := map[string]bool{}
+	for _, object := range n.plans.List() {
+		m, text := n.members[object.Name], object.Data[store.KeyGateway]+object.Data[store.KeyPort]
+		if m != nil && m.text == text {
+			if wanted[object.Name] = true; everything {
+				n.apply(ctx, object.Name, *m)
+			}
+			continue
+		}
+		d, err := store.Decode(object)
+		// What runs goes on running under a plan that cannot be read.
+		wanted[object.Name] = err != nil || d.RunsOn(n.config.Name)
+		n.warnIf(err, "passing over an egress plan", object.Name)
+		if err == nil && wanted[object.Name] {
+			var next member
+			if m != nil {
+				next = *m
+			}
+			next.text, next.document = text, d
+			n.apply(ctx, object.Name, next)
+		}
+	}
+	unwanted := slices.Collect(maps.Keys(n.members))
+	if everything {
+		unwanted = append(unwanted, n.leftovers(ctx)...)
+	}
+	slices.Sort(unwanted)
+	for _, name := range slices.Compact(unwanted) {
+		if !wanted[name] {
+			n.warnIf(n.remove(ctx, name), "cannot remove an egress replica", name)
+		}
+	}
+	if everything {
+		n.pruneProviderPorts(ctx, wanted)
+	}
+}
+
+// pruneProviderPorts does nothing while some replica's uplink is unknown.
+func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
+	var keep []string
+	for name, runs := range wanted {
+		switch m := n.members[name]; {
+		case !runs:
+		case m == nil || m.err != nil && !errors.As(m.err, new(plan.Fault)):
+			return
+		case m.replica != nil:
+			keep = append(keep, m.replica.Parent())
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
+	defer cancel()
+	_ = n.config.Switch.PruneProviderPorts(ctx, keep) // the next repair tries again
+}
+
+func legName(name string) string { return legPrefix + strings.TrimPrefix(name, store.Prefix) }
+
+// apply takes a copy of the member and publishes it whole, so that readers need the lock only to fetch it.
+func (n *Node) apply(ctx context.Context, name string, m member) {
+	err := n.setUp(ctx, name, &m)
+	if ctx.Err() != nil {
+		err = m.err
+	}
+	if fmt.Sprint(err) != fmt.Sprint(m.err) {
+		n.warnIf(err, "cannot set up an egress replica", name)
+	}
+	m.err = err
+	if m.hideSessions == nil && m.running() != nil {
+		m.hideSessions = n.config.ShowSessions(m.document.Owner().String(), m.running().Sessions)
+	}
+	n.mu.Lock()
+	n.members[name] = &m
+	n.mu.Unlock()
+	n.changed.Fire()
+}
+
+func (n *Node) setUp(ctx context.Context, name string, m *member) (err error) {
+	leg := Leg{Interface: legName(name), Netns: filepath.Join(n.config.NetnsDir, name)}
+	config := replica.Config{
+		Node: n.config.Name, Path: leg.Netns, Host: netns.None(), HostLink: leg.Interface,
+		Backbone: backboneProbe(n.config.Southbound), Hosts: n.config.Hosts, Logger: n.config.Logger,
+		Bridge: func(iface string, vlan int, claim bool) (string, error) {
+			ctx, cancel := context.WithTimeout(ctx, switchTimeout)
+			defer cancel()
+			return n.config.Switch.ProviderPort(ctx, iface, vlan, claim)
+		},
+		Changed: func() {
+			n.changed.Fire()
+			n.moved.Fire()
+		},
+	}
+	if p := m.document.Gateway; p != nil {
+		leg.Port, leg.VPC, leg.MAC = p.PortName(n.config.Name), p.VPC, p.InternalMAC(plan.ReplicaID(n.config.Name))
+		if m.replica == nil {
+			config.Logger = config.Logger.With("gateway", p.Namespace+"/"+p.Name)
+			m.replica, err = replica.Open(config)
+		}
+		if err == nil {
+			err = m.replica.Apply(p, n.config.Switch.MTU())
+		}
+	} else {
+		p := m.document.Port
+		leg.Port, leg.VPC, leg.MAC = p.PortName(), p.VPC, p.MAC()
+		if m.port == nil {
+			m.port, err = replica.OpenPort(config)
+		}
+		if err == nil {
+			err = m.port.Apply(p, n.config.Switch.MTU())
+		}
+	}
+	// A replica without its uplink is attached all the same, to tell its peers.
+	if err != nil && !errors.As(err, new(plan.Fault)) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
+	defer cancel()
+	return errors.Join(err, n.config.Switch.Attach(ctx, leg))
+}
+
+// leftovers names the namespaces and ports that exist, whoever made them.
+func (n *Node) leftovers(ctx context.Context) (names []string) {
+	entries, _ := os.ReadDir(n.config.NetnsDir) // the folder is absent until the first namespace is made
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), store.Prefix) {
+			names = append(names, entry.Name())
+		}
+	}
+	attached, _ := n.config.Switch.Interfaces(ctx) // the next repair looks again
+	for _, iface := range attached {
+		names = append(names, store.Prefix+strings.TrimPrefix(iface, legPrefix))
+	}
+	return names
+}
+
+func (n *Node) remove(ctx context.Context, name string) (err error) {
+	n.mu.Lock()
+	m := n.members[name]
+	delete(n.members, name)
+	n.mu.Unlock()
+	if m != nil && m.running() != nil {
+		m.hideSessions()
+		err = m.running().Leave()
+	} else {
+		err = replica.Destroy(filepath.Join(n.config.NetnsDir, name))
+	}
+	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
+	defer cancel()
+	return errors.Join(err, n.config.Switch.Detach(ctx, legName(name)))
+}
+
+func (n *Node) snapshot() map[string]*member {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return maps.Clone(n.members)
+}

@@ -1,0 +1,121 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
+)
+
+const (
+	reportTimeout = 10 * time.Second
+	reportRetry   = time.Second
+)
+
+// keepReporting has a goroutine of its own, so that a slow API server holds up no replica.
+func (n *Node) keepReporting(ctx context.Context) {
+	failing := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-n.changed:
+		}
+		var err error
+		for name, m := range n.snapshot() {
+			if err = n.report(ctx, name, m); err != nil {
+				time.AfterFunc(reportRetry, n.changed.Fire)
+				break
+			}
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			n.config.Logger.Warn("cannot report on the egress replicas, which keep running; retrying", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+func (m *member) fault() (fault plan.Fault) {
+	switch {
+	case errors.As(m.err, &fault):
+	case m.err != nil:
+		fault = plan.Fault{Reason: "ReconcileWorkloadFailed", Message: m.err.Error()}
+	case m.replica != nil:
+		fault = m.replica.Status().Fault
+	}
+	return fault
+}
+
+// report stores a member's state if the stored one differs.
+func (n *Node) report(ctx context.Context, name string, m *member) error {
+	object, ok := n.plans.Get(n.config.Namespace, name)
+	if !ok || object.Data[store.KeyGateway]+object.Data[store.KeyPort] != m.text {
+		return nil // the next plan comes first, and may not have this node in it
+	}
+	report := &plan.Report{Format: plan.Format, Node: n.config.Name, Fault: m.fault()}
+	if m.replica != nil {
+		status := m.replica.Status()
+		report.Generation, report.Held = status.Generation, status.Held
+		if m.document.Gateway.BGPConf != "" && n.config.BGP.Err(m.document.Owner().String()) != nil {
+			// The cause changes with each attempt to connect, and is not worth a write each time.
+			report.BGPFault = "no BGP session is established; 'weft bgp' on that node says why"
+		}
+	}
+	key := store.ReportKey(n.config.Name)
+	stored, err := plan.Decode[plan.Report](object.Data[key])
+	if err != nil {
+		stored = &plan.Report{}
+		if port := m.document.Port; port != nil {
+			stored.Silent = port.Silent
+		}
+	}
+	switch {
+	case m.port != nil:
+		report.Silent = silentHops(m.document.Port.Watched, m.port.Sessions(), stored.Silent, time.Now())
+	case m.document.Port != nil:
+		report.Silent = stored.Silent // a port that is not running learns nothing
+	case m.replica != nil && m.document.Gateway.Outside.BFD:
+		report.Silent = silentHops(m.document.Gateway.Outside.Gateways, m.replica.Sessions(), stored.Silent, time.Now())
+	}
+	// A replica that has been adopted is starting only in name, and the gateway stays ready.
+	adopted := report.Fault.Reason == plan.ReasonStarting && len(report.Held) > 0
+	if report.Time = stored.Time; adopted || plan.Encode(report) == object.Data[key] {
+		return nil
+	}
+	report.Time = time.Now().UTC()
+	patch, err := json.Marshal(map[string]map[string]string{"data": {key: plan.Encode(report)}})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	_, err = n.config.Kube.CoreV1().ConfigMaps(n.config.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// handshakeTime is how long a new session has to come up before its next hop counts as silent.
+const handshakeTime = 5 * time.Second
+
+// silentHops picks the watched next hops that are down. One that has switched its session off has not failed (RFC 5882, section 3.2).
+func silentHops(watched []netip.Addr, sessions []bfd.Status, reported []netip.Addr, now time.Time) (silent []netip.Addr) {
+	for _, s := range sessions {
+		failed := s.Downs > 0 || now.Sub(s.Since) >= handshakeTime || slices.Contains(reported, s.Peer)
+		if slices.Contains(watched, s.Peer) && s.State != bfd.Up && s.RemoteState != bfd.AdminDown && failed {
+			silent = append(silent, s.Peer)
+		}
+	}
+	return silent
+}

@@ -1,0 +1,60 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// Steering returns the policies that gateways add to a VPC, in words, and its watched next hops that are down.
+func (n *Node) Steering(vpc string) (policies []agentapi.Policy, silent []netip.Addr) {
+	stored := n.plans.List()
+	for _, object := range stored {
+		d, _ := store.Decode(object) // sync has logged the error
+		if d.Gateway != nil && d.Gateway.VPC == vpc && d.Owner().Kind != "Vpc" {
+			policies = append(policies, describePolicies(d)...)
+		}
+	}
+	return policies, store.SilentHops(stored)[vpc]
+}
+
+func describePolicies(d store.Document) (policies []agentapi.Policy) {
+	p, origin := d.Gateway, agentapi.Origin{Object: d.Owner(), Field: "spec"}
+	sources, reroute, drop := "from its sources, except to peers", plan.PriorityCluster, plan.PriorityDrop
+	if p.Outside.ViaNode {
+		sources, reroute, drop, origin.Field = "from its pods, with no route", network.PriorityCentralGateway, plan.PriorityCentralDrop, "spec.gatewayType"
+	}
+	add := func(priority int, action, match string, hops []netip.Addr) {
+		policies = append(policies, agentapi.Policy{Priority: priority, Action: action, Match: match, NextHops: hops, Origin: origin})
+	}
+	for _, seat := range p.Seats {
+		var hops []netip.Addr
+		for _, hop := range p.Inside.Hops.NextHops(seat.Index) {
+			if ipnet.SameFamily(seat.External, hop).IsValid() || p.Outside.ViaNode {
+				hops = append(hops, hop)
+			}
+		}
+		slots, to := plan.SlotsOf(p.Slots, seat.Index), cmp.Or(network.Join(seat.External), "node "+cmp.Or(d.Reports.Holder(seat.Index), "(none)"))
+		switch len(slots) {
+		case 0:
+			continue
+		case plan.SlotCount:
+			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s: out by %s", sources, to), hops)
+		default:
+			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s, in slots %s: out by %s", sources, strings.Join(slots, ","), to), hops)
+		}
+		if plan.IsLocalChoice(p, seat) {
+			add(plan.PriorityLocal, kubeovnv1.ActionReroute, fmt.Sprintf("%s, on node %s: out by %s", sources, seat.Home, to), hops)
+		}
+	}
+	add(drop, kubeovnv1.ActionDrop, sources, nil)
+	return policies
+}

@@ -1,0 +1,63 @@
+package egress
+
+import (
+	"net/netip"
+	"slices"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/kubeovn"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// A gateway that Kube-OVN ran keeps the addresses in its status. That status is
+// their only record, so it stays until each has been granted to a seat.
+
+// claim asks for a seat's address on one side.
+func (g *gateway) claim(s side, seat int) controlplane.Claim {
+	claim := controlplane.Claim{Name: g.claimName(s, seat), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool, Keep: g.link == nil && len(s.fixed) > 0}
+	former := g.formerAddresses(s, seat)
+	switch at := slices.IndexFunc(s.fixed, func(entry []netip.Addr) bool { return len(former) > 0 && slices.Contains(entry, former[0]) }); {
+	case at >= 0:
+		claim.Choices, claim.Inherited = s.fixed[at:at+1], true
+	case former != nil && len(s.fixed) == 0:
+		claim.Choices, claim.Inherited = [][]netip.Addr{former}, true
+	}
+	return claim
+}
+
+// formerAddresses returns nil if Kube-OVN had no such replica, or had it in another Subnet.
+func (g *gateway) formerAddresses(s side, seat int) []netip.Addr {
+	if !kubeovn.RanGateway(g.object) {
+		return nil
+	}
+	entries := map[string][]string{g.internal.name: g.object.Status.InternalIPs, g.external.name: g.object.Status.ExternalIPs}[s.name]
+	if seat >= len(entries) {
+		return nil
+	}
+	addrs, err := network.ParseAddrPair(entries[seat])
+	if err != nil {
+		return nil
+	}
+	if _, inside := s.subnet.RangeOf(addrs[0]); !inside {
+		return nil
+	}
+	return addrs
+}
+
+// awaitFormerPods keeps replicas from starting while one of Kube-OVN's may answer for the same addresses.
+func (r *Round) awaitFormerPods(g *gateway) {
+	if pod := r.FormerPods[g.object.UID]; pod != "" {
+		g.blocked = true
+		g.report().Unresolved("status.workload", "KubeOVNReplicaRunning", "Kube-OVN's pod %s still has this gateway's addresses; delete its Deployment %s",
+			pod, g.object.Status.Workload.Name)
+	}
+}
+
+// keepFormerStatus carries Kube-OVN's part over into status until the gateway has a plan with all of its seats.
+func keepFormerStatus(g *gateway, d store.Document, status *kubeovnv1.VpcEgressGatewayStatus) {
+	if former := g.object.Status; kubeovn.RanGateway(g.object) && (g.blocked || len(d.Gateway.Seats) < g.seats) {
+		status.InternalIPs, status.ExternalIPs, status.Workload = former.InternalIPs, former.ExternalIPs, former.Workload
+	}
+}

@@ -1,0 +1,153 @@
+package syncer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/services/service"
+)
+
+const (
+	// sweepDelay bounds how long a Service that cannot be written protects what earlier agents left, which may be what fills the map.
+	sweepDelay = 30 * time.Second
+	// failuresShown keeps a status short when a map is full.
+	failuresShown = 3
+)
+
+// Syncer feeds a node's maps one Service at a time. It is not safe for concurrent use.
+type Syncer struct {
+	watcher *Watcher
+	maps    servicemap.Programmer
+	changes *changes
+	health  *healthChecks
+	// written has each Service that has been through the maps, as model has it.
+	written map[types.NamespacedName]written
+	model   *network.Model
+	started time.Time
+	swept   bool
+
+	services, failing prometheus.Gauge
+	seconds           prometheus.Histogram
+}
+
+type written struct {
+	basis           service.Basis
+	healthCheckPort uint16
+}
+
+// NewSyncer returns a Syncer whose first Sync covers every Service.
+func NewSyncer(w *Watcher, programmer servicemap.Programmer, serve ServeFunc, metrics prometheus.Registerer) *Syncer {
+	s := &Syncer{
+		watcher: w, maps: programmer, changes: w.follow(), health: newHealthChecks(serve), written: map[types.NamespacedName]written{}, started: time.Now(),
+		services: prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services", Help: "Services that this node follows."}),
+		failing:  prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services_failing", Help: "Services whose latest change is not in this node's maps. The agent retries them."}),
+		seconds: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "weft_service_sync_seconds", Help: "Time to work out one Service and write it to the maps.", Buckets: prometheus.ExponentialBuckets(1e-4, 4, 8),
+		}),
+	}
+	metrics.MustRegister(s.services, s.failing, s.seconds)
+	return s
+}
+
+// Wake fires when Sync has work to do.
+func (s *Syncer) Wake() <-chan struct{} { return s.changes.wake }
+
+// Sync writes the Services that have changed or failed. The health checks that it opens last until ctx ends.
+func (s *Syncer) Sync(ctx context.Context) error {
+	s.followNetworks()
+	pending := slices.Collect(maps.Keys(s.changes.dirty.Take()))
+	var failures []error
+	// A Service may need an address that another lets go of later in the first round.
+	for range 2 {
+		failures = nil
+		pending = slices.DeleteFunc(pending, func(name types.NamespacedName) bool {
+			err := s.write(name)
+			if err != nil {
+				failures = append(failures, fmt.Errorf("write Service %s: %w", name, err))
+			}
+			return err == nil
+		})
+	}
+	for _, name := range pending {
+		s.changes.dirty.Mark(name)
+	}
+	s.services.Set(float64(len(s.written)))
+	s.failing.Set(float64(len(pending)))
+	return errors.Join(summarize(failures), s.sweep(len(pending) == 0), s.health.sync(ctx))
+}
+
+// followNetworks marks the Services that the latest networks affect, which at first is all.
+func (s *Syncer) followNetworks() {
+	before := s.model
+	switch s.model = s.watcher.model(); before {
+	case s.model:
+	case nil:
+		for _, object := range s.watcher.Services.List() {
+			s.changes.dirty.Mark(service.NameOf(object))
+		}
+	default:
+		outdated := service.Outdated(before, s.model)
+		for name, w := range s.written {
+			if outdated(w.basis) {
+				s.changes.dirty.Mark(name)
+			}
+		}
+	}
+}
+
+func (s *Syncer) write(name types.NamespacedName) error {
+	object, exists := s.watcher.Services.Get(name.Namespace, name.Name)
+	before, known := s.written[name]
+	if !exists && !known {
+		return nil
+	}
+	defer prometheus.NewTimer(s.seconds).ObserveDuration()
+	if !exists {
+		s.health.set(name, before.healthCheckPort, 0, 0)
+		err := s.maps.Upsert(name.String(), nil)
+		if err == nil {
+			delete(s.written, name)
+		}
+		return err
+	}
+	resolved, _ := s.watcher.resolve(s.model, object) // The leader reports the problems.
+	node := s.watcher.node()
+	err := s.maps.Upsert(name.String(), resolved.Frontends(node))
+	port, endpoints := resolved.HealthCheck(node)
+	if err != nil {
+		endpoints = 0 // A balancer should prefer the nodes that are up to date.
+	}
+	s.health.set(name, before.healthCheckPort, port, endpoints)
+	s.written[name] = written{resolved.Basis(), port}
+	return err
+}
+
+func (s *Syncer) sweep(allWritten bool) error {
+	if s.swept || !allWritten && time.Since(s.started) < sweepDelay {
+		return nil
+	}
+	if err := s.maps.Sweep(); err != nil {
+		return fmt.Errorf("remove the Services that have gone: %w", err)
+	}
+	s.swept = true
+	return nil
+}
+
+// summarize gives the same text for the same failures, which are then logged once.
+func summarize(failures []error) error {
+	slices.SortFunc(failures, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+	if more := len(failures) - failuresShown; more > 0 {
+		failures = append(failures[:failuresShown], fmt.Errorf("and %d more", more))
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,203 @@
+package syncer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/kubetest"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/network/networktest"
+	"github.com/weftnet/weft/services/service"
+)
+
+// memoryMaps refuses a Key that another Service holds, as the kernel's programmer does.
+type memoryMaps struct {
+	servicemap.Programmer
+	entries map[servicemap.Key]servicemap.Entry
+	// calls has the names given to Upsert, and "sweep".
+	calls []string
+	full  bool
+}
+
+func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend) error {
+	m.calls = append(m.calls, name)
+	for _, f := range frontends {
+		if holder := m.entries[f.Key].Service; m.full || holder != "" && holder != name {
+			return errors.New("no room")
+		}
+	}
+	maps.DeleteFunc(m.entries, func(_ servicemap.Key, e servicemap.Entry) bool { return e.Service == name })
+	for _, f := range frontends {
+		m.entries[f.Key] = servicemap.Entry{Service: name, Frontend: f}
+	}
+	return nil
+}
+
+func (m *memoryMaps) Sweep() error {
+	m.calls = append(m.calls, "sweep")
+	return nil
+}
+
+func (m *memoryMaps) Dump() ([]servicemap.Entry, error) {
+	return slices.Collect(maps.Values(m.entries)), nil
+}
+
+type bed struct {
+	t      *testing.T
+	api    *kubetest.Server
+	maps   *memoryMaps
+	syncer *Syncer
+	// checks has the handlers of the open health-check ports.
+	checks map[uint16]http.Handler
+	closed map[uint16]<-chan struct{}
+}
+
+func newBed(t *testing.T, objects ...kube.Object) *bed {
+	b := &bed{
+		t: t, api: kubetest.New(t), maps: &memoryMaps{entries: map[servicemap.Key]servicemap.Entry{}},
+		checks: map[uint16]http.Handler{}, closed: map[uint16]<-chan struct{}{},
+	}
+	b.api.Put(append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test"}})...)
+	client := b.api.Client()
+	view := nodeview.Watch(t.Context(), client, "node1", networktest.Config(t))
+	if err := kube.WaitForSync(t.Context(), view); err != nil {
+		t.Fatal(err)
+	}
+	watcher, err := Watch(t.Context(), client, view, "node1", service.Settings{BPF: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.syncer = NewSyncer(watcher, b.maps, func(ctx context.Context, port uint16, handler http.Handler) error {
+		b.checks[port], b.closed[port] = handler, ctx.Done()
+		return nil
+	}, prometheus.NewRegistry())
+	return b
+}
+
+// await syncs until "weft services" would show these lines.
+func (b *bed) await(want ...string) {
+	b.t.Helper()
+	nstest.Eventually(b.t, func() error {
+		syncErr := b.syncer.Sync(b.t.Context())
+		reports, err := b.syncer.watcher.Report(b.maps)
+		var got []string
+		for _, s := range reports {
+			for _, f := range s.Frontends {
+				got = append(got, fmt.Sprint(s.Name, " ", f.Vpc, " ", f.Address, " ", f.Backends))
+			}
+		}
+		if !slices.Equal(got, want) {
+			err = fmt.Errorf("got %q, want %q", got, want)
+		}
+		return errors.Join(syncErr, err)
+	})
+}
+
+func testService(t *testing.T, name, clusterIP, more string) *corev1.Service {
+	return new(networktest.Decode[corev1.Service](t, fmt.Sprintf(
+		"{metadata: {namespace: test, name: %s}, spec: {selector: {a: b}, clusterIPs: [%s], ports: [{port: 80}], %s}}", name, clusterIP, more)))
+}
+
+func testSlice(t *testing.T, name, endpoints string) *discoveryv1.EndpointSlice {
+	return new(networktest.Decode[discoveryv1.EndpointSlice](t, fmt.Sprintf(
+		"{metadata: {namespace: test, name: %s, labels: {kubernetes.io/service-name: %[1]s}}, ports: [{port: 81}], endpoints: [%s]}", name, endpoints)))
+}
+
+func TestAChangeWritesOnlyItsService(t *testing.T) {
+	t.Parallel()
+	a := testService(t, "a", "10.96.0.1", "")
+	b := newBed(t, a, testService(t, "b", "10.96.0.2", ""))
+	b.await("a ovn-cluster 10.96.0.1:80 []", "b ovn-cluster 10.96.0.2:80 []")
+	if at := slices.Index(b.maps.calls, "sweep"); at != 2 {
+		t.Errorf("the sweep must follow both Services: %q", b.maps.calls)
+	}
+	// The watches replay the first listing in their own time, so one change may still come with others.
+	port := 0
+	nstest.Eventually(t, func() error {
+		port++
+		b.maps.calls = nil
+		b.api.Put(testSlice(t, "b", fmt.Sprintf("{addresses: [10.16.0.%d]}", port)))
+		b.await("a ovn-cluster 10.96.0.1:80 []", fmt.Sprintf("b ovn-cluster 10.96.0.2:80 [{10.16.0.%d:81 ovn-cluster }]", port))
+		if !slices.Equal(b.maps.calls, []string{"test/b"}) {
+			return fmt.Errorf("it wrote %q", b.maps.calls)
+		}
+		return nil
+	})
+
+	b.api.Put(testService(t, "c", "10.96.0.1", ""), testSlice(t, "b", ""))
+	b.api.Delete(a)
+	b.await("b ovn-cluster 10.96.0.2:80 []", "c ovn-cluster 10.96.0.1:80 []")
+}
+
+func TestAServiceFollowsItsVpc(t *testing.T) {
+	t.Parallel()
+	const networks = "Vpc/blue: {}\nSubnet/net: {vpc: blue, cidrBlock: 10.1.0.0/24, namespaceSelectors: [{matchLabels: {team: blue}}]}"
+	in := networktest.Input(t, networks)
+	b := newBed(t, in.Vpcs[0], in.Subnets[0], testService(t, "a", "10.96.0.1", ""), testService(t, "b", "10.96.0.2", ""),
+		testSlice(t, "a", "{addresses: [10.1.0.5], targetRef: {kind: Pod, name: web}}"))
+	b.await("a ovn-cluster 10.96.0.1:80 [{10.1.0.5:81 ovn-cluster web}]", "b ovn-cluster 10.96.0.2:80 []")
+	b.api.Put(networktest.Record(t, networktest.Model(t, networks), "web", "net", "10.1.0.5").Object())
+	const inBlue = "a blue 10.96.0.1:80 [{10.1.0.5:81 blue web}]"
+	b.await(inBlue, "b ovn-cluster 10.96.0.2:80 []")
+	b.api.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test", Labels: map[string]string{"team": "blue"}}})
+	b.await(inBlue, "b blue 10.96.0.2:80 []")
+	b.api.Delete(in.Subnets[0])
+	b.await(inBlue, "b ovn-cluster 10.96.0.2:80 []")
+}
+
+func TestAFailureIsReportedAndDelaysTheSweep(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, testService(t, "a", "10.96.0.1", ""))
+	b.maps.full = true
+	for _, wantSweep := range []bool{false, true} {
+		if err := b.syncer.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), "test/a: no room") || slices.Contains(b.maps.calls, "sweep") != wantSweep {
+			t.Errorf("got %v, after %q", err, b.maps.calls)
+		}
+		b.syncer.started = time.Now().Add(-sweepDelay)
+	}
+	b.maps.full = false
+	b.await("a ovn-cluster 10.96.0.1:80 []")
+}
+
+func TestHealthCheckNodePort(t *testing.T) {
+	t.Parallel()
+	const port = 31000
+	s := testService(t, "a", "10.96.0.1", "healthCheckNodePort: 31000")
+	b := newBed(t, s)
+	expect := func(status, endpoints int) {
+		t.Helper()
+		got := httptest.NewRecorder()
+		b.checks[port].ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/healthz", nil))
+		if want := fmt.Sprintf(`{"service":{"namespace":"test","name":"a"},"localEndpoints":%d}`+"\n", endpoints); got.Code != status || got.Body.String() != want {
+			t.Errorf("got %d %s, want %d %s", got.Code, got.Body, status, want)
+		}
+	}
+	b.await("a ovn-cluster 10.96.0.1:80 []")
+	expect(http.StatusServiceUnavailable, 0)
+	b.api.Put(testSlice(t, "a", "{addresses: [10.16.0.1], nodeName: node1}"))
+	b.await("a ovn-cluster 10.96.0.1:80 [{10.16.0.1:81 ovn-cluster }]")
+	expect(http.StatusOK, 1)
+	b.api.Delete(s)
+	b.await()
+	select {
+	case <-b.closed[port]:
+	default:
+		t.Error("the port outlives its Service")
+	}
+}
