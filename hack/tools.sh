@@ -21,6 +21,10 @@ hack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$hack/tools/debian.sh"
 # shellcheck source=hack/tools/guest.sh
 . "$hack/tools/guest.sh"
+# shellcheck source=hack/tools/kernel.sh
+. "$hack/tools/kernel.sh"
+# shellcheck source=hack/tools/nodes.sh
+. "$hack/tools/nodes.sh"
 
 # One group per need.
 
@@ -86,6 +90,17 @@ group_lab() {
 	need "CoreDNS $COREDNS_VERSION" install_coredns
 	need "the toolbox image's programs" unpack trixie "$tools/debian/toolbox" base-files netbase bash busybox catatonit coreutils curl dash iperf3 iproute2 iputils-ping socat
 	need "Gateway API $(gateway_api_version) CRDs" install_gateway_api
+}
+
+group_nodes() {
+	group_lab
+	packages qemu-system-x86 qemu-utils busybox-static cpio kmod xz-utils e2fsprogs mmdebstrap openssh-client
+	need "kubeadm $KUBERNETES_VERSION" kubernetes_programs kubernetes-node version kubeadm
+	need "Debian 13 for the nodes, $(node_root_digest)" install_node_root \
+		systemd-sysv udev dbus apparmor kmod procps iproute2 iptables nftables ufw openssh-server containerd runc curl
+	need "Linux 6.1 for the nodes" install_node_kernel 6.1 bookworm
+	need "Linux 6.12 for the nodes" install_node_kernel 6.12 trixie
+	need "Debian's newest Linux for the nodes" install_node_kernel newest trixie-backports
 }
 
 # The conformance suite's backends. There is no registry in the lab, so its images are made from these.

@@ -33,10 +33,11 @@ open_suite() {
 	[[ -e $debian_keyring ]] || packages debian-archive-keyring
 	mkdir -p "$dir"/{etc/apt/{apt.conf.d,preferences.d},var/lib/apt/lists/partial,var/cache/apt/archives/partial}
 	touch "$dir/status"
-	cat >"$dir/etc/apt/sources.list" <<-END
-		deb [signed-by=$debian_keyring] $mirror $suite main
-		deb [signed-by=$debian_keyring] $security $suite-security main
-	END
+	{
+		echo "deb [signed-by=$debian_keyring] $mirror $suite main"
+		# Backports get their security updates as newer backports.
+		[[ $suite == *-backports ]] || echo "deb [signed-by=$debian_keyring] $security $suite-security main"
+	} >"$dir/etc/apt/sources.list"
 	cat >"$dir/apt.conf" <<-END
 		Dir "$dir";
 		Dir::State::status "$dir/status";
