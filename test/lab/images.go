@@ -20,28 +20,30 @@ const (
 	baseArchive = Dir + "/base.tar"
 )
 
-func (l *Lab) writeBaseImages() error {
-	toolbox, err := image.Tree(filepath.Join(l.state.Tools, "debian/toolbox"))
+// WriteBaseImages writes the pause, toolbox and CoreDNS images to an archive, and its layers beside it.
+func WriteBaseImages(tools, archive string) error {
+	dir := filepath.Dir(archive)
+	toolbox, err := image.Tree(filepath.Join(tools, "debian/toolbox"))
 	if err != nil {
 		return err
 	}
-	coredns, err := image.Files(Dir+"/coredns.layer", map[string]string{"/coredns": filepath.Join(l.state.Tools, "bin/coredns")})
+	coredns, err := image.Files(dir+"/coredns.layer", map[string]string{"/coredns": filepath.Join(tools, "bin/coredns")})
 	if err != nil {
 		return err
 	}
-	pause, err := l.pauseImage()
+	pause, err := pauseImage(tools, dir)
 	if err != nil {
 		return err
 	}
-	return image.Write(baseArchive,
+	return image.Write(archive,
 		pause,
 		image.Image{Name: ToolboxImage + ":latest", Layers: []image.Layer{toolbox}, Cmd: []string{"catatonit", "-P"}},
 		image.Image{Name: "weft.test/coredns:latest", Layers: []image.Layer{coredns}, Entrypoint: []string{"/coredns"}},
 	)
 }
 
-func (l *Lab) pauseImage() (image.Image, error) {
-	layer, err := image.Files(Dir+"/pause.layer", map[string]string{"/catatonit": filepath.Join(l.state.Tools, "debian/toolbox/usr/bin/catatonit")})
+func pauseImage(tools, dir string) (image.Image, error) {
+	layer, err := image.Files(dir+"/pause.layer", map[string]string{"/catatonit": filepath.Join(tools, "debian/toolbox/usr/bin/catatonit")})
 	return image.Image{Name: "weft.test/pause:latest", Layers: []image.Layer{layer}, Entrypoint: []string{"/catatonit", "-P"}}, err
 }
 

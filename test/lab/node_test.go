@@ -40,7 +40,7 @@ func TestNodeOnCgroupV2(t *testing.T) {
 	check(t, writeConfiguration())
 	check(t, writePKI())
 	addStaticPod(t, limitedPod)
-	pause, err := l.pauseImage()
+	pause, err := pauseImage(l.state.Tools, Dir)
 	check(t, err)
 	check(t, image.Write(baseArchive, pause))
 

@@ -76,7 +76,7 @@ func create(ctx context.Context, options Options) (*Lab, error) {
 		writeConfiguration,
 		writePKI,
 		func() error { return l.stage(ctx, options.Source) },
-		l.writeBaseImages,
+		func() error { return WriteBaseImages(l.state.Tools, baseArchive) },
 		func() error { return l.bootAll(ctx) },
 		func() error { return l.installAddons(ctx) },
 		func() error { return l.installChart(ctx) },

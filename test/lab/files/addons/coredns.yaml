@@ -70,7 +70,7 @@ metadata: {name: kube-dns, namespace: kube-system}
 spec:
   selector: {k8s-app: kube-dns}
   clusterIP: 10.96.0.10
-  ipFamilyPolicy: RequireDualStack
+  ipFamilyPolicy: PreferDualStack
   ports:
     - {name: dns, port: 53, protocol: UDP}
     - {name: dns-tcp, port: 53, protocol: TCP}
