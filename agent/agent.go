@@ -63,7 +63,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	probe, err := serveProbe(ctx)
+	probe, err := serveProbe(ctx, probeDir)
 	if err != nil {
 		return err
 	}

@@ -2,82 +2,104 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"syscall"
+	"time"
 
-	"github.com/weftnet/weft/agent/internal/health"
-	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/ovn/appctl"
 )
 
-// probeServer answers kubelet's exec probes for as long as the process runs.
+// During a roll two agents share the node's network and runDir, and each probe must reach its own.
+// So the socket is in the container's own file system.
+const (
+	probeDir     = "/run"
+	probeName    = "weft-agent"
+	probeTimeout = 10 * time.Second
+)
+
+// probeServer answers kubelet's exec probes for as long as the process runs. It speaks the
+// protocol of ovs-appctl, which starts in a fraction of the time that this program takes.
 type probeServer struct {
 	ready atomic.Pointer[func() error]
 }
 
 // Probe asks the agent in the caller's own container whether it is live, or whether it is ready.
 func Probe(ctx context.Context, ready bool) error {
-	socket, err := probeSocket()
-	if err != nil {
-		return err
-	}
-	path := "/healthz"
+	command := "live"
 	if ready {
-		path = "/readyz"
+		command = "ready"
 	}
-	_, err = agentapi.Get[string](ctx, agentapi.NewClient(socket), path)
-	if unreachable, ok := errors.AsType[*agentapi.UnreachableError](err); ok {
-		return fmt.Errorf("no agent answers in this container (on a node, use 'weft status'): %w", unreachable.Cause)
+	if _, err := appctl.Run(ctx, probeDir, probeName, command); err != nil {
+		return fmt.Errorf("ask the agent in this container (on a node, use 'weft status'): %w", err)
 	}
-	return err
+	return nil
 }
 
-// probeSocket is named after the mount namespace: during a roll two agents
-// share the node's network and runDir, and each probe must reach its own.
-func probeSocket() (string, error) {
-	var stat syscall.Stat_t
-	if err := syscall.Stat("/proc/self/ns/mnt", &stat); err != nil {
-		return "", fmt.Errorf("identify this container: %w", err)
+func serveProbe(ctx context.Context, dir string) (*probeServer, error) {
+	socket := filepath.Join(dir, probeName+".ctl")
+	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("remove the stale socket for probes: %w", err)
 	}
-	return fmt.Sprintf("%s/probe-%d.sock", runDir, stat.Ino), nil
-}
-
-func serveProbe(ctx context.Context) (*probeServer, error) {
-	socket, err := probeSocket()
-	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(runDir, 0o700); err != nil {
-		return nil, fmt.Errorf("the agent must run as root: %w", err)
-	}
-	removeDeadProbeSockets()
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
-		return nil, fmt.Errorf("serve probes: %w", err)
+		return nil, fmt.Errorf("serve probes (the agent must run as root): %w", err)
 	}
+	context.AfterFunc(ctx, func() { listener.Close() })
 	p := &probeServer{}
 	p.setReadiness(func() error { return errors.New("starting") })
-	mux := http.NewServeMux()
-	health.Route(mux, func() error { return (*p.ready.Load())() })
-	// Should this fail, so does the liveness probe.
-	go func() { _ = serveHTTP(ctx, listener, mux) }()
+	go p.serve(listener)
 	return p, nil
 }
 
 func (p *probeServer) setReadiness(ready func() error) { p.ready.Store(&ready) }
 
-func removeDeadProbeSockets() {
-	sockets, _ := filepath.Glob(runDir + "/probe-*.sock") // The pattern is well formed.
-	for _, socket := range sockets {
-		if conn, err := net.Dial("unix", socket); err == nil {
-			conn.Close()
-		} else if errors.Is(err, syscall.ECONNREFUSED) {
-			_ = os.Remove(socket) // Listen reports it if it is in the way.
+// serve ends at the first error. Unless the agent is stopping, the liveness probe then restarts it.
+func (p *probeServer) serve(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
 		}
+		go p.answer(conn)
+	}
+}
+
+// answer serves one JSON-RPC 1.0 request. A client that gets no answer reports a failure itself.
+func (p *probeServer) answer(conn net.Conn) {
+	defer conn.Close()
+	var request struct {
+		ID     json.RawMessage `json:"id"`
+		Method string          `json:"method"`
+	}
+	if conn.SetDeadline(time.Now().Add(probeTimeout)) != nil || json.NewDecoder(conn).Decode(&request) != nil {
+		return
+	}
+	reply := struct {
+		ID     json.RawMessage `json:"id"`
+		Result *string         `json:"result"`
+		Error  *string         `json:"error"`
+	}{ID: request.ID}
+	if err := p.check(request.Method); err != nil {
+		reply.Error = new(err.Error() + "\n")
+	} else {
+		reply.Result = new("ok\n")
+	}
+	_ = json.NewEncoder(conn).Encode(reply)
+}
+
+func (p *probeServer) check(command string) error {
+	switch command {
+	case "live":
+		return nil
+	case "ready":
+		return (*p.ready.Load())()
+	default:
+		return fmt.Errorf("%q is not a probe; use live or ready", command)
 	}
 }

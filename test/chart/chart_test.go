@@ -16,14 +16,14 @@ const (
 	existing = "ovn.northbound=tcp:10.0.0.9:6641,ovn.southbound=tcp:10.0.0.9:6642,"
 )
 
-func render(t *testing.T, values string) (string, error) {
+func render(t *testing.T, values string, flags ...string) (string, error) {
 	t.Helper()
 	source, err := lab.FindSource()
 	if err != nil {
 		t.Fatal(err)
 	}
-	return lab.Output(exec.CommandContext(t.Context(), filepath.Join(source.Tools, "bin/helm"),
-		"template", "weft", filepath.Join(source.Root, "deploy/chart"), "--set", strings.TrimSuffix(values, ",")))
+	args := []string{"template", "weft", filepath.Join(source.Root, "deploy/chart"), "--set", strings.TrimSuffix(values, ",")}
+	return lab.Output(exec.CommandContext(t.Context(), filepath.Join(source.Tools, "bin/helm"), append(args, flags...)...))
 }
 
 func TestValuesReachThePods(t *testing.T) {

@@ -23,6 +23,11 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end }}
 
+{{/* For the security context of a container with a hostPath: SELinux keeps the usual type from the node's files and sockets. */}}
+{{- define "weft.hostFolders" -}}
+seLinuxOptions: {type: spc_t}
+{{- end }}
+
 {{- define "weft.nodeNameEnv" -}}
 - name: NODE_NAME
   valueFrom:
@@ -64,12 +69,12 @@ imagePullSecrets: {{ toJson . }}
 {{- define "weft.daemonProbes" -}}
 startupProbe:
   exec: {command: {{ toJson . }}}
-  periodSeconds: 2
-  timeoutSeconds: 10
-  failureThreshold: 300
+  periodSeconds: 5
+  timeoutSeconds: 20
+  failureThreshold: 120
 livenessProbe:
   exec: {command: {{ toJson . }}}
-  periodSeconds: 60
+  periodSeconds: 180
   timeoutSeconds: 45
-  failureThreshold: 5
+  failureThreshold: 3
 {{- end }}

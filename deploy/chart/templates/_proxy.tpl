@@ -38,12 +38,15 @@
     readOnlyRootFilesystem: true
     # SYS_ADMIN is for entering the node's network namespace in a VPC.
     capabilities: {drop: [ALL], add: [NET_BIND_SERVICE, SYS_ADMIN]}
+    {{- include "weft.hostFolders" . | nindent 4 }}
   resources: {{ toJson .Values.proxy.resources }}
   terminationMessagePolicy: FallbackToLogsOnError
-  readinessProbe:
+  # A proxy that has become ready stays so until it ends.
+  startupProbe:
     exec: {command: [test, -e, /run/proxy/ready]}
-    periodSeconds: 5
-    timeoutSeconds: 10
+    periodSeconds: 3
+    timeoutSeconds: 20
+    failureThreshold: 1200
   volumeMounts:
     - {name: run, mountPath: /run/weft}
     - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer, readOnly: true}

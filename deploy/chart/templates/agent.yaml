@@ -106,19 +106,19 @@ spec:
               drop: [ALL]
               add: [NET_ADMIN, NET_RAW, BPF, PERFMON, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, DAC_OVERRIDE]
             appArmorProfile: {type: Unconfined}
-            seLinuxOptions: {type: spc_t}
+            {{- include "weft.hostFolders" . | nindent 12 }}
           resources: {{ toJson .Values.agent.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
-          readinessProbe:
-            exec: {command: [weft, agent, probe, ready]}
-            periodSeconds: 5
-            timeoutSeconds: 10
-          livenessProbe:
-            exec: {command: [weft, agent, probe, live]}
-            initialDelaySeconds: 30
-            periodSeconds: 30
+          # The runtime spends tens of milliseconds on each command, so only the probe that ends is frequent.
+          {{- range $probe, $timing := dict
+            "startup" (dict "periodSeconds" 3 "failureThreshold" 1200)
+            "readiness" (dict "periodSeconds" 30 "failureThreshold" 2)
+            "liveness" (dict "periodSeconds" 120 "failureThreshold" 2) }}
+          {{ $probe }}Probe:
+            exec: {command: [ovs-appctl, -t, /run/weft-agent.ctl, {{ eq $probe "liveness" | ternary "live" "ready" }}]}
             timeoutSeconds: 20
-            failureThreshold: 4
+            {{- toYaml $timing | nindent 12 }}
+          {{- end }}
           volumeMounts:
             - {name: run, mountPath: /run/weft}
             - {name: state, mountPath: /var/lib/weft}

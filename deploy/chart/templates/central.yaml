@@ -56,6 +56,7 @@ spec:
             - {name: SB_PORT, value: {{ quote $central.southboundPort }}}
             - {name: SCHEME, value: {{ $tls | ternary "ssl" "tcp" }}}
           securityContext:
+            {{- include "weft.hostFolders" $ | nindent 12 }}
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           resources: {{ toJson $central.resources }}

@@ -37,6 +37,7 @@ spec:
             {{- include "weft.nodeNameEnv" $ | nindent 12 }}
             - {name: DATAPATH, value: {{ $.Values.datapath }}}
           securityContext:
+            {{- include "weft.hostFolders" $ | nindent 12 }}
             {{- if eq $daemon "ovs-vswitchd" }}
             privileged: true
             {{- else }}

@@ -33,7 +33,7 @@ spec:
               drop: [ALL]
               add: [NET_ADMIN, BPF, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, DAC_OVERRIDE]
             appArmorProfile: {type: Unconfined}
-            seLinuxOptions: {type: spc_t}
+            {{- include "weft.hostFolders" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           # Weft's own folders are reached through the node's first process. Mounting them would make them again.
           volumeMounts:
