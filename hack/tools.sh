@@ -21,6 +21,8 @@ hack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$hack/tools/debian.sh"
 # shellcheck source=hack/tools/guest.sh
 . "$hack/tools/guest.sh"
+# shellcheck source=hack/tools/signetwork.sh
+. "$hack/tools/signetwork.sh"
 # shellcheck source=hack/tools/kernel.sh
 . "$hack/tools/kernel.sh"
 # shellcheck source=hack/tools/nodes.sh
@@ -108,6 +110,12 @@ group_conformance() {
 	need "CoreDNS $COREDNS_VERSION" install_coredns
 	need "echo-basic $(gateway_api_version)" env CGO_ENABLED=0 \
 		go -C "$hack" build -o "$tools/bin/echo-basic" sigs.k8s.io/gateway-api/conformance/echo-basic
+}
+
+group_signetwork() {
+	need "the programs of Kubernetes' test images" install_signetwork_root \
+		base-{files,passwd} netbase libc-bin bash dash busybox catatonit curl iproute2 netcat-openbsd bind9-{dnsutils,libs} nginx{,-common}
+	need "Kubernetes' network tests, build $(signetwork_digest)" install_signetwork_suite
 }
 
 main() {

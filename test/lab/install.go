@@ -23,7 +23,8 @@ const (
 network: {podCIDR: %[2]q, joinCIDR: %[3]q, serviceCIDR: %[4]q, tunnelInterface: eth0}
 # The last range is on no link, so it is announced by BGP, and used only on request or when the first runs out.
 loadBalancer: {ranges: [172.18.0.128-172.18.0.254, "fd00:172:18::128-fd00:172:18::254", 203.0.113.0/28]}
-externalIPRanges: [192.0.2.0/25, "2001:db8:e::/64"]
+# The last is the address that Kubernetes' own test asks for.
+externalIPRanges: [192.0.2.0/25, "2001:db8:e::/64", 203.0.113.250/32]
 sharedServices: [kube-system/kube-dns, default/kubernetes]
 ovn: {central: {nodes: [{name: control, address: %[1]s}]}}
 agent: {podAnnotations: {weftnet.io/build: %[5]q}}
