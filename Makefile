@@ -16,8 +16,8 @@ VERSION ?= $(shell cat .version 2>/dev/null || git --git-dir=.git describe --tag
 
 .PHONY: build image lint generate check-generated unit e2e test test-full demo clean help
 
-build: ## Build bin/weft, bin/weft-cni and bin/weft-lab
-	go build -buildvcs=false -ldflags '-s -w -X github.com/weftnet/weft/internal/version.Version=$(VERSION)' -o bin/ ./cmd/...
+build: ## Build bin/weft, bin/weft-lab and the CNI plugins
+	go build -buildvcs=false -ldflags '-s -w -X github.com/weftnet/weft/internal/version.Version=$(VERSION)' -o bin/ ./cmd/... tool
 
 image: build ## Write the container image to bin/weft-image.tar
 	bin/weft-lab image --ovn $(OVN) --output bin/weft-image.tar $(if $(IMAGE),--name $(IMAGE))

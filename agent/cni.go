@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
+	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/agent/internal/pods/podport"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/network"
@@ -23,6 +24,11 @@ func startCNI(ctx context.Context, n *node) error {
 	if err != nil {
 		return fmt.Errorf("find %s: %w", cniserver.PluginName, err)
 	}
+	plugins, err := os.OpenRoot(filepath.Dir(self))
+	if err != nil {
+		return fmt.Errorf("find %s: %w", cniserver.PluginName, err)
+	}
+	n.closers = append(n.closers, func() { plugins.Close() })
 	socket, err := n.handover.ListenUnix(cniapi.DefaultSocket)
 	if err != nil {
 		return err
@@ -38,19 +44,22 @@ func startCNI(ctx context.Context, n *node) error {
 	n.checks.Advise("pod ports", n.reconcile(ctx, "pod ports", nil, ports.Repair))
 
 	installer := &cniserver.Installer{
-		Source: filepath.Join(filepath.Dir(self), cniserver.PluginName),
-		BinDir: cniBinDir, ConfDir: cniConfDir, Socket: cniapi.DefaultSocket,
+		Source: plugins.FS(), Set: n.config.cniFolders(), Ask: cri.Find, StateDir: stateDir, Socket: cniapi.DefaultSocket,
 	}
-	n.checks.Require("CNI plugin", n.reconcile(ctx, "CNI plugin", nil, func(context.Context) error {
+	n.checks.Require("CNI plugin", n.reconcile(ctx, "CNI plugin", nil, func(ctx context.Context) error {
 		// The configuration makes the node Ready, and pods would be sent to it in vain.
 		if !n.gateway.Applied() {
 			return errors.New("waiting for the node gateway")
 		}
-		return installer.Install()
+		return installer.Install(ctx)
 	}))
 	n.checks.Advise("CNI order", installer.Shadowed)
 	n.checks.Advise("host ports", installer.HostPorts)
 	return nil
+}
+
+func (c Config) cniFolders() cniserver.Folders {
+	return cniserver.Folders{Bin: c.CNIBinDir, Conf: c.CNIConfDir}
 }
 
 // awaitOtherNodes is for the first packet's answer, which the peer's node can send only once it knows where the new pod is.

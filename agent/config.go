@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 
 	"go4.org/netipx"
 
@@ -42,6 +43,8 @@ type Config struct {
 	PodCIDR, JoinCIDR, ServiceCIDR, ReservedCIDR string
 	// TunnelInterface is empty for the one that holds the node's address.
 	TunnelInterface string
+	// CNIBinDir and CNIConfDir are folders of the node. An empty one is asked of the container runtime.
+	CNIBinDir, CNIConfDir string
 	// Datapath is "auto", "kernel" or "userspace".
 	Datapath string
 	// MTU is the pods'. 0 derives it from the tunnel interface's.
@@ -74,12 +77,10 @@ type Config struct {
 
 // The node's folders, which the chart mounts at the same paths.
 const (
-	runDir     = "/run/weft"
-	stateDir   = "/var/lib/weft"
-	pinDir     = "/sys/fs/bpf/weft"
-	ovsRunDir  = "/run/openvswitch"
-	cniBinDir  = "/opt/cni/bin"
-	cniConfDir = "/etc/cni/net.d"
+	runDir    = "/run/weft"
+	stateDir  = "/var/lib/weft"
+	pinDir    = "/sys/fs/bpf/weft"
+	ovsRunDir = "/run/openvswitch"
 )
 
 const (
@@ -132,6 +133,10 @@ func (c Config) parse() (s settings, err error) {
 		return s, fmt.Errorf("--service-connections: %d is out of range; use %d to %d", c.ServiceConnections, minServiceEntries, maxMapEntries)
 	case c.ServiceBackends < minServiceEntries || c.ServiceBackends > maxMapEntries:
 		return s, fmt.Errorf("--service-backends: %d is out of range; use %d to %d", c.ServiceBackends, minServiceEntries, maxMapEntries)
+	case c.CNIBinDir != "" && !filepath.IsAbs(c.CNIBinDir):
+		return s, fmt.Errorf("--cni-bin-dir: %q is relative; give the whole path", c.CNIBinDir)
+	case c.CNIConfDir != "" && !filepath.IsAbs(c.CNIConfDir):
+		return s, fmt.Errorf("--cni-conf-dir: %q is relative; give the whole path", c.CNIConfDir)
 	case c.MTU != 0 && (c.MTU < minMTU || c.MTU > maxMTU):
 		return s, fmt.Errorf("--mtu: %d is out of range; use %d to %d, or 0 to derive it", c.MTU, minMTU, maxMTU)
 	}

@@ -30,7 +30,7 @@ type UninstallConfig struct {
 func UninstallNode(ctx context.Context, config UninstallConfig) ([]Leftover, error) {
 	return uninstall.Node{
 		Root: nspace.NodeRoot(), RunDir: runDir, StateDir: stateDir, PinDir: pinDir, OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir,
-		CNIBinDir: cniBinDir, CNIConfDir: cniConfDir, AgentRole: agentRole, Ledger: balancerLedger,
+		AgentRole: agentRole, Ledger: balancerLedger,
 		OVSStorage: config.OVSStorage, OVNStorage: config.OVNStorage,
 	}.Clean(ctx, config.DryRun)
 }

@@ -46,7 +46,7 @@ write_binaries() {
 
 # weft-lab takes the binaries that lie beside it.
 write_image() {
-	build "$native" ./cmd/weft-lab
+	build "$native" ./cmd/weft-lab tool
 	"$work/$native/weft-lab" image --ovn "$OVN" --name "$REPOSITORY:$VERSION" --output "$out/weft-$VERSION-image-$native.tar" >/dev/null
 }
 

@@ -13,6 +13,12 @@ git archive "$commit" | tar -x -C "$earlier"
 make --no-print-directory -C "$earlier" build VERSION="${commit:0:7}"
 # weft-lab installs the checkout that it lies in. This one sets up the hosts as the test expects them.
 cp bin/weft-lab "$earlier/bin/weft-lab"
+if [[ ! -e $earlier/bin/portmap ]]; then
+	# That release expects its nodes to have these plugins.
+	export WEFT_LAB_CNI_PLUGINS=$earlier/plugins
+	install -D -t "$WEFT_LAB_CNI_PLUGINS" bin/{loopback,portmap}
+	cp bin/{loopback,portmap} "$earlier/bin/"
+fi
 go test -exec true ./test/e2e >/dev/null
 bin/weft-lab down
 trap 'bin/weft-lab down; rm -rf "$earlier"' EXIT

@@ -60,6 +60,8 @@ and programs OVN. Stopping it stops changes, not traffic.`,
 	flags.StringVar(&config.ExternalSubnet, "external-subnet", config.ExternalSubnet, "the Subnet that a Vpc's enableExternal means")
 	flags.BoolVar(&config.ConfineEgress, "confine-egress", false, "hold each egress gateway to the VPC and the pods of its own namespace")
 	flags.StringVar(&config.TunnelInterface, "tunnel-interface", "", "interface for Geneve (default: the one with the node's address)")
+	flags.StringVar(&config.CNIBinDir, "cni-bin-dir", "", "the node's folder for CNI plugins (default: ask the container runtime)")
+	flags.StringVar(&config.CNIConfDir, "cni-conf-dir", "", "the node's folder for CNI configurations (default: ask the container runtime)")
 	flags.StringVar(&config.Datapath, "datapath", config.Datapath, "Open vSwitch's datapath: auto, kernel or userspace")
 	flags.IntVar(&config.MTU, "mtu", 0, "pods' MTU (default: the tunnel interface's, less the Geneve overhead)")
 	flags.StringVar(&config.Services, "services", config.Services, "what serves Services: bpf, or ovn beside kube-proxy")

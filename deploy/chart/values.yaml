@@ -46,9 +46,10 @@ loadBalancer:
 # Stops the agents and cleans every node, ahead of "helm uninstall". See docs/uninstalling.md.
 uninstall: false
 
+# Each node's agent asks its container runtime for the folder that is left empty.
 cni:
-  binDir: /opt/cni/bin
-  confDir: /etc/cni/net.d
+  binDir: ""
+  confDir: ""
 
 agent:
   logLevel: info

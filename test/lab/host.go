@@ -26,6 +26,7 @@ func (l *Lab) boot(ctx context.Context, h Host) error {
 	cmd := exec.Command("nsenter", "--net="+netnsDir+h.netns(), "sh", "-c", `read -r _ && exec unshare --cgroup bash "$@"`, "sh", Dir+"/boot.sh", string(h))
 	cmd.Env = []string{
 		"PATH=" + l.path(), "LAB=" + Dir, "TOOLS=" + l.state.Tools, "HOME=/root",
+		"CNI_PLUGINS=" + os.Getenv("WEFT_LAB_CNI_PLUGINS"),
 		"NODE_IPS=" + h.IPv4().String() + "," + h.IPv6().String(), "POD_CIDR=" + PodCIDR, "SERVICE_CIDR=" + ServiceCIDR,
 	}
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", console, console

@@ -20,7 +20,7 @@ var OVNReleases = []string{"25.03", "23.03"}
 type Source struct {
 	// Root is the top of the checkout.
 	Root string
-	// Bin holds weft and weft-cni.
+	// Bin holds weft and the CNI plugins.
 	Bin string
 	// Tools is the folder that hack/tools.sh fills.
 	Tools string
@@ -81,6 +81,8 @@ func (s Source) WriteImage(ctx context.Context, archive, name, release string) (
 	top, err := image.Files(layer, map[string]string{
 		"/usr/bin/weft":     filepath.Join(s.Bin, "weft"),
 		"/usr/bin/weft-cni": filepath.Join(s.Bin, "weft-cni"),
+		"/usr/bin/loopback": filepath.Join(s.Bin, "loopback"),
+		"/usr/bin/portmap":  filepath.Join(s.Bin, "portmap"),
 	})
 	if err != nil {
 		return "", fmt.Errorf("%w; run 'make build' first", err)

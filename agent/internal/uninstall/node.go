@@ -15,6 +15,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // patience bounds the waits for an agent to stop and for Open vSwitch to answer.
@@ -22,11 +23,10 @@ const patience = time.Minute
 
 // Node says where things are on the node whose network namespace this process is in.
 type Node struct {
-	// Root leads to the node's own files, and precedes every folder but the CNI's.
+	// Root leads to the node's own files, and precedes every folder.
 	Root                     string
 	RunDir, StateDir, PinDir string
 	OVSRunDir, OVNRunDir     string
-	CNIBinDir, CNIConfDir    string
 	// AgentRole and Ledger are the agent's lock, less its suffix, and its file of LoadBalancer addresses.
 	AgentRole, Ledger string
 	// OVSStorage is empty unless the chart runs Open vSwitch, and OVNStorage unless it runs OVN's databases.
@@ -89,11 +89,23 @@ func ifPresent(kind, root, path string, remove func(string) error) []Leftover {
 	return []Leftover{{kind, path, func(context.Context) error { return remove(root + path) }}}
 }
 
+// findCNI works among the node's mounts, since the runtime's folders may lie behind absolute links.
 func (n Node) findCNI(context.Context) (found []Leftover, _ error) {
-	for _, path := range (&cniserver.Installer{BinDir: n.CNIBinDir, ConfDir: n.CNIConfDir}).Files() {
-		found = append(found, ifPresent("file", "", path, os.Remove)...)
+	var files, folders []string
+	err := nspace.AmongNodeMounts(func() (err error) {
+		files, folders, err = cniserver.Installed(n.StateDir)
+		return err
+	})
+	add := func(kind string, paths []string) {
+		for _, path := range paths {
+			found = append(found, Leftover{kind, path, func(context.Context) error {
+				return nspace.AmongNodeMounts(func() error { return os.Remove(path) })
+			}})
+		}
 	}
-	return found, nil
+	add("file", files)
+	add("folder", folders)
+	return found, err
 }
 
 // findPins relies on the kernel to detach a program when its link's pin goes.

@@ -72,6 +72,12 @@ spec:
             {{- with .Values.network.mtu }}
             - --mtu={{ . }}
             {{- end }}
+            {{- with .Values.cni.binDir }}
+            - {{ print "--cni-bin-dir=" . | toJson }}
+            {{- end }}
+            {{- with .Values.cni.confDir }}
+            - {{ print "--cni-conf-dir=" . | toJson }}
+            {{- end }}
             - --external-subnet={{ .Values.network.externalSubnet }}
             - --confine-egress={{ .Values.egress.confineToNamespace }}
             - --datapath={{ .Values.datapath }}
@@ -127,8 +133,6 @@ spec:
             - {name: proc, mountPath: /host/proc}
             - {name: run-ovs, mountPath: /run/openvswitch}
             - {name: run-ovn, mountPath: /run/ovn}
-            - {name: cni-bin, mountPath: /opt/cni/bin}
-            - {name: cni-conf, mountPath: /etc/cni/net.d}
             {{- if include "weft.ovnTLS" . }}
             - {name: ovn-certificates, mountPath: /etc/weft/ovn, readOnly: true}
             {{- end }}
@@ -152,7 +156,5 @@ spec:
         - {name: proc, hostPath: {path: /proc, type: Directory}}
         - {name: run-ovs, hostPath: {path: /run/openvswitch, type: DirectoryOrCreate}}
         - {name: run-ovn, hostPath: {path: /run/ovn, type: DirectoryOrCreate}}
-        - {name: cni-bin, hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}}
-        - {name: cni-conf, hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}}
 {{- end }}
 {{- end }}

@@ -39,8 +39,6 @@ spec:
           volumeMounts:
             - {name: proc, mountPath: /host/proc}
             - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
-            - {name: cni-bin, mountPath: /opt/cni/bin}
-            - {name: cni-conf, mountPath: /etc/cni/net.d}
       containers:
         # The pod is ready once its node is clean.
         - name: done
@@ -50,8 +48,6 @@ spec:
       volumes:
         - {name: proc, hostPath: {path: /proc, type: Directory}}
         - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
-        - {name: cni-bin, hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}}
-        - {name: cni-conf, hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}}
 ---
 # A hook runs after the agents have lost their rights, so none can put anything back.
 apiVersion: batch/v1

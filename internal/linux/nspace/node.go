@@ -34,15 +34,15 @@ func NodeRoot() string {
 	return ""
 }
 
-// amongNodeMounts runs f in the node's mount namespace, on a thread that ends with it.
-func amongNodeMounts(f func() error) error {
+// AmongNodeMounts runs f in the node's mount namespace, on a thread that ends with it.
+func AmongNodeMounts(f func() error) error {
 	result := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
 			// The main thread cannot end, and /proc/self describes it. Holding it makes the next try land elsewhere.
 			defer runtime.UnlockOSThread()
-			result <- amongNodeMounts(f)
+			result <- AmongNodeMounts(f)
 			return
 		}
 		if err := enterNodeMounts(); err != nil {

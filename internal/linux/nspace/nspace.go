@@ -42,7 +42,7 @@ func create(path string) error {
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return err
 	}
-	return amongNodeMounts(func() error {
+	return AmongNodeMounts(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
 		}
@@ -54,7 +54,7 @@ func create(path string) error {
 // it some time after the last handle and socket in it are closed.
 func Remove(path string) error {
 	if Exists(path) {
-		if err := amongNodeMounts(func() error { return unix.Unmount(path, unix.MNT_DETACH) }); err != nil {
+		if err := AmongNodeMounts(func() error { return unix.Unmount(path, unix.MNT_DETACH) }); err != nil {
 			return fmt.Errorf("unmount network namespace %s: %w", path, err)
 		}
 	}

@@ -104,7 +104,7 @@ optional_kube_proxy() {
 
 start_node() {
 	sysctl -q net.ipv4.ip_forward=1
-	install -D -t /opt/cni/bin "$TOOLS"/cni/*
+	[[ -z ${CNI_PLUGINS:-} ]] || install -D -t /opt/cni/bin "$CNI_PLUGINS"/*
 	start_kubelet --kubeconfig "$LAB/pki/$host.conf"
 	daemon optional_kube_proxy
 }

@@ -1,7 +1,7 @@
 package cniserver
 
 import (
-	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,29 +9,53 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/weftnet/weft/agent/internal/pods/cri"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 const (
 	// PluginName is the plugin's file name, and its type in the configuration.
 	PluginName = "weft-cni"
+	// containerd runs loopback for every pod, whatever the configuration says.
+	loopback, portmap = "loopback", "portmap"
+
+	networkName = "weft"
 	// configName sorts first, since runtimes use the first configuration that they find.
 	configName = "01-weft.conflist"
-	// specVersion is not 1.1.0, although the plugin speaks it. Older runtimes and
+	// SpecVersion is not 1.1.0, although the plugin speaks it. Older runtimes and
 	// portmaps refuse that version, and newer runtimes would mark the node NotReady
 	// through STATUS whenever the agent restarts, while its pods' traffic is unharmed.
-	specVersion = "1.0.0"
+	SpecVersion = "1.0.0"
+
+	// askInterval bounds how long a change of the runtime's folders goes unnoticed.
+	askInterval = 30 * time.Second
 )
 
-// Installer puts the plugin and its configuration in place. It never removes them.
+// Plugins are all that a pod needs in order to start.
+var Plugins = []string{PluginName, loopback, portmap}
+
+// Installer puts the plugins and the configuration where the node's runtime looks for them.
 type Installer struct {
-	// Source is the plugin to copy.
-	Source  string
-	BinDir  string
-	ConfDir string
+	// Source holds the plugins to copy. It must stay readable among the node's mounts, as an os.Root does.
+	Source fs.FS
+	// Set has the folders that the administrator chose.
+	Set Folders
+	// Ask is cri.Find.
+	Ask func(context.Context) (cri.Runtime, error)
+	// StateDir is where the node keeps the list of what was installed.
+	StateDir string
 	// Socket is the agent's CNI socket, as the node sees it.
 	Socket string
 
-	installed fs.FileInfo
+	runtime cri.Runtime
+	askErr  error
+	asked   time.Time
+	// settled describes the files after the last success. While it holds, none need be read.
+	settled             string
+	shadowed, hostPorts atomic.Pointer[error]
 }
 
 type configList struct {
@@ -48,82 +72,154 @@ type pluginConfig struct {
 
 // Install writes whatever is missing or different, each file atomically. The
 // configuration comes last, because it makes kubelet report the node Ready.
-func (i *Installer) Install() error {
-	if err := i.installPlugin(); err != nil {
-		return fmt.Errorf("install %s: %w", PluginName, err)
+func (i *Installer) Install(ctx context.Context) error {
+	asking := i.settled == "" || time.Since(i.asked) >= askInterval
+	if asking {
+		i.ask(ctx)
 	}
-	list := configList{CNIVersion: specVersion, Name: "weft", Plugins: []pluginConfig{{Type: PluginName, Socket: i.Socket}}}
-	if i.HostPorts() == nil {
-		list.Plugins = append(list.Plugins, pluginConfig{Type: "portmap", Capabilities: map[string]bool{"portMappings": true}})
+	return nspace.AmongNodeMounts(func() error {
+		layout, err := Arrange(i.Set, i.runtime, i.askErr)
+		if err != nil {
+			i.settled = ""
+			return err
+		}
+		i.shadowed.Store(new(layout.Shadowed()))
+		if asking {
+			i.hostPorts.Store(new(layout.HostPorts()))
+		}
+		if describe(layout) == i.settled {
+			return nil
+		}
+		i.settled = ""
+		if err := i.install(layout); err != nil {
+			return err
+		}
+		i.settled = describe(layout)
+		return nil
+	})
+}
+
+// ask keeps the last answer while the runtime restarts.
+func (i *Installer) ask(ctx context.Context) {
+	runtime, err := i.Ask(ctx)
+	i.asked = time.Now()
+	if err == nil || i.runtime.Name == "" {
+		i.runtime, i.askErr = runtime, err
 	}
-	encoded, err := json.MarshalIndent(list, "", "  ")
-	if err == nil {
-		err = replaceFile(filepath.Join(i.ConfDir, configName), append(encoded, '\n'), 0o644)
-	}
-	if err != nil {
-		return fmt.Errorf("install %s: %w", configName, err)
+}
+
+// Shadowed is Layout.Shadowed as of the last Install.
+func (i *Installer) Shadowed() error { return load(&i.shadowed) }
+
+// HostPorts is Layout.HostPorts as of the last Install.
+func (i *Installer) HostPorts() error { return load(&i.hostPorts) }
+
+func load(result *atomic.Pointer[error]) error {
+	if err := result.Load(); err != nil {
+		return *err
 	}
 	return nil
 }
 
-// Files lists what Install may have written, the configuration first.
-func (i *Installer) Files() []string {
-	config, plugin := filepath.Join(i.ConfDir, configName), filepath.Join(i.BinDir, PluginName)
-	return []string{config, config + ".tmp", plugin, plugin + ".tmp"}
-}
-
-// HostPorts says why pods' hostPorts have no effect, or returns nil.
-func (i *Installer) HostPorts() error {
-	if _, err := os.Stat(filepath.Join(i.BinDir, "portmap")); err != nil {
-		return fmt.Errorf("hostPort has no effect on this node; install the CNI plugin portmap in %s", i.BinDir)
+func describe(layout Layout) string {
+	paths := []string{filepath.Join(layout.Conf, configName), filepath.Join(layout.Bin, PluginName)}
+	for _, plugin := range Plugins {
+		paths = append(paths, layout.Locate(plugin))
 	}
-	return nil
-}
-
-// Shadowed names a configuration that the runtime would prefer to ours, or returns nil.
-func (i *Installer) Shadowed() error {
-	entries, _ := os.ReadDir(i.ConfDir) // Install reports an unusable folder.
-	for _, entry := range entries {
-		if entry.Name() < configName && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
-			return fmt.Errorf("the runtime prefers %s to %s; remove it unless it delegates to Weft",
-				filepath.Join(i.ConfDir, entry.Name()), configName)
+	text := fmt.Sprintln(paths)
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			text += fmt.Sprintln(info.Size(), info.Mode(), info.ModTime())
 		}
 	}
-	return nil
+	return text
 }
 
-func (i *Installer) installPlugin() error {
-	target := filepath.Join(i.BinDir, PluginName)
-	if now, err := os.Stat(target); err == nil && i.installed != nil && now.ModTime().Equal(i.installed.ModTime()) {
-		return nil
-	}
-	plugin, err := os.ReadFile(i.Source)
+func (i *Installer) install(layout Layout) error {
+	l, err := openLedger(i.StateDir)
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(target, plugin, 0o755); err != nil {
+	config := entry{Path: filepath.Join(layout.Conf, configName)}
+	wanted, err := i.installPlugins(l, layout)
+	if err != nil {
+		missing := slices.ContainsFunc(Plugins, func(plugin string) bool { return layout.Locate(plugin) == "" })
+		if missing && exists(config.Path) {
+			// The node must not stay Ready while no pod can start.
+			err = errors.Join(err, os.Remove(config.Path))
+		}
 		return err
 	}
-	i.installed, err = os.Stat(target)
-	return err
+	if err := i.installConfig(l, config); err != nil {
+		return fmt.Errorf("install %s: %w", config.Path, err)
+	}
+	// What works stays until its successor does. Multus waits for this file before it writes its own.
+	if err := layout.Unread(); err != nil {
+		return err
+	}
+	return l.keepOnly(append(wanted, config))
 }
 
-// replaceFile renames a complete file into place, so that a reader sees the old content or the new.
-func replaceFile(path string, content []byte, mode fs.FileMode) error {
-	if have, err := os.ReadFile(path); err == nil && bytes.Equal(have, content) {
-		return nil
+// installPlugins returns those that are Weft's.
+func (i *Installer) installPlugins(l *ledger, layout Layout) ([]entry, error) {
+	own := entry{Path: filepath.Join(layout.Bin, PluginName)}
+	if _, err := i.copyPlugin(l, own.Path, os.Rename); err != nil {
+		return nil, err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
+	dir := layout.Bin
+	if !layout.Searches() {
+		// A link from one of the runtime's folders will do.
+		if !sameFile(layout.Locate(PluginName), own.Path) {
+			return nil, layout.Unsearched()
+		}
+		dir = filepath.Dir(layout.Locate(PluginName))
 	}
-	// The node lock admits one writer, so a fixed name is safe and a crash leaves no litter behind.
-	draft, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	wanted := []entry{own}
+	for _, plugin := range []string{loopback, portmap} {
+		path, publish := layout.Locate(plugin), os.Rename
+		if path == "" {
+			path, publish = filepath.Join(dir, plugin), os.Link
+		} else if !l.owns(path) {
+			continue
+		}
+		copied, err := i.copyPlugin(l, path, publish)
+		if err != nil {
+			return nil, err
+		}
+		wanted = append(wanted, copied)
+	}
+	return wanted, nil
+}
+
+func (i *Installer) copyPlugin(l *ledger, path string, publish func(draft, path string) error) (entry, error) {
+	name, copied := filepath.Base(path), entry{Path: path}
+	content, err := fs.ReadFile(i.Source, name)
+	if name != PluginName {
+		copied.SHA256 = digest(content)
+	}
+	if err == nil {
+		err = l.makeFolder(filepath.Dir(path))
+	}
+	if err == nil {
+		err = l.put(copied, content, 0o755, publish)
+	}
+	if err != nil {
+		return copied, fmt.Errorf("install %s: %w", path, err)
+	}
+	return copied, nil
+}
+
+func (i *Installer) installConfig(l *ledger, config entry) error {
+	encoded, err := json.MarshalIndent(configList{CNIVersion: SpecVersion, Name: networkName, Plugins: []pluginConfig{
+		{Type: PluginName, Socket: i.Socket},
+		{Type: portmap, Capabilities: map[string]bool{"portMappings": true}},
+	}}, "", "  ")
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
+	// This folder is never removed, since containerd exits when it goes.
+	if err := os.MkdirAll(filepath.Dir(config.Path), 0o755); err != nil {
+		return err
 	}
-	return os.Rename(draft.Name(), path)
+	return l.put(config, append(encoded, '\n'), 0o644, os.Rename)
 }
