@@ -39,6 +39,7 @@ var features = []feature{
 	{"Service datapath", startServicePath},
 	{"Services", startServices},
 	{"LoadBalancer addresses", startLoadBalancer},
+	{"host firewall", startFirewall},
 	{"egress", startEgress},
 	{"debugging", startDebugging},
 	{"BGP speaker", startBGP}, // after every feature that announces

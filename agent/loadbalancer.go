@@ -30,7 +30,9 @@ func startLoadBalancer(ctx context.Context, n *node) error {
 		return err
 	}
 	sync := func(context.Context) error {
-		routed, err := holder.Sync(planner.Plan())
+		addresses := planner.Plan()
+		n.firewall.SetPorts(name, loadbalancer.ProxyPorts(addresses))
+		routed, err := holder.Sync(addresses)
 		if len(routed) > 0 {
 			n.bgp.Announce(name, balancerRoutes(routed))
 		} else if err == nil {

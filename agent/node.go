@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,6 +30,7 @@ import (
 	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/services/mesh"
 	"github.com/weftnet/weft/services/syncer"
 )
@@ -52,6 +54,8 @@ type node struct {
 	metrics *prometheus.Registry
 	// bfd takes the sessions that "weft bfd" shows.
 	bfd bfdreport.Sources
+	// firewall takes the node's ports that must be open.
+	firewall *firewall.Keeper
 
 	// Features set these for those that start later.
 	vpcPorts    *vpcport.Ports
@@ -89,7 +93,7 @@ func newNode(ctx context.Context, s settings, client *kube.Client, role *handove
 		config: s, log: s.Logger, kube: client, handover: role,
 		view: nodeview.Watch(ctx, client, s.NodeName, s.ranges),
 		api:  http.NewServeMux(), checks: &health.Checks{}, metrics: prometheus.NewRegistry(),
-		started: time.Now(), tasks: tasks,
+		firewall: firewall.NewKeeper(netns.None()), started: time.Now(), tasks: tasks,
 	}
 	n.checks.Require("start-up", n.starting.Err)
 	return n, ctx

@@ -20,10 +20,15 @@ func startServices(ctx context.Context, n *node) (err error) {
 		return nil
 	}
 	syncer := syncer.NewSyncer(n.serviceView, n.services, n.serveHealthCheck, n.metrics)
+	sync := func(ctx context.Context) error {
+		err := syncer.Sync(ctx)
+		n.firewall.SetPorts(name, syncer.HostPorts())
+		return err
+	}
 	// This claims the last agent's health-check sockets, and fills the maps before the node announces an address.
 	// The loop reports any failure.
-	_ = syncer.Sync(ctx)
-	n.checks.Advise(name, n.reconcile(ctx, name, syncer.Wake(), syncer.Sync))
+	_ = sync(ctx)
+	n.checks.Advise(name, n.reconcile(ctx, name, syncer.Wake(), sync))
 	return nil
 }
 

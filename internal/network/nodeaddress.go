@@ -6,6 +6,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// InternalIPs returns the addresses at which the cluster reaches a node. The first is the node's address,
+// from which its tunnels start. With an external cloud provider there is none until that has seen the Node.
+func InternalIPs(node *corev1.Node) (addresses []netip.Addr) {
+	for _, a := range node.Status.Addresses {
+		if addr, err := ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
+}
+
 // NodesByAddress names the node that has each address in the Nodes' statuses.
 func NodesByAddress(nodes []*corev1.Node) map[netip.Addr]string {
 	owners := map[netip.Addr]string{}
@@ -21,3 +32,6 @@ func NodesByAddress(nodes []*corev1.Node) map[netip.Addr]string {
 
 // JoinInterface is the device that holds a node's addresses in the join Subnet.
 const JoinInterface = "ovn0"
+
+// ServiceInterface is the device on which eBPF and the node's own stack exchange Services' packets.
+const ServiceInterface = "weft-svc"

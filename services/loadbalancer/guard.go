@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/linux/nft"
 )
 
@@ -54,4 +55,16 @@ func isEstablished() []expr.Any {
 		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED), Xor: none},
 		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: none},
 	}
+}
+
+// ProxyPorts returns the node's ports on which the proxy serves these addresses.
+func ProxyPorts(addresses []Address) (ports []firewall.Port) {
+	for _, a := range addresses {
+		for _, listener := range a.Listeners {
+			if listener.Protocol != corev1.ProtocolSCTP {
+				ports = append(ports, firewall.Port{Protocol: listener.Protocol, Number: uint16(listener.Port), Addr: a.Addr})
+			}
+		}
+	}
+	return ports
 }

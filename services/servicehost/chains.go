@@ -35,25 +35,19 @@ var (
 	}
 )
 
-func onDevice(key expr.MetaKey, name string) []expr.Any {
-	padded := make([]byte, unix.IFNAMSIZ)
-	copy(padded, name)
-	return nft.Meta(key, padded...)
-}
-
 func syncChains(ns netns.NsHandle, relays []netip.Addr, want State) error {
 	accept, drop := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
 	var masquerade, guard []nft.Rule
 	for _, relay := range relays {
-		relayed := slices.Concat(onDevice(expr.MetaKeyIIFNAME, device), nft.From(ipnet.Host(relay)))
+		relayed := slices.Concat(nft.Interface(expr.MetaKeyIIFNAME, device), nft.From(ipnet.Host(relay)))
 		rule := func(what string, parts ...[]expr.Any) nft.Rule {
 			return nft.NewRule(fmt.Sprint(relay, " ", what), relayed, slices.Concat(parts...))
 		}
 		// By the relay address eBPF sees that a Service leads to another, and ends the loop.
-		masquerade = append(masquerade, rule("to a Service", onDevice(expr.MetaKeyOIFNAME, device), accept))
+		masquerade = append(masquerade, rule("to a Service", nft.Interface(expr.MetaKeyOIFNAME, device), accept))
 		masquerade = append(masquerade, nft.Masquerade(relay.String(), relayed)...)
 		guard = append(guard,
-			rule("to pods", onDevice(expr.MetaKeyOIFNAME, network.JoinInterface), accept),
+			rule("to pods", nft.Interface(expr.MetaKeyOIFNAME, network.JoinInterface), accept),
 			rule("Geneve", nft.ToPort(unix.IPPROTO_UDP, genevePort), drop),
 			rule("BGP", nft.ToPort(unix.IPPROTO_TCP, bgpPort), drop),
 			rule("BFD", nft.ToPort(unix.IPPROTO_UDP, bfdPort), drop),

@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	device = "weft-svc"
+	device = network.ServiceInterface
 	// A veth needs a second end. Nothing reaches it.
 	idleEnd = "weft-svc-end"
 )

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/services/service"
 )
@@ -32,9 +33,11 @@ type Syncer struct {
 	health  *healthChecks
 	// written has each Service that has been through the maps, as model has it.
 	written map[types.NamespacedName]written
-	model   *network.Model
-	started time.Time
-	swept   bool
+	// hostPorts has only the Services that need any.
+	hostPorts map[types.NamespacedName][]firewall.Port
+	model     *network.Model
+	started   time.Time
+	swept     bool
 
 	services, failing prometheus.Gauge
 	seconds           prometheus.Histogram
@@ -49,8 +52,9 @@ type written struct {
 func NewSyncer(w *Watcher, programmer servicemap.Programmer, serve ServeFunc, metrics prometheus.Registerer) *Syncer {
 	s := &Syncer{
 		watcher: w, maps: programmer, changes: w.follow(), health: newHealthChecks(serve), written: map[types.NamespacedName]written{}, started: time.Now(),
-		services: prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services", Help: "Services that this node follows."}),
-		failing:  prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services_failing", Help: "Services whose latest change is not in this node's maps. The agent retries them."}),
+		hostPorts: map[types.NamespacedName][]firewall.Port{},
+		services:  prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services", Help: "Services that this node follows."}),
+		failing:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services_failing", Help: "Services whose latest change is not in this node's maps. The agent retries them."}),
 		seconds: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "weft_service_sync_seconds", Help: "Time to work out one Service and write it to the maps.", Buckets: prometheus.ExponentialBuckets(1e-4, 4, 8),
 		}),
@@ -114,6 +118,7 @@ func (s *Syncer) write(name types.NamespacedName) error {
 	defer prometheus.NewTimer(s.seconds).ObserveDuration()
 	if !exists {
 		s.health.set(name, before.healthCheckPort, 0, 0)
+		delete(s.hostPorts, name)
 		err := s.maps.Upsert(name.String(), nil)
 		if err == nil {
 			delete(s.written, name)
@@ -122,12 +127,14 @@ func (s *Syncer) write(name types.NamespacedName) error {
 	}
 	resolved, _ := s.watcher.resolve(s.model, object) // The leader reports the problems.
 	node := s.watcher.node()
-	err := s.maps.Upsert(name.String(), resolved.Frontends(node))
+	frontends := resolved.Frontends(node)
+	err := s.maps.Upsert(name.String(), frontends)
 	port, endpoints := resolved.HealthCheck(node)
 	if err != nil {
 		endpoints = 0 // A balancer should prefer the nodes that are up to date.
 	}
 	s.health.set(name, before.healthCheckPort, port, endpoints)
+	s.setHostPorts(name, frontends, port)
 	s.written[name] = written{resolved.Basis(), port}
 	return err
 }

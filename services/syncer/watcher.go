@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -148,10 +149,14 @@ func (w *Watcher) follow() *changes {
 		}
 	})
 	w.view.Node.OnChange(func(before, after *corev1.Node) {
-		if after != nil && (before == nil || before.Labels[corev1.LabelTopologyZone] != after.Labels[corev1.LabelTopologyZone]) {
+		if after != nil && (before == nil || !samePlace(before, after)) {
 			markAll(w.Services.List())
 		}
 	})
 	w.view.NotifyModel(c.wake.Fire)
 	return c
+}
+
+func samePlace(a, b *corev1.Node) bool {
+	return a.Labels[corev1.LabelTopologyZone] == b.Labels[corev1.LabelTopologyZone] && slices.Equal(a.Status.Addresses, b.Status.Addresses)
 }

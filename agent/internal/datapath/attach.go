@@ -120,7 +120,11 @@ func (d *Datapath) repairPorts(ctx context.Context, all bool) error {
 	for _, port := range d.knownPorts() {
 		veth, exists := found.links[port.Interface]
 		// A port whose veth has gone waits for its owner to detach it.
-		if !exists || veth.Type() != "veth" || !all && d.intact(port, wired[port.Name], found) {
+		if !exists || veth.Type() != "veth" {
+			continue
+		}
+		if !all && d.intact(port, wired[port.Name], found) {
+			d.reseal(port)
 			continue
 		}
 		if err := d.plug(ctx, port, veth); ctx.Err() != nil {

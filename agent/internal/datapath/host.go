@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
@@ -66,24 +67,26 @@ func (h *host) addresses(link netlink.Link) ([]netlink.Addr, error) {
 
 // seal keeps the node's own stack off a device that carries a tenant's frames,
 // and brings the device up. The userspace datapath only copies frames, so the
-// node would otherwise answer and route them too. Reverse-path filtering
-// refuses all IPv4 on a device without an address.
+// node would otherwise answer and route them too.
 func (h *host) seal(link netlink.Link) error {
 	name := link.Attrs().Name
-	for key, value := range map[string]string{
-		"ipv4/conf/" + name + "/rp_filter":    "1",
-		"ipv4/conf/" + name + "/arp_ignore":   "8",
-		"ipv6/conf/" + name + "/disable_ipv6": "1",
-	} {
-		// A kernel without IPv6 lacks the last one.
-		if err := nspace.Sysctl(h.ns, map[string]string{key: value}); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := veth.Seal(h.ns, name); err != nil {
+		return err
 	}
 	if err := h.LinkSetUp(link); err != nil {
 		return fmt.Errorf("bring %s up: %w", name, err)
 	}
 	return nil
+}
+
+// reseal repairs the sysctls of a port's devices. One that has just gone has none.
+func (d *Datapath) reseal(port Port) {
+	name, _ := d.rowNames(port)
+	for _, device := range slices.Compact([]string{port.Interface, name}) {
+		if err := veth.Seal(d.host.ns, device); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			d.log.Warn("cannot repair a port", "port", port.Name, "error", err)
+		}
+	}
 }
 
 // disableOffload runs an ethtool command such as ETHTOOL_STXCSUM with the value "off".

@@ -10,9 +10,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/vishvananda/netns"
@@ -141,8 +139,7 @@ func (g *Gateway) Await(ctx context.Context, subnet string) error {
 	}
 }
 
-// forward turns on forwarding for the families in use. It reads first, because
-// each write to the IPv6 setting drops the routes that the node has learnt.
+// forward turns on forwarding for the families in use.
 func (g *Gateway) forward(want State) error {
 	// A pod may answer through another node's gateway than the one that it was reached by.
 	settings := map[string]string{"ipv4/conf/" + network.JoinInterface + "/rp_filter": "2"}
@@ -153,12 +150,5 @@ func (g *Gateway) forward(want State) error {
 			settings["ipv6/conf/all/forwarding"] = "1"
 		}
 	}
-	err := nspace.Do(g.ns, func() error {
-		maps.DeleteFunc(settings, func(key, value string) bool {
-			have, _ := os.ReadFile("/proc/sys/net/" + key) // The write reports what is wrong.
-			return strings.TrimSpace(string(have)) == value
-		})
-		return nil
-	})
-	return errors.Join(err, nspace.Sysctl(g.ns, settings))
+	return nspace.Sysctl(g.ns, settings)
 }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/linux/nft"
 	"github.com/weftnet/weft/internal/network"
@@ -40,7 +39,5 @@ func masqueradeRules(networks []Network) []nft.Rule {
 
 // onGateway matches packets whose input or output interface is ovn0.
 func onGateway(key expr.MetaKey) []expr.Any {
-	name := make([]byte, unix.IFNAMSIZ)
-	copy(name, network.JoinInterface)
-	return nft.Meta(key, name...)
+	return nft.Interface(key, network.JoinInterface)
 }

@@ -46,7 +46,7 @@ func (n Node) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 	// the programs, which the userspace datapath's taps would otherwise be left without.
 	ovs, disconnect := n.switchFinder(ctx)
 	defer disconnect()
-	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, n.findAddresses, findRules, findLinks, findNamespaces, findTables)
+	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, n.findAddresses, findRules, findLinks, findNamespaces, findTables, findFirewallRules)
 	if err != nil {
 		// The files say what is Weft's, so the next try needs them.
 		return removed, err

@@ -97,12 +97,12 @@ func probeFilterRules() []nft.Rule {
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED)},
 	}
 	return []nft.Rule{
-		nft.NewRule("probes", nft.Meta(expr.MetaKeyIIFNAME, []byte(probeInnerName+"\x00")...), accept),
+		nft.NewRule("probes", nft.Interface(expr.MetaKeyIIFNAME, probeInnerName), accept),
 		nft.NewRule("replies", established, accept),
-		nft.NewRule("to the node", nft.Meta(expr.MetaKeyOIFNAME, []byte(probeInnerName+"\x00")...), drop),
+		nft.NewRule("to the node", nft.Interface(expr.MetaKeyOIFNAME, probeInnerName), drop),
 		// At this hook the kernel's own neighbour discovery seems to have come in on the link that it leaves by.
 		nft.NewRule("neighbours", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
-		nft.NewRule("back into the VPC", nft.Meta(expr.MetaKeyIIFNAME, []byte(innerName+"\x00")...), drop),
+		nft.NewRule("back into the VPC", nft.Interface(expr.MetaKeyIIFNAME, innerName), drop),
 	}
 }
 
@@ -126,7 +126,19 @@ func (n *probeRoutes) ensureLink(vpc, path string, sources []netip.Addr) (*probe
 			return nil, fmt.Errorf("set up %s: %w", name, err)
 		}
 	}
+	if err := n.setSysctls(name, inside, sources); err != nil {
+		return nil, err
+	}
 	return &probeLink{n.links[name].Attrs().Index, sources}, nil
+}
+
+func (n *probeRoutes) setSysctls(name string, inside netns.NsHandle, sources []netip.Addr) error {
+	// A strict check of the way back would miss the rules, since it knows no ports.
+	onNode, inVpc := map[string]string{"ipv4/conf/" + name + "/rp_filter": "2"}, map[string]string{"ipv4/ip_forward": "1"}
+	if slices.ContainsFunc(sources, netip.Addr.Is6) {
+		onNode["ipv6/conf/"+name+"/disable_ipv6"], inVpc["ipv6/conf/all/forwarding"] = "0", "1"
+	}
+	return errors.Join(nspace.Sysctl(n.ns, onNode), nspace.Sysctl(inside, inVpc))
 }
 
 func (n *probeRoutes) intact(link netlink.Link, inside netns.NsHandle, sources []netip.Addr) bool {
@@ -162,12 +174,7 @@ func (n *probeRoutes) addLink(name string, inside netns.NsHandle, sources []neti
 		return nil, err
 	}
 	defer inner.Close()
-	// A strict check of the way back would miss the rules, since it knows no ports.
-	onNode, inVpc := map[string]string{"ipv4/conf/" + name + "/rp_filter": "2"}, map[string]string{"ipv4/ip_forward": "1"}
-	if slices.ContainsFunc(sources, netip.Addr.Is6) {
-		onNode["ipv6/conf/"+name+"/disable_ipv6"], inVpc["ipv6/conf/all/forwarding"] = "0", "1"
-	}
-	err = errors.Join(nspace.Sysctl(n.ns, onNode), nspace.Sysctl(inside, inVpc),
+	err = errors.Join(n.setSysctls(name, inside, sources),
 		n.LinkSetARPOff(pair), inner.LinkSetARPOff(inner.Link), n.LinkSetUp(pair), inner.LinkSetUp(inner.Link))
 	for _, source := range sources {
 		err = errors.Join(err, inner.SetRoute(ipnet.Host(source), netip.Addr{}),

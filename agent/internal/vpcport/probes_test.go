@@ -141,6 +141,14 @@ func TestProbeRoutesCarryProbesAndNothingBack(t *testing.T) {
 	bare := apply(nil)
 	apply(wanted)
 	before := node.IP("link show %s", probeLinkName("red"))
+	// As udev does on some distributions, a moment after a link appears.
+	strict := map[string]string{"ipv4/conf/all/rp_filter": "1", "ipv4/conf/" + probeLinkName("red") + "/rp_filter": "1"}
+	if err := nspace.Sysctl(node.NS, strict); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := greeting(node, netip.AddrPortFrom(addresses[0], ports["red"]), 200*time.Millisecond); err == nil {
+		t.Errorf("a strict rp_filter let %q through", got)
+	}
 	apply(wanted)
 	if after := node.IP("link show %s", probeLinkName("red")); strings.Fields(after)[0] != strings.Fields(before)[0] {
 		t.Errorf("a second pass replaced %s by %s", before, after)

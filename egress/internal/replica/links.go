@@ -26,10 +26,8 @@ const (
 
 func seatLink(seat int) string { return seatPrefix + strconv.Itoa(seat) }
 
-// sysctls are set before any device exists, so that each inherits the defaults.
+// sysctls are first set before any device exists, so that each inherits the defaults.
 var sysctls = map[string]string{
-	"ipv4/ip_forward":          "1",
-	"ipv6/conf/all/forwarding": "1",
 	// Traffic comes in on a seat's device and goes back on the leg beneath it.
 	"ipv4/conf/all/rp_filter":     "0",
 	"ipv4/conf/default/rp_filter": "0",

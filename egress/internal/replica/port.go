@@ -24,12 +24,8 @@ type Port struct {
 
 // OpenPort creates the namespace, or adopts the one that an earlier agent left.
 func OpenPort(config Config) (*Port, error) {
-	space, err := openSpace(config.Path, config.Host)
+	space, err := openSpace(config.Path, config.Host, false)
 	if err != nil {
-		return nil, err
-	}
-	if err := nspace.Sysctl(space.ns, map[string]string{"ipv4/ip_forward": "0", "ipv6/conf/all/forwarding": "0"}); err != nil {
-		space.close()
 		return nil, err
 	}
 	return &Port{config: config, space: space, sessions: newSessions(space.ns, func(bfd.Status) { config.Changed() })}, nil
@@ -38,7 +34,10 @@ func OpenPort(config Config) (*Port, error) {
 // Apply makes the port match p, and repairs drift.
 func (port *Port) Apply(p *plan.Port, mtu int) error {
 	s := port.space
-	if err := s.ensureInside(port.config.HostLink, p.MAC(), mtu); err != nil {
+	if err := nspace.CheckFamilies(p.Addrs...); err != nil {
+		return noIPv6(fmt.Sprintf("spec.bfdPort.ip of Vpc %q", p.VPC), err)
+	}
+	if err := errors.Join(s.setSysctls(), s.ensureInside(port.config.HostLink, p.MAC(), mtu)); err != nil {
 		return err
 	}
 	inside, err := s.links.LinkByName(insideLink)
@@ -51,7 +50,7 @@ func (port *Port) Apply(p *plan.Port, mtu int) error {
 	}
 	_, err = s.setAddresses(addresses)
 	var routes []netlink.Route
-	for _, router := range p.Hops.RouterAddrs() {
+	for _, router := range plan.Hops(nspace.Usable(p.Hops)).RouterAddrs() {
 		routes = append(routes, route(unix.RT_TABLE_MAIN, inside, ipnet.Default(router), router))
 		err = errors.Join(err, s.pinNeighbour(inside, router, p.RouterMAC()))
 	}

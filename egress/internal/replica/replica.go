@@ -64,11 +64,14 @@ type Replica struct {
 
 	// kernel orders the changes of devices, addresses and routes.
 	kernel sync.Mutex
+
+	// fitted is the plan last given to Apply, as a kernel without IPv6 runs it.
+	given, fitted *plan.Plan
 }
 
 // Open creates the namespace, or adopts the one that an earlier agent left. Nothing happens until Apply.
 func Open(config Config) (*Replica, error) {
-	space, err := openSpace(config.Path, config.Host)
+	space, err := openSpace(config.Path, config.Host, true)
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +103,10 @@ func wake(signal chan<- struct{}) {
 // repairs drift. mtu is the internal leg's. An error that wraps a plan.Fault
 // says what to mend on the node.
 func (r *Replica) Apply(p *plan.Plan, mtu int) error {
+	p, err := r.forThisKernel(p)
+	if err != nil {
+		return err
+	}
 	var parent netlink.Link
 	var outsideErr error
 	if mine, _ := p.Replica(r.config.Node); !p.Outside.ViaNode {
@@ -115,6 +122,9 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	}
 	// The rules come first, so that nothing is ever forwarded without them.
 	if err := r.ensureFirewall(rules); err != nil {
+		return err
+	}
+	if err := errors.Join(r.space.setSysctls(), nspace.Sysctl(r.space.ns, conntrackSysctls)); err != nil {
 		return err
 	}
 	if err := r.space.ensureInside(r.config.HostLink, p.InternalMAC(self), mtu); err != nil {
@@ -167,9 +177,6 @@ func (r *Replica) ensureFirewall(want firewall) error {
 		return nil
 	}
 	if err := r.space.setFirewall(want); err != nil {
-		return err
-	}
-	if err := nspace.Sysctl(r.space.ns, conntrackSysctls); err != nil {
 		return err
 	}
 	r.firewall = want

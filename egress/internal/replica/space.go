@@ -18,25 +18,37 @@ import (
 type space struct {
 	ns          netns.NsHandle
 	host, links *netlink.Handle
+	// forwards is false for a bfdPort.
+	forwards bool
 }
 
-func openSpace(path string, host netns.NsHandle) (*space, error) {
+func openSpace(path string, host netns.NsHandle, forwards bool) (*space, error) {
 	ns, err := nspace.Ensure(path)
 	if err != nil {
 		return nil, err
 	}
-	s := &space{ns: ns}
+	s := &space{ns: ns, forwards: forwards}
 	if s.host, err = openHandle(host, unix.NETLINK_ROUTE); err == nil {
 		s.links, err = openHandle(ns, unix.NETLINK_ROUTE)
 	}
 	if err == nil {
-		err = nspace.Sysctl(ns, sysctls)
+		err = s.setSysctls()
 	}
 	if err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *space) setSysctls() error {
+	forwarding := "0"
+	if s.forwards {
+		forwarding = "1"
+	}
+	return errors.Join(
+		nspace.Sysctl(s.ns, map[string]string{"ipv4/ip_forward": forwarding, "ipv6/conf/all/forwarding": forwarding}),
+		nspace.Sysctl(s.ns, sysctls))
 }
 
 func openHandle(ns netns.NsHandle, family int) (handle *netlink.Handle, err error) {
@@ -63,7 +75,7 @@ func (s *space) close() {
 // though the kernel frees the namespace later.
 func Destroy(path string) error {
 	if nspace.Exists(path) {
-		s, err := openSpace(path, netns.None())
+		s, err := openSpace(path, netns.None(), false)
 		if err != nil {
 			return err
 		}

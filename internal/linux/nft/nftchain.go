@@ -42,11 +42,26 @@ func Meta(key expr.MetaKey, value ...byte) []expr.Any {
 	return []expr.Any{&expr.Meta{Key: key, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: value}}
 }
 
+// Interface matches the name of the input or the output interface.
+func Interface(key expr.MetaKey, name string) []expr.Any { return Meta(key, []byte(name+"\x00")...) }
+
+// The addresses' offsets in each family's header.
+const sourceV4, destinationV4, sourceV6, destinationV6 = 12, 16, 8, 24
+
 // From matches the source address.
-func From(prefix netip.Prefix) []expr.Any { return address(prefix, 12, 8) }
+func From(prefix netip.Prefix) []expr.Any { return address(prefix, sourceV4, sourceV6) }
 
 // To matches the destination address.
-func To(prefix netip.Prefix) []expr.Any { return address(prefix, 16, 24) }
+func To(prefix netip.Prefix) []expr.Any { return address(prefix, destinationV4, destinationV6) }
+
+// ToHostInFamily matches one destination address, in a table of that address's family alone.
+func ToHostInFamily(addr netip.Addr) []expr.Any {
+	load := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: destinationV4, Len: uint32(addr.BitLen() / 8)}
+	if addr.Is6() {
+		load.Offset = destinationV6
+	}
+	return []expr.Any{load, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: addr.AsSlice()}}
+}
 
 // ToPort matches a transport protocol and its destination port.
 func ToPort(protocol byte, port uint16) []expr.Any {
@@ -68,11 +83,11 @@ func address(prefix netip.Prefix, offsetV4, offsetV6 uint32) []expr.Any {
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: prefix.Masked().Addr().AsSlice()})
 }
 
-// Sync replaces the rules in one transaction, unless they are the wanted ones already. With no rules it removes the table.
-func (c Chain) Sync(ns netns.NsHandle, want []Rule) error {
+// Open returns a connection to the nftables of ns, with room for a transaction of so many rules.
+func Open(ns netns.NsHandle, rules int) (*nftables.Conn, error) {
 	options := []nftables.ConnOption{nftables.WithSockOptions(func(conn *netlink.Conn) error {
 		// A transaction, and then an echo of each rule, must fit in the buffers whole.
-		size := 1<<18 + len(want)<<13
+		size := 1<<18 + rules<<13
 		return errors.Join(conn.SetReadBuffer(size), conn.SetWriteBuffer(size))
 	})}
 	if ns.IsOpen() {
@@ -80,7 +95,16 @@ func (c Chain) Sync(ns netns.NsHandle, want []Rule) error {
 	}
 	conn, err := nftables.New(options...)
 	if err != nil {
-		return fmt.Errorf("open nftables: %w", err)
+		return nil, fmt.Errorf("open nftables: %w", err)
+	}
+	return conn, nil
+}
+
+// Sync replaces the rules in one transaction, unless they are the wanted ones already. With no rules it removes the table.
+func (c Chain) Sync(ns netns.NsHandle, want []Rule) error {
+	conn, err := Open(ns, len(want))
+	if err != nil {
+		return err
 	}
 	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: c.Table}
 	chain := &nftables.Chain{Table: table, Name: c.Name, Type: c.Type, Hooknum: c.Hook, Priority: &c.Priority}

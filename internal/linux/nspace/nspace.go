@@ -78,18 +78,6 @@ func Do(ns netns.NsHandle, f func() error) error {
 	})
 }
 
-// Sysctl writes settings inside ns. Keys are paths below /proc/sys/net.
-func Sysctl(ns netns.NsHandle, settings map[string]string) error {
-	return Do(ns, func() error {
-		for key, value := range settings {
-			if err := os.WriteFile(procDir()+"/sys/net/"+key, []byte(value), 0); err != nil {
-				return fmt.Errorf("set sysctl: %w", err)
-			}
-		}
-		return nil
-	})
-}
-
 // onBorrowedThread runs f on a thread whose network namespace f may change.
 func onBorrowedThread(f func() error) error {
 	result := make(chan error, 1)

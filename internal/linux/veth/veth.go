@@ -63,6 +63,9 @@ func Open(ns netns.NsHandle, name string) (End, error) {
 
 // Ensure creates the pair, or corrects it, and returns its inner end, which the caller closes.
 func Ensure(p Pair) (End, error) {
+	if err := nspace.CheckFamilies(ipnet.Addrs(p.Addresses)...); err != nil {
+		return End{}, err
+	}
 	if err := p.ensureOuter(); err != nil {
 		return End{}, fmt.Errorf("set up the veth pair %s and %s: %w", p.Outer, p.Inner, err)
 	}
@@ -127,16 +130,17 @@ func (p Pair) ensureOuter() error {
 			return fmt.Errorf("set the alias: %w", err)
 		}
 	}
-	return bringUp(End{handle, link}, p.MTU, p.deafenOuter)
+	return bringUp(End{handle, link}, p.MTU, func() error { return Seal(p.OuterNS, p.Outer) })
 }
 
-// deafenOuter keeps the node's own stack from taking a tenant's packets while
-// the switch does not. On a link with no address, rp_filter drops every IPv4 packet.
-func (p Pair) deafenOuter() error {
-	conf := "ipv4/conf/" + p.Outer
-	return errors.Join(
-		nspace.Sysctl(p.OuterNS, map[string]string{conf + "/rp_filter": "1", conf + "/arp_ignore": "8"}),
-		setIPv6(p.OuterNS, p.Outer, "disable_ipv6", "1"))
+// Seal keeps the node's own stack from answering or routing a tenant's frames on a link,
+// whatever the switch does. On a link with no address, rp_filter drops every IPv4 packet.
+func Seal(ns netns.NsHandle, link string) error {
+	return nspace.Sysctl(ns, map[string]string{
+		"ipv4/conf/" + link + "/rp_filter":    "1",
+		"ipv4/conf/" + link + "/arp_ignore":   "8",
+		"ipv6/conf/" + link + "/disable_ipv6": "1",
+	})
 }
 
 func (p Pair) request() *netlink.Veth {
@@ -161,10 +165,10 @@ func (p Pair) configureInner(end End) error {
 			return nil
 		}
 		// The leader has made the address unique, so detection would only cost a second.
+		conf := "ipv6/conf/" + p.Inner
 		return errors.Join(
-			setIPv6(p.InnerNS, p.Inner, "accept_dad", "0"),
-			setIPv6(p.InnerNS, p.Inner, "accept_ra", "0"),
-			setIPv6(p.InnerNS, p.Inner, "disable_ipv6", "0"))
+			nspace.Sysctl(p.InnerNS, map[string]string{conf + "/accept_dad": "0", conf + "/accept_ra": "0"}),
+			nspace.Sysctl(p.InnerNS, map[string]string{conf + "/disable_ipv6": "0"}))
 	})
 	if err != nil {
 		return err
@@ -172,29 +176,17 @@ func (p Pair) configureInner(end End) error {
 	return end.setAddresses(p.Addresses)
 }
 
-// bringUp corrects the MTU, and calls prepare before raising a link that is down.
-func bringUp(end End, mtu int, prepare func() error) error {
+// bringUp corrects the MTU and then the sysctls, some of which depend on it, and raises the link.
+func bringUp(end End, mtu int, setSysctls func() error) error {
 	if end.Link.Attrs().MTU != mtu {
 		if err := end.LinkSetMTU(end.Link, mtu); err != nil {
 			return fmt.Errorf("set the MTU to %d: %w", mtu, err)
 		}
 	}
-	if end.Link.Attrs().Flags&net.FlagUp != 0 {
-		return nil
-	}
-	if err := prepare(); err != nil {
+	if err := setSysctls(); err != nil || end.Link.Attrs().Flags&net.FlagUp != 0 {
 		return err
 	}
 	return end.LinkSetUp(end.Link)
-}
-
-// setIPv6 passes over a link without IPv6: one with a small MTU, or in a kernel that lacks it.
-func setIPv6(ns netns.NsHandle, link, setting, value string) error {
-	err := nspace.Sysctl(ns, map[string]string{"ipv6/conf/" + link + "/" + setting: value})
-	if errors.Is(err, unix.ENOENT) {
-		return nil
-	}
-	return err
 }
 
 // Addresses returns the end's addresses, apart from its IPv6 link-local one.

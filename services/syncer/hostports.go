@@ -1,0 +1,45 @@
+package syncer
+
+import (
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/linux/firewall"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// HostPorts returns the node's own ports that its firewall must open for the Services.
+func (s *Syncer) HostPorts() (ports []firewall.Port) {
+	for _, ofService := range s.hostPorts {
+		ports = append(ports, ofService...)
+	}
+	return ports
+}
+
+// setHostPorts records a Service's healthCheckNodePort and its endpoints at the node's addresses, which pods reach directly.
+func (s *Syncer) setHostPorts(name types.NamespacedName, frontends []servicemap.Frontend, healthCheckPort uint16) {
+	var ports []firewall.Port
+	if healthCheckPort != 0 {
+		ports = append(ports, firewall.Port{Protocol: corev1.ProtocolTCP, Number: healthCheckPort})
+	}
+	var own []netip.Addr
+	if node, found := s.watcher.view.Node.Get("", s.watcher.nodeName); found {
+		own = network.InternalIPs(node)
+	}
+	for _, f := range frontends {
+		for _, b := range f.Backends {
+			if f.Vpc == network.DefaultVpc && b.Vpc == network.DefaultVpc && slices.Contains(own, b.Address.Addr()) {
+				ports = append(ports, firewall.Port{Protocol: f.Protocol, Number: b.Address.Port(), Addr: b.Address.Addr(), PodsOnly: true})
+			}
+		}
+	}
+	if len(ports) == 0 {
+		delete(s.hostPorts, name)
+	} else {
+		s.hostPorts[name] = ports
+	}
+}
