@@ -3,7 +3,7 @@
 //
 // Programs, maps and links are pinned. Closing a FlowCache unloads nothing, and
 // the next Load takes over while traffic flows. Devices are named by ifindex,
-// so methods that attach to one must run in its network namespace.
+// so whatever attaches to one or detaches from it must run in its network namespace.
 package bpf
 
 import (
@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 
 	"github.com/weftnet/weft/bpf/internal/object"
+	"github.com/weftnet/weft/bpf/internal/pinned"
 )
 
 // The maps' default sizes. Each direction of a flow or a connection takes one entry, and so does each backend of a frontend.
@@ -43,12 +43,15 @@ type Options struct {
 	Services bool
 	// MaxConnections and MaxBackends size that stage's maps. Zero means the default.
 	MaxConnections, MaxBackends uint32
+	// Clsact attaches by tc filters even where the kernel has TCX, so that tests can cover both.
+	Clsact bool
 }
 
 // FlowCache is the loaded programs and their maps. It is safe for concurrent use.
 type FlowCache struct {
 	objects  object.CacheObjects
 	pins     pins
+	links    pinned.Links
 	services *Services
 
 	mu       sync.Mutex
@@ -56,8 +59,8 @@ type FlowCache struct {
 	ports    map[uint32]object.CachePort // by veth, as in the kernel
 	routers  map[object.CacheSwitchPair]uint32
 	lastSlot uint32
-	// hooked holds the links that run this process's programs.
-	hooked map[hook]*ebpf.Program
+	// hooked holds the hooks that run this process's programs.
+	hooked map[pinned.Hook]*ebpf.Program
 }
 
 // Load loads the programs and adopts the maps that an earlier process pinned.
@@ -65,7 +68,7 @@ type FlowCache struct {
 func Load(options Options) (*FlowCache, error) {
 	c := &FlowCache{
 		pins: pins(options.PinDir), ports: map[uint32]object.CachePort{},
-		routers: map[object.CacheSwitchPair]uint32{}, hooked: map[hook]*ebpf.Program{},
+		routers: map[object.CacheSwitchPair]uint32{}, hooked: map[pinned.Hook]*ebpf.Program{},
 	}
 	options.MaxFlows = cmp.Or(options.MaxFlows, DefaultMaxFlows)
 	options.MaxConnections = cmp.Or(options.MaxConnections, DefaultMaxConnections)
@@ -73,8 +76,9 @@ func Load(options Options) (*FlowCache, error) {
 	if err := c.pins.prepare(); err != nil {
 		return nil, err
 	}
-	if err := requireTCX(); err != nil {
-		return nil, err
+	c.links = pinned.Links{Dir: c.pins.links(), Mechanism: pinned.BestMechanism()}
+	if options.Clsact {
+		c.links.Mechanism = pinned.Clsact{}
 	}
 	if err := c.pins.load(&c.objects, options); err != nil {
 		return nil, err
@@ -88,15 +92,6 @@ func Load(options Options) (*FlowCache, error) {
 		return nil, fmt.Errorf("adopt the pinned maps: %w", err)
 	}
 	return c, nil
-}
-
-// requireTCX asks what is attached to the loopback device, which changes nothing.
-func requireTCX() error {
-	const loopback = 1
-	if _, err := link.QueryPrograms(link.QueryOptions{Target: loopback, Attach: ebpf.AttachTCXIngress}); err != nil {
-		return fmt.Errorf("the programs need Linux 6.12 or later with TCX hooks (CONFIG_NET_XGRESS), and a privileged agent: %w", err)
-	}
-	return nil
 }
 
 func (c *FlowCache) adopt(lease time.Duration) error {

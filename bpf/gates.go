@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
-	"path/filepath"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -68,25 +67,21 @@ func (c *FlowCache) hookNode(n Node) error {
 	defer c.mu.Unlock()
 	const loopback = 1
 	err := errors.Join(
-		c.attach(egress(uint32(n.Gate.Device)).forServices(), c.objects.ToServiceDevice),
-		c.attach(egress(loopback).forServices(), c.objects.FromNode))
+		c.attach(forServices(egress(uint32(n.Gate.Device))), c.objects.ToServiceDevice),
+		c.attach(forServices(egress(loopback)), c.objects.FromNode))
 	for _, ifindex := range n.Interfaces {
 		err = errors.Join(err,
-			c.attach(egress(uint32(ifindex)).forServices(), c.objects.FromNode),
-			c.attach(ingress(uint32(ifindex)).forServices(), c.objects.ToNode))
+			c.attach(forServices(egress(uint32(ifindex))), c.objects.FromNode),
+			c.attach(forServices(ingress(uint32(ifindex))), c.objects.ToNode))
 	}
 	wanted := append([]int{loopback, n.Gate.Device}, n.Interfaces...)
-	maps.DeleteFunc(c.hooked, func(h hook, _ *ebpf.Program) bool { return h.services && !slices.Contains(wanted, int(h.ifindex)) })
+	maps.DeleteFunc(c.hooked, func(h pinned.Hook, _ *ebpf.Program) bool {
+		return h.Owner == pinned.Services && !slices.Contains(wanted, int(h.Ifindex))
+	})
 	if err != nil {
 		return err
 	}
-	keep := c.hookedNames()
-	for _, path := range c.pins.serviceLinks() {
-		if !keep[filepath.Base(path)] {
-			err = errors.Join(err, pinned.Detach(path))
-		}
-	}
-	return err
+	return c.links.Prune(func(h pinned.Hook) bool { return h.Owner != pinned.Services || c.hooked[h] != nil })
 }
 
 // SetUnserved lists, by VPC, the Subnets whose pods' packets go to OVN untranslated.

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bpf/internal/object"
@@ -22,9 +22,8 @@ const (
 	formatPrefix  = "flowcache-v"
 	currentFormat = formatPrefix + "5"
 	// The Services' maps outlast the cache's formats.
-	servicesPrefix    = "services-v"
-	servicesFormat    = servicesPrefix + "1"
-	serviceLinkPrefix = "service-"
+	servicesPrefix = "services-v"
+	servicesFormat = servicesPrefix + "1"
 )
 
 // pins is the folder of everything pinned.
@@ -35,11 +34,6 @@ func (p pins) links() string { return filepath.Join(string(p), "links") }
 
 func (p pins) serviceMap(name string) string {
 	return filepath.Join(string(p), servicesFormat, "maps", name)
-}
-
-func (p pins) serviceLinks() []string {
-	paths, _ := filepath.Glob(filepath.Join(p.links(), serviceLinkPrefix+"*")) // The pattern is well formed.
-	return paths
 }
 
 func (p pins) prepare() error {
@@ -84,11 +78,11 @@ func (p pins) load(objects *object.CacheObjects, o Options) error {
 			m.Pinning = ebpf.PinByName
 		}
 	}
-	err = spec.LoadAndAssign(objects, options)
+	err = pinned.Load(spec, objects, options)
 	if errors.Is(err, ebpf.ErrMapIncompatible) {
 		// Within a format only the flow map's size can differ, and flows are learned again.
 		if err = os.Remove(filepath.Join(p.maps(), object.CacheMapFlows)); err == nil {
-			err = spec.LoadAndAssign(objects, options)
+			err = pinned.Load(spec, objects, options)
 		}
 	}
 	if err != nil {
@@ -97,73 +91,44 @@ func (p pins) load(objects *object.CacheObjects, o Options) error {
 	return nil
 }
 
-// hook is one direction of one device.
-type hook struct {
-	ifindex uint32
-	attach  ebpf.AttachType
-	// services marks a program for the node's own Service traffic, which may share a device with the cache's.
-	services bool
+func ingress(ifindex uint32) pinned.Hook { return pinned.Hook{Owner: pinned.Cache, Ifindex: ifindex} }
+func egress(ifindex uint32) pinned.Hook {
+	return pinned.Hook{Owner: pinned.Cache, Ifindex: ifindex, Egress: true}
 }
 
-func ingress(ifindex uint32) hook { return hook{ifindex: ifindex, attach: ebpf.AttachTCXIngress} }
-func egress(ifindex uint32) hook  { return hook{ifindex: ifindex, attach: ebpf.AttachTCXEgress} }
-
-func (h hook) forServices() hook {
-	h.services = true
+// forServices is the hook for the node's own Service traffic, which may share a device with the cache's.
+func forServices(h pinned.Hook) pinned.Hook {
+	h.Owner = pinned.Services
 	return h
 }
 
-func (h hook) running(program *ebpf.Program) link.TCXOptions {
-	return link.TCXOptions{Interface: int(h.ifindex), Attach: h.attach, Program: program}
-}
-
-func (h hook) String() string {
-	prefix := ""
-	if h.services {
-		prefix = serviceLinkPrefix
-	}
-	if h.attach == ebpf.AttachTCXIngress {
-		return fmt.Sprintf("%s%d-ingress", prefix, h.ifindex)
-	}
-	return fmt.Sprintf("%s%d-egress", prefix, h.ifindex)
-}
-
-func (p pins) link(h hook) string { return filepath.Join(p.links(), h.String()) }
-
-func (c *FlowCache) attach(h hook, program *ebpf.Program) error {
+func (c *FlowCache) attach(h pinned.Hook, program *ebpf.Program) error {
 	if c.hooked[h] == program {
 		return nil
 	}
-	if err := pinned.Attach(c.pins.link(h), h.running(program)); err != nil {
+	if err := c.links.Attach(h, program); err != nil {
 		return fmt.Errorf("attach a program to device %s: %w", h, err)
 	}
 	c.hooked[h] = program
 	return nil
 }
 
-// detach takes the programs off both directions of a device.
+// detach takes the programs off both directions of a device. 0 names none.
 func (c *FlowCache) detach(ifindex uint32) error {
+	if ifindex == 0 {
+		return nil
+	}
 	delete(c.hooked, ingress(ifindex))
 	delete(c.hooked, egress(ifindex))
-	return errors.Join(pinned.Detach(c.pins.link(ingress(ifindex))), pinned.Detach(c.pins.link(egress(ifindex))))
+	return errors.Join(c.links.Detach(ingress(ifindex)), c.links.Detach(egress(ifindex)))
 }
 
-// prune removes the links and the formats that are not named in keep.
-func (p pins) prune(keep map[string]bool) error {
-	links, err := filepath.Glob(filepath.Join(p.links(), "*"))
-	if err != nil {
-		return err
-	}
+// pruneFormats removes the formats that are not named in keep.
+func (p pins) pruneFormats(keep ...string) error {
 	formats, err := filepath.Glob(filepath.Join(string(p), formatPrefix+"*"))
 	services, _ := filepath.Glob(filepath.Join(string(p), servicesPrefix+"*")) // It fails only if the one above has.
-	formats = append(formats, services...)
-	for _, path := range links {
-		if !keep[filepath.Base(path)] {
-			err = errors.Join(err, pinned.Detach(path))
-		}
-	}
-	for _, path := range formats {
-		if !keep[filepath.Base(path)] {
+	for _, path := range append(formats, services...) {
+		if !slices.Contains(keep, filepath.Base(path)) {
 			err = errors.Join(err, os.RemoveAll(path))
 		}
 	}
@@ -181,27 +146,21 @@ func (c *FlowCache) Prune() error {
 			err = errors.Join(err, c.removePort(veth))
 		}
 	}
-	keep := c.hookedNames()
-	keep[currentFormat] = true
+	formats := []string{currentFormat}
 	if c.services != nil {
-		keep[servicesFormat] = true
-		// These carry connections until Services.SetNode takes them over.
-		for _, path := range c.pins.serviceLinks() {
-			keep[filepath.Base(path)] = true
-		}
+		formats = append(formats, servicesFormat)
 	}
-	return errors.Join(err, c.pins.prune(keep))
+	// The Services' programs carry connections until Services.SetNode takes them over.
+	keep := func(h pinned.Hook) bool { return c.hooked[h] != nil || c.services != nil && h.Owner == pinned.Services }
+	return errors.Join(err, c.links.Prune(keep), c.pins.pruneFormats(formats...))
 }
 
-func (c *FlowCache) hookedNames() map[string]bool {
-	names := map[string]bool{}
-	for h := range c.hooked {
-		names[h.String()] = true
-	}
-	return names
-}
-
-// Unload detaches and removes everything that Load and its FlowCache pinned under pinDir.
+// Unload detaches and removes everything that Load and its FlowCache pinned under pinDir, and all of Weft's tc filters.
 func Unload(pinDir string) error {
-	return pins(pinDir).prune(nil)
+	filtered, err := FilteredDevices()
+	for _, device := range filtered {
+		err = errors.Join(err, RemoveFilters(device))
+	}
+	p := pins(pinDir)
+	return errors.Join(err, pinned.Links{Dir: p.links()}.Prune(func(pinned.Hook) bool { return false }), p.pruneFormats())
 }

@@ -20,7 +20,7 @@ func (c *FlowCache) Repair() (corrected int, err error) {
 	c.repairPins(r)
 	c.repairPorts(r)
 	for h, program := range c.hooked {
-		r.Link(c.pins.link(h), h.running(program))
+		r.Link(c.links, h, program)
 	}
 	c.mu.Unlock()
 	if c.services != nil {

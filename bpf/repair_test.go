@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"errors"
 	"maps"
 	"net/netip"
 	"os"
@@ -10,11 +11,10 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
 
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/linux/nspace"
-
-	"github.com/weftnet/weft/bpf/internal/pinned"
 )
 
 func (b *bed) repair() (corrected int) {
@@ -79,20 +79,27 @@ func TestRepairRestoresPortsAndVoidsFlows(t *testing.T) {
 	b.expectFast(request)
 }
 
-func TestRepairRestoresLinksAndPins(t *testing.T) {
-	t.Parallel()
-	b := newServiceBed(t, false, false, Options{})
+func TestRepairRestoresLinksAndPins(t *testing.T) { eachMechanism(t, testRepairOfLinks) }
+
+func testRepairOfLinks(t *testing.T, options Options) {
+	b := newServiceBed(t, false, false, options)
 	pinnedPaths := func() []string {
 		links, _ := filepath.Glob(filepath.Join(b.pinDir, "links", "*"))
 		kept, _ := filepath.Glob(filepath.Join(b.pinDir, "*", "maps", "*"))
 		return append(links, kept...)
 	}
 	before := pinnedPaths()
-	l, err := link.LoadPinnedLink(b.pins.link(ingress(client)), nil)
-	must(t, err)
-	must(t, l.Detach())
-	must(t, l.Close())
-	must(t, pinned.Detach(b.pins.link(ingress(server))))
+	if options.Clsact {
+		must(t, nspace.Do(b.host.NS, func() error {
+			return netlink.QdiscDel(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: client, Parent: netlink.HANDLE_CLSACT}})
+		}))
+		must(t, os.Remove(b.links.Path(ingress(neighbour))))
+	} else {
+		l, err := link.LoadPinnedLink(b.links.Path(ingress(client)), nil)
+		must(t, err)
+		must(t, errors.Join(l.Detach(), l.Close()))
+	}
+	must(t, nspace.Do(b.host.NS, func() error { return b.links.Detach(ingress(server)) }))
 	must(t, os.RemoveAll(filepath.Join(b.pinDir, servicesFormat)))
 	must(t, os.RemoveAll(b.pins.maps()))
 	b.host.IP("link del port%d", stranger)

@@ -48,7 +48,9 @@ const (
 func newServiceBed(t *testing.T, ipv6, udp bool, sizes Options) *serviceBed {
 	t.Helper()
 	const small = 8192
-	options := Options{Services: true, MaxConnections: cmp.Or(sizes.MaxConnections, small), MaxBackends: cmp.Or(sizes.MaxBackends, small)}
+	options := Options{
+		Services: true, MaxConnections: cmp.Or(sizes.MaxConnections, small), MaxBackends: cmp.Or(sizes.MaxBackends, small), Clsact: sizes.Clsact,
+	}
 	b := &serviceBed{bed: newBedWith(t, options), ipv6: ipv6, udp: udp}
 	b.Services = b.FlowCache.Services()
 	b.host.IP("link add svc index %d type veth peer name svc-end index %d", serviceDevice, 100+serviceDevice)

@@ -111,9 +111,9 @@ func TestServicesOutliveTheAgentAndTheCachesFormat(t *testing.T) {
 	must(t, os.Rename(filepath.Join(b.pinDir, currentFormat), filepath.Join(b.pinDir, formatPrefix+"0")))
 	b.load(0)
 	b.Services = b.FlowCache.Services()
-	must(t, b.Prune())
+	b.prune()
 	b.expect(b.to(client), out.reply(), slow, in.reply())
-	if links := b.pins.serviceLinks(); len(links) != 4 {
+	if links := b.serviceLinks(); len(links) != 4 {
 		t.Errorf("the node's hooks are %v", links)
 	}
 	b.set(kept)
@@ -130,9 +130,9 @@ func TestServicesOutliveTheAgentAndTheCachesFormat(t *testing.T) {
 	b.Close()
 	b.options.Services = false
 	b.load(0)
-	must(t, b.Prune())
-	if left, _ := filepath.Glob(filepath.Join(b.pinDir, servicesPrefix+"*")); len(left)+len(b.pins.serviceLinks()) > 0 {
-		t.Errorf("without Services, %v and %v are left", left, b.pins.serviceLinks())
+	b.prune()
+	if left, _ := filepath.Glob(filepath.Join(b.pinDir, servicesPrefix+"*")); len(left)+len(b.serviceLinks()) > 0 {
+		t.Errorf("without Services, %v and %v are left", left, b.serviceLinks())
 	}
 }
 

@@ -15,11 +15,9 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 
 	"github.com/weftnet/weft/bpf/internal/pinned"
 	"github.com/weftnet/weft/bpf/mesh/internal/object"
@@ -61,6 +59,7 @@ type Client struct {
 type Programs struct {
 	objects   object.MeshObjects
 	dir       string
+	links     pinned.Links
 	settings  object.MeshSettings
 	services  map[object.MeshService]uint32
 	audiences map[uint64]int // the number of services of each
@@ -78,6 +77,7 @@ func Pinned(dir string) bool {
 // Load loads the programs, and adopts what is pinned in dir, a folder on a BPF file system.
 func Load(dir string) (*Programs, error) {
 	p := &Programs{dir: dir, audiences: map[uint64]int{}, hooked: map[uint32]*ebpf.Program{}}
+	p.links = pinned.Links{Dir: filepath.Join(dir, "links"), Mechanism: pinned.BestMechanism()}
 	spec, err := object.LoadMesh()
 	if err != nil {
 		return nil, err
@@ -88,8 +88,9 @@ func Load(dir string) (*Programs, error) {
 		}
 	}
 	maps := filepath.Join(dir, format)
-	if err = errors.Join(os.MkdirAll(maps, 0o700), os.MkdirAll(filepath.Join(dir, "links"), 0o700)); err == nil {
-		err = spec.LoadAndAssign(&p.objects, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: maps}})
+	err = os.MkdirAll(maps, 0o700)
+	if err == nil {
+		err = pinned.Load(spec, &p.objects, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: maps}})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("load the BPF programs of routed Services: %w", err)
@@ -250,20 +251,13 @@ func (p *Programs) KeepClients(keep func(veth int) bool) error {
 	return nil
 }
 
-func (p *Programs) linkPath(ifindex uint32) string {
-	return filepath.Join(p.dir, "links", strconv.Itoa(int(ifindex)))
-}
-
-// first puts program ahead of the others on a device.
-func first(ifindex uint32, program *ebpf.Program) link.TCXOptions {
-	return link.TCXOptions{Interface: int(ifindex), Attach: ebpf.AttachTCXIngress, Program: program, Anchor: link.Head()}
-}
+func hook(ifindex uint32) pinned.Hook { return pinned.Hook{Owner: pinned.Mesh, Ifindex: ifindex} }
 
 func (p *Programs) attach(ifindex uint32, program *ebpf.Program) error {
 	if p.hooked[ifindex] == program {
 		return nil
 	}
-	if err := pinned.Attach(p.linkPath(ifindex), first(ifindex, program)); err != nil {
+	if err := p.links.Attach(hook(ifindex), program); err != nil {
 		return fmt.Errorf("attach a program to device %d: %w", ifindex, err)
 	}
 	p.hooked[ifindex] = program
@@ -272,7 +266,7 @@ func (p *Programs) attach(ifindex uint32, program *ebpf.Program) error {
 
 func (p *Programs) detach(ifindex uint32) error {
 	delete(p.hooked, ifindex)
-	return pinned.Detach(p.linkPath(ifindex))
+	return p.links.Detach(hook(ifindex))
 }
 
 // Repair undoes what others have done to the pins, the maps and the links.
@@ -287,7 +281,7 @@ func (p *Programs) Repair() error {
 	pinned.Restore(&r, p.objects.Services, p.services)
 	pinned.Restore(&r, p.objects.Clients, p.clients)
 	for ifindex, program := range p.hooked {
-		r.Link(p.linkPath(ifindex), first(ifindex, program))
+		r.Link(p.links, hook(ifindex), program)
 	}
 	return r.Err
 }

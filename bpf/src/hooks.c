@@ -81,6 +81,12 @@ INLINE int finish_delivery(struct __sk_buff *skb, const struct port *to, int ver
 	return served == NEXT ? verdict : served;
 }
 
+// from_port asks twice, because it has no room on its stack for the answer.
+INLINE bool caches(const struct settings *s, const struct port *port)
+{
+	return s->enabled && port->logical_switch;
+}
+
 SEC("tcx/ingress")
 int from_port(struct __sk_buff *skb)
 {
@@ -90,8 +96,7 @@ int from_port(struct __sk_buff *skb)
 
 	if (!s || !port)
 		return TC_ACT_SHOT;
-	bool caches = s->enabled && port->logical_switch;
-	int verdict = caches && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
+	int verdict = caches(s, port) && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
 
 	if (verdict == SLOW) {
 		struct work *w = port->vpc ? begin(skb, (struct side){ skb->ifindex }, CLIENT_POD, port->vpc) : NULL;
@@ -99,7 +104,7 @@ int from_port(struct __sk_buff *skb)
 		if (w && (verdict = serve(skb, w)) != NEXT)
 			return verdict;
 		to = NULL;
-		if (caches)
+		if (caches(s, port))
 			verdict = replay_from_port(skb, s, port, w && w->translated, &to);
 	}
 

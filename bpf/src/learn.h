@@ -24,24 +24,38 @@ INLINE __u64 probe_seed(const struct settings *s, const struct packet *p)
 	return mix(s->seed, p->ecn);
 }
 
+// Returns the hash carried on over the words that it has copied.
+INLINE __u64 copy_and_hash(__u64 hash, word *to, const word *from, const int size)
+{
+	UNROLLED
+	for (int i = 0; i < size / 8; i++) {
+		((volatile word *)to)[i] = from[i];
+		hash = mix(hash, from[i]);
+	}
+	return hash;
+}
+
+#define COPY_AND_HASH(hash, to, from) copy_and_hash(hash, (word *)(to), (const word *)(from), sizeof(*(to)))
+
+// The probe is written and hashed field by field, in their order, since a whole one does not fit on the stack.
 INLINE void note_probe(const struct settings *s, const struct packet *p, __u32 logical_switch, __u64 generation, __u64 now)
 {
 	struct probe_slot *slot = probe_slot_of(s, p);
-	struct probe probe = {
-		.key = p->key,
-		.frame = p->frame,
-		.marker = p->marker,
-		.generation = generation,
-		.sent = now,
-		.logical_switch = logical_switch,
-		.flow_label = p->flow_label,
-		.balanced = p->balanced,
-	};
 
 	if (!slot)
 		return;
-	slot->probe = probe;
-	slot->seal = HASH_OF(probe_seed(s, p), &probe);
+	struct probe *probe = &slot->probe;
+	__u64 seal = COPY_AND_HASH(probe_seed(s, p), &probe->key, &p->key);
+
+	seal = COPY_AND_HASH(seal, &probe->frame, &p->frame);
+	probe->marker = p->marker;
+	probe->generation = generation;
+	probe->sent = now;
+	seal = mix(mix(mix(seal, p->marker), generation), now);
+	probe->logical_switch = logical_switch;
+	probe->flow_label = p->flow_label;
+	probe->balanced = p->balanced;
+	slot->seal = mix(mix(seal, (__u64)p->flow_label << 32 | logical_switch), p->balanced);
 }
 
 INLINE __u8 *misses_of(__u64 key_hash)

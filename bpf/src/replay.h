@@ -13,10 +13,10 @@
 // output, by which a flow could renew its own lease.
 #define REPLAYED 0x77656674
 
-// Since Linux 6.3.
+// The last of these clears the tunnel from a packet's offload state. They are newer than the oldest
+// supported kernel, so they are used only where a refusal leaves the packet whole for Open vSwitch.
 #define DECAP_L3_IPV4 (1ULL << 7)
 #define DECAP_L3_IPV6 (1ULL << 8)
-// Clears the tunnel from a packet's offload state. A kernel that lacks it refuses, and leaves the packet as it was.
 #define DECAP_L4_UDP (1ULL << 10)
 
 // Probes per lease, at most, once renewal is due.
@@ -195,30 +195,41 @@ INLINE int send_through_tunnel(struct __sk_buff *skb, const struct settings *s, 
 	return bpf_redirect(s->uplink, 0);
 }
 
-INLINE long strip_tunnel(struct __sk_buff *skb, const struct port *to, const struct packet *p)
+// Returns TC_ACT_OK, or the verdict on a packet that could not be unwrapped.
+INLINE int strip_tunnel(struct __sk_buff *skb, const struct port *to, const struct packet *p)
 {
-	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET | (p->key.tuple.ipv6 ? DECAP_L3_IPV6 : DECAP_L3_IPV4);
+	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET;
+	int excess = p->wrapping, failure = SLOW;
 
 	// Whoever splits a merged packet would do so as if it were still wrapped. Only a TCP receiver never does.
-	if (skb->gso_size) {
-		if (p->key.tuple.protocol == IPPROTO_UDP)
-			return -1;
-		if (to->forwards)
-			flags |= DECAP_L4_UDP;
+	if (skb->gso_size && p->key.tuple.protocol == IPPROTO_UDP)
+		return SLOW;
+	if (skb->gso_size && to->forwards) {
+		flags |= DECAP_L4_UDP | (p->key.tuple.ipv6 ? DECAP_L3_IPV6 : DECAP_L3_IPV4);
+	} else if (skb->protocol != ethertype(p)) {
+		// This also gives the outer IP header the inner one's length, and so spoils it.
+		if (bpf_skb_change_proto(skb, ethertype(p), 0))
+			return SLOW;
+		excess = TUNNEL_OVERHEAD(p->key.tuple.ipv6);
+		failure = TC_ACT_SHOT;
 	}
-	if (bpf_skb_adjust_room(skb, -(int)p->wrapping, BPF_ADJ_ROOM_MAC, flags))
-		return -1;
+	if (bpf_skb_adjust_room(skb, -excess, BPF_ADJ_ROOM_MAC, flags))
+		return failure;
 	// What the device verified for the outer header says nothing of the inner one.
 	bpf_csum_level(skb, BPF_CSUM_LEVEL_DEC);
-	return 0;
+	return TC_ACT_OK;
 }
 
 INLINE int deliver(struct __sk_buff *skb, const struct port *to, struct packet *p, struct action *a, bool wrapped)
 {
 	struct port_counters *counters = element(&port_counters, a->slot);
 
-	if (!counters || wire_length(skb, p) > to->mtu || (wrapped && strip_tunnel(skb, to, p)))
+	if (!counters || wire_length(skb, p) > to->mtu)
 		return SLOW;
+	int verdict = wrapped ? strip_tunnel(skb, to, p) : TC_ACT_OK;
+
+	if (verdict != TC_ACT_OK)
+		return verdict;
 	if (write_ethernet(skb, p, a, wrapped) || rewrite(skb, ETH_HLEN, p, a))
 		return TC_ACT_SHOT;
 	count(&counters->received.fast, ETH_HLEN + p->length);

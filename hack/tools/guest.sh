@@ -1,15 +1,15 @@
 # shellcheck shell=bash disable=SC2154 # tools and arch come from fetch.sh
 # Kernels for test/guest, which boots them under emulation.
 
-# install_guest_kernel RELEASE METAPACKAGE: guest/RELEASE gets vmlinuz, initrd and the modules.
+# install_guest_kernel RELEASE METAPACKAGE [SUITE]: guest/RELEASE gets vmlinuz, initrd and the modules.
 install_guest_kernel() {
-	local dir=$tools/guest/$1 package work version module
+	local dir=$tools/guest/$1 suite=${3:-bookworm} package work version module
 	[[ $arch == amd64 ]] || die "the guest runs this machine's own programs, and is built only for amd64"
-	open_suite bookworm
-	package=$(suite_apt bookworm apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image/ { print $2; exit }')
-	[[ $package == "linux-image-$1."* ]] || die "Debian bookworm's $2 is no longer Linux $1"
+	open_suite "$suite"
+	package=$(suite_apt "$suite" apt-cache depends "$2" | awk '$1 == "Depends:" && $2 ~ /^linux-image/ { print $2; exit }')
+	[[ $package == "linux-image-$1."* ]] || die "Debian $suite's $2 is no longer Linux $1"
 	work=$(mktemp -d)
-	(cd "$work" && suite_apt bookworm apt-get -qq download "$package")
+	(cd "$work" && suite_apt "$suite" apt-get -qq download "$package")
 	rm -rf "$dir"
 	mkdir -p "$dir"
 	dpkg-deb --fsys-tarfile "$work"/*.deb | tar -x -C "$dir" --no-same-owner \

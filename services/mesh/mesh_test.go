@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
@@ -200,13 +200,7 @@ func TestSyncRepairsMapsLinksAndPins(t *testing.T) {
 		r.connect(pod, 0, address, "proxy for red/shop")
 	}
 
-	links, err := filepath.Glob(filepath.Join(r.PinDir, "links", "*"))
-	must(t, err)
-	for _, path := range links {
-		l, err := link.LoadPinnedLink(path, nil)
-		must(t, err)
-		must(t, errors.Join(l.Detach(), l.Close()))
-	}
+	must(t, nspace.Do(r.NodeNS, func() error { return bpf.Unload(r.PinDir) }))
 	must(t, errors.Join(os.RemoveAll(filepath.Join(r.PinDir, "links")), os.RemoveAll(filepath.Join(r.PinDir, "maps-v1"))))
 	r.connect(pod, 0, address, "plain")
 	must(t, r.Sync(t.Context()))

@@ -20,10 +20,12 @@ import (
 var initScript []byte
 
 const (
-	bpfPackage      = "../../bpf"
-	meshPackage     = "../../bpf/mesh"
-	datapathPackage = "../../agent/internal/datapath"
-	podPortPackage  = "../../agent/internal/pods/podport"
+	bpfPackage         = "../../bpf"
+	meshPackage        = "../../bpf/mesh"
+	pinnedPackage      = "../../bpf/internal/pinned"
+	meshServicePackage = "../../services/mesh"
+	datapathPackage    = "../../agent/internal/datapath"
+	podPortPackage     = "../../agent/internal/pods/podport"
 
 	// It is the one slow test that the guest runs.
 	differentialTest = "TestCacheAgreesWithOpenVSwitchUnderRandomChanges"
@@ -33,13 +35,18 @@ const (
 
 func TestKernelDatapath(t *testing.T) {
 	testenv.Slow(t)
-	g := newGuest(t, "6.12")
+	for _, release := range []string{"6.12", "6.1"} {
+		t.Run(release, func(t *testing.T) { testKernelDatapath(t, release) })
+	}
+}
+
+func testKernelDatapath(t *testing.T, release string) {
+	g := newGuest(t, release)
 	pattern := os.Getenv("WEFT_GUEST_RUN") // as for "go test -run"
-	g.addTests(bpfPackage, "", "-test.run="+pattern)
-	g.addTests(meshPackage, "", "-test.run="+pattern)
-	g.addTests(podPortPackage, "", "-test.run="+pattern)
-	// The older kernel shows the fallback for real.
-	g.addTests(datapathPackage, "WEFT_TEST_DATAPATH=kernel", "-test.run="+pattern, "-test.skip=TestForwardsWithoutBPF")
+	for _, pkg := range []string{bpfPackage, pinnedPackage, meshPackage, meshServicePackage, podPortPackage} {
+		g.addTests(pkg, "", "-test.run="+pattern)
+	}
+	g.addTests(datapathPackage, "WEFT_TEST_DATAPATH=kernel", "-test.run="+pattern, "-test.skip=TestForwardsWithoutBPF/IPv6")
 	if regexp.MustCompile(pattern).MatchString(differentialTest) {
 		g.addTests(datapathPackage, "WEFT_TEST_DATAPATH=kernel WEFT_TEST_FULL=1", "-test.run="+differentialTest, "-test.short")
 	}
@@ -48,15 +55,8 @@ func TestKernelDatapath(t *testing.T) {
 		expect(t, log, "Open vSwitch forwarded on system@ovs-system", "--- PASS: TestEstablishedFlowsTakeTheFastPath ",
 			"--- PASS: TestDropPolicyStopsARunningFlow ", "--- PASS: TestIdenticalFlowsOfTwoVPCsStayApart ", "--- PASS: TestReplay ",
 			"--- PASS: TestIPv6UnderlayIsCached ", "--- PASS: TestEgressFlowsAreFastAndFollowATakeover ", "--- PASS: "+differentialTest+" ",
-			"--- PASS: TestKernelAcceptsThePrograms ", "--- PASS: TestServices ", "--- PASS: TestProviderPortsKeepVLANsApart ", "--- PASS: TestVerbs ")
+			"--- PASS: TestKernelAcceptsThePrograms ", "--- PASS: TestServices/clsact ", "--- PASS: TestProviderPortsKeepVLANsApart ", "--- PASS: TestVerbs ")
 	}
-}
-
-func TestKernelWithoutTCX(t *testing.T) {
-	testenv.Slow(t)
-	g := newGuest(t, "6.1")
-	g.addTests(datapathPackage, "WEFT_TEST_DATAPATH=kernel WEFT_TEST_NO_TCX=1", "-test.run=TestForwardsWithoutBPF/IPv4")
-	expect(t, g.boot(), "Open vSwitch forwarded on system@ovs-system", "need Linux 6.12 or later")
 }
 
 func expect(t *testing.T, log string, lines ...string) {
@@ -100,8 +100,8 @@ func (g *guest) addTests(pkg, environment string, flags ...string) {
 	g.t.Helper()
 	dir, err := filepath.Abs(pkg)
 	must(g.t, err)
-	binary := filepath.Base(dir) + ".test"
-	if out, err := exec.CommandContext(g.t.Context(), "go", "test", "-c", "-o", filepath.Join(g.work, binary), pkg).CombinedOutput(); err != nil {
+	binary := strings.ReplaceAll(strings.TrimLeft(pkg, "./"), "/", "-") + ".test"
+	if out, err := exec.CommandContext(g.t.Context(), "go", "test", "-c", "-vet=off", "-o", filepath.Join(g.work, binary), pkg).CombinedOutput(); err != nil {
 		g.t.Fatalf("compile %s: %v\n%s", pkg, err, out)
 	}
 	fmt.Fprintf(&g.script, "cd %s\n%s /run/work/%s -test.v -test.parallel=1 -test.timeout=%s", quote(dir), environment, binary, patience)

@@ -63,5 +63,7 @@ type Config struct {
 
 	Logger *slog.Logger
 
-	lease time.Duration // for tests; see bpf.Options
+	// These are for tests; see bpf.Options.
+	lease  time.Duration
+	clsact bool
 }

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -117,9 +119,9 @@ func (d *Datapath) start(ctx context.Context) (err error) {
 		}
 	}
 	if d.fast.cache != nil {
-		d.warnOf("prune", d.fast.cache.Prune())
+		d.warnOf("prune", nspace.Do(d.host.ns, d.fast.cache.Prune))
 	}
-	d.log.Info("datapath ready", "datapath", d.kind, "tunnel", d.uplink.address.Addr(), "podMTU", d.PodMTU())
+	d.log.Info("datapath ready", "datapath", d.kind, "hooks", bpf.Attachment(), "tunnel", d.uplink.address.Addr(), "podMTU", d.PodMTU())
 	return nil
 }
 

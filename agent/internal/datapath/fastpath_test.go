@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
@@ -66,8 +69,11 @@ func (r *rig) checkOwnDatapath() {
 }
 
 func TestSwitchingAndRestartsBreakNoConnection(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, rigOptions{version: ovntest.Newest})
+	eachMechanism(t, testSwitchingAndRestarts)
+}
+
+func testSwitchingAndRestarts(t *testing.T, clsact bool) {
+	r := newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) { c.clsact = clsact }})
 	r.addVPC("red", 1, 2)
 	// With these, a packet that conntrack finds out of window is dropped.
 	r.ovn.Nbctl("acl-add", "red-2", "to-lport", "1", "tcp", "allow-related", "--", "acl-add", "red-1", "from-lport", "1", "tcp", "allow-related")
@@ -112,6 +118,18 @@ func TestSwitchingAndRestartsBreakNoConnection(t *testing.T) {
 	n.startAgent()
 	expectFast()
 
+	// ovs-vswitchd deletes its ports' ingress qdiscs when it starts, and no agent is there to repair that.
+	n.stop()
+	before := n.filteredDevices()
+	n.chassis.Switch.Stop()
+	n.chassis.Switch.Start()
+	n.chassis.Run("ovs-vsctl", "set", "Bridge", integrationBridge, "external_ids:touched=true") // It waits for ovs-vswitchd.
+	if after := n.filteredDevices(); !slices.Equal(after, before) || slices.Contains(after, client.port.Interface) != clsact {
+		t.Errorf("%v had tc filters before Open vSwitch restarted, and %v after", before, after)
+	}
+	n.startAgent()
+	expectFast()
+
 	n.chassis.Switch.Stop()
 	n.chassis.Switch.Start()
 	expectFast()
@@ -136,6 +154,18 @@ func TestSwitchingAndRestartsBreakNoConnection(t *testing.T) {
 	n.cfg.PinDir = pinDir
 	n.startAgent()
 	connectTCP(t, client, far, far.v4).awaitFast(t, client, far)
+}
+
+func (n *node) filteredDevices() (names []string) {
+	n.t.Helper()
+	must(n.t, nspace.Do(n.NS, func() error {
+		devices, err := bpf.FilteredDevices()
+		for _, device := range devices {
+			names = append(names, device.Attrs().Name)
+		}
+		return err
+	}))
+	return names
 }
 
 func (n *node) status() agentapi.FastPath {

@@ -3,7 +3,6 @@ package datapath
 import (
 	"errors"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 
@@ -17,13 +16,9 @@ func withoutBPF(cfg *Config) { cfg.PinDir = cfg.StateDir }
 
 func TestForwardsWithoutBPF(t *testing.T) {
 	t.Parallel()
-	configure, reason := withoutBPF, "is not on a BPF file system"
-	if os.Getenv("WEFT_TEST_NO_TCX") == "1" {
-		configure, reason = nil, "need Linux 6.12 or later"
-	}
 	for name, options := range map[string]rigOptions{
-		"IPv4 underlay": {version: ovntest.Newest, configure: configure},
-		"IPv6 underlay": {version: ovntest.Oldest, configure: configure, ipv6Underlay: true},
+		"IPv4 underlay": {version: ovntest.Newest, configure: withoutBPF},
+		"IPv6 underlay": {version: ovntest.Oldest, configure: withoutBPF, ipv6Underlay: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -37,7 +32,7 @@ func TestForwardsWithoutBPF(t *testing.T) {
 			across.check(t)
 
 			n := r.nodes[0]
-			n.awaitWarning(reason)
+			n.awaitWarning("is not on a BPF file system")
 			if err := n.dp.SetFastPath(true); !errors.Is(err, ErrUnavailable) {
 				t.Errorf("switching on an unavailable fast path: %v", err)
 			}

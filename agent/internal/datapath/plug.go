@@ -25,7 +25,7 @@ type devices struct {
 }
 
 // usesTaps reports whether Open vSwitch gets a tap in place of each veth. The
-// userspace datapath copies a packet before any TCX program sees it, so on a
+// userspace datapath copies a packet before any eBPF program sees it, so on a
 // veth it would deliver a second time what the cache has delivered.
 func (d *Datapath) usesTaps() bool { return d.kind == Userspace && d.fast.cache != nil }
 
@@ -170,7 +170,7 @@ func (d *Datapath) hookPort(port Port, veth netlink.Link, before, now devices) e
 		return nil
 	}
 	if before.veth != now.veth {
-		if err := cache.RemovePort(before.veth); err != nil {
+		if err := d.unhookPort(before.veth); err != nil {
 			return err
 		}
 	}
@@ -190,7 +190,11 @@ func (d *Datapath) hookPort(port Port, veth netlink.Link, before, now devices) e
 	}
 	// The kernel datapath needs no help to forward.
 	d.log.Warn("a port stays on the slow path", "port", port.Name, "error", err)
-	return cache.RemovePort(now.veth)
+	return d.unhookPort(now.veth)
+}
+
+func (d *Datapath) unhookPort(veth int) error {
+	return nspace.Do(d.host.ns, func() error { return d.fast.cache.RemovePort(veth) })
 }
 
 func (d *Datapath) unplug(ctx context.Context, port Port) error {
@@ -199,7 +203,7 @@ func (d *Datapath) unplug(ctx context.Context, port Port) error {
 		return err
 	}
 	if d.fast.cache != nil {
-		if err := d.fast.cache.RemovePort(d.wiredDevices()[port.Name].veth); err != nil {
+		if err := d.unhookPort(d.wiredDevices()[port.Name].veth); err != nil {
 			return err
 		}
 	}

@@ -56,9 +56,10 @@ func echoFragments(t *testing.T, from, to *pod, backend, frontend netip.AddrPort
 	})
 }
 
-func TestServices(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) { c.Services = true }})
+func TestServices(t *testing.T) { eachMechanism(t, testServices) }
+
+func testServices(t *testing.T, clsact bool) {
+	r := newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) { c.Services, c.clsact = true, clsact }})
 	r.addVPC("red", 1, 2)
 	r.addVPC("blue", 1)
 	client, near, far, door := r.addPod(0, "red", 1, 2), r.addPod(0, "red", 1, 3), r.addPod(1, "red", 2, 2), r.addPod(0, "red", 1, 9)

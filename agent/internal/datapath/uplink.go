@@ -42,10 +42,10 @@ func (d *Datapath) hookUplink(up uplink, tap int) error {
 	if cache == nil {
 		return nil
 	}
-	if err := up.hookable(); err != nil {
-		return errors.Join(err, cache.SetUplink(bpf.Uplink{}))
-	}
 	return nspace.Do(d.host.ns, func() error {
+		if err := up.hookable(); err != nil {
+			return errors.Join(err, cache.SetUplink(bpf.Uplink{}))
+		}
 		return cache.SetUplink(bpf.Uplink{Device: up.link.Attrs().Index, Tap: tap, MTU: up.link.Attrs().MTU, Address: up.address.Addr()})
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/agent/internal/vpcport"
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/nspace"
@@ -43,6 +44,14 @@ func findLinks(context.Context) (found []Leftover, err error) {
 		}
 	}
 	return found, nil
+}
+
+func findFilters(context.Context) (found []Leftover, err error) {
+	links, err := bpf.FilteredDevices()
+	for _, link := range links {
+		found = append(found, Leftover{"tc filters", link.Attrs().Name, func(context.Context) error { return bpf.RemoveFilters(link) }})
+	}
+	return found, err
 }
 
 // nodeUses reports whether someone has given a link an address or a master.

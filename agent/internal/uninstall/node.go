@@ -46,7 +46,7 @@ func (n Node) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 	// the programs, which the userspace datapath's taps would otherwise be left without.
 	ovs, disconnect := n.switchFinder(ctx)
 	defer disconnect()
-	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, n.findAddresses, findRules, findLinks, findNamespaces, findTables, findFirewallRules)
+	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, findFilters, n.findAddresses, findRules, findLinks, findNamespaces, findTables, findFirewallRules)
 	if err != nil {
 		// The files say what is Weft's, so the next try needs them.
 		return removed, err
@@ -108,7 +108,7 @@ func (n Node) findCNI(context.Context) (found []Leftover, _ error) {
 	return found, err
 }
 
-// findPins relies on the kernel to detach a program when its link's pin goes.
+// findPins relies on the kernel to detach a program when its TCX link's pin goes.
 func (n Node) findPins(context.Context) ([]Leftover, error) {
 	return ifPresent("BPF pins", n.Root, n.PinDir, func(dir string) error { return errors.Join(bpf.Unload(dir), os.RemoveAll(dir)) }), nil
 }

@@ -1,4 +1,4 @@
-// Package pinned reads, writes and repairs eBPF maps and links that outlive their process.
+// Package pinned loads, attaches and repairs eBPF programs and maps that outlive their process.
 package pinned
 
 import (
@@ -19,10 +19,23 @@ func Each[K, V any](m *ebpf.Map, visit func(K, V)) error {
 		}
 		if errors.Is(err, ebpf.ErrKeyNotExist) {
 			return nil
+		} else if errors.Is(err, ebpf.ErrNotSupported) {
+			return iterate(m, visit)
 		} else if err != nil {
 			return fmt.Errorf("read %s: %w", m, err)
 		}
 	}
+}
+
+// iterate is for tries, which kernels before 5.13 cannot read in batches. No program deletes from those.
+func iterate[K, V any](m *ebpf.Map, visit func(K, V)) error {
+	var key K
+	var value V
+	entries := m.Iterate()
+	for entries.Next(&key, &value) {
+		visit(key, value)
+	}
+	return entries.Err()
 }
 
 // Drop deletes an entry if it is there.

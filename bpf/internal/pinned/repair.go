@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -40,11 +39,11 @@ func (r *Repair) Pin(path string, m *ebpf.Map) {
 	r.Note(err)
 }
 
-// Link attaches again what the link at path no longer runs. A device that has gone is left to its owner.
-func (r *Repair) Link(path string, options link.TCXOptions) {
-	id, known := r.programs[options.Program]
+// Link attaches again what a hook no longer runs. A device that has gone is left to its owner.
+func (r *Repair) Link(links Links, h Hook, program *ebpf.Program) {
+	id, known := r.programs[program]
 	if !known {
-		info, err := options.Program.Info()
+		info, err := program.Info()
 		if err != nil {
 			r.Err = errors.Join(r.Err, fmt.Errorf("inspect a program: %w", err))
 			return
@@ -53,16 +52,16 @@ func (r *Repair) Link(path string, options link.TCXOptions) {
 			r.programs = map[*ebpf.Program]ebpf.ProgramID{}
 		}
 		id, _ = info.ID()
-		r.programs[options.Program] = id
+		r.programs[program] = id
 	}
-	if runs(path, id) {
+	if links.Mechanism.runs(links.Path(h), h, id) {
 		return
 	}
-	switch err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), Attach(path, options)); {
+	switch err := links.Attach(h, program); {
 	case err == nil:
 		r.Note(nil)
 	case !errors.Is(err, unix.ENODEV):
-		r.Note(fmt.Errorf("attach a program to device %d again: %w", options.Interface, err))
+		r.Note(fmt.Errorf("attach a program to device %d again: %w", h.Ifindex, err))
 	}
 }
 
