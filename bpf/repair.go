@@ -29,6 +29,19 @@ func (c *FlowCache) Repair() (corrected int, err error) {
 	return r.Corrected, r.Err
 }
 
+// RepairDevice is the part of Repair that attaches one device's programs again. It costs little.
+func (c *FlowCache) RepairDevice(ifindex int) (corrected int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := new(pinned.Repair)
+	for h, program := range c.hooked {
+		if int(h.Ifindex) == ifindex {
+			r.Link(c.links, h, program)
+		}
+	}
+	return r.Corrected, r.Err
+}
+
 func (c *FlowCache) repairPins(r *pinned.Repair) {
 	r.Err = errors.Join(r.Err, c.pins.prepare())
 	byPath, serviceMaps := map[string]*ebpf.Map{}, serviceMapSizes(0)

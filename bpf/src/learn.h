@@ -203,7 +203,7 @@ INLINE __u64 seal_action(__u64 key_hash, const struct action *a)
 	return a->veth ? hash : HASH_OF(hash, &a->tunnel);
 }
 
-INLINE void grant_lease(const struct settings *s, struct flow *flow, __u64 key_hash, const struct probe *in, const struct action *a, __u32 variant)
+INLINE void grant_lease(const struct settings *s, struct flow *flow, __u64 key_hash, const struct probe *in, const struct action *a, __u64 variant)
 {
 	__u64 seal = seal_action(key_hash, a);
 
@@ -212,7 +212,9 @@ INLINE void grant_lease(const struct settings *s, struct flow *flow, __u64 key_h
 		flow->action = *a;
 		flow->seal = seal;
 	}
-	flow->expires[variant] = in->sent + s->lease_ns;
+	// Older verifiers forget the bounds of a 32-bit value that has been on the stack, so the mask must come last.
+	asm volatile("" : "+r"(variant));
+	flow->expires[variant % VARIANTS] = in->sent + s->lease_ns;
 }
 
 // A flow is established once Open vSwitch has passed it both ways. For TCP

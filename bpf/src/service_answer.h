@@ -79,9 +79,13 @@ STAGE int answer_error(struct __sk_buff *skb, struct work *w, __u32 mtu)
 	__u8 protocol = ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP;
 	__u64 quoted = (__u64)w->outer.transport - ETH_HLEN + QUOTED_TRANSPORT;
 
-	// Keeps the compiler from checking one copy of the length and passing another, which the verifier would refuse.
+	// The barriers keep the compiler from checking one copy of the length and passing
+	// another, and from merging the two checks. Verifiers can follow neither.
 	asm volatile("" : "+r"(quoted));
-	if (quoted < 1 || quoted > sizeof(out.quoted) || bpf_skb_load_bytes(skb, ETH_HLEN, out.quoted, quoted))
+	if (quoted > sizeof(out.quoted))
+		return TC_ACT_SHOT;
+	asm volatile("" : "+r"(quoted));
+	if (quoted < QUOTED_TRANSPORT || bpf_skb_load_bytes(skb, ETH_HLEN, out.quoted, quoted))
 		return TC_ACT_SHOT;
 	if (ipv6) {
 		out.icmp.type = mtu ? ICMPV6_TOO_BIG : ICMPV6_UNREACHABLE;

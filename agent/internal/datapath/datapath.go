@@ -146,6 +146,7 @@ func (d *Datapath) Run(ctx context.Context) error {
 		tasks.Go(func() { d.followRules(ctx, events) })
 		tasks.Go(func() { d.sweep(ctx) })
 		tasks.Go(func() { d.audit(ctx) })
+		tasks.Go(func() { d.guardFilters(ctx) })
 	}
 	for ctx.Err() == nil {
 		changed := d.ovs.Changed()
