@@ -47,6 +47,7 @@ group_guest() {
 	packages qemu-system-x86 busybox-static cpio kmod xz-utils
 	need "Linux 6.12 for the guest" install_guest_kernel 6.12 linux-image-6.12-amd64
 	need "Linux 6.1 for the guest" install_guest_kernel 6.1 linux-image-amd64
+	need "Linux 5.10 for the guest" install_guest_kernel 5.10 linux-image-amd64 bullseye
 }
 
 group_ovn() { group_ovn-25.03; group_ovn-23.03; }
