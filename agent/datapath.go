@@ -8,8 +8,7 @@ import (
 )
 
 func startDatapath(ctx context.Context, n *node) error {
-	n.log.Info("reading the node's InternalIP", "node", n.config.NodeName)
-	address, err := n.view.Address(ctx)
+	address, err := n.awaitAddress(ctx)
 	if err != nil {
 		return err
 	}
@@ -24,6 +23,7 @@ func startDatapath(ctx context.Context, n *node) error {
 		return err
 	}
 	n.datapath = d
+	n.followAddress()
 	n.closers = append(n.closers, d.Close)
 	n.run(ctx, "datapath", d.Run)
 	n.checks.Require("datapath", d.Healthy)

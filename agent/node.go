@@ -68,7 +68,9 @@ type node struct {
 	allNodes *kube.Cache[*corev1.Node]
 	// services is nil with --services=ovn.
 	services servicemap.Programmer
-	mesh     *mesh.Mesh
+	// serviceDatapath says what keeps the node around the maps from serving Services.
+	serviceDatapath func() error
+	mesh            *mesh.Mesh
 	// egressGateways describes every gateway, as "weft egress" does.
 	egressGateways func() []agentapi.EgressGateway
 	// closers run when every task has ended.

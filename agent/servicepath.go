@@ -12,6 +12,7 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/services/servicehost"
 )
 
@@ -28,13 +29,14 @@ func startServicePath(ctx context.Context, n *node) error {
 		}
 	})
 	n.view.NotifyModel(wake.Fire)
-	n.checks.Require("Service datapath", n.reconcile(ctx, "Service datapath", wake, func(context.Context) error {
+	n.serviceDatapath = n.reconcile(ctx, "Service datapath", wake, func(context.Context) error {
 		model, _ := n.view.Model()
 		return errors.Join(services.SetUnserved(servicehost.Unserved(model)), servicehost.Apply(netns.None(), services, servicehost.State{
-			Ranges: n.config.ranges, MTU: n.datapath.PodMTU(), Nodes: nodeAddresses(n.allNodes.List()),
+			Ranges: n.config.ranges, MTU: n.datapath.PodMTU(), Nodes: n.nodeAddresses(),
 			Databases: nodegateway.DatabaseEndpoints(n.config.Northbound + "," + n.config.Southbound), OwnPorts: n.config.ownPorts,
 		}))
-	}))
+	})
+	n.checks.Require("Service datapath", n.serviceDatapath)
 	services.NotifyVpcs(wakeGates.Fire)
 	n.checks.Advise("Services in VPCs", n.reconcile(ctx, "Services in VPCs", wakeGates, func(ctx context.Context) error {
 		return servicehost.SyncGates(ctx, services, n.vpcPorts.Gate)
@@ -47,13 +49,11 @@ func startServicePath(ctx context.Context, n *node) error {
 	return nil
 }
 
-func nodeAddresses(nodes []*corev1.Node) (addresses []netip.Addr) {
-	for _, node := range nodes {
-		for _, a := range node.Status.Addresses {
-			if addr, err := netip.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
-				addresses = append(addresses, addr)
-			}
-		}
+// nodeAddresses includes this node's provisional address, while its Node states none.
+func (n *node) nodeAddresses() []netip.Addr {
+	addresses := []netip.Addr{n.datapath.NodeAddress()}
+	for _, node := range n.allNodes.List() {
+		addresses = append(addresses, network.InternalIPs(node)...)
 	}
 	return addresses
 }

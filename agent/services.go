@@ -20,9 +20,14 @@ func startServices(ctx context.Context, n *node) (err error) {
 		return nil
 	}
 	syncer := syncer.NewSyncer(n.serviceView, n.services, n.serveHealthCheck, n.metrics)
+	health := n.serveNodeHealth(ctx)
 	sync := func(ctx context.Context) error {
 		err := syncer.Sync(ctx)
 		n.firewall.SetPorts(name, syncer.HostPorts())
+		// One Service that cannot be written must not take every node out of every balancer.
+		if n.datapath.Healthy() == nil && n.serviceDatapath() == nil {
+			health.Updated()
+		}
 		return err
 	}
 	// This claims the last agent's health-check sockets, and fills the maps before the node announces an address.

@@ -59,7 +59,7 @@ func configure(ns netns.NsHandle, end veth.End) error {
 	}
 	// A connection that a cookie stands for has no socket, so the programs would not know it.
 	err = errors.Join(nspace.Sysctl(ns, map[string]string{"ipv4/tcp_syncookies": "0"}), end.LinkSetUp(loopback), end.LinkSetARPOff(end.Link))
-	for _, prefix := range aliases {
+	for _, prefix := range nspace.Usable(aliases) {
 		failure := errors.Join(
 			end.RouteReplace(&netlink.Route{
 				Table: unix.RT_TABLE_LOCAL, Dst: ipnet.From(prefix), LinkIndex: end.Link.Attrs().Index, Scope: netlink.SCOPE_LINK,
@@ -68,8 +68,8 @@ func configure(ns netns.NsHandle, end veth.End) error {
 				Table: unix.RT_TABLE_LOCAL, Dst: ipnet.From(ipnet.Default(prefix.Addr())), LinkIndex: loopback.Attrs().Index,
 				Scope: netlink.SCOPE_HOST, Type: unix.RTN_LOCAL,
 			}))
-		// A kernel without IPv6 has no such Service either.
-		if prefix.Addr().Is4() || !errors.Is(failure, unix.EOPNOTSUPP) && !errors.Is(failure, unix.EACCES) {
+		// A namespace that has inherited disable_ipv6 from its node has no such Service either.
+		if prefix.Addr().Is4() || !errors.Is(failure, unix.EACCES) {
 			err = errors.Join(err, failure)
 		}
 	}

@@ -99,7 +99,7 @@ func chooseKind(want Kind) (Kind, error) {
 }
 
 func (d *Datapath) start(ctx context.Context) (err error) {
-	if d.uplink, err = d.host.findUplink(d.cfg.TunnelInterface, d.cfg.NodeAddress); err != nil {
+	if d.uplink, err = d.host.findUplink(d.cfg.TunnelInterface, d.NodeAddress()); err != nil {
 		return err
 	}
 	if most := d.uplink.podMTU(); d.cfg.MTU > most {
@@ -211,7 +211,7 @@ func (d *Datapath) exclusively(ctx context.Context, f func() error) error {
 }
 
 func (d *Datapath) configureSwitch(ctx context.Context) error {
-	up, err := d.host.findUplink(d.cfg.TunnelInterface, d.cfg.NodeAddress)
+	up, err := d.host.findUplink(d.cfg.TunnelInterface, d.NodeAddress())
 	if err != nil {
 		return err
 	}

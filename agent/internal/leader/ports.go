@@ -96,11 +96,7 @@ func (in portInputs) translate() *northbound.Unit {
 	}
 	var addrs []netip.Addr
 	if in.node != nil {
-		for _, a := range in.node.Status.Addresses {
-			if addr, err := network.ParseAddr(a.Address); err == nil && a.Type == corev1.NodeInternalIP {
-				addrs = append(addrs, addr)
-			}
-		}
+		addrs = network.InternalIPs(in.node)
 	}
 	return ovn.TranslateNode(in.record, addrs)
 }

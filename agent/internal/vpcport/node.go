@@ -123,7 +123,7 @@ func (p *Ports) hold(ctx context.Context, vpc string) (port, error) {
 	if err != nil {
 		return port{}, err
 	}
-	return planPort(model.Config, v, join), nil
+	return planPort(model.Config, v, join).forThisKernel(), nil
 }
 
 // Sync repairs the ports in use, and removes those whose lease or VPC has gone.
@@ -161,7 +161,7 @@ func (p *Ports) plumb(ctx context.Context, ranges network.Config, v *network.Vpc
 	if err != nil {
 		return port{}, veth.End{}, err
 	}
-	planned, path := planPort(ranges, v, join), p.NamespacePrefix+v.Name
+	planned, path := planPort(ranges, v, join).forThisKernel(), p.NamespacePrefix+v.Name
 	if !nspace.Exists(path) {
 		// The link may still lead to a namespace that has lost its name.
 		if err := veth.Delete(p.NodeNS, linkName(v.Name)); err != nil {

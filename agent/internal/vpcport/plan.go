@@ -21,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -107,6 +108,14 @@ func planPort(ranges network.Config, v *network.Vpc, join *network.Record) port 
 		b := network.NodeBlock(reserved)
 		p.addresses, p.gateways = append(p.addresses, nth(b, n)), append(p.gateways, nth(b, 1).Addr())
 		p.probes = append(p.probes, nth(network.ProbeBlock(reserved), n).Addr())
+	}
+	return p
+}
+
+// forThisKernel leaves out IPv6 where the node lacks it, so that the VPC's IPv4 is still reached. IPv4 comes first in each list.
+func (p port) forThisKernel() port {
+	if !nspace.HasIPv6() && p.gateways[0].Is4() {
+		p.addresses, p.gateways, p.probes = p.addresses[:1], p.gateways[:1], p.probes[:1]
 	}
 	return p
 }

@@ -90,6 +90,10 @@ type Hops []netip.Prefix
 // RouterAddrs returns the router's address in each family's block.
 func (h Hops) RouterAddrs() []netip.Addr { return h.nth(1) }
 
+// Beacon returns an IPv4 address that nothing is routed to. A replica that has no other address on its
+// leg, not even an IPv6 link-local one, answers ARP for it to show that its kernel lives.
+func (h Hops) Beacon() netip.Addr { return h.nth(0)[0] }
+
 // NextHops returns a seat's address in each family's block.
 func (h Hops) NextHops(seat int) []netip.Addr { return h.nth(2 + seat) }
 

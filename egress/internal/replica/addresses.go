@@ -14,6 +14,7 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 // binding is an address on a device.
@@ -81,6 +82,9 @@ func wantedBindings(p *plan.Plan, node string, held failover.Seats, lease time.D
 			add(seatLink(seat.Index), p.Inside.Hops.NextHops(seat.Index), lease)
 			add(outsideLink, p.OutsideAddrs(seat), lease)
 		}
+	}
+	if p.Outside.ViaNode && !nspace.HasIPv6() {
+		add(insideLink, []netip.Addr{p.Inside.Hops.Beacon()}, 0)
 	}
 	mine, _ := p.Replica(node)
 	add(outsideLink, mine.Addrs, 0)

@@ -202,6 +202,7 @@ func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
 	case outside != nil:
 		_ = outside.neighbours.Query(seat.External[0])
 	case inside != nil && w.plan.Outside.ViaNode:
+		_ = inside.neighbours.Query(w.plan.Inside.Hops.Beacon())
 		for _, id := range w.machine.Recipients() {
 			if w.machine.Peer(id, now).Held.Has(seat.Index) {
 				_ = inside.neighbours.Query(garp.LinkLocal(w.plan.InternalMAC(uint64(id))))

@@ -5,7 +5,6 @@ package nodeview
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
@@ -136,25 +135,6 @@ func (v *View) Record(name string) (*network.Record, error) {
 		return nil, fmt.Errorf("the leader has not written IP/%s yet; 'weft status' names the leader, whose log says why", name)
 	}
 	return network.DecodeRecord(ip)
-}
-
-// Address waits for the Node to have an address, and returns its first InternalIP.
-func (v *View) Address(ctx context.Context) (netip.Addr, error) {
-	for {
-		changed := v.Changed()
-		if node, found := v.Node.Get("", v.name); found {
-			for _, address := range node.Status.Addresses {
-				if addr, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
-					return addr, nil
-				}
-			}
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return netip.Addr{}, context.Cause(ctx)
-		}
-	}
 }
 
 func (v *View) broadcast() {

@@ -48,6 +48,9 @@ func (m *Manager) Add(ctx context.Context, request cniapi.Request) (cniapi.Resul
 	if err := checkHostPorts(pod, record); err != nil {
 		return cniapi.Result{}, err
 	}
+	if err := nspace.CheckFamilies(record.Addrs()...); err != nil {
+		return cniapi.Result{}, fmt.Errorf("join Subnet %q: %w", record.Subnet, err)
+	}
 	result, err := m.connect(ctx, request, sandbox, pod, record)
 	if err != nil {
 		undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
