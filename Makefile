@@ -19,8 +19,9 @@ VERSION ?= $(shell cat .version 2>/dev/null || git --git-dir=.git describe --tag
 build: ## Build bin/weft, bin/weft-lab and the CNI plugins
 	go build -buildvcs=false -ldflags '-s -w -X github.com/weftnet/weft/internal/version.Version=$(VERSION)' -o bin/ ./cmd/... tool
 
-image: build ## Write the container image to bin/weft-image.tar
+image: build ## Write the container images to bin/weft-image.tar and bin/weft-ovn-image.tar
 	bin/weft-lab image --ovn $(OVN) --output bin/weft-image.tar $(if $(IMAGE),--name $(IMAGE))
+	bin/weft-lab ovn-image --ovn $(OVN) --output bin/weft-ovn-image.tar
 
 lint: ## Run go vet and golangci-lint on all code
 	hack/tools.sh lint

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints new keys for OVN's databases as four Secrets, for a cluster where Helm does not make them:
+# Prints new keys for OVN's databases as four Secrets, for a cluster that has ovn.tls.create=false:
 #
 #   ./certificates.sh | kubectl create --namespace kube-system --filename -
 #

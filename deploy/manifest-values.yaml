@@ -1,6 +1,5 @@
 # The values of a release's install.yaml, in which the user replaces the words in capitals.
 apiServer: {host: __API_SERVER__}
 ovn:
-  tls: {create: false}
   central:
     nodes: [{name: __OVN_NODE__, address: __OVN_ADDRESS__}]

@@ -45,9 +45,11 @@ write_binaries() {
 }
 
 # weft-lab takes the binaries that lie beside it.
-write_image() {
+write_images() {
 	build "$native" ./cmd/weft-lab tool
 	"$work/$native/weft-lab" image --ovn "$OVN" --name "$REPOSITORY:$VERSION" --output "$out/weft-$VERSION-image-$native.tar" >/dev/null
+	ovn_image=$("$work/$native/weft-lab" ovn-image --ovn "$OVN" --repository "$REPOSITORY" --output "$out/weft-$VERSION-ovn-image-$native.tar")
+	echo "$ovn_image" >"$out/ovn-image.txt"
 }
 
 # The chart's default tag is its appVersion. Its own version must be a semantic one.
@@ -57,20 +59,19 @@ write_chart() {
 	cp -r deploy/chart "$work/chart"
 	cp LICENSE "$work/chart/"
 	sed -i "s|^  repository: .*|  repository: $REPOSITORY|" "$work/chart/values.yaml"
+	echo "annotations: {weftnet.io/ovn-image: \"$ovn_image\"}" >>"$work/chart/Chart.yaml"
 	helm package "$work/chart" --version "$version" --app-version "$VERSION" --destination "$work" >/dev/null
 	mv "$work/weft-$version.tgz" "$chart"
 }
 
 # The CRDs stand apart, so that deleting the manifest's objects deletes no tenant's.
-# Keys made here would be known to all who have the release, so each cluster makes its own.
 write_manifests() {
 	helm show crds "$chart" >"$out/crds.yaml"
 	install -m 755 deploy/certificates.sh "$out/"
 	{
-		echo "# Weft $VERSION. It needs crds.yaml, the Secrets that certificates.sh prints, and a value"
+		echo "# Weft $VERSION. It needs crds.yaml, and a value"
 		echo "# for each word between two pairs of underscores. See docs/install.md."
-		helm template weft "$chart" --namespace kube-system --no-hooks --skip-schema-validation \
-			--api-versions admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy --values deploy/manifest-values.yaml
+		helm template weft "$chart" --namespace kube-system --no-hooks --skip-schema-validation --values deploy/manifest-values.yaml
 	} >"$out/install.yaml"
 }
 
@@ -89,11 +90,11 @@ write_source() {
 
 chart=$out/weft-$VERSION-chart.tgz
 hack/tools.sh helm
+write_binaries
+write_images
 write_chart
 write_manifests
 write_source
-write_binaries
-write_image
 (cd "$out" && sha256sum -- * >"$work/SHA256SUMS")
 mv "$work/SHA256SUMS" "$out/"
 rm -rf bin/release

@@ -58,8 +58,8 @@ func newSwapCommand() *cobra.Command {
 		Use:   "swap",
 		Short: "Roll the agents to the binaries beside this one and the checkout's chart",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			source, err := lab.FindSource()
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			options.Source, err = lab.FindSource()
 			if err != nil {
 				return err
 			}
@@ -67,13 +67,14 @@ func newSwapCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := l.Swap(cmd.Context(), source, options.Values); err != nil || options.NoWait {
+			if err := l.Swap(cmd.Context(), options); err != nil || options.NoWait {
 				return err
 			}
 			slog.Info("Waiting for the agents")
 			return l.WaitReady(cmd.Context())
 		},
 	}
+	cmd.Flags().StringVar(&options.OVN, "ovn", "", "OVN release to move to (default: the lab's)")
 	addInstallFlags(cmd, &options)
 	return cmd
 }
@@ -125,6 +126,31 @@ func newImageCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&output, "output", "weft-image.tar", "archive to write")
 	cmd.Flags().StringVar(&name, "name", lab.WeftImage, "image name, with its tag")
+	addOVNFlag(cmd, &release)
+	return cmd
+}
+
+func newOVNImageCommand() *cobra.Command {
+	var output, repository, release string
+	cmd := &cobra.Command{
+		Use:   "ovn-image",
+		Short: "Write the image of Open vSwitch and OVN to an archive, and print its name",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			source, err := lab.FindSource()
+			if err != nil {
+				return err
+			}
+			name, err := source.WriteOVNImage(cmd.Context(), output, repository, release)
+			if err != nil {
+				return err
+			}
+			fmt.Println(name)
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&output, "output", "weft-ovn-image.tar", "archive to write")
+	cmd.Flags().StringVar(&repository, "repository", lab.Repository, "image name, without a tag")
 	addOVNFlag(cmd, &release)
 	return cmd
 }

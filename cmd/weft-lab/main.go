@@ -24,7 +24,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newUpCommand(), newDownCommand(), newSwapCommand(), newStopCommand(), newStartCommand(),
-		newKubectlCommand(), newExecCommand(), newImageCommand(), newCheckCommand(), newDemoCommand(),
+		newKubectlCommand(), newExecCommand(), newImageCommand(), newOVNImageCommand(), newCheckCommand(), newDemoCommand(),
 	)
 	return root
 }

@@ -49,7 +49,7 @@ the first pod named, or else the first that is ready. Files stay on this machine
 	p.flags.StringVar(&p.cluster.Context, "context", "", "kubeconfig context")
 	p.flags.StringVar(&p.cluster.Namespace, "agent-namespace", cmp.Or(os.Getenv("WEFT_NAMESPACE"), "kube-system"), "namespace of the weft-agent pods, also taken from WEFT_NAMESPACE")
 	for _, cmd := range root.Commands() {
-		if isDaemon(cmd) || cmd.Name() == uninstallName {
+		if isDaemon(cmd) || cmd.Name() == uninstallName || cmd.Name() == setupName {
 			root.RemoveCommand(cmd)
 		}
 	}

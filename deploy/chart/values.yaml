@@ -106,7 +106,12 @@ policies:
   externalNames: false
   dnsServers: [] # the node's
 
+setup:
+  tolerations: [] # for the Job that makes the keys, beside those of a new cluster's taints
+
 ovn:
+  # The image of Open vSwitch and OVN, with its tag. By default the release's, or Weft's if you have chosen that.
+  image: ""
   # Addresses of an existing OVN, such as ssl:10.0.0.2:6641,ssl:10.0.0.3:6641.
   # With these set, leave central.nodes empty.
   northbound: ""

@@ -21,10 +21,10 @@ import (
 	"testing"
 )
 
-// Select skips the test unless `make bench` is running it, as one of all or by name.
-func Select(t *testing.T, name string) {
+// Select skips the test unless `make bench` is running it, as one of all or by one of its names.
+func Select(t *testing.T, name string, others ...string) {
 	t.Helper()
-	if wanted := os.Getenv("WEFT_BENCH"); wanted != name && wanted != "all" {
+	if wanted := os.Getenv("WEFT_BENCH"); wanted != name && wanted != "all" && !slices.Contains(others, wanted) {
 		t.Skipf("run it with: make bench BENCH=%s", name)
 	}
 }

@@ -44,22 +44,22 @@ func TestValuesReachThePods(t *testing.T) {
 		"an existing OVN with TLS": {
 			values: server + strings.ReplaceAll(existing, "tcp", "ssl"),
 			want:   []string{"--ovn-certificates=", "secretName: weft-ovn-leader", "secretName: weft-ovn-node"},
-			absent: []string{"kind: Secret"},
+			absent: []string{"weft-ovn-keys", "--ovn-generation"},
 		},
 		"no TLS": {
 			values: server + oneNode + "ovn.tls.enabled=false",
 			want:   []string{"--ovn-nb=tcp:10.0.0.2:6641\n", "{name: SCHEME, value: tcp}"},
-			absent: []string{"kind: Secret", "secretName", "--ovn-certificates"},
+			absent: []string{"weft-ovn-keys", "secretName", "--ovn-certificates", "--ovn-generation"},
 		},
 		"the operator's certificates": {
 			values: server + oneNode + "ovn.tls.create=false",
 			want:   []string{"secretName: weft-ovn-northbound", "secretName: weft-ovn-southbound"},
-			absent: []string{"kind: Secret"},
+			absent: []string{"weft-ovn-keys", "--ovn-generation"},
 		},
 		"uninstalling": {
 			values: server + oneNode + "uninstall=true",
 			want:   []string{`"--ovs-storage=/var/lib/weft-ovs"`, `"--ovn-storage=/var/lib/weft-ovn"`, "name: weft-ovs"},
-			absent: []string{"[weft, agent]", "name: weft-ovn-central", "ServiceAccount, name: weft-agent"},
+			absent: []string{"[weft, agent]", "[weft, setup]", "name: weft-ovn-central", "ServiceAccount, name: weft-agent"},
 		},
 		"uninstalling from others' OVN and switch": {
 			values: server + existing + "ovs.enabled=false,uninstall=true",
@@ -68,7 +68,7 @@ func TestValuesReachThePods(t *testing.T) {
 		"no proxy": {
 			values: server + oneNode + "proxy.enabled=false,secrets.bgpPasswords={rack}",
 			want:   []string{`resources: [secrets]` + "\n" + `    resourceNames: ["rack"]`},
-			absent: []string{"weft-proxy", "name: proxy\n", "secrets, ", ", secrets"},
+			absent: []string{"weft-proxy", "name: proxy\n", "resources: [secrets]\n    verbs", "[secrets, "},
 		},
 		"an existing counter store": {
 			values: server + oneNode + store + "url=rediss+sentinel://s:26379/main," + store + "timeout=1s," + store + "onFailure=deny," + store + "secret.name=access," +

@@ -44,7 +44,7 @@ func podTemplates(t *testing.T, values string, flags ...string) map[string]corev
 
 func TestSELinuxLetsContainersUseTheirHostFolders(t *testing.T) {
 	for _, values := range everyPod {
-		for name, pod := range podTemplates(t, values) {
+		for name, pod := range podTemplates(t, values, "--is-upgrade") {
 			onHost := func(mount corev1.VolumeMount) bool {
 				return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil })
 			}

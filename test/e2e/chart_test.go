@@ -71,3 +71,25 @@ func TestChartCentralGrowsIntoACluster(t *testing.T) {
 		}
 	}
 }
+
+func TestHelmWaitEndsAndLeavesTheSwitchesRunning(t *testing.T) {
+	Slow(t)
+	c := Disruptive(t)
+	before := switchesAndKeys(c)
+	wantOutdated := func(want int) {
+		t.Helper()
+		c.Eventually(fmt.Sprint(want, " outdated pods"), func() error {
+			pods := c.Kubectl("get", "pods", "--namespace", lab.Namespace, "--selector", "weftnet.io/outdated", "--output", "name")
+			if len(strings.Fields(pods)) != want {
+				return fmt.Errorf("they are %q", pods)
+			}
+			return nil
+		})
+		wantUntouched(c, before)
+	}
+	rollBack := c.undo(func() { c.Helm("rollback", "weft", "--wait") })
+	c.Helm("upgrade", "weft", lab.ChartDir, "--reuse-values", "--force-conflicts", "--wait", "--set", "ovs.resources.requests.memory=65Mi")
+	wantOutdated(len(lab.Nodes))
+	rollBack()
+	wantOutdated(0)
+}

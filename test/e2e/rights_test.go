@@ -35,11 +35,13 @@ func mayDo(c *Cluster, account, request string) bool {
 }
 
 // asAgent returns a client that makes dry runs as the account weft-agent does on a node.
-func asAgent(c *Cluster, node lab.Host) client.Client {
+func asAgent(c *Cluster, node lab.Host) client.Client { return asAccount(c, "weft-agent", node) }
+
+func asAccount(c *Cluster, account string, node lab.Host) client.Client {
 	config, err := RESTConfig()
 	c.Must(err)
 	config.Impersonate = rest.ImpersonationConfig{
-		UserName: accountPrefix + "weft-agent", Extra: map[string][]string{"authentication.kubernetes.io/node-name": {string(node)}},
+		UserName: accountPrefix + account, Extra: map[string][]string{"authentication.kubernetes.io/node-name": {string(node)}},
 	}
 	kube, err := client.New(config, client.Options{Scheme: Scheme, Mapper: c.Client.RESTMapper()})
 	c.Must(err)
@@ -95,6 +97,34 @@ func TestAgentsRightsAreNarrow(t *testing.T) {
 	}
 }
 
+func TestSetupRightsAreNarrow(t *testing.T) {
+	c := New(t)
+	for request, want := range map[string]bool{
+		"update secrets/weft-ovn-keys": true,
+		"get secrets/weft-session-key": false,
+		"list secrets":                 false,
+		"create secrets":               false,
+		"delete secrets/weft-ovn-keys": false,
+		"delete pods":                  false,
+	} {
+		if got := mayDo(c, "weft-setup", request+" --namespace "+lab.Namespace); got != want {
+			t.Errorf("%s: got %t, want %t", request, got, want)
+		}
+	}
+	const outdated, refusal = `{"metadata": {"labels": {"weftnet.io/outdated": "true"}}}`, "only two labels"
+	job := asAccount(c, "weft-setup", lab.Node1)
+	for _, tc := range []struct{ daemonSet, patch, words string }{
+		{"weft-ovs", outdated, ""},
+		{"weft-ovs", `{"metadata": {"labels": {"a": "b"}}}`, refusal},
+		{"weft-ovs", `{"spec": {"containers": [{"name": "ovs-vswitchd", "image": "another"}]}}`, refusal},
+		{"weft-agent", outdated, refusal},
+	} {
+		pods, err := c.daemonPods(tc.daemonSet, lab.Node1)
+		c.Must(err)
+		wantPatch(c, job, &pods[0], tc.patch, tc.words)
+	}
+}
+
 // right is a verb on a resource, in a form that both RBAC and the audit log give.
 func right(verb, group, resource string) string {
 	if verb == "watch" {
@@ -122,7 +152,9 @@ func grantedRights(c *Cluster) map[string]bool {
 		rules = append(rules, role.Rules...)
 	}
 	for _, role := range roles.Items {
-		rules = append(rules, role.Rules...)
+		if role.Name != "weft-setup" {
+			rules = append(rules, role.Rules...)
+		}
 	}
 	granted := map[string]bool{}
 	for _, rule := range rules {
@@ -152,7 +184,7 @@ func usedRights(c *Cluster, since time.Time) (used, refused map[string]bool) {
 			RequestReceivedTimestamp time.Time
 		}
 		// The last line may be half written.
-		if json.Unmarshal(line, &event) != nil || !strings.HasPrefix(event.User.Username, accountPrefix+"weft-") {
+		if json.Unmarshal(line, &event) != nil || !strings.HasPrefix(event.User.Username, accountPrefix+"weft-agent") {
 			continue
 		}
 		name := right(event.Verb, event.ObjectRef.APIGroup, strings.TrimSuffix(event.ObjectRef.Resource+"/"+event.ObjectRef.Subresource, "/"))

@@ -156,7 +156,7 @@ func TestUninstallingLeavesNodesClean(t *testing.T) {
 		}
 	}
 	for name := range strings.Lines(c.Kubectl("get", "--namespace", lab.Namespace, "--output", "name", "configmaps,leases,secrets,jobs,serviceaccounts,clusterroles")) {
-		if strings.Contains(name, "weft") && strings.TrimSpace(name) != "secret/weft-ovn-keys" {
+		if strings.Contains(name, "weft") && !strings.HasPrefix(name, "secret/weft-ovn-") && !strings.HasPrefix(name, "secret/weft-counters") {
 			t.Errorf("%s is left", name)
 		}
 	}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -34,11 +35,12 @@ func TestUpgradeAndRollback(t *testing.T) {
 	w := newWorkload(c)
 	c.Weft(lab.Node3, "fastpath", "off")
 	t.Cleanup(func() { c.Weft(lab.Node3, "fastpath", "on") })
-	before := steadyState(c)
+	before, untouched := steadyState(c), switchesAndKeys(c)
 	upgrade := func() {
 		c.Kubectl("apply", "--server-side", "--force-conflicts", "--filename", c.Repository("deploy/chart/crds"))
 		// Another size makes each agent replace its flow map.
-		c.Helm("upgrade", "weft", c.Repository("deploy/chart"), "--reset-then-reuse-values", "--set", "image.tag="+nextTag+",fastPathFlows=131072")
+		c.Helm("upgrade", "weft", c.Repository("deploy/chart"), "--reset-then-reuse-values", "--wait",
+			"--set", "image.tag="+nextTag+",ovn.image="+c.Lab.OVNImage()+",fastPathFlows=131072")
 	}
 	t.Cleanup(func() {
 		c.Must(c.Lab.Upgrade(c.Context()))
@@ -47,13 +49,15 @@ func TestUpgradeAndRollback(t *testing.T) {
 
 	c.Run("upgrade", func(c *Cluster) {
 		w.rollUnderLoad(c, nextTag, upgrade)
+		wantUntouched(c, untouched)
 		c.Eventually("the same addresses", func() error {
 			now := state{}
 			return errors.Join(now.addAddresses(c), now.differences(before.only("IP", "Subnet")))
 		})
 	})
 	c.Run("rollback", func(c *Cluster) {
-		w.rollUnderLoad(c, "dev", func() { c.Helm("rollback", "weft") })
+		w.rollUnderLoad(c, "dev", func() { c.Helm("rollback", "weft", "--wait") })
+		wantUntouched(c, untouched)
 		awaitState(c, before)
 	})
 	if os.Getenv("WEFT_UPGRADE_FROM") == "" || t.Failed() {
@@ -65,6 +69,22 @@ func TestUpgradeAndRollback(t *testing.T) {
 		s := &faultSuite{workload: w, fresh: steadyState(c)}
 		s.try(c, fault{name: "after a wipe", inject: (*trial).wipeNorthbound})
 	})
+}
+
+// switchesAndKeys identifies Open vSwitch's containers, and OVN's Secrets with their content.
+func switchesAndKeys(c *Cluster) string {
+	keys := c.Kubectl("get", "secrets", "--namespace", lab.Namespace, "--output", "jsonpath={.items[*].metadata.uid} {.items[*].data}",
+		"weft-ovn-keys", "weft-ovn-northbound", "weft-ovn-southbound", "weft-ovn-leader", "weft-ovn-node")
+	containers := c.Kubectl("get", "pods", "--namespace", lab.Namespace, "--selector", nameLabel+"=weft-ovs",
+		"--output", "jsonpath={.items[*].status.containerStatuses[*].containerID}")
+	return fmt.Sprintf("keys %x, containers %s", sha256.Sum256([]byte(keys)), containers)
+}
+
+func wantUntouched(c *Cluster, before string) {
+	c.T.Helper()
+	if now := switchesAndKeys(c); now != before {
+		c.T.Errorf("got %s, want %s", now, before)
+	}
 }
 
 // loadNextImage gives the nodes the checkout's binaries under another tag.

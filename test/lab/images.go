@@ -12,7 +12,7 @@ import (
 
 const (
 	// WeftImage is the chart's default image.
-	WeftImage = "weft.test/weft:dev"
+	WeftImage = Repository + ":dev"
 	// ToolboxImage has a shell, curl, ping, ip, iperf3, socat and busybox. With no arguments it waits.
 	ToolboxImage = "weft.test/toolbox"
 

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,6 +14,8 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/weftnet/weft/internal/setup"
 )
 
 const (
@@ -36,24 +39,33 @@ var AuditLog = Control.path("log/audit.log")
 
 // Swap installs the source's binaries and chart in the running lab, and rolls
 // the agents if either has changed. Open vSwitch keeps running unless its part of the
-// chart has changed. The values add to those of earlier calls.
-func (l *Lab) Swap(ctx context.Context, source Source, values []string) error {
+// chart or its image has changed. The values add to those of earlier calls, and with
+// no OVN release the lab keeps its own.
+func (l *Lab) Swap(ctx context.Context, options Options) error {
 	unlock, err := lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	previous := l.state.Image
-	if err := l.stage(ctx, source); err != nil {
+	previous := l.state
+	l.state.OVN = cmp.Or(options.OVN, l.state.OVN)
+	if err := l.stage(ctx, options.Source); err != nil {
 		return err
 	}
-	if l.state.Image != previous {
+	newOVN := l.state.OVNImage != previous.OVNImage
+	if newOVN {
+		slog.Info("Loading OVN's image")
+		if err := errors.Join(l.Import(ctx, ovnArchive), l.importImages(ctx, Control, ovnArchive)); err != nil {
+			return err
+		}
+	}
+	if newOVN || l.state.Image != previous.Image {
 		slog.Info("Loading the image")
 		if err := l.Import(ctx, weftArchive); err != nil {
 			return err
 		}
 	}
-	l.state.Values = append(l.state.Values, values...)
+	l.state.Values = append(l.state.Values, options.Values...)
 	if err := l.installChart(ctx); err != nil {
 		return err
 	}
@@ -65,13 +77,20 @@ func (l *Lab) stage(ctx context.Context, source Source) (err error) {
 	if l.state.Image, err = source.WriteImage(ctx, weftArchive, WeftImage, l.state.OVN); err != nil {
 		return err
 	}
+	l.state.OVNImage, err = source.WriteOVNImage(ctx, ovnArchive, Repository, l.state.OVN)
+	if err != nil {
+		return err
+	}
 	if _, err := Output(exec.CommandContext(ctx, "install", "-D", filepath.Join(source.Bin, "weft"), Dir+"/bin/weft")); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(ChartDir); err != nil {
 		return err
 	}
-	return os.CopyFS(ChartDir, os.DirFS(filepath.Join(source.Root, "deploy/chart")))
+	if err := os.CopyFS(ChartDir, os.DirFS(filepath.Join(source.Root, "deploy/chart"))); err != nil {
+		return err
+	}
+	return l.nameOVNImage()
 }
 
 func (l *Lab) installChart(ctx context.Context) error {
@@ -91,15 +110,26 @@ func (l *Lab) installChart(ctx context.Context) error {
 	if err := writeFile(Dir+"/values.yaml", values); err != nil {
 		return err
 	}
-	if err := l.Upgrade(ctx); err != nil {
+	if err := l.runHelm(ctx); err != nil {
 		return err
 	}
-	return l.replaceOutdatedSwitches(ctx)
+	// OVN wants ovn-controller upgraded before the databases.
+	if err := l.replaceOutdatedSwitches(ctx); err != nil {
+		return err
+	}
+	return l.writeCentralPod(ctx)
 }
 
 // Upgrade runs Helm with the lab's values and, until the next call, these
 // further ones in the form of --set. It does not wait for the agents to roll.
 func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
+	if err := l.runHelm(ctx, values...); err != nil {
+		return err
+	}
+	return l.writeCentralPod(ctx)
+}
+
+func (l *Lab) runHelm(ctx context.Context, values ...string) error {
 	args := []string{"upgrade", "--install", "weft", ChartDir, "--namespace", Namespace,
 		"--values", Dir + "/values.yaml", "--history-max", "2", "--force-conflicts"}
 	for _, value := range slices.Concat(l.state.Values, values) {
@@ -108,7 +138,24 @@ func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 	if _, err := Output(l.Helm(ctx, args...)); err != nil {
 		return err
 	}
-	return errors.Join(l.chooseKubeProxy(ctx), l.writeCentralPod(ctx))
+	return errors.Join(l.chooseKubeProxy(ctx), l.awaitSetup(ctx))
+}
+
+// awaitSetup waits until the chart's Job has made the Secrets and labelled the outdated pods.
+func (l *Lab) awaitSetup(ctx context.Context) error {
+	const selector = "--selector=app.kubernetes.io/name=weft-setup"
+	err := poll(ctx, "the Job weft-setup", func() error {
+		unfinished, err := Output(l.Kubectl(ctx, "get", "jobs", "--namespace", Namespace, selector, "--field-selector=status.successful=0", "--output=name"))
+		if err == nil && strings.TrimSpace(unfinished) != "" {
+			return errors.New("it has not finished")
+		}
+		return err
+	})
+	if err != nil {
+		logs, _ := Output(l.Kubectl(ctx, "logs", "--namespace", Namespace, selector))
+		return l.withPods(ctx, errors.Join(err, errors.New(logs)))
+	}
+	return nil
 }
 
 // chooseKubeProxy has the nodes run kube-proxy only if the agents leave work to it.
@@ -126,12 +173,7 @@ func (l *Lab) chooseKubeProxy(ctx context.Context) error {
 
 // replaceOutdatedSwitches does what the DaemonSet weft-ovs leaves to the operator.
 func (l *Lab) replaceOutdatedSwitches(ctx context.Context) error {
-	ovs, err := get[appsv1.DaemonSet](ctx, l, "daemonset/weft-ovs")
-	if err != nil {
-		return err
-	}
-	_, err = Output(l.Kubectl(ctx, "delete", "pods", "--namespace", Namespace, "--selector",
-		"app.kubernetes.io/name=weft-ovs,pod-template-generation!="+ovs.Annotations[appsv1.DeprecatedTemplateGeneration]))
+	_, err := Output(l.Kubectl(ctx, "delete", "pods", "--namespace", Namespace, "--selector", "app.kubernetes.io/name=weft-ovs,"+setup.OutdatedLabel))
 	return err
 }
 

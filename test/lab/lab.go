@@ -55,6 +55,8 @@ type state struct {
 	// Image and CRDs are digests of what was last installed.
 	Image string `json:"image"`
 	CRDs  string `json:"crds"`
+	// OVNImage is the name of the image of Open vSwitch and OVN.
+	OVNImage string `json:"ovnImage"`
 }
 
 // Open returns the running lab.

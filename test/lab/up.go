@@ -107,7 +107,10 @@ func (l *Lab) bootAll(ctx context.Context) error {
 		if err := l.boot(ctx, h); err != nil || h == Outside {
 			return err
 		}
-		return l.importImages(ctx, h, baseArchive, weftArchive)
+		if h == Control {
+			return l.importImages(ctx, h, baseArchive, ovnArchive)
+		}
+		return l.importImages(ctx, h, baseArchive, ovnArchive, weftArchive)
 	})
 }
 

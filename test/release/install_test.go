@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -23,14 +24,24 @@ const (
 )
 
 var (
-	imageField   = regexp.MustCompile(`(?m)^ +image: "(.*)"$`)
-	manualsSed   = regexp.MustCompile(`(?m)^sed .* install.yaml`)
-	commentLines = regexp.MustCompile(`(?m)^#.*\n`)
+	imageField = regexp.MustCompile(`(?m)^ +image: "(.*)"$`)
+	manualsSed = regexp.MustCompile(`(?m)^sed .* install.yaml`)
+	// Comments, and the digest of the values in a Job's name.
+	incidental = regexp.MustCompile(`(?m)^#.*\n|weft-setup-[0-9a-f]{10}`)
 )
 
 func render(t *testing.T, dir, chart, values string) string {
-	return run(t, dir, testenv.Program("helm"), "template", "weft", chart, "--namespace", "kube-system", "--no-hooks", "--set", values,
-		"--api-versions", "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy")
+	return run(t, dir, testenv.Program("helm"), "template", "weft", chart, "--namespace", "kube-system", "--set", values)
+}
+
+// ovnImage returns the name that the release gives for OVN's image, once its archive has shown the same.
+func ovnImage(t *testing.T, release string) string {
+	name := strings.TrimSpace(run(t, release, "cat", "ovn-image.txt"))
+	manifest := run(t, release, "tar", "-xOf", prefix+"-ovn-image-"+runtime.GOARCH+".tar", "manifest.json")
+	if !strings.HasPrefix(name, repository+":ovn-") || strings.Contains(name, version) || !strings.Contains(manifest, `"`+name+`"`) {
+		t.Errorf("OVN's image is called %s, and its archive holds %s", name, manifest)
+	}
+	return name
 }
 
 func checkChart(t *testing.T, release string) {
@@ -38,7 +49,7 @@ func checkChart(t *testing.T, release string) {
 	for _, field := range imageField.FindAllStringSubmatch(render(t, release, chart, values), -1) {
 		used[field[1]] = true
 	}
-	if len(used) != 1 || !used[image] {
+	if len(used) != 2 || !used[image] || !used[ovnImage(t, release)] {
 		t.Errorf("by default the pods run %v", used)
 	}
 	misspelt := exec.CommandContext(t.Context(), testenv.Program("helm"), "template", filepath.Join(release, chart), "--set", values+",fastpath=false")
@@ -47,13 +58,13 @@ func checkChart(t *testing.T, release string) {
 	}
 }
 
-// The manifest, filled in by the manual's own command, is what Helm would install, less the keys.
+// The manifest, filled in by the manual's own command, is what Helm would install.
 func checkManifest(t *testing.T, release string) {
 	manual, err := os.ReadFile("../../docs/install.md")
 	must(t, err)
 	got := run(t, release, "sh", "-c", string(manualsSed.Find(manual)))
-	want := render(t, release, chart, values+",ovn.tls.create=false")
-	if diff := cmp.Diff(commentLines.ReplaceAllString(want, ""), commentLines.ReplaceAllString(got, "")); diff != "" {
+	want := render(t, release, chart, values)
+	if diff := cmp.Diff(incidental.ReplaceAllString(want, ""), incidental.ReplaceAllString(got, "")); diff != "" {
 		t.Error(diff)
 	}
 	if strings.Contains(got, "\nkind: Secret\n") || !strings.Contains(got, "\nkind: ValidatingAdmissionPolicy\n") {

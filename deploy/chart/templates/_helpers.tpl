@@ -9,6 +9,21 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/*
+The image of Open vSwitch and OVN. A release names its own in Chart.yaml, beside Weft's. Whoever has
+chosen another image for Weft may not have that one, and gets Weft's, which holds the same programs.
+*/}}
+{{- define "weft.ovnImage" -}}
+{{- $own := index .Chart.Annotations "weftnet.io/ovn-image" }}
+{{- $usual := and (hasPrefix (print .Values.image.repository ":") $own) (has .Values.image.tag (list "" .Chart.AppVersion)) }}
+{{- with .Values.ovn.image | default ($usual | ternary $own "") -}}
+image: {{ quote . }}
+imagePullPolicy: {{ $.Values.image.pullPolicy }}
+{{- else }}
+{{- include "weft.image" . }}
+{{- end }}
+{{- end }}
+
 {{/* What every pod needs in order to run on a node that has no pod network yet. */}}
 {{- define "weft.hostPod" -}}
 hostNetwork: true

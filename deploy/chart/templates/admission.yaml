@@ -1,5 +1,4 @@
 {{- /* RBAC grants whole objects. This holds the agents to the parts that they really write. */}}
-{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
 {{- $prefix := printf "system:serviceaccount:%s:" .Release.Namespace }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -56,4 +55,3 @@ metadata:
 spec:
   policyName: weft-agent
   validationActions: [Deny]
-{{- end }}

@@ -42,7 +42,7 @@ spec:
       containers:
         {{- range $daemon, $control := dict "northbound" "ovnnb_db" "southbound" "ovnsb_db" "northd" "ovn-northd" }}
         - name: {{ $daemon }}
-          {{- include "weft.image" $ | nindent 10 }}
+          {{- include "weft.ovnImage" $ | nindent 10 }}
           command:
             - bash
             - -c

@@ -1,20 +1,5 @@
 {{- $store := .Values.policies.counterStore }}
 {{- if and $store.deploy (not .Values.uninstall) }}
-{{- $existing := lookup "v1" "Secret" .Release.Namespace "weft-counters" }}
-{{- $password := dig "data" "password" "" $existing | b64dec | default (randAlphaNum 40) }}
-{{- /* Counters are disposable, so nothing is saved, and a full store forgets its least used. */}}
-{{- $config := printf "port 10679\nrequirepass %s\nsave \"\"\nmaxmemory %s\nmaxmemory-policy allkeys-lru\n" $password $store.maxMemory }}
-apiVersion: v1
-kind: Secret
-metadata:
-  name: weft-counters
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "weft.labels" . | nindent 4 }}
-data:
-  password: {{ b64enc $password }}
-  server.conf: {{ b64enc $config }}
----
 apiVersion: v1
 kind: Service
 metadata:
@@ -68,8 +53,6 @@ spec:
       labels:
         app.kubernetes.io/name: weft-counters
         {{- include "weft.labels" . | nindent 8 }}
-      annotations:
-        weftnet.io/config-checksum: {{ sha256sum $config }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -84,6 +67,8 @@ spec:
           image: {{ quote $store.image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [{{ quote $store.command }}, /etc/counters/server.conf]
+          # The file has the password. Counters are disposable, so nothing is saved, and a full store forgets its least used.
+          args: [--port, "10679", --save, "", --maxmemory, {{ quote $store.maxMemory }}, --maxmemory-policy, allkeys-lru]
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -26,7 +26,7 @@ spec:
       containers:
         {{- range $daemon := list "ovsdb-server" "ovs-vswitchd" "ovn-controller" }}
         - name: {{ $daemon }}
-          {{- include "weft.image" $ | nindent 10 }}
+          {{- include "weft.ovnImage" $ | nindent 10 }}
           command:
             - bash
             - -c
@@ -62,8 +62,9 @@ spec:
         {{- end }}
       volumes:
         {{- if include "weft.ovnTLS" . }}
-        # Optional, so that a missing Secret does not keep the switch from starting.
-        - {name: ovn-certificates, secret: {secretName: weft-ovn-node, defaultMode: 0400, optional: true}}
+        # The operator's Secret is optional, so that its absence does not keep the switch from starting.
+        # That of "weft setup" is awaited: it is seconds away, and kubelet would add it only a minute later.
+        - {name: ovn-certificates, secret: {secretName: weft-ovn-node, defaultMode: 0400, optional: {{ empty (include "weft.makesCertificates" .) }}}}
         {{- end }}
         - {name: run-ovs, hostPath: {path: /run/openvswitch, type: DirectoryOrCreate}}
         - {name: run-ovn, hostPath: {path: /run/ovn, type: DirectoryOrCreate}}
