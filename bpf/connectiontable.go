@@ -3,7 +3,6 @@ package bpf
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -65,12 +64,20 @@ func (t *connectionTable) adopt() error {
 	return err
 }
 
+// newConnections follows the template in every detail. Linux 6.1 refuses a map that lacks the template's BTF.
+func newConnections(size uint32) (*ebpf.Map, error) {
+	all, err := object.LoadCache()
+	if err != nil {
+		return nil, err
+	}
+	spec := all.Maps[object.CacheMapConnectionTables].InnerMap
+	spec.Name, spec.MaxEntries = connectionsMap, size
+	return ebpf.NewMap(spec)
+}
+
 // resize relies on the kernel, which returns from a write to places only when no program has the old value.
 func (t *connectionTable) resize(size uint32) error {
-	next, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: connectionsMap, Type: ebpf.Hash, Flags: unix.BPF_F_NO_PREALLOC, MaxEntries: size,
-		KeySize: uint32(unsafe.Sizeof(object.CacheConnectionKey{})), ValueSize: uint32(unsafe.Sizeof(object.CacheConnection{})),
-	})
+	next, err := newConnections(size)
 	if err != nil {
 		return err
 	}

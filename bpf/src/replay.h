@@ -184,9 +184,12 @@ INLINE int send_through_tunnel(struct __sk_buff *skb, const struct settings *s, 
 	__u32 overhead = TUNNEL_OVERHEAD(ipv6);
 	// These flags keep segmentation offload working on the wrapped packet.
 	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | (ipv6 ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV6 : BPF_F_ADJ_ROOM_ENCAP_L3_IPV4) |
-		      BPF_F_ADJ_ROOM_ENCAP_L4_UDP | BPF_F_ADJ_ROOM_ENCAP_L2_ETH | BPF_F_ADJ_ROOM_ENCAP_L2(ETH_HLEN);
+		      BPF_F_ADJ_ROOM_ENCAP_L4_UDP | BPF_F_ADJ_ROOM_ENCAP_L2(ETH_HLEN);
 
-	if (overhead + wire_length(skb, p) > s->uplink_mtu || overhead + p->length > 0xffff ||
+	if (overhead + wire_length(skb, p) > s->uplink_mtu || overhead + p->length > 0xffff)
+		return SLOW;
+	// Linux 5.10 lacks the flag by which a device may split the packet, and splits it itself.
+	if (bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, flags | BPF_F_ADJ_ROOM_ENCAP_L2_ETH) &&
 	    bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, flags))
 		return SLOW;
 	if ((ipv6 ? write_tunnel(skb, s, true, p, a) : write_tunnel(skb, s, false, p, a)) || rewrite(skb, overhead + ETH_HLEN, p, a))

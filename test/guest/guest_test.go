@@ -59,6 +59,17 @@ func testKernelDatapath(t *testing.T, release string) {
 	}
 }
 
+// Debian has no Linux 5.15, so the release before it stands in.
+func TestOldestKernel(t *testing.T) {
+	testenv.Slow(t)
+	g := newGuest(t, "5.10")
+	g.addTests(bpfPackage, "", "-test.run=TestReplay|TestRepairRestoresMapEntries")
+	g.addTests(pinnedPackage, "")
+	g.addTests(meshPackage, "")
+	g.addTests(datapathPackage, "WEFT_TEST_DATAPATH=kernel", "-test.run=TestServices")
+	expect(t, g.boot(), "--- PASS: TestReplay ", "--- PASS: TestKernelAcceptsThePrograms ", "--- PASS: TestServices/clsact ")
+}
+
 func expect(t *testing.T, log string, lines ...string) {
 	t.Helper()
 	for _, line := range lines {
