@@ -119,20 +119,27 @@ func (t *trial) loseRaftDisk() excuse {
 	return nobody
 }
 
-// wipeRaft has the northbound cluster start as in a new installation.
-func (t *trial) wipeRaft() excuse {
-	before := clusterID.FindString(t.northboundStatus(raftMembers[0]))
-	for _, member := range raftMembers {
-		t.Signal(member, Northbound, "STOP")
-		t.Host(member).Run("rm", "/var/lib/weft-ovn/ovnnb_db.db")
+// wipingRaft has the cluster of one database, "nb" or "sb", start as in a new installation.
+func wipingRaft(server Process, database string) func(*trial) excuse {
+	return func(t *trial) excuse {
+		identity := func() string {
+			status, err := raftStatus(t.Cluster, raftMembers[0], database)
+			t.Must(err)
+			return clusterID.FindString(status)
+		}
+		before := identity()
+		for _, member := range raftMembers {
+			t.Signal(member, server, "STOP")
+			t.Host(member).Run("rm", "/var/lib/weft-ovn/ovn"+database+"_db.db")
+		}
+		for _, member := range raftMembers {
+			t.Signal(member, server, "KILL")
+		}
+		t.change()
+		awaitRaft(t.Cluster, raftMembers)
+		if identity() == before {
+			t.T.Fatal("the database was not lost")
+		}
+		return func(f *flow) bool { return f.is("HTTP") }
 	}
-	for _, member := range raftMembers {
-		t.Signal(member, Northbound, "KILL")
-	}
-	t.change()
-	awaitRaft(t.Cluster, raftMembers)
-	if clusterID.FindString(t.northboundStatus(raftMembers[0])) == before {
-		t.T.Fatal("the database was not lost")
-	}
-	return func(f *flow) bool { return f.is("HTTP") }
 }

@@ -64,6 +64,7 @@ var faults = []fault{
 	{name: "node partitioned", inject: (*trial).partitionNode},
 	{name: "node rebooted", inject: (*trial).rebootNode},
 	{name: "node removed", inject: (*trial).removeNode, renews: true},
+	{name: "southbound database wiped", inject: (*trial).wipeSouthbound},
 	{name: "northbound database wiped", inject: (*trial).wipeNorthbound},
 }
 
@@ -83,7 +84,8 @@ func TestFaults(t *testing.T) {
 		clustered := &faultSuite{workload: s.workload, routed: s.routed, fresh: steadyState(c)}
 		clustered.try(c, fault{name: "leading member lost", inject: (*trial).loseRaftLeader})
 		clustered.try(c, fault{name: "first member's disk lost", inject: (*trial).loseRaftDisk})
-		clustered.try(c, fault{name: "all members wiped", inject: (*trial).wipeRaft})
+		clustered.try(c, fault{name: "all southbound members wiped", inject: wipingRaft(Southbound, "sb")})
+		clustered.try(c, fault{name: "all northbound members wiped", inject: wipingRaft(Northbound, "nb")})
 	})
 	// Both databases have now started from nothing.
 	awaitState(c, s.fresh)
@@ -329,6 +331,18 @@ func (t *trial) removeNode() excuse {
 	t.awaitPod(t.whole, victim)
 	t.Must(t.Lab.WaitReady(t.Context()))
 	return through(node)
+}
+
+// wipeSouthbound has every chassis register and claim its ports again, so HTTP requests may time out.
+func (t *trial) wipeSouthbound() excuse {
+	before := t.Sbctl("get", "SB_Global", ".", "_uuid")
+	t.Must(os.Remove(lab.Dir + "/control/lib/weft-ovn/ovnsb_db.db"))
+	t.kill(lab.Control, Southbound)
+	t.awaitChange()
+	if t.Sbctl("get", "SB_Global", ".", "_uuid") == before {
+		t.T.Fatal("the database was not lost")
+	}
+	return func(f *flow) bool { return f.is("HTTP") }
 }
 
 // wipeNorthbound may end HTTP requests, which the proxy gives up after a time, and no connection.

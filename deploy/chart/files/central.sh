@@ -5,6 +5,10 @@ set -euo pipefail
 read -ra members <<<"$MEMBERS"
 logging=(-vconsole:info -vsyslog:off)
 
+# Each client takes a descriptor, and runtimes may start a container with 1,024. A hard limit can be a billion.
+hard_limit=$(ulimit -Hn)
+ulimit -Sn $((hard_limit < 1048576 ? hard_limit : 1048576))
+
 # The daemons read these files again when they change.
 certificates=/etc/weft/ovn tls=()
 [[ $SCHEME == tcp ]] || tls=(-p "$certificates/tls.key" -c "$certificates/tls.crt" -C "$certificates/ca.crt")
@@ -19,6 +23,8 @@ remotes() {
 	for member in "${members[@]}"; do list+=",$SCHEME:${member#*=}:$1"; done
 	echo "${list#,}"
 }
+
+tell_northd() { ovn-appctl --timeout=5 -t /run/ovn/ovn-northd.ctl "$1" &>/dev/null; }
 
 # Whether a peer holds the database already, as it does when this node has lost its disk.
 # Silence is no answer: a second cluster would split the members, so this waits for a majority.
@@ -70,23 +76,47 @@ prepare_clustered() {
 	fi
 	mv "$db.new" "$db"
 	# If the whole cluster was lost, a running ovn-northd would take the new one for a member that lags.
-	ovn-appctl --timeout=5 -t /run/ovn/ovn-northd.ctl "$short-cluster-state-reset" &>/dev/null || true
+	tell_northd "$short-cluster-state-reset" || true
 }
 
-# A clustered database is converted while it runs. Only ever to a newer schema.
+# Whether the running database $1 ("nb" or "sb"), called $2 and on port $3, has this release's schema or a later one.
+has_schema() {
+	local have
+	have=$(ovsdb-client "${tls[@]}" --timeout=10 get-schema-version "$(remotes "$3")" "$2" 2>/dev/null) || return 2
+	printf '%s\n' "$(ovsdb-tool schema-version "/usr/share/ovn/ovn-$1.ovsschema")" "$have" | sort -CV
+}
+
+# A clustered database is converted while it runs, and only ever to a newer schema. An election can interrupt that.
 upgrade_clustered() {
-	local have want
-	want=$(ovsdb-tool schema-version "$schema")
-	until have=$(ovsdb-client "${tls[@]}" --timeout=10 get-schema-version "$(remotes "$port")" "$name" 2>/dev/null); do sleep 2; done
-	printf '%s\n' "$want" "$have" | sort -CV || ovsdb-client "${tls[@]}" convert "$(remotes "$port")" "$schema"
+	until has_schema "$short" "$name" "$port"; do
+		(($? != 1)) || ovsdb-client "${tls[@]}" --timeout=300 convert "$(remotes "$port")" "$schema" || true
+		sleep 2
+	done
+}
+
+# ovn-northd stays paused until it has something sound to translate. From an empty northbound database it would
+# have every node drop its flows, and an older schema lacks columns that it writes.
+resume_northd() {
+	until has_schema nb OVN_Northbound "$NB_PORT" && has_schema sb OVN_Southbound "$SB_PORT" &&
+		[[ $(ovn-nbctl "${tls[@]}" --timeout=30 --db="$(remotes "$NB_PORT")" init -- ls-list 2>/dev/null) ]] &&
+		tell_northd resume; do
+		sleep 1
+	done
 }
 
 serve() {
-	local short=$1 name=$2 port=$3
+	local short=$1 name=$2 port=$3 options=()
 	local db=/var/lib/ovn/ovn${short}_db.db schema=/usr/share/ovn/ovn-$short.ovsschema run=/run/ovn/ovn${short}_db
+	if [[ $short == nb ]]; then
+		[[ -e $db ]] || tell_northd pause || true
+		resume_northd &
+	fi
 	if ((${#peers[@]})); then
 		prepare_clustered
 		upgrade_clustered &
+		# From Open vSwitch 3.2 a conversion is logged without the rows, which an older member takes for an empty database.
+		options=(--disable-file-no-data-conversion)
+		ovsdb-server "${options[@]}" --version &>/dev/null || options=()
 	else
 		prepare_standalone
 	fi
@@ -99,11 +129,16 @@ serve() {
 		{"op": "insert", "table": "Connection", "uuid-name": "c", "row": {"target": "p'"$SCHEME:$port:$self"'", "inactivity_probe": 120000}},
 		{"op": "insert", "table": "Config", "row": {"connections": ["named-uuid", "c"]}}]' >/dev/null
 	exec ovsdb-server "$db" "$config" --remote=db:Local_Config,Config,connections \
-		--remote="punix:$run.sock" --unixctl="$run.ctl" "${tls[@]}" "${logging[@]}"
+		--remote="punix:$run.sock" --unixctl="$run.ctl" "${options[@]}" "${tls[@]}" "${logging[@]}"
 }
 
 case $1 in
 northbound) serve nb OVN_Northbound "$NB_PORT" ;;
 southbound) serve sb OVN_Southbound "$SB_PORT" ;;
-northd) exec ovn-northd --ovnnb-db="$(remotes "$NB_PORT")" --ovnsb-db="$(remotes "$SB_PORT")" --unixctl=/run/ovn/ovn-northd.ctl "${tls[@]}" "${logging[@]}" ;;
+northd)
+	resume_northd &
+	# --dry-run starts it paused.
+	exec ovn-northd --dry-run --ovnnb-db="$(remotes "$NB_PORT")" --ovnsb-db="$(remotes "$SB_PORT")" \
+		--unixctl=/run/ovn/ovn-northd.ctl "${tls[@]}" "${logging[@]}"
+	;;
 esac

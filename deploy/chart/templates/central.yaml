@@ -20,7 +20,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: weft-ovn-central
-  # OVN wants ovn-controller upgraded first, so this follows weft-ovs at the operator's pace.
+  # A new OVN release stops changes on each node until its weft-ovs pod follows, so the operator chooses when.
   updateStrategy: {type: OnDelete}
   template:
     metadata:

@@ -36,6 +36,8 @@ spec:
           env:
             {{- include "weft.nodeNameEnv" $ | nindent 12 }}
             - {name: DATAPATH, value: {{ $.Values.datapath }}}
+            # An existing OVN may be of another release than this image for good.
+            - {name: MATCH_NORTHD_VERSION, value: {{ empty $.Values.ovn.central.nodes | not | quote }}}
           securityContext:
             {{- include "weft.hostFolders" $ | nindent 12 }}
             {{- if eq $daemon "ovs-vswitchd" }}
