@@ -235,8 +235,14 @@ func TestPolicyLimitsHoldExactlyAcrossNodes(t *testing.T) {
 	c := Disruptive(t)
 	const store = "policies.counterStore."
 	c.SetValues(store+"deploy=true", store+"image="+importRedis(c), store+"command=/usr/bin/redis-server", store+"resources=null", store+"timeout=20s", store+"onFailure=deny")
-	g, namespace, web := policyRig(c)
 	c.Run("tenants do not reach the store", testCounterStoreIsClosed)
+	testLimitsHoldExactly(c)
+}
+
+// testLimitsHoldExactly needs a counter store.
+func testLimitsHoldExactly(c *Cluster) {
+	t := c.T
+	g, namespace, web := policyRig(c)
 	var forwarded atomic.Int64
 	var proxies sync.Map
 	web.HandleHTTP(gatewayBackendPort, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
