@@ -115,7 +115,7 @@ func serveTainted[T any](mux *http.ServeMux, path string) {
 var asksAgent = map[string]bool{
 	"bfd": true, "bgp": true, "doctor": true, "egress": true, "fastpath": true, "flows": true, "gateways": true, "http": true, "pods": true,
 	"routes": true, "services": true, "status": true, "topology": true, "trace": true, "version": true, "vpc": true,
-	"check": false, setupName: false, uninstallName: false,
+	"backup": false, "restore": false, "check": false, setupName: false, uninstallName: false,
 }
 
 // A command whose report is not served here gets a hostile error instead.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,9 +44,7 @@ the first pod named, or else the first that is ready. Files stay on this machine
 	p := &plugin{args: args, flags: root.PersistentFlags()}
 	p.flags.StringVar(&p.node, "node", "", "the node to run on")
 	p.flags.BoolVar(&p.allNodes, "all-nodes", false, "run on every node in turn")
-	p.flags.StringVar(&p.cluster.Kubeconfig, "kubeconfig", "", "kubeconfig file (default: as for kubectl)")
-	p.flags.StringVar(&p.cluster.Context, "context", "", "kubeconfig context")
-	p.flags.StringVar(&p.cluster.Namespace, "agent-namespace", cmp.Or(os.Getenv("WEFT_NAMESPACE"), "kube-system"), "namespace of the weft-agent pods, also taken from WEFT_NAMESPACE")
+	p.cluster.AddFlags(p.flags)
 	for _, cmd := range root.Commands() {
 		if isDaemon(cmd) || cmd.Name() == uninstallName || cmd.Name() == setupName {
 			root.RemoveCommand(cmd)
@@ -62,7 +59,7 @@ func isDaemon(cmd *cobra.Command) bool { return cmd.Name() == "agent" || cmd.Nam
 func (p *plugin) adopt(cmd *cobra.Command) {
 	cmd.Example = strings.ReplaceAll(cmd.Example, "  weft ", "  kubectl weft ")
 	local := cmd.RunE
-	if local == nil || cmd.HasSubCommands() || cmd.Name() == "check" {
+	if local == nil || cmd.HasSubCommands() || slices.Contains([]string{"check", "backup", "restore"}, cmd.Name()) {
 		return
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -25,11 +25,7 @@ import (
 	"github.com/weftnet/weft/services/service"
 )
 
-// LeaseName is the Lease that the agents compete for.
-const LeaseName = "weft-leader"
-
 const (
-	leaseDuration = 15 * time.Second
 	renewDeadline = 10 * time.Second
 	retryPeriod   = 2 * time.Second
 )
@@ -70,7 +66,7 @@ func Run(ctx context.Context, cfg Config) error {
 
 // Follow keeps State's leader up to date until ctx ends, for an agent that may not lead.
 func Follow(ctx context.Context, cfg Config) {
-	only := kube.Filter{Namespace: cfg.Namespace, Fields: "metadata.name=" + LeaseName}
+	only := kube.Filter{Namespace: cfg.Namespace, Fields: "metadata.name=" + controlplane.LeaseName}
 	kube.Watch[coordinationv1.Lease](ctx, cfg.Kube.CoordinationV1().RESTClient(), "leases", only).OnChange(func(_, lease *coordinationv1.Lease) {
 		var holder string
 		if lease != nil && lease.Spec.HolderIdentity != nil {
@@ -88,8 +84,8 @@ func campaign(ctx context.Context, cfg Config, m *metrics) error {
 	defer resign()
 	elected := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: l, Name: LeaseName, ReleaseOnCancel: true,
-		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+		Lock: l, Name: controlplane.LeaseName, ReleaseOnCancel: true,
+		LeaseDuration: controlplane.LeaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(leading context.Context) { elected <- leading },
 			OnStoppedLeading: func() {},

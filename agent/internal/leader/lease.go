@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 )
 
@@ -21,7 +22,7 @@ const identitySeparator = "_"
 
 // writeWindow is how long after a renewal began the leader may still write.
 // The margin covers a request in flight.
-const writeWindow = leaseDuration - 3*time.Second
+const writeWindow = controlplane.LeaseDuration - 3*time.Second
 
 var errLeaseExpired = errors.New("the leader's lease may have expired")
 
@@ -42,7 +43,7 @@ type lease struct {
 
 func newLease(cfg Config, identity string) *lease {
 	return &lease{client: cfg.Kube, namespace: cfg.Namespace, Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: cfg.Namespace, Name: LeaseName},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: cfg.Namespace, Name: controlplane.LeaseName},
 		Client:     cfg.Kube.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}}
@@ -76,7 +77,7 @@ func (l *lease) held() bool {
 
 // confirm asks the API server whether the lease is still ours.
 func (l *lease) confirm(ctx context.Context) error {
-	current, err := l.client.CoordinationV1().Leases(l.namespace).Get(ctx, LeaseName, metav1.GetOptions{})
+	current, err := l.client.CoordinationV1().Leases(l.namespace).Get(ctx, controlplane.LeaseName, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("read the lease: %w", err)
 	}

@@ -15,15 +15,9 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// needsAddress is true from scheduling until the pod has ended or is gone. A terminating pod still sends.
-func needsAddress(pod *corev1.Pod) bool {
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	return !pod.Spec.HostNetwork && pod.Spec.NodeName != "" && !ended
-}
-
 // onlyAnnotated reports whether a pod has just been told its address, and still needs it.
 func onlyAnnotated(before, after *corev1.Pod) bool {
-	return before != nil && after != nil && before.UID == after.UID && needsAddress(before) && needsAddress(after) &&
+	return before != nil && after != nil && before.UID == after.UID && network.NeedsAddress(before) && network.NeedsAddress(after) &&
 		before.Annotations[network.AnnotationAllocated] == "" && after.Annotations[network.AnnotationAllocated] != ""
 }
 
@@ -42,7 +36,7 @@ func ordinalOf(pod, statefulSet string) (int, bool) {
 
 func (a *addresses) reviewPod(key holderKey) (*ipam.Request, error) {
 	pod, exists := a.term.Pods.Get(key.namespace, key.name)
-	live := exists && needsAddress(pod)
+	live := exists && network.NeedsAddress(pod)
 	if held := a.held(key); held != nil {
 		switch {
 		case live && held.PodUID == pod.UID:
@@ -125,7 +119,7 @@ func (a *addresses) report() {
 		switch key.holder {
 		case network.HolderPod:
 			pod, ok := a.term.Pods.Get(key.namespace, key.name)
-			if !ok || !needsAddress(pod) || refusal == nil && r.PodUID != pod.UID {
+			if !ok || !network.NeedsAddress(pod) || refusal == nil && r.PodUID != pod.UID {
 				continue
 			}
 			if controlplane.Annotate(a.term, "Pod", pod, core.Pods(pod.Namespace).Patch, annotationsOf(r, refusal)) && refusal != nil {

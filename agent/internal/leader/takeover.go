@@ -108,7 +108,7 @@ func (a *addresses) fateOf(ip *kubeovnv1.IP, r *network.Record, subnet *network.
 	r.Holder, r.Namespace, r.Pod = network.HolderPod, spec.Namespace, spec.PodName
 	primary, byHand := ip.Name == network.PodRecordName(r.Namespace, r.Pod), kubeovn.IsReservation(ip)
 	pod, exists := a.term.Pods.Get(r.Namespace, r.Pod)
-	live := exists && needsAddress(pod)
+	live := exists && network.NeedsAddress(pod)
 	switch {
 	case live && pod.Labels[kubeovn.LabelEgressGateway] != "":
 		// Its addresses pass to its gateway's Claims.

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
 
-	"github.com/weftnet/weft/agent/internal/leader"
 	"github.com/weftnet/weft/agent/internal/vpcport"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress"
@@ -44,7 +43,7 @@ func (c Cluster) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 	return sweep(ctx, dryRun,
 		c.finalizersOf("vpcs"), c.finalizersOf("subnets"),
 		c.annotationsOf("nodes", nodeAnnotations), c.annotationsOf("namespaces", namespaceAnnotations),
-		c.findPlans, c.object(leases, leader.LeaseName), c.object(leases, "weft-gateway"), c.object(core.WithResource("secrets"), "weft-session-key"))
+		c.findPlans, c.object(leases, controlplane.LeaseName), c.object(leases, "weft-gateway"), c.object(core.WithResource("secrets"), "weft-session-key"))
 }
 
 // each calls find for every object of a cluster-scoped resource.

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
+	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,6 +32,24 @@ type Config struct {
 	Namespace string
 }
 
+// AddFlags has flags fill c in.
+func (c *Config) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.Kubeconfig, "kubeconfig", "", "kubeconfig file (default: as for kubectl)")
+	flags.StringVar(&c.Context, "context", "", "kubeconfig context")
+	flags.StringVar(&c.Namespace, "agent-namespace", cmp.Or(os.Getenv("WEFT_NAMESPACE"), "kube-system"), "namespace of the weft-agent pods, also taken from WEFT_NAMESPACE")
+}
+
+// Load reads the kubeconfig.
+func (c *Config) Load() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.Kubeconfig
+	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.Context}).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("find the cluster: %w; set KUBECONFIG, or pass --kubeconfig and --context", err)
+	}
+	return loaded, nil
+}
+
 // Cluster is the agents of one cluster.
 type Cluster struct {
 	config    *rest.Config
@@ -39,11 +59,9 @@ type Cluster struct {
 
 // Connect reads the kubeconfig. It does not contact the server.
 func Connect(config Config) (*Cluster, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = config.Kubeconfig
-	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: config.Context}).ClientConfig()
+	loaded, err := config.Load()
 	if err != nil {
-		return nil, fmt.Errorf("find the cluster: %w; set KUBECONFIG, or pass --kubeconfig and --context", err)
+		return nil, err
 	}
 	client, err := kubernetes.NewForConfig(loaded)
 	return &Cluster{config: loaded, client: client, namespace: config.Namespace}, err
