@@ -14,6 +14,8 @@ import (
 
 	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/servicecidr"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/version"
 )
 
@@ -24,6 +26,7 @@ var features = []feature{
 	{"doctor", startDoctor},
 	{"bug reports", startEvidence},
 	{"API server", awaitCaches},
+	{"Service ranges", adoptServiceRanges},
 	// Nothing above changes the node or the cluster.
 	{"check for Kube-OVN", refuseKubeOVN},
 	{"BGP announcer", prepareBGP},
@@ -56,6 +59,10 @@ var errSuperseded = errors.New("a newer agent has taken over")
 // idles, and resumes should that agent go away.
 func Run(ctx context.Context, config Config) error {
 	s, err := config.parse()
+	if errors.Is(err, network.ErrOverlap) {
+		config.ServiceCIDR = servicecidr.Primary(ctx, config.Kubeconfig, config.ServiceCIDR)
+		s, err = config.parse()
+	}
 	if err != nil {
 		return err
 	}

@@ -62,6 +62,15 @@ func (c Config) cniFolders() cniserver.Folders {
 	return cniserver.Folders{Bin: c.CNIBinDir, Conf: c.CNIConfDir}
 }
 
+func (c Config) checkCNIFolders() error {
+	for flag, path := range map[string]string{"--cni-bin-dir": c.CNIBinDir, "--cni-conf-dir": c.CNIConfDir} {
+		if path != "" && !filepath.IsAbs(path) {
+			return fmt.Errorf("%s: %q is relative; give the whole path", flag, path)
+		}
+	}
+	return nil
+}
+
 // awaitOtherNodes is for the first packet's answer, which the peer's node can send only once it knows where the new pod is.
 func awaitOtherNodes(n *node, log *slog.Logger) podport.Gate {
 	barrier := ovn.NewBarrier(n.config.Northbound, n.config.Southbound, n.config.OVNCertificates)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 
 	"go4.org/netipx"
 
@@ -133,12 +132,11 @@ func (c Config) parse() (s settings, err error) {
 		return s, fmt.Errorf("--service-connections: %d is out of range; use %d to %d", c.ServiceConnections, minServiceEntries, maxMapEntries)
 	case c.ServiceBackends < minServiceEntries || c.ServiceBackends > maxMapEntries:
 		return s, fmt.Errorf("--service-backends: %d is out of range; use %d to %d", c.ServiceBackends, minServiceEntries, maxMapEntries)
-	case c.CNIBinDir != "" && !filepath.IsAbs(c.CNIBinDir):
-		return s, fmt.Errorf("--cni-bin-dir: %q is relative; give the whole path", c.CNIBinDir)
-	case c.CNIConfDir != "" && !filepath.IsAbs(c.CNIConfDir):
-		return s, fmt.Errorf("--cni-conf-dir: %q is relative; give the whole path", c.CNIConfDir)
 	case c.MTU != 0 && (c.MTU < minMTU || c.MTU > maxMTU):
 		return s, fmt.Errorf("--mtu: %d is out of range; use %d to %d, or 0 to derive it", c.MTU, minMTU, maxMTU)
+	}
+	if err := c.checkCNIFolders(); err != nil {
+		return s, err
 	}
 	if s.datapathKind, err = datapath.ParseKind(c.Datapath); err != nil {
 		return s, fmt.Errorf("--datapath: %w", err)

@@ -2,13 +2,19 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/agent/internal/debug/doctor"
+	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/agentapi/cniapi"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/survey"
 )
 
@@ -18,25 +24,61 @@ const (
 	minDoctorTimeout, maxDoctorTimeout = time.Second, 5 * time.Minute
 )
 
+func (c Config) doctorConfig() doctor.Config {
+	return doctor.Config{
+		Node: c.NodeName, Netns: netns.None(), AgentSocket: agentapi.DefaultSocket, ProxySocket: agentapi.DefaultProxySocket,
+		OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir, PinDir: pinDir,
+		CNISocket: cniapi.DefaultSocket, CNIFolders: c.cniFolders(), AskRuntime: cri.Find,
+		Southbound: survey.Database{Address: c.Southbound, Certificates: c.OVNCertificates},
+	}
+}
+
+func checkDoctorTimeout(timeout time.Duration) error {
+	if timeout < minDoctorTimeout || timeout > maxDoctorTimeout {
+		return fmt.Errorf("--timeout: %s is out of range; use %s to %s", timeout, minDoctorTimeout, maxDoctorTimeout)
+	}
+	return nil
+}
+
 // startDoctor comes before anything that can wait, so that "weft doctor" can say why it does.
 func startDoctor(_ context.Context, n *node) error {
-	config := doctor.Config{
-		Node: n.config.NodeName, Netns: netns.None(), AgentSocket: agentapi.DefaultSocket, ProxySocket: agentapi.DefaultProxySocket,
-		OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir, PinDir: pinDir,
-		Southbound: survey.Database{Address: n.config.Southbound, Certificates: n.config.OVNCertificates},
-	}
+	config := n.config.doctorConfig()
 	if n.config.Lead {
 		config.Northbound = survey.Database{Address: n.config.Northbound, Certificates: n.config.OVNCertificates}
+	}
+	config.Cluster = func() (doctor.Cluster, bool) {
+		ranges := n.currentRanges.Load()
+		if ranges == nil {
+			return doctor.Cluster{}, false
+		}
+		return doctor.Cluster{Ranges: *ranges, Subnets: n.view.Subnets.List()}, true
 	}
 	agentapi.Handle(n.api, "POST "+agentapi.DoctorPath, func(r *http.Request) (none agentapi.Diagnosis, _ error) {
 		request, err := agentapi.Decode[agentapi.DoctorRequest](r)
 		if err != nil {
 			return none, err
 		}
-		if request.Timeout < minDoctorTimeout || request.Timeout > maxDoctorTimeout {
-			return none, agentapi.Errorf(http.StatusBadRequest, "--timeout: %s is out of range; use %s to %s", request.Timeout, minDoctorTimeout, maxDoctorTimeout)
+		if err := checkDoctorTimeout(request.Timeout); err != nil {
+			return none, agentapi.Errorf(http.StatusBadRequest, "%v", err)
 		}
-		return doctor.Examine(r.Context(), config, request.Timeout), nil
+		asked := config
+		asked.Reach = request.Reach
+		return doctor.Examine(r.Context(), asked, request.Timeout), nil
 	})
 	return nil
+}
+
+// Preflight examines this node for an agent with the ranges and the CNI folders of config.
+func Preflight(ctx context.Context, config Config, timeout time.Duration) (none agentapi.Diagnosis, _ error) {
+	ranges, err := network.ParseConfig(config.PodCIDR, config.JoinCIDR, config.ServiceCIDR, config.ReservedCIDR)
+	if err := errors.Join(err, config.checkCNIFolders(), checkDoctorTimeout(timeout)); err != nil {
+		return none, err
+	}
+	if os.Geteuid() != 0 {
+		return none, errors.New("only root can examine a node; run this command with sudo")
+	}
+	config.NodeName, _ = os.Hostname() // The report can do without.
+	examined := config.doctorConfig()
+	examined.Cluster = func() (doctor.Cluster, bool) { return doctor.Cluster{Ranges: ranges}, true }
+	return doctor.Preflight(ctx, examined, timeout), nil
 }

@@ -31,6 +31,7 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/nodeview"
 	"github.com/weftnet/weft/internal/linux/firewall"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/services/mesh"
 	"github.com/weftnet/weft/services/syncer"
 )
@@ -78,6 +79,8 @@ type node struct {
 
 	// describeDatapath is read by the status route, which is served before there is a datapath.
 	describeDatapath atomic.Pointer[func(*agentapi.Status)]
+	// currentRanges follows the ServiceCIDR objects, once they have been read.
+	currentRanges atomic.Pointer[network.Config]
 	// egress is likewise read by the routing report.
 	egress   atomic.Pointer[egressnode.Node]
 	election leader.State

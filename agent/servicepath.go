@@ -32,7 +32,7 @@ func startServicePath(ctx context.Context, n *node) error {
 	n.serviceDatapath = n.reconcile(ctx, "Service datapath", wake, func(context.Context) error {
 		model, _ := n.view.Model()
 		return errors.Join(services.SetUnserved(servicehost.Unserved(model)), servicehost.Apply(netns.None(), services, servicehost.State{
-			Ranges: n.config.ranges, MTU: n.datapath.PodMTU(), Nodes: n.nodeAddresses(),
+			Ranges: *n.currentRanges.Load(), MTU: n.datapath.PodMTU(), Nodes: n.nodeAddresses(),
 			Databases: nodegateway.DatabaseEndpoints(n.config.Northbound + "," + n.config.Southbound), OwnPorts: n.config.ownPorts,
 		}))
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/servicecidr"
 	"github.com/weftnet/weft/internal/kubeovn"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/network"
@@ -62,8 +63,12 @@ func runInCluster(ctx context.Context, config Config, translation gatewayapi.Set
 func newNode(ctx context.Context, config Config, translation gatewayapi.Settings) (*node, error) {
 	config.RunDir = cmp.Or(config.RunDir, filepath.Dir(agentapi.DefaultProxySocket))
 	config.Socket = cmp.Or(config.Socket, filepath.Join(config.RunDir, filepath.Base(agentapi.DefaultProxySocket)))
-	ranges, err := network.ParseConfig(cmp.Or(config.PodCIDR, network.DefaultPodCIDR), cmp.Or(config.JoinCIDR, network.DefaultJoinCIDR),
-		cmp.Or(config.ServiceCIDR, network.DefaultServiceCIDR), config.ReservedCIDR)
+	pods, join := cmp.Or(config.PodCIDR, network.DefaultPodCIDR), cmp.Or(config.JoinCIDR, network.DefaultJoinCIDR)
+	services := cmp.Or(config.ServiceCIDR, network.DefaultServiceCIDR)
+	ranges, err := network.ParseConfig(pods, join, services, config.ReservedCIDR)
+	if errors.Is(err, network.ErrOverlap) {
+		ranges, err = network.ParseConfig(pods, join, servicecidr.Primary(ctx, config.Kubeconfig, services), config.ReservedCIDR)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +77,10 @@ func newNode(ctx context.Context, config Config, translation gatewayapi.Settings
 		return nil, err
 	}
 	if err := kubeovn.RefuseController(ctx, client, config.Logger); err != nil {
+		return nil, err
+	}
+	ranges, err = servicecidr.Read(ctx, client, ranges, config.Logger)
+	if err != nil {
 		return nil, err
 	}
 	settings := cluster.Config{

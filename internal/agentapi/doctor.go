@@ -3,6 +3,7 @@ package agentapi
 import (
 	"context"
 	"net/http"
+	"net/netip"
 	"time"
 )
 
@@ -15,6 +16,8 @@ const DefaultDoctorTimeout = 10 * time.Second
 // DoctorRequest asks for an examination of the node.
 type DoctorRequest struct {
 	Timeout time.Duration `json:"timeout"`
+	// Reach, if set, is a host that the default VPC's pods should reach.
+	Reach netip.Addr `json:"reach,omitzero"`
 }
 
 // Diagnosis is what an examination of one node found.
@@ -45,10 +48,10 @@ type Finding struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
-// Doctor examines the node. No single wait lasts longer than timeout.
-func (c *Client) Doctor(ctx context.Context, timeout time.Duration) (Diagnosis, error) {
+// Doctor examines the node. No single wait lasts longer than the timeout.
+func (c *Client) Doctor(ctx context.Context, request DoctorRequest) (Diagnosis, error) {
 	const waitsInARow = 8
-	ctx, cancel := context.WithTimeout(ctx, max(waitsInARow*timeout, requestTimeout))
+	ctx, cancel := context.WithTimeout(ctx, max(waitsInARow*request.Timeout, requestTimeout))
 	defer cancel()
-	return Call[Diagnosis](ctx, c, http.MethodPost, DoctorPath, DoctorRequest{Timeout: timeout})
+	return Call[Diagnosis](ctx, c, http.MethodPost, DoctorPath, request)
 }

@@ -25,7 +25,8 @@ const CounterStorePort = 10679
 // minReservedHostBits leaves room for the blocks that features carve from the reserved range.
 const minReservedHostBits = 12
 
-// Config holds the cluster's ranges. Each has one prefix per family, IPv4 first.
+// Config holds the cluster's ranges. Each has one prefix per family, IPv4 first, but for
+// ServiceCIDR, which has as many as the cluster.
 type Config struct {
 	PodCIDR     []netip.Prefix
 	JoinCIDR    []netip.Prefix
@@ -36,6 +37,9 @@ type Config struct {
 	// ExternalSubnet names the Subnet that enableExternal means. It is empty for DefaultExternalSubnet.
 	ExternalSubnet string
 }
+
+// ErrOverlap is in the error for two ranges that overlap.
+var ErrOverlap = errors.New("overlaps")
 
 // ParseConfig reads and checks the four ranges. A family that reserved lacks gets its default.
 func ParseConfig(pod, join, service, reserved string) (Config, error) {
@@ -56,7 +60,7 @@ func ParseConfig(pod, join, service, reserved string) (Config, error) {
 		}
 		for _, earlier := range ranges[:i] {
 			if mine, theirs, found := FirstOverlap(prefixes, *earlier.into); found {
-				return Config{}, fmt.Errorf("%s %s overlaps %s %s; choose separate ranges", r.flag, mine, earlier.flag, theirs)
+				return Config{}, fmt.Errorf("%s %s %w %s %s; choose separate ranges", r.flag, mine, ErrOverlap, earlier.flag, theirs)
 			}
 		}
 		*r.into = prefixes

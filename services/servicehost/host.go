@@ -99,7 +99,24 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	for _, prefix := range want.Ranges.ServiceCIDR {
 		err = errors.Join(err, end.SetRoute(prefix, netip.Addr{}))
 	}
-	return err
+	return errors.Join(err, removeOtherRanges(end, want.Ranges.ServiceCIDR, relays))
+}
+
+// removeOtherRanges gives back a range that is not the Services' after all, and may have real hosts in it.
+func removeOtherRanges(end veth.End, ranges []netip.Prefix, relays []netip.Addr) error {
+	routes, err := veth.Dump(func() ([]netlink.Route, error) {
+		filter := &netlink.Route{LinkIndex: end.Link.Attrs().Index, Protocol: unix.RTPROT_BOOT}
+		return end.RouteListFiltered(netlink.FAMILY_ALL, filter, netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL)
+	})
+	for _, route := range routes {
+		if to := ipnet.Prefix(route.Dst); !slices.Contains(ranges, to) && !slices.Contains(relays, to.Addr()) {
+			err = errors.Join(err, end.RouteDel(&route))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove the routes to former Service ranges: %w", err)
+	}
+	return nil
 }
 
 // survey finds the Ethernet devices that have addresses, and which of those are the node's own.

@@ -39,7 +39,23 @@ func TestDoctorPassesAWorkingNode(t *testing.T) {
 	c := New(t)
 	c.Pod(c.Tenant("doctor", "10.71.9.0/24").Name, "pod", On(lab.Node2))
 	awaitDoctor(c, lab.Node2, "Open vSwitch ok", "OVN ok", "database lag ok", "tunnels ok .* 2 tunnels", "MTU ok .* 2 nodes",
-		"maps ok", "drift ok", "leaked ports ok", "proxy ok answers")
+		"maps ok", "drift ok", "leaked ports ok", "proxy ok answers", "CNI ok containerd", "forwarding ok .* came back", "ranges ok")
+	if out, _ := c.Host(lab.Node2).Try("weft", "doctor", "--reach", "2001:db8::1"); !strings.Contains(out, "forwarded to 2001:db8::1, and came back") {
+		t.Error(out)
+	}
+}
+
+// The host control has a kubelet and a runtime, and no CNI.
+func TestPreflightPassesANodeWithoutWeft(t *testing.T) {
+	c := New(t)
+	control := c.Host(lab.Control)
+	if out := control.Run("weft", "doctor", "--preflight"); !strings.Contains(out, "runs plugins from /opt/cni/bin") {
+		t.Error(out)
+	}
+	out, err := control.Try("weft", "doctor", "--preflight", "--pod-cidr", "172.18.0.0/20")
+	if err == nil || !strings.Contains(out, "network.podCIDR: 172.18.0.0/20 overlaps the address 172.18.0.2/16 of eth0") {
+		t.Errorf("got %v after\n%s", err, out)
+	}
 }
 
 const idleGatewayOnNode1 = "replicas: 1, nodeSelector: [{matchLabels: {kubernetes.io/hostname: node1}}], selectors: [{podSelector: {matchLabels: {a: b}}}]"

@@ -108,6 +108,14 @@ func (v *View) NotifyModel(wake func()) {
 	v.listeners = append(v.listeners, wake)
 }
 
+// SetRanges replaces the ranges that Model checks the objects against.
+func (v *View) SetRanges(ranges network.Config) {
+	v.mu.Lock()
+	v.ranges = ranges
+	v.mu.Unlock()
+	v.invalidate()
+}
+
 // Model returns the networks in force, and what is wrong with their objects. The caches must have synced.
 func (v *View) Model() (*network.Model, problem.List) {
 	v.mu.Lock()

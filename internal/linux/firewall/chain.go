@@ -53,6 +53,7 @@ type rule struct {
 	action action
 	// conditional is false if the rule matches every packet.
 	conditional bool
+	origin      origin
 	// target is the chain of a jump or a goto.
 	target  string
 	comment string

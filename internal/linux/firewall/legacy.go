@@ -97,7 +97,7 @@ func (t *legacyTable) parseRule(words []string) rule {
 	if at < 0 || at == len(words)-1 {
 		return rule{action: observes, conditional: len(words) > 0}
 	}
-	r := rule{conditional: at > 0, target: words[at+1]}
+	r := rule{conditional: at > 0, origin: legacyOrigin(words[:at]), target: words[at+1]}
 	switch _, isChain := t.chains[r.target]; {
 	case words[at] == "-g":
 		r.action = goesTo

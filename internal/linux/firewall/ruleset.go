@@ -86,6 +86,7 @@ func (r *ruleset) rules(table *nftables.Table, chain string) (rules []rule, err 
 	replies, err := r.request(unix.NFT_MSG_GETRULE, netlink.Dump, table.Family, body)
 	for _, reply := range replies {
 		decoded := rule{handle: binary.BigEndian.Uint64(reply[unix.NFTA_RULE_HANDLE])}
+		decoded.origin = nftOrigin(byte(table.Family), reply[unix.NFTA_RULE_EXPRESSIONS])
 		decoded.comment, _ = userdata.GetString(reply[unix.NFTA_RULE_USERDATA], userdata.TypeComment)
 		for _, element := range list(reply[unix.NFTA_RULE_EXPRESSIONS]) {
 			expression := decode(element.Data)

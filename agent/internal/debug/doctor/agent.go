@@ -16,10 +16,12 @@ const (
 	readAgentLog = "read the log of container agent in this node's weft-agent pod"
 )
 
-// vital has the remedies of those checks of "weft status" that stop changes without making the agent unready.
+// vital has the remedies of those checks of "weft status" that stop changes or pods without making the agent unready.
 var vital = map[string]string{
-	"API server":    "check the API server, and this node's path to the chart's apiServer.host",
-	"control plane": "check the API server and OVN's northbound database; the leader's log has the details",
+	"API server":     "check the API server, and this node's path to the chart's apiServer.host",
+	"control plane":  "check the API server and OVN's northbound database; the leader's log has the details",
+	"node routes":    "no pod of that Subnet can start on this node; do as the message says",
+	"Service ranges": "do as the message says",
 }
 
 func (e *exam) checkAgent(ctx context.Context, r *report) string {

@@ -8,14 +8,20 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/vishvananda/netns"
 
+	"github.com/weftnet/weft/agent/internal/pods/cniserver"
+	"github.com/weftnet/weft/agent/internal/pods/cri"
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/survey"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
@@ -29,6 +35,20 @@ type Config struct {
 	OVSRunDir, OVNRunDir, PinDir string
 	// Northbound has no address on a node that may not reach it.
 	Northbound, Southbound survey.Database
+	CNISocket              string
+	// CNIFolders are the chart's, and AskRuntime is cri.Find.
+	CNIFolders cniserver.Folders
+	AskRuntime func(context.Context) (cri.Runtime, error)
+	// Cluster returns false until the agent has read the cluster.
+	Cluster func() (Cluster, bool)
+	// Reach, if set, is a host that pods should reach.
+	Reach netip.Addr
+}
+
+// Cluster is what the checks need of the API server's objects.
+type Cluster struct {
+	Ranges  network.Config
+	Subnets []*kubeovnv1.Subnet
 }
 
 const (
@@ -58,15 +78,21 @@ func Examine(ctx context.Context, config Config, timeout time.Duration) agentapi
 	ctx, closeAll := context.WithCancel(ctx)
 	defer closeAll()
 	e := newExam(ctx, config, timeout)
-	checks := []struct {
-		name string
-		run  check
-	}{
+	return diagnose(ctx, config.Node, []namedCheck{
 		{"agent", e.checkAgent}, {"kernel", e.checkKernel}, {"Open vSwitch", e.checkSwitch}, {"OVN", e.checkOVN},
 		{"database lag", e.checkLag}, {"tunnels", e.checkTunnels}, {"MTU", e.checkMTU}, {"uplinks", e.checkUplinks},
 		{"BFD", e.checkBFD}, {"BGP", e.checkBGP}, {"maps", e.checkMaps},
 		{"drift", e.lasting(e.checkDrift)}, {"leaked ports", e.lasting(e.checkLeaks)}, {"proxy", e.checkProxy},
-	}
+		{"CNI", e.checkCNI}, {"addresses", e.checkAddresses}, {"forwarding", e.checkForwarding}, {"ranges", e.checkRanges},
+	})
+}
+
+type namedCheck struct {
+	name string
+	run  check
+}
+
+func diagnose(ctx context.Context, node string, checks []namedCheck) agentapi.Diagnosis {
 	results := make([][]agentapi.Finding, len(checks))
 	var running sync.WaitGroup
 	for i, c := range checks {
@@ -78,7 +104,7 @@ func Examine(ctx context.Context, config Config, timeout time.Duration) agentapi
 	}
 	running.Wait()
 	findings := slices.Concat(results...)
-	return agentapi.Diagnosis{Node: config.Node, Findings: findings, Healthy: !slices.ContainsFunc(findings, isFailure)}
+	return agentapi.Diagnosis{Node: node, Findings: findings, Healthy: !slices.ContainsFunc(findings, isFailure)}
 }
 
 func newExam(ctx context.Context, config Config, timeout time.Duration) *exam {
@@ -162,6 +188,25 @@ func (r *report) fail(subject, message, remedy string) {
 // warn records something that works worse than it should, or soon will.
 func (r *report) warn(subject, message, remedy string) {
 	r.add(agentapi.ResultWarning, subject, message, remedy)
+}
+
+// failWith records an error, if there is one, that ends in its remedy after a semicolon.
+func (r *report) failWith(subject string, err error) { r.addError(agentapi.ResultFailed, subject, err) }
+
+// warnWith is failWith for a warning.
+func (r *report) warnWith(subject string, err error) {
+	r.addError(agentapi.ResultWarning, subject, err)
+}
+
+func (r *report) addError(result, subject string, err error) {
+	if err == nil {
+		return
+	}
+	message, remedy := err.Error(), readAgentLog
+	if at := strings.LastIndex(message, "; "); at >= 0 {
+		message, remedy = message[:at], message[at+len("; "):]
+	}
+	r.add(result, subject, message, remedy)
 }
 
 // skip records that a check lacks something, whose own check has the failure. It returns "", for the check to return.

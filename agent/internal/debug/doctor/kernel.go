@@ -11,24 +11,19 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
 func (e *exam) checkKernel(ctx context.Context, r *report) string {
-	var name unix.Utsname
-	_ = unix.Uname(&name) // It fails only for a bad pointer.
-	release := "Linux " + unix.ByteSliceToString(name.Release[:])
-
-	var stat unix.Statfs_t
-	if mount := filepath.Dir(e.PinDir); unix.Statfs(mount, &stat) != nil || uint32(stat.Type) != unix.BPF_FS_MAGIC {
-		r.fail(mount, "it is not a BPF file system", "run 'mount -t bpf bpf "+mount+"' on the node, and restart the agent")
-	}
+	release := "Linux " + kernelRelease()
+	e.judgeBPFMount(r)
 	if err := nspace.Do(e.Netns, func() error { _, err := new(nftables.Conn).ListTables(); return err }); err != nil {
 		r.fail("nftables", err.Error(), "load the module nf_tables")
 	}
 	if fast, _ := within(ctx, e, e.agent.FastPath); fast.State == agentapi.FastPathUnavailable {
-		r.warn("eBPF", release+" refuses Weft's programs, so Open vSwitch forwards every packet", "use Linux 6.12 or later; 'weft fastpath status' has the reason")
+		r.warn("eBPF", release+" refuses Weft's programs, so Open vSwitch forwards every packet", "use "+bpf.KernelNeeded+"; 'weft fastpath status' has the reason")
 	}
 	status, _ := within(ctx, e, e.agent.Status) // The agent's own check has the error.
 	if status.Datapath == "userspace" {
@@ -44,6 +39,19 @@ func (e *exam) checkKernel(ctx context.Context, r *report) string {
 		}
 	}
 	return fmt.Sprintf("%s has the Open vSwitch datapath, eBPF, nftables and forwarding", release)
+}
+
+func kernelRelease() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // It fails only for a bad pointer.
+	return unix.ByteSliceToString(name.Release[:])
+}
+
+func (e *exam) judgeBPFMount(r *report) {
+	var stat unix.Statfs_t
+	if mount := filepath.Dir(e.PinDir); unix.Statfs(mount, &stat) != nil || uint32(stat.Type) != unix.BPF_FS_MAGIC {
+		r.fail(mount, "it is not a BPF file system", "run 'mount -t bpf bpf "+mount+"' on the node now and at each boot, and restart any agent there")
+	}
 }
 
 // sysctl reads a number below /proc/sys/net.

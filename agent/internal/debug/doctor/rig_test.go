@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
@@ -124,6 +126,8 @@ func newRig(t *testing.T) *rig {
 	r.config.ProxySocket = filepath.Join(t.TempDir(), "absent")
 	r.config.OVSRunDir, r.config.OVNRunDir = r.chassis[0].RunDir, r.chassis[0].RunDir
 	r.config.Northbound, r.config.Southbound = survey.Database{Address: r.ovn.NB}, survey.Database{Address: r.ovn.SB}
+	r.config.Cluster = func() (Cluster, bool) { return Cluster{}, false }
+	r.config.AskRuntime = func(context.Context) (cri.Runtime, error) { return cri.Runtime{}, errors.New("there is none") }
 	r.healthy()
 	return r
 }
@@ -163,7 +167,10 @@ func (r *rig) healthy() {
 	r.Helper()
 	nstest.Eventually(r, func() error {
 		diagnosis := Examine(r.Context(), r.config, 5*brief)
-		if !diagnosis.Healthy || slices.ContainsFunc(diagnosis.Findings, func(f agentapi.Finding) bool { return f.Result != agentapi.ResultOK }) {
+		onABed := []string{"CNI", "addresses", "forwarding", "ranges"}
+		if slices.ContainsFunc(diagnosis.Findings, func(f agentapi.Finding) bool {
+			return f.Result != agentapi.ResultOK && !slices.Contains(onABed, f.Check)
+		}) {
 			return fmt.Errorf("want every check to pass:\n%s", text(diagnosis))
 		}
 		return nil

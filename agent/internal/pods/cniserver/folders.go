@@ -41,7 +41,7 @@ func Arrange(set Folders, runtime cri.Runtime, askErr error) (Layout, error) {
 	}
 	layout := Layout{Runtime: runtime, Search: runtime.BinDirs}
 	layout.Conf = filepath.Clean(cmp.Or(set.Conf, runtime.ConfDir))
-	if set.Bin != "" && !layout.readsConf() {
+	if set.Bin != "" && !layout.ReadsConf() {
 		// Something like Multus reads the configuration, and has a search path of its own.
 		layout.Search = []string{set.Bin}
 	}
@@ -105,14 +105,20 @@ func (l Layout) Shadowed() error {
 // Unread returns an error if the runtime does not read cni.confDir, and has no other configuration that could delegate to it.
 func (l Layout) Unread() error {
 	others := slices.ContainsFunc(l.Configurations(), func(file string) bool { return filepath.Base(file) != configName })
-	if others || l.readsConf() {
+	if others || l.ReadsConf() {
 		return nil
 	}
 	return fmt.Errorf("cni.confDir is %s, but %s reads %s; set the chart's cni.confDir to \"\", which follows the runtime",
 		l.Conf, l.Runtime.Name, l.Runtime.ConfDir)
 }
 
-func (l Layout) readsConf() bool {
+// Outranked lists the other configurations that Weft's sorts ahead of.
+func (l Layout) Outranked() []string {
+	return slices.DeleteFunc(l.Configurations(), func(file string) bool { return filepath.Base(file) <= configName })
+}
+
+// ReadsConf reports whether the runtime itself reads the folder of Weft's configuration.
+func (l Layout) ReadsConf() bool {
 	return l.Runtime.ConfDir == "" || sameFile(l.Conf, filepath.Clean(l.Runtime.ConfDir))
 }
 
@@ -128,5 +134,5 @@ func (l Layout) HostPorts() error {
 			return nil
 		}
 	}
-	return fmt.Errorf("a pod with a hostPort cannot start, since the CNI plugin %s finds neither iptables nor nft; install one on the node", portmap)
+	return fmt.Errorf("a pod with a hostPort cannot start, since the CNI plugin %s finds neither iptables nor nft; install one on the node", Portmap)
 }

@@ -19,8 +19,10 @@ import (
 const (
 	// PluginName is the plugin's file name, and its type in the configuration.
 	PluginName = "weft-cni"
+	// Portmap serves hostPorts.
+	Portmap = "portmap"
 	// containerd runs loopback for every pod, whatever the configuration says.
-	loopback, portmap = "loopback", "portmap"
+	loopback = "loopback"
 
 	networkName = "weft"
 	// configName sorts first, since runtimes use the first configuration that they find.
@@ -35,7 +37,7 @@ const (
 )
 
 // Plugins are all that a pod needs in order to start.
-var Plugins = []string{PluginName, loopback, portmap}
+var Plugins = []string{PluginName, loopback, Portmap}
 
 // Installer puts the plugins and the configuration where the node's runtime looks for them.
 type Installer struct {
@@ -175,7 +177,7 @@ func (i *Installer) installPlugins(l *ledger, layout Layout) ([]entry, error) {
 		dir = filepath.Dir(layout.Locate(PluginName))
 	}
 	wanted := []entry{own}
-	for _, plugin := range []string{loopback, portmap} {
+	for _, plugin := range []string{loopback, Portmap} {
 		path, publish := layout.Locate(plugin), os.Rename
 		if path == "" {
 			path, publish = filepath.Join(dir, plugin), os.Link
@@ -212,7 +214,7 @@ func (i *Installer) copyPlugin(l *ledger, path string, publish func(draft, path 
 func (i *Installer) installConfig(l *ledger, config entry) error {
 	encoded, err := json.MarshalIndent(configList{CNIVersion: SpecVersion, Name: networkName, Plugins: []pluginConfig{
 		{Type: PluginName, Socket: i.Socket},
-		{Type: portmap, Capabilities: map[string]bool{"portMappings": true}},
+		{Type: Portmap, Capabilities: map[string]bool{"portMappings": true}},
 	}}, "", "  ")
 	if err != nil {
 		return err

@@ -109,7 +109,7 @@ func TestEverythingGoesWhereTheRuntimeLooksAndIsRemovedFromThere(t *testing.T) {
 	n.has("conf/01-weft.conflist", "lib/cni/loopback=1", "lib/cni/portmap=1", "lib/cni/weft-cni=1")
 	list, err := libcni.LoadNetworkConf(n.runtime.ConfDir, "weft")
 	n.must(err)
-	if len(list.Plugins) != 2 || list.Plugins[0].Network.Type != PluginName || list.Plugins[1].Network.Type != portmap {
+	if len(list.Plugins) != 2 || list.Plugins[0].Network.Type != PluginName || list.Plugins[1].Network.Type != Portmap {
 		t.Errorf("the runtime would load %s", list.Bytes)
 	}
 

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +32,8 @@ type Runtime struct {
 	// BinDirs are searched for plugins, in this order.
 	BinDirs []string
 	ConfDir string
+	// SandboxDir holds pods' network namespaces.
+	SandboxDir string
 	// NetworkError is why the runtime tells the kubelet that the network is not ready, if it does.
 	NetworkError string
 }
@@ -95,7 +98,7 @@ func (r *Runtime) ask(ctx context.Context) error {
 	if r.Name == "cri-o" {
 		err = r.readCRIO(ctx)
 	} else if config := status.GetInfo()["cniconfig"]; config != "" {
-		err = r.readContainerd(config)
+		err = r.readContainerd(config, status.GetInfo()["config"])
 	}
 	r.BinDirs = slices.DeleteFunc(r.BinDirs, func(dir string) bool { return dir == "" })
 	if err == nil && (len(r.BinDirs) == 0 || r.ConfDir == "") {
@@ -114,7 +117,7 @@ func (r *Runtime) dial(ctx context.Context) (conn net.Conn, err error) {
 }
 
 // readContainerd reads the settings of its CNI library, which have one form in containerd 1 and 2.
-func (r *Runtime) readContainerd(cniconfig string) error {
+func (r *Runtime) readContainerd(cniconfig, general string) error {
 	var config struct {
 		PluginDirs    []string
 		PluginConfDir string
@@ -123,6 +126,14 @@ func (r *Runtime) readContainerd(cniconfig string) error {
 		return fmt.Errorf("decode its cniconfig: %w", err)
 	}
 	r.BinDirs, r.ConfDir = config.PluginDirs, config.PluginConfDir
+	var settings struct {
+		UnderStateDir bool   `json:"netnsMountsUnderStateDir"`
+		StateDir      string `json:"stateDir"`
+	}
+	r.SandboxDir = "/var/run/netns"
+	if json.Unmarshal([]byte(general), &settings) == nil && settings.UnderStateDir {
+		r.SandboxDir = filepath.Join(settings.StateDir, "netns")
+	}
 	return nil
 }
 
@@ -154,11 +165,15 @@ func (r *Runtime) readCRIO(ctx context.Context) error {
 				NetworkDir string   `toml:"network_dir"`
 				PluginDirs []string `toml:"plugin_dirs"`
 			} `toml:"network"`
+			Runtime struct {
+				NamespacesDir string `toml:"namespaces_dir"`
+			} `toml:"runtime"`
 		} `toml:"crio"`
 	}
 	if err := toml.Unmarshal(text, &config); err != nil {
 		return fmt.Errorf("decode its configuration: %w", err)
 	}
 	r.BinDirs, r.ConfDir = config.CRIO.Network.PluginDirs, config.CRIO.Network.NetworkDir
+	r.SandboxDir = filepath.Join(cmp.Or(config.CRIO.Runtime.NamespacesDir, "/var/run"), "netns")
 	return nil
 }

@@ -64,7 +64,7 @@ func TestRuntimesTellTheirFolders(t *testing.T) {
 		f.serve(t, socket)
 		got, err := Ask(t.Context(), socket)
 		must(t, err)
-		want := Runtime{Name: f.name, Version: "1", Socket: socket, BinDirs: []string{"/a", "/b"}, ConfDir: "/c", NetworkError: "no CNI"}
+		want := Runtime{Name: f.name, Version: "1", Socket: socket, BinDirs: []string{"/a", "/b"}, ConfDir: "/c", SandboxDir: "/var/run/netns", NetworkError: "no CNI"}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
 		}

@@ -18,7 +18,7 @@ func (c *collection) reports() []Source {
 	}
 	return []Source{
 		typed("doctor.json", func(ctx context.Context) (agentapi.Diagnosis, error) {
-			return c.Agent.Doctor(ctx, c.Timeout/doctorWaits)
+			return c.Agent.Doctor(ctx, agentapi.DoctorRequest{Timeout: c.Timeout / doctorWaits})
 		}),
 		raw(c.Agent, "status.json", "/v1/status"), raw(c.Agent, "vpcs.json", "/v1/vpcs"), raw(c.Agent, "pods.json", "/v1/pods"),
 		raw(c.Agent, "fastpath.json", "/v1/fastpath"), raw(c.Agent, "services.json", agentapi.ServicesPath), raw(c.Agent, "egress.json", agentapi.EgressPath),
