@@ -66,6 +66,9 @@ func (p *plugin) adopt(cmd *cobra.Command) {
 		if cmd.Flags().Changed("filename") {
 			return local(cmd, args)
 		}
+		if cmd.Flags().Changed(preflightFlag) {
+			return errors.New("--preflight needs no agent; copy weft to the node, and run 'weft doctor --preflight' there as root")
+		}
 		if cmd.Name() == "version" {
 			fmt.Fprintln(cmd.ErrOrStderr(), pluginName, version.Version)
 		}

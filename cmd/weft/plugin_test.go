@@ -49,9 +49,10 @@ func TestPluginReadsFilesHereAndRunsNoDaemon(t *testing.T) {
 	for line, want := range map[string]string{
 		"check -f ../../examples/standalone":                               "0 invalid",
 		"http explain -f ../../examples/standalone http://localhost:8080/": "302, redirected",
-		"doctor --help": "  kubectl weft doctor\n",
-		"status":        "set KUBECONFIG",
-		"agent":         "unknown command",
+		"doctor --preflight":                                               "copy weft to the node",
+		"doctor --help":                                                    "  kubectl weft doctor\n",
+		"status":                                                           "set KUBECONFIG",
+		"agent":                                                            "unknown command",
 	} {
 		var out strings.Builder
 		root := newRootCommand()

@@ -33,7 +33,7 @@ func nodeState(c *Cluster, node lab.Host) []string {
 		"namespace": "ls /run/netns | sed /^cni-/d",
 		"table":     "nft list tables",
 		"pin":       "find /sys/fs/bpf",
-		"file":      "find /etc/cni /opt/cni -type f; find /run/ /var/lib/ -maxdepth 1 -name '*weft*' ! -name weft-lab",
+		"file":      "find /etc/cni -type f; find /opt -path '/opt/cni*'; find /run/ /var/lib/ -maxdepth 1 -name '*weft*' ! -name weft-lab",
 	} {
 		for line := range strings.Lines(host.Run("sh", "-c", script)) {
 			facts[topic+" "+strings.Join(strings.Fields(differsByBoot.ReplaceAllString(line, "")), " ")] = true
@@ -163,7 +163,9 @@ func TestUninstallingLeavesNodesClean(t *testing.T) {
 
 	sweepBystanders() // This fails if any is gone.
 	cleaned := nodeState(c, node)
-	if left := slices.DeleteFunc(slices.Clone(cleaned), func(fact string) bool { return !strings.Contains(fact, "weft") }); len(left) > 0 {
+	if left := slices.DeleteFunc(slices.Clone(cleaned), func(fact string) bool {
+		return !strings.Contains(fact, "weft") && !strings.Contains(fact, "/opt/cni")
+	}); len(left) > 0 {
 		t.Errorf("left on the node: %q", left)
 	}
 	if again := c.Weft(node, "uninstall", "node", "-o", "json"); strings.TrimSpace(again) != "[]" {

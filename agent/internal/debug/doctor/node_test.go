@@ -127,6 +127,7 @@ ip route add default via 192.0.2.2; ip route add 10.16.0.0/16 via 100.64.0.1`)
 	tailscale := func(iptables string) string {
 		return iptables + " -N ts-input; " + iptables + " -A INPUT -j ts-input; " + iptables + " -A ts-input -s 100.64.0.0/10 ! -i tailscale0 -j DROP"
 	}
+	legacy := "iptables-legacy -F; iptables-legacy -X"
 	const inet = "nft add table inet t; nft add chain inet t c '{ type filter hook forward priority 0; }'; nft add rule inet t c "
 	for _, c := range []struct {
 		change, undo string
@@ -138,6 +139,7 @@ ip route add default via 192.0.2.2; ip route add 10.16.0.0/16 via 100.64.0.1`)
 			"such as 198.19.0.0/16",
 		}},
 		{tailscale("iptables-nft") + "; iptables-nft -I INPUT -i ovn0 -j ACCEPT", "nft flush ruleset", []string{"ok|"}},
+		{tailscale("iptables-legacy"), legacy, []string{join + dropped + "iptables-legacy filter ts-input", reserved}},
 		{inet + "ip saddr 10.0.0.0/8 counter drop", "nft flush ruleset", []string{"failed|network.podCIDR|10.16.0.0/16 overlaps 10.0.0.0/8"}},
 		{inet + "iifname eth0 ip saddr 10.0.0.0/8 drop", "nft flush ruleset", []string{"ok|"}},
 		{inet + "ip saddr 10.0.0.0/8 tcp dport 25 drop", "nft flush ruleset", []string{"ok|"}},
@@ -226,6 +228,11 @@ func TestPreflightNamesWhatIsInTheWay(t *testing.T) {
 	b.says(b.checkPorts, "failed|UDP port 6081|")
 	b.says(b.checkFirewall, "warning|nftables ip filter INPUT|")
 	b.says(b.checkOthers, "warning|cilium_host|", "warning|kube-proxy|")
+	b.sh("tc qdisc add dev other ingress; tc filter add dev other ingress u32 match u32 0 0")
+	b.says(func(_ context.Context, r *report) string {
+		b.judgeIngressQdiscs(r)
+		return ""
+	}, "warning|other|")
 
 	modules := t.TempDir()
 	must(t, os.WriteFile(modules+"/modules.builtin", []byte("kernel/drivers/net/veth.ko\nkernel/net/8021q/8021q.ko\n"), 0o600))

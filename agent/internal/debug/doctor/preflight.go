@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
@@ -22,6 +23,7 @@ import (
 	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/procs"
+	"github.com/weftnet/weft/internal/linux/veth"
 )
 
 // Preflight examines a node on which Weft is yet to be installed. It needs no agent and no cluster, and sends nothing.
@@ -38,9 +40,30 @@ func (e *exam) checkPrograms(_ context.Context, r *report) string {
 	if err := bpf.Probe(); err != nil {
 		r.fail("Linux "+kernelRelease(), err.Error(), "use "+bpf.KernelNeeded+", or install with the chart's services=ovn beside kube-proxy")
 	}
+	if bpf.Attachment() == "clsact" {
+		e.judgeIngressQdiscs(r)
+	}
 	cluster, _ := e.Cluster()
 	r.failWith("IPv6", nspace.CheckFamilies(ipnet.Addrs(cluster.Ranges.JoinCIDR)...))
 	return fmt.Sprintf("Linux %s loads Weft's programs, and attaches them by %s", kernelRelease(), bpf.Attachment())
+}
+
+// judgeIngressQdiscs only warns, since the programs go on no more than the devices that take Services' traffic.
+func (e *exam) judgeIngressQdiscs(r *report) {
+	handle, err := veth.Dial(e.Netns)
+	if err != nil {
+		return // The check of ranges has the error.
+	}
+	defer handle.Close()
+	links, _ := e.links()
+	for name, link := range links {
+		qdiscs, _ := handle.QdiscList(link) // A device that has gone has none.
+		filters, _ := handle.FilterList(link, netlink.HANDLE_MIN_INGRESS)
+		if len(filters) > 0 && slices.ContainsFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() == "ingress" }) {
+			r.warn(name, "its ingress qdisc has filters, and takes the place of the clsact qdisc that Weft needs on the node's interfaces",
+				"put those filters on the ingress side of a clsact qdisc, or use Linux 6.6 or later")
+		}
+	}
 }
 
 func (e *exam) checkMounts(_ context.Context, r *report) string {
