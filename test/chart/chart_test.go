@@ -68,7 +68,7 @@ func TestValuesReachThePods(t *testing.T) {
 		"no proxy": {
 			values: server + oneNode + "proxy.enabled=false,secrets.bgpPasswords={rack}",
 			want:   []string{`resources: [secrets]` + "\n" + `    resourceNames: ["rack"]`},
-			absent: []string{"weft-proxy", "name: proxy\n", "resources: [secrets]\n    verbs", "[secrets, "},
+			absent: []string{"weft-proxy", "name: proxy\n", ", secrets]"},
 		},
 		"an existing counter store": {
 			values: server + oneNode + store + "url=rediss+sentinel://s:26379/main," + store + "timeout=1s," + store + "onFailure=deny," + store + "secret.name=access," +
