@@ -37,8 +37,8 @@ import (
 )
 
 const (
-	// repairInterval bounds how long drift on the node lasts.
-	repairInterval = 5 * time.Second
+	// repairInterval bounds how long drift on the node lasts. The repairs are most of what an idle agent costs.
+	repairInterval = 10 * time.Second
 	drainTimeout   = 15 * time.Second
 )
 

@@ -11,8 +11,9 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 )
 
-// restartTime lets a planned restart pass without a gateway's Ready changing.
-const restartTime = 15 * time.Second
+// restartTime lets a planned restart pass without a gateway's Ready changing. That includes
+// a kubelet's, after which the agent counts as unready for up to one period of its readiness probe.
+const restartTime = 45 * time.Second
 
 // agents follows what the kubelets say of the agents, since one that has died cannot report it.
 type agents struct {

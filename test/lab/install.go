@@ -110,26 +110,15 @@ func (l *Lab) installChart(ctx context.Context) error {
 	if err := writeFile(Dir+"/values.yaml", values); err != nil {
 		return err
 	}
-	if err := l.runHelm(ctx); err != nil {
+	if err := l.Upgrade(ctx); err != nil {
 		return err
 	}
-	// OVN wants ovn-controller upgraded before the databases.
-	if err := l.replaceOutdatedSwitches(ctx); err != nil {
-		return err
-	}
-	return l.writeCentralPod(ctx)
+	return l.replaceOutdatedSwitches(ctx)
 }
 
 // Upgrade runs Helm with the lab's values and, until the next call, these
 // further ones in the form of --set. It does not wait for the agents to roll.
 func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
-	if err := l.runHelm(ctx, values...); err != nil {
-		return err
-	}
-	return l.writeCentralPod(ctx)
-}
-
-func (l *Lab) runHelm(ctx context.Context, values ...string) error {
 	args := []string{"upgrade", "--install", "weft", ChartDir, "--namespace", Namespace,
 		"--values", Dir + "/values.yaml", "--history-max", "2", "--force-conflicts"}
 	for _, value := range slices.Concat(l.state.Values, values) {
@@ -138,7 +127,10 @@ func (l *Lab) runHelm(ctx context.Context, values ...string) error {
 	if _, err := Output(l.Helm(ctx, args...)); err != nil {
 		return err
 	}
-	return errors.Join(l.chooseKubeProxy(ctx), l.awaitSetup(ctx))
+	if err := l.awaitSetup(ctx); err != nil {
+		return err
+	}
+	return errors.Join(l.chooseKubeProxy(ctx), l.writeCentralPod(ctx))
 }
 
 // awaitSetup waits until the chart's Job has made the Secrets and labelled the outdated pods.

@@ -24,7 +24,7 @@ import (
 const (
 	integrationBridge = "br-int"
 
-	repairInterval = 5 * time.Second
+	repairInterval = 10 * time.Second
 	retryInterval  = 250 * time.Millisecond
 	repairTimeout  = 20 * time.Second
 )

@@ -89,7 +89,7 @@ startupProbe:
   failureThreshold: 120
 livenessProbe:
   exec: {command: {{ toJson . }}}
-  periodSeconds: 180
+  periodSeconds: 300
   timeoutSeconds: 45
-  failureThreshold: 3
+  failureThreshold: 2
 {{- end }}

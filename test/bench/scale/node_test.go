@@ -61,7 +61,8 @@ func (n *node) startAgent() {
 	bin, err := filepath.Abs(checkout + "/bin")
 	must(n.t, err)
 	n.process = start(n.t, n.host, n.dir+"/agent.log", "unshare", "--mount", "sh", "-ec", ownFolders, "sh", n.dir, bin, n.chassis.RunDir,
-		"--node-name", n.name, "--kubeconfig", "/etc/kubeconfig", "--ovn-nb", n.ovn.NB, "--ovn-sb", n.ovn.SB)
+		"--node-name", n.name, "--kubeconfig", "/etc/kubeconfig", "--ovn-nb", n.ovn.NB, "--ovn-sb", n.ovn.SB,
+		"--cni-bin-dir", "/opt/cni/bin", "--cni-conf-dir", "/etc/cni/net.d")
 }
 
 func (n *node) status() (agentapi.Status, error) {
