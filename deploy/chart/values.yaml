@@ -57,7 +57,7 @@ agent:
   metricsClients: [] # CIDRs of the pods that may reach it, and proxy.metricsAddress
   podAnnotations: {}
   resources:
-    requests: {cpu: 200m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 128Mi}
 
 # docs/security.md explains these.
 leader:
@@ -83,7 +83,7 @@ proxy:
   metricsAddress: "" # such as ":9966"
   drainSeconds: 30
   resources:
-    requests: {cpu: 100m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 64Mi}
 
 # docs/policies.md explains these.
 policies:
@@ -128,11 +128,11 @@ ovn:
     northboundPort: 6641
     southboundPort: 6642
     resources: # for each of the two databases and ovn-northd
-      requests: {cpu: 200m, memory: 128Mi}
+      requests: {cpu: 50m, memory: 128Mi}
 
 ovs:
   # False where nodes already run Open vSwitch and ovn-controller.
   enabled: true
   storagePath: /var/lib/weft-ovs
   resources: # for each of ovsdb-server, ovs-vswitchd and ovn-controller
-    requests: {cpu: 100m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 64Mi}
