@@ -20,9 +20,8 @@ type flagsArgument struct {
 	allowed  uint64
 }
 
-// These are newer. strip_tunnel asks for decapUDP only where it can leave the packet
-// to Open vSwitch instead, and a kernel that has that flag also has those of decapL3.
-const decapL3, decapUDP = 1<<7 | 1<<8, 1 << 10
+// decapFlags are newer, and strip_tunnel leaves the packet to Open vSwitch if they are refused.
+const decapFlags = 1<<7 | 1<<8 | 1<<10
 
 // Add a helper or a flag only if include/uapi/linux/bpf.h of Linux 5.15 has it.
 var oldHelpers = map[asm.BuiltinFunc]flagsArgument{
@@ -120,7 +119,7 @@ func TestOldKernelsHaveTheInstructionsHelpersAndFlags(t *testing.T) {
 				helper := asm.BuiltinFunc(ins.Constant)
 				flags, known := oldHelpers[helper]
 				if helper == asm.FnSkbAdjustRoom && name == "replay_from_tunnel" {
-					flags.allowed |= decapUDP
+					flags.allowed |= decapFlags
 				}
 				if !known {
 					t.Errorf("%s calls %v", name, helper)
@@ -178,8 +177,6 @@ func (b bits) compute(ins asm.Instruction) uint64 {
 		right = b.of(register(ins.Src))
 	}
 	switch op := ins.OpCode.ALUOp(); {
-	case op == asm.Mov && constant && right&decapUDP != 0:
-		return right &^ decapL3
 	case op == asm.Mov:
 		return right
 	case op == asm.Or || op == asm.Xor:

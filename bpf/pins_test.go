@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -20,10 +19,10 @@ import (
 // eachMechanism runs a test with clsact and, where the kernel has it, with TCX.
 func eachMechanism(t *testing.T, test func(*testing.T, Options)) {
 	t.Parallel()
-	for _, name := range slices.Compact([]string{Attachment(), "clsact"}) {
+	for name, options := range map[string]Options{Attachment(): {}, "clsact": {Clsact: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, Options{Clsact: name == "clsact"})
+			test(t, options)
 		})
 	}
 }

@@ -233,6 +233,9 @@ STAGE bool connect(struct __sk_buff *skb, struct work *w, __u64 now)
 		// A backend that is itself a Service would send the packet round for ever.
 		if (!s || !pass_gate(w, &s->node) || EQUAL(&t->tuple.source, &w->key.tuple.source))
 			return false;
+		// The node's rules turn the address after the relay's into the node's own.
+		if (w->client == CLIENT_NODE && w->frontend.keep_source)
+			t->tuple.source.word[3] |= bpf_htonl(1);
 		t->other_side = (struct side){};
 		ports = ALL_PORTS;
 	} else {

@@ -173,7 +173,11 @@ func serving(endpoints []endpoint) []endpoint {
 }
 
 // Node is where a client's packets are translated.
-type Node struct{ Name, Zone string }
+type Node struct {
+	Name, Zone string
+	// AddressesOf returns the InternalIPs of any node.
+	AddressesOf func(node string) []netip.Addr
+}
 
 func (n Node) hosts(e endpoint) bool { return e.node == n.Name }
 

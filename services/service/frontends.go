@@ -85,6 +85,8 @@ func (s *Service) external(node Node, p port, views []view) (frontends []service
 	if p.nodePort != 0 {
 		for _, f := range forms {
 			f.Address = netip.AddrPortFrom(ipnet.Default(p.clusterIP.Addr()).Addr(), p.nodePort)
+			// A node's own pods go on seeing its join address, which every NetworkPolicy admits.
+			f.KeepSource = f.KeepSource || s.showsNodes(exposed) && len(those(serving(exposed.endpoints), node.hosts)) == 0
 			frontends = append(frontends, f)
 		}
 	}
@@ -102,6 +104,36 @@ func (s *Service) external(node Node, p port, views []view) (frontends []service
 				}
 			}
 			frontends = append(frontends, f)
+		}
+	}
+	return append(frontends, s.otherNodePorts(node, p, exposed)...)
+}
+
+// showsNodes reports whether the endpoints are to see the own address of a node that calls a node port.
+func (s *Service) showsNodes(exposed view) bool {
+	return s.externallyLocal() && exposed.vpc == network.DefaultVpc
+}
+
+// otherNodePorts serves a Local node port of each other node here, for this node and its pods. That node could not
+// keep their addresses itself: OVN would take the endpoint's reply straight to the client, past its translation.
+func (s *Service) otherNodePorts(node Node, p port, exposed view) (frontends []servicemap.Frontend) {
+	if p.nodePort == 0 || !s.showsNodes(exposed) {
+		return nil
+	}
+	byNode := map[string][]endpoint{}
+	for _, e := range exposed.endpoints {
+		if e.readiness != down && !node.hosts(e) {
+			byNode[e.node] = append(byNode[e.node], e)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byNode)) {
+		f := s.frontend(Node{Name: name}, network.DefaultVpc, p, view{exposed.vpc, byNode[name]}, true)
+		f.KeepSource = true
+		for _, addr := range node.AddressesOf(name) {
+			if network.SameFamily(addr, p.clusterIP.Addr()) {
+				f.Address = netip.AddrPortFrom(addr, p.nodePort)
+				frontends = append(frontends, f)
+			}
 		}
 	}
 	return frontends

@@ -108,7 +108,12 @@ func describe(f servicemap.Frontend) string {
 	return strings.ReplaceAll(text, network.DefaultVpc, "default")
 }
 
-var node = service.Node{Name: "node1", Zone: "east"}
+var node = service.Node{Name: "node1", Zone: "east", AddressesOf: func(name string) []netip.Addr {
+	return map[string][]netip.Addr{
+		"node1": {netip.MustParseAddr("172.18.0.1")},
+		"node2": {netip.MustParseAddr("fd00:172:18::2"), netip.MustParseAddr("172.18.0.2")},
+	}[name]
+}}
 
 const (
 	toNone = "default 10.96.0.7:80"
@@ -148,6 +153,18 @@ var scenarios = map[string]scenario{
 	"a node port": {
 		spec: nodePort + "internalTrafficPolicy: Local", endpoints: both,
 		want: []string{toHere, "outside 0.0.0.0:30080 10.16.0.1 10.16.0.2", "default 0.0.0.0:30080 10.16.0.1 10.16.0.2"},
+	},
+	"a Local node port": {
+		spec: nodePort + "externalTrafficPolicy: Local", endpoints: here + "}, " + there + draining,
+		want: []string{toHere, "outside 0.0.0.0:30080 10.16.0.1 keep", "default 0.0.0.0:30080 10.16.0.1", "default 172.18.0.2:30080 10.16.0.2 keep"},
+	},
+	"a Local node port with no endpoint here": {
+		spec: nodePort + "externalTrafficPolicy: Local", endpoints: here + unready + ", " + there + "}",
+		want: []string{toNone + " 10.16.0.2", "outside 0.0.0.0:30080 drop keep", "default 0.0.0.0:30080 10.16.0.2 keep", "default 172.18.0.2:30080 10.16.0.2 keep"},
+	},
+	"a Local node port with no endpoint there": {
+		spec: nodePort + "externalTrafficPolicy: Local", endpoints: here + "}, " + there + unready,
+		want: []string{toHere, "outside 0.0.0.0:30080 10.16.0.1 keep", "default 0.0.0.0:30080 10.16.0.1"},
 	},
 	"a Local balancer with no node port": {
 		spec: balancer + "externalTrafficPolicy: Local", rest: given, endpoints: there + "}",

@@ -35,19 +35,25 @@ var (
 	}
 )
 
-func syncChains(ns netns.NsHandle, relays []netip.Addr, want State) error {
+// syncChains takes the relay address of each family, and the node's addresses that OVN has a route to.
+func syncChains(ns netns.NsHandle, relays, known []netip.Addr, want State) error {
 	accept, drop := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
 	var masquerade, guard []nft.Rule
 	for _, relay := range relays {
-		relayed := slices.Concat(nft.Interface(expr.MetaKeyIIFNAME, device), nft.From(ipnet.Host(relay)))
+		pair, arrives := netip.PrefixFrom(relay, relay.BitLen()-1), nft.Interface(expr.MetaKeyIIFNAME, device)
+		relayed, toPods := slices.Concat(arrives, nft.From(pair)), nft.Interface(expr.MetaKeyOIFNAME, network.JoinInterface)
 		rule := func(what string, parts ...[]expr.Any) nft.Rule {
-			return nft.NewRule(fmt.Sprint(relay, " ", what), relayed, slices.Concat(parts...))
+			return nft.NewRule(fmt.Sprint(pair, " ", what), relayed, slices.Concat(parts...))
 		}
 		// By the relay address eBPF sees that a Service leads to another, and ends the loop.
 		masquerade = append(masquerade, rule("to a Service", nft.Interface(expr.MetaKeyOIFNAME, device), accept))
-		masquerade = append(masquerade, nft.Masquerade(relay.String(), relayed)...)
+		if own := ipnet.SameFamily(known, relay); own.IsValid() {
+			asItself := slices.Concat(arrives, nft.From(ipnet.Host(relay.Next())), toPods)
+			masquerade = append(masquerade, nft.MasqueradeAs(relay.Next().String(), asItself, own)...)
+		}
+		masquerade = append(masquerade, nft.Masquerade(pair.String(), relayed)...)
 		guard = append(guard,
-			rule("to pods", nft.Interface(expr.MetaKeyOIFNAME, network.JoinInterface), accept),
+			rule("to pods", toPods, accept),
 			rule("Geneve", nft.ToPort(unix.IPPROTO_UDP, genevePort), drop),
 			rule("BGP", nft.ToPort(unix.IPPROTO_TCP, bgpPort), drop),
 			rule("BFD", nft.ToPort(unix.IPPROTO_UDP, bfdPort), drop),

@@ -47,7 +47,7 @@ type State struct {
 	OwnPorts  []uint16
 }
 
-// addresses returns the device's own and the relay address: the last two of the reserved range's first quarter.
+// addresses returns the device's own and the relay address: near the end of the reserved range's first quarter.
 // They never leave the node, so every node has the same.
 func addresses(ranges network.Config) (own []netip.Prefix, relays []netip.Addr) {
 	for _, reserved := range ranges.Reserved {
@@ -59,12 +59,17 @@ func addresses(ranges network.Config) (own []netip.Prefix, relays []netip.Addr) 
 	return own, relays
 }
 
+// withSecond adds the address after each relay address. eBPF uses it where the backend is to see the node's own address.
+func withSecond(relays []netip.Addr) (all []netip.Addr) {
+	for _, relay := range relays {
+		all = append(all, relay, relay.Next())
+	}
+	return all
+}
+
 // Apply makes the node whose namespace is ns match want; netns.None() is the process's own.
 func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	own, relays := addresses(want.Ranges)
-	if err := syncChains(ns, relays, want); err != nil {
-		return err
-	}
 	end, err := veth.Ensure(veth.Pair{OuterNS: ns, InnerNS: ns, Outer: idleEnd, Inner: device, MAC: deviceMAC[:], MTU: want.MTU, Addresses: own})
 	if err != nil {
 		return err
@@ -83,11 +88,14 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	if err != nil {
 		return err
 	}
+	known := slices.DeleteFunc(slices.Clone(node.Addresses), func(a netip.Addr) bool { return !slices.Contains(want.Nodes, a) })
+	if err := syncChains(ns, relays, known, want); err != nil {
+		return err
+	}
 	node.Gate, node.OtherNodes = bpf.Gate{Device: end.Link.Attrs().Index, To: deviceMAC, From: deviceMAC, Sources: relays}, want.Nodes
 	err = nspace.Do(ns, func() error { return services.SetNode(node) })
-	// A UDP backend in the node's own network answers from the route's source, which must be the address that was called.
-	known := slices.DeleteFunc(slices.Clone(node.Addresses), func(a netip.Addr) bool { return !slices.Contains(want.Nodes, a) })
-	for _, relay := range relays {
+	for _, relay := range withSecond(relays) {
+		// A UDP backend in the node's own network answers from the route's source, which must be the address that was called.
 		route := netlink.Route{LinkIndex: node.Gate.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}
 		if source := ipnet.SameFamily(known, relay); source.IsValid() {
 			route.Src = source.AsSlice()
@@ -163,7 +171,7 @@ func Unserved(model *network.Model) map[string][]netip.Prefix {
 
 // Remove takes away what Apply made, for a node that has gone back to kube-proxy.
 func Remove(ns netns.NsHandle) error {
-	return errors.Join(veth.Delete(ns, device), syncChains(ns, nil, State{}))
+	return errors.Join(veth.Delete(ns, device), syncChains(ns, nil, nil, State{}))
 }
 
 // SyncGates keeps a port into each VPC that has backends for clients beyond it.

@@ -76,7 +76,7 @@ func describeFrontends(object *corev1.Service, frontends []servicemap.Frontend, 
 	described := make([]agentapi.ServiceFrontend, len(frontends))
 	for i, f := range frontends {
 		described[i] = agentapi.ServiceFrontend{
-			Type: typeOf(object, f.Address.Addr()), Vpc: f.Vpc, Protocol: string(f.Protocol), Address: f.Address, ServedBy: servedBy, Backends: []agentapi.ServiceBackend{},
+			Type: typeOf(object, f), Vpc: f.Vpc, Protocol: string(f.Protocol), Address: f.Address, ServedBy: servedBy, Backends: []agentapi.ServiceBackend{},
 			AffinitySeconds: f.AffinitySeconds, SourceRanges: f.SourceRanges, DropIfEmpty: f.DropIfEmpty, KeepSource: f.KeepSource,
 		}
 		for _, b := range f.Backends {
@@ -90,10 +90,11 @@ func describeFrontends(object *corev1.Service, frontends []servicemap.Frontend, 
 	return described
 }
 
-func typeOf(object *corev1.Service, addr netip.Addr) string {
+func typeOf(object *corev1.Service, f servicemap.Frontend) string {
+	addr := f.Address.Addr()
 	is := func(text string) bool { parsed, _ := netip.ParseAddr(text); return parsed == addr }
 	switch {
-	case addr.IsUnspecified():
+	case addr.IsUnspecified(), f.KeepSource && f.Vpc != servicemap.Outside:
 		return "NodePort"
 	case slices.ContainsFunc(object.Spec.ClusterIPs, is):
 		return "ClusterIP"

@@ -76,10 +76,11 @@ func newBed(t *testing.T, objects ...kube.Object) *bed {
 	b.api.Put(append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test"}})...)
 	client := b.api.Client()
 	view := nodeview.Watch(t.Context(), client, "node1", networktest.Config(t))
-	if err := kube.WaitForSync(t.Context(), view); err != nil {
+	nodes := kube.Watch[corev1.Node](t.Context(), client.CoreV1().RESTClient(), "nodes", kube.Filter{})
+	if err := kube.WaitForSync(t.Context(), view, nodes); err != nil {
 		t.Fatal(err)
 	}
-	watcher, err := Watch(t.Context(), client, view, "node1", service.Settings{BPF: true})
+	watcher, err := Watch(t.Context(), client, view, nodes, "node1", service.Settings{BPF: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -117,6 +118,20 @@ func testService(t *testing.T, name, clusterIP, more string) *corev1.Service {
 func testSlice(t *testing.T, name, endpoints string) *discoveryv1.EndpointSlice {
 	return new(networktest.Decode[discoveryv1.EndpointSlice](t, fmt.Sprintf(
 		"{metadata: {namespace: test, name: %s, labels: {kubernetes.io/service-name: %[1]s}}, ports: [{port: 81}], endpoints: [%s]}", name, endpoints)))
+}
+
+func TestALocalNodePortFollowsItsNodesAddress(t *testing.T) {
+	t.Parallel()
+	local := testService(t, "a", "10.96.0.1", "type: NodePort, externalTrafficPolicy: Local")
+	local.Spec.Ports[0].NodePort = 30080
+	b := newBed(t, local, testSlice(t, "a", "{addresses: [192.0.2.9], nodeName: node2}"))
+	const backend = " [{192.0.2.9:81 ovn-cluster }]"
+	own := []string{"a ovn-cluster 10.96.0.1:80" + backend, "a  0.0.0.0:30080 []", "a ovn-cluster 0.0.0.0:30080" + backend}
+	b.await(own...)
+	for _, address := range []string{"172.18.0.2", "172.18.0.3"} {
+		b.api.Put(new(networktest.Decode[corev1.Node](t, "{metadata: {name: node2}, status: {addresses: [{type: InternalIP, address: "+address+"}]}}")))
+		b.await(append(own, "a ovn-cluster "+address+":30080"+backend)...)
+	}
 }
 
 func TestAChangeWritesOnlyItsService(t *testing.T) {

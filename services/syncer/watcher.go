@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,7 @@ type Watcher struct {
 	settings   service.Settings
 	nodeName   string
 	view       *nodeview.View
+	nodes      *kube.Cache[*corev1.Node]
 	namespaces *kube.Cache[*corev1.Namespace]
 	slices     *kube.Cache[*discoveryv1.EndpointSlice]
 	records    *kube.Cache[*kubeovnv1.IP]
@@ -39,11 +41,13 @@ type Watcher struct {
 	claiming               func(address string) []*corev1.Service
 }
 
-// Watch returns once its caches have synced. The view's must have synced already.
-func Watch(ctx context.Context, client *kube.Client, view *nodeview.View, node string, settings service.Settings) (*Watcher, error) {
+// Watch returns once its caches have synced. The view, and nodes with the addresses of all, must have synced already.
+func Watch(
+	ctx context.Context, client *kube.Client, view *nodeview.View, nodes *kube.Cache[*corev1.Node], node string, settings service.Settings,
+) (*Watcher, error) {
 	core := client.CoreV1().RESTClient()
 	w := &Watcher{
-		settings: settings, nodeName: node, view: view,
+		settings: settings, nodeName: node, view: view, nodes: nodes,
 		Services:   kube.Watch[corev1.Service](ctx, core, "services", kube.Filter{Labels: "!" + service.LabelOtherProxy}),
 		namespaces: kube.Watch[corev1.Namespace](ctx, core, "namespaces", kube.Filter{}),
 		slices:     kube.Watch[discoveryv1.EndpointSlice](ctx, client.DiscoveryV1().RESTClient(), "endpointslices", kube.Filter{Labels: "!" + corev1.IsHeadlessService}),
@@ -104,11 +108,19 @@ func (w *Watcher) resolve(model *network.Model, object *corev1.Service) (*servic
 }
 
 func (w *Watcher) node() service.Node {
-	node := service.Node{Name: w.nodeName}
+	node := service.Node{Name: w.nodeName, AddressesOf: w.addressesOf}
 	if object, found := w.view.Node.Get(metav1.NamespaceNone, w.nodeName); found {
 		node.Zone = object.Labels[corev1.LabelTopologyZone]
 	}
 	return node
+}
+
+func (w *Watcher) addressesOf(node string) []netip.Addr {
+	object, found := w.nodes.Get(metav1.NamespaceNone, node)
+	if !found {
+		return nil
+	}
+	return network.InternalIPs(object)
 }
 
 // changes collects the Services that need another look.
@@ -151,6 +163,16 @@ func (w *Watcher) follow() *changes {
 	w.view.Node.OnChange(func(before, after *corev1.Node) {
 		if after != nil && (before == nil || !samePlace(before, after)) {
 			markAll(w.Services.List())
+		}
+	})
+	w.nodes.OnChange(func(before, after *corev1.Node) {
+		if before != nil && after != nil && slices.Equal(network.InternalIPs(before), network.InternalIPs(after)) {
+			return
+		}
+		for _, object := range w.Services.List() {
+			if object.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+				mark(service.NameOf(object))
+			}
 		}
 	})
 	w.view.NotifyModel(c.wake.Fire)

@@ -76,7 +76,7 @@ func TestExistingOVN(t *testing.T) {
 	t.Cleanup(func() {
 		c.Must(c.Lab.Upgrade(c.Context()))
 		c.RestartOVS()
-		c.RestartAgents()
+		c.awaitRoll()
 	})
 	for _, ownSwitches := range []bool{false, true} {
 		c.Run(fmt.Sprint("ovs.enabled=", !ownSwitches), func(c *Cluster) {
@@ -90,8 +90,7 @@ func TestExistingOVN(t *testing.T) {
 			} else {
 				c.RestartOVS()
 			}
-			// As in an installation, all start at once. In a roll, the first would wait for a leader that writes to the other OVN.
-			c.RestartAgents()
+			c.awaitRoll()
 			c.Run("traffic", func(c *Cluster) { testExistingOVN(c, northbound) })
 		})
 	}

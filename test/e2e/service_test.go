@@ -130,6 +130,12 @@ func (bed *serviceBed) testExternalTrafficPolicy(c *Cluster) {
 			return servedBy(pod).seeing(bed.outside)
 		}
 		calls.add("node port", onNode(site.a), nodePortsOf(s, bed.node1), bed.outside)
+		if bed.bpf && site == bed.plain {
+			for _, client := range []Place{bed.node3, site.client.Place} {
+				calls.add("another node's node port", servedBy(site.b).seeing(client), nodePortsOf(s, bed.node2), client)
+			}
+			calls.add("its own node port", servedBy(site.a, site.b).seeing(bed.node3), nodePortsOf(s, bed.node3), bed.node3)
+		}
 		calls.add("externalIPs", onNode(site.b), externalIPsOf(s), bed.outside)
 		calls.add("from inside the cluster", servedBy(site.a, site.b), slices.Concat(ingressOf(c, s), externalIPsOf(s)), site.client.Place, bed.node3)
 		afterwards.add("a node with no endpoint", callDropped, nodePortsOf(s, bed.node3), bed.outside)

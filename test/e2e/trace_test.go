@@ -93,6 +93,12 @@ func TestTraceInTheDefaultVPC(t *testing.T) {
 	check(client.Place, web.Place, fmt.Sprintf("%s %s:%d", client.Name, node1.IPv4, nodePort))
 	check(client.Place, web.Place, fmt.Sprintf("%s %s:%d", client.Name, lab.Node3.IPv4(), nodePort))
 	check(node1, web.Place, fmt.Sprintf("node/node1 %s:%d", lab.Node3.IPv4(), nodePort))
+	localPort := serviceSite{namespace: ns}.service(c, "local", asNodePort, externallyLocal, func(s *corev1.Service) {
+		s.Spec.Ports = []corev1.ServicePort{{Port: 80}}
+	}).Spec.Ports[0].NodePort
+	check(client.Place, web.Place, fmt.Sprintf("%s %s:%d", client.Name, lab.Node2.IPv4(), localPort), "Pod/"+web.Name)
+	check(node1, web.Place, fmt.Sprintf("node/node1 %s:%d", lab.Node2.IPv4(), localPort))
+	check(node1, web.Place, fmt.Sprintf("node/node1 %s:%d", node1.IPv4, localPort))
 	check(web.Place, web.Place, web.Name+" service/"+ns+"/shop")
 	for _, addr := range Internet {
 		check(client.Place, outside, fmt.Sprintf("%s %s", client.Name, netip.AddrPortFrom(addr, external.Port)), "spec.natOutgoing")

@@ -30,7 +30,7 @@ func (j *journey) throughNode(node *port, p packet, from *port) (departure, *fin
 		case service != nil && service.Labels[managedByLabel] == gatewayManager:
 			j.step("service", about(serviceRef(service), ""), "%s is a listener of Weft's proxy", p.dst)
 			return departure{}, &finding{verdict: agentapi.TraceUnknown, reason: "the proxy takes it; 'weft http explain' says what follows"}, nil
-		case service != nil && from == node && owner != nil && owner != node:
+		case service != nil && !found && from == node && owner != nil && owner != node:
 			p.src = netip.AddrPortFrom(j.addressOf(node, p.dst.Addr()), p.src.Port())
 			j.step("node", about(node.object, ""), "sends it to %s from %s", owner.Node, p.src.Addr())
 			return j.throughNode(owner, p, nil)

@@ -24,8 +24,10 @@ func (j *journey) lookUp(clients string, at *port, p packet) (servicemap.Entry, 
 	key := servicemap.Key{Vpc: clients, Protocol: p.serviceProtocol(), Address: p.dst}
 	entry, found, err := j.LookupService(key)
 	// A node port is served by the node whose address is called, whichever node's maps are read.
-	if err == nil && (!found || entry.Address.Addr().IsUnspecified()) {
-		if found = false; j.nodeAt(p.dst.Addr()) == at.Node {
+	toOwnNode := j.nodeAt(p.dst.Addr()) == at.Node
+	if err == nil && (!found || entry.Address.Addr().IsUnspecified() || toOwnNode && showsNode(entry)) {
+		found = false
+		if toOwnNode {
 			key.Address = netip.AddrPortFrom(netip.PrefixFrom(p.dst.Addr(), 0).Masked().Addr(), p.dst.Port())
 			entry, found, err = j.LookupService(key)
 		}
@@ -34,6 +36,11 @@ func (j *journey) lookUp(clients string, at *port, p packet) (servicemap.Entry, 
 		return entry, false, fmt.Errorf("read the Service maps: %w", err)
 	}
 	return entry, found, nil
+}
+
+// showsNode reports whether an entry is a Local node port whose backends see the calling node's own address.
+func showsNode(entry servicemap.Entry) bool {
+	return entry.KeepSource && entry.Vpc != servicemap.Outside
 }
 
 // serveInBPF translates a packet that a pod sends, or that a node's own stack gets.
@@ -48,6 +55,9 @@ func (j *journey) serveInBPF(at *port, p packet, entry servicemap.Entry) (depart
 	backend, f, err := j.chooseBackend(at, vpc, p, addresses, "eBPF")
 	if f != nil || err != nil {
 		return departure{}, f, err
+	}
+	if showsNode(entry) && at.object.Kind == kindNode {
+		p.src = netip.AddrPortFrom(j.addressOf(at, p.dst.Addr()), p.src.Port())
 	}
 	p.dst, vpc = backend, vpcs[backend]
 	switch own := at.object.Kind != kindNode && vpc == at.vpc; {
