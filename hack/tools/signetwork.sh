@@ -19,7 +19,7 @@ install_signetwork_suite() {
 
 # install_signetwork_root PACKAGE...: one file system that has the programs of all the tests' images.
 install_signetwork_root() {
-	local root=$tools/debian/signetwork applet
+	local root=$tools/debian/signetwork applets applet
 	unpack trixie "$root" "$@"
 	# What the packages' install scripts would have done.
 	ln -s nc.openbsd "$root/usr/bin/nc"
@@ -27,9 +27,10 @@ install_signetwork_root() {
 	cp "$root/usr/share/base-passwd/group.master" "$root/etc/group"
 	cp "$root/usr/share/libc-bin/nsswitch.conf" "$root/etc/"
 	chmod 1777 "$root/tmp"
-	wrap "$root" "$root/usr/bin/busybox" "$root.busybox"
-	for applet in $("$root.busybox" --list); do
+	wrap "$root" "$root/usr/bin/busybox" "$root/busybox"
+	applets=$("$root/busybox" --list)
+	rm "$root/busybox"
+	for applet in $applets; do
 		[[ -e $root/usr/bin/$applet || -L $root/usr/bin/$applet ]] || ln -s busybox "$root/usr/bin/$applet"
 	done
-	rm "$root.busybox"
 }
