@@ -39,7 +39,8 @@ group_frr() {
 	need "frr" install_frr
 	need "bird" debian_programs bookworm bird2 bird
 }
-group_net() { packages iproute2 nftables iperf3 tcpdump iputils-ping ethtool curl util-linux; }
+group_net() { packages iproute2 nftables iperf3 tcpdump iputils-ping ethtool curl util-linux iptables; }
+group_firewalld() { need "firewalld" install_firewalld trixie; }
 
 group_ovn-25.03() { need "OVN 25.03" install_ovn 25.03 trixie; }
 group_ovn-23.03() { need "OVN 23.03" install_ovn 23.03 bookworm; }
@@ -86,7 +87,7 @@ group_service-bench() {
 group_lab() {
 	group_net
 	group_helm
-	packages iptables libseccomp2 procps
+	packages libseccomp2 procps
 	need "Kubernetes $KUBERNETES_VERSION" install_kubernetes
 	need "etcd" debian_programs trixie etcd-server etcd
 	need "containerd, runc and CNI plugins" install_runtime

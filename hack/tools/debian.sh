@@ -155,3 +155,9 @@ install_clang() {
 install_frr() {
 	debian_programs bookworm frr zebra bgpd bfdd staticd vtysh
 }
+
+# install_firewalld SUITE: a root that runs firewalld and a D-Bus for it.
+install_firewalld() {
+	unpack "$1" "$tools/debian/firewalld" firewalld dbus-daemon nftables netbase gir1.2-{glib-2.0,girepository-2.0} \
+		python3-{minimal,firewall,dbus,gi,nftables} python3.13-minimal libpython3.13-{minimal,stdlib}
+}

@@ -40,7 +40,7 @@ func TestTrafficPassesNodesFirewalls(t *testing.T) {
 	denyByDefault(c, lab.Node1, "nft")
 	denyByDefault(c, lab.Node2, "legacy")
 	denyByDefault(c, lab.Node3, "nft")
-	g, namespace, tenant := newTestGateway(c), c.Namespace("walled"), c.Tenant("walled", "10.79.0.0/24")
+	g, namespace, tenant := newTestGateway(c), c.Namespace("walled"), c.Tenant("inner", "10.79.0.0/24")
 	c.CreatePod(namespace, "web", On(lab.Node2), Labelled("app", "web"), func(pod *corev1.Pod) {
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 7301, HostPort: 7302}}
 	})
@@ -107,6 +107,29 @@ endpoints: [{addresses: [%s]}]
 			t.Errorf("uninstalling %s would not remove the rules of both families:\n%s", node, listed)
 		}
 	}
+}
+
+func TestRewrittenSysctlsAreRestored(t *testing.T) {
+	c := Disruptive(t)
+	tenant, node := c.Tenant("strict", "10.79.1.0/24"), c.Host(lab.Node1)
+	c.CreatePod(tenant.Name, "probed", On(lab.Node1), probedInEveryWay)
+	answerProbes(c.AwaitPod(tenant.Name, "probed")).awaitReady(true)
+	const each = `cd /proc/sys/net/ipv4/conf; for file in ovn0*/rp_filter w[pvk]*/rp_filter weft-*/rp_filter; do %s; done`
+	before := strings.Fields(node.Run("sh", "-ec", fmt.Sprintf(each, `grep -H '[12]' $file || true`)))
+	if len(before) < 5 {
+		t.Fatalf("only %v are set", before)
+	}
+	node.Run("sh", "-ec", fmt.Sprintf(each, "echo 0 >$file || true"))
+	c.Eventually("each link's rp_filter to be restored", func() error {
+		// An earlier test's links may go meanwhile.
+		for _, setting := range strings.Fields(node.Run("sh", "-ec", fmt.Sprintf(each, "grep -H . $file || true"))) {
+			file, _, _ := strings.Cut(setting, ":")
+			if !slices.Contains(before, setting) && slices.ContainsFunc(before, func(old string) bool { return strings.HasPrefix(old, file) }) {
+				return errors.New(setting)
+			}
+		}
+		return nil
+	})
 }
 
 func statusOf(from Place, url string) (int, error) {

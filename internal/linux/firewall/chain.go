@@ -6,8 +6,7 @@ import (
 	"strings"
 )
 
-const lockedRemedy = "for firewalld, set NftablesTableOwner=no in /etc/firewalld/firewalld.conf and restart it; " +
-	"otherwise have that program accept the interfaces ovn0 and weft-svc"
+const lockedRemedy = "only the program that owns the table may change it; have that accept the interfaces ovn0 and weft-svc"
 
 type hook int
 
@@ -36,6 +35,11 @@ type chain struct {
 }
 
 func (c chain) String() string { return fmt.Sprint(c.table, " ", c.name) }
+
+func (c chain) needsFirewalld() bool {
+	t, inNftables := c.table.(nftTable)
+	return c.locked && inNftables && t.Name == firewalldName
+}
 
 // action is what a rule does with the packets that it matches.
 type action int
@@ -89,7 +93,7 @@ func (c chain) open(ports []Port) error {
 		return nil
 	}
 	if c.locked {
-		return fmt.Errorf("%s denies by default, and only its owner may change it; %s", c, lockedRemedy)
+		return fmt.Errorf("%s denies by default, and %s", c, lockedRemedy)
 	}
 	if err := c.table.replace(c.name, found, want); err != nil {
 		return fmt.Errorf("add Weft's rules to %s: %w", c, err)

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -26,10 +27,18 @@ type Keeper struct {
 	ports map[string][]Port // by owner
 
 	// synced is what the last Sync found in order, which spares the next from reading nftables.
-	synced struct {
-		generation uint32
-		ports      []Port
-	}
+	synced           state
+	syncedGeneration uint32
+}
+
+// state is what a node's firewall must admit.
+type state struct {
+	pods  []netip.Prefix
+	ports []Port
+}
+
+func (s state) equal(other state) bool {
+	return slices.Equal(s.pods, other.pods) && slices.Equal(s.ports, other.ports)
 }
 
 // NewKeeper returns the Keeper of the node whose namespace is ns; netns.None() is the process's own.
@@ -46,39 +55,48 @@ func (k *Keeper) SetPorts(owner string, ports []Port) {
 		return
 	}
 	k.ports[owner] = ports
+	k.Wake()
+}
+
+// Wake fires Changed.
+func (k *Keeper) Wake() {
 	select {
 	case k.changed <- struct{}{}:
 	default:
 	}
 }
 
-// Changed fires when Sync has other ports to open.
+// Changed fires when Sync has work to do.
 func (k *Keeper) Changed() <-chan struct{} { return k.changed }
 
-// Sync writes the rules that are missing, outdated or misplaced. It must not be called concurrently.
-func (k *Keeper) Sync(ctx context.Context) error {
+// Sync writes the rules that are missing, outdated or misplaced. pods are the ranges
+// that lie behind the node's gateway. It must not be called concurrently.
+func (k *Keeper) Sync(ctx context.Context, pods []netip.Prefix) error {
 	k.mu.Lock()
 	ports := sortedSet(slices.Concat(slices.Collect(maps.Values(k.ports))...))
 	k.mu.Unlock()
 	legacy, err := legacyChains(ctx, k.ns)
-	return errors.Join(err, openAll(legacy, ports), k.syncNftables(ports))
+	return errors.Join(err, openAll(legacy, ports), k.syncNftables(ctx, state{pods, ports}))
 }
 
-func (k *Keeper) syncNftables(ports []Port) error {
+func (k *Keeper) syncNftables(ctx context.Context, want state) error {
 	ruleset, err := dialRuleset(k.ns)
 	if err != nil {
 		return err
 	}
 	defer ruleset.Close()
 	generation, err := ruleset.generation()
-	if err != nil || generation == k.synced.generation && slices.Equal(ports, k.synced.ports) {
+	if err != nil || generation == k.syncedGeneration && want.equal(k.synced) {
 		return err
 	}
 	chains, err := ruleset.chains()
-	if err := errors.Join(err, openAll(chains, ports)); err != nil {
+	if slices.ContainsFunc(chains, chain.needsFirewalld) {
+		err = withFirewalld(ctx, func(f firewalld) error { return f.open(want) })
+	}
+	if err := errors.Join(err, openAll(slices.DeleteFunc(chains, chain.needsFirewalld), want.ports)); err != nil {
 		return err
 	}
-	k.synced.generation, k.synced.ports = generation, ports
+	k.synced, k.syncedGeneration = want, generation
 	return nil
 }
 
@@ -111,38 +129,69 @@ type Block struct{ Chain, Problem, Remedy string }
 // Blocks returns the forward chains that deny by default and lack Weft's rules. Where
 // no agent runs yet, it returns only those that an agent could not open. It changes nothing.
 func Blocks(ctx context.Context, ns netns.NsHandle, agentRuns bool) (blocks []Block, err error) {
-	const problem = "it drops forwarded packets by default, so pods reach nothing outside and node ports do not work"
 	err = eachChain(ctx, ns, func(c chain) error {
 		if c.hook != forward {
 			return nil
 		}
-		found, err := c.survey()
-		switch {
-		case err != nil || !found.denies || found.holds(c.wanted(nil)):
-		case c.locked:
-			blocks = append(blocks, Block{c.String(), problem + ", and only its owner may change it", lockedRemedy})
-		case agentRuns:
-			blocks = append(blocks, Block{c.String(), problem, "see the check 'host firewall' of 'weft status', and stop whatever removes Weft's rules from it"})
+		remedy, err := c.remedy(ctx, agentRuns)
+		if remedy != "" {
+			blocks = append(blocks, Block{c.String(), "it drops forwarded packets by default, so pods reach nothing outside and node ports do not work", remedy})
 		}
 		return err
 	})
 	return blocks, err
 }
 
-// Opened names the chains that hold rules of Weft's.
+// remedy is empty for a chain that lets Weft's packets through, or will.
+func (c chain) remedy(ctx context.Context, agentRuns bool) (string, error) {
+	var open bool
+	if c.needsFirewalld() {
+		err := withFirewalld(ctx, func(f firewalld) (err error) { open, err = f.isOpen(); return err })
+		if err != nil {
+			return fmt.Sprintf("set NftablesTableOwner=no in /etc/firewalld/firewalld.conf and restart firewalld, since Weft cannot %v", err), nil
+		}
+	} else {
+		found, err := c.survey()
+		if err != nil {
+			return "", err
+		}
+		open = !found.denies || found.holds(c.wanted(nil))
+		if !open && c.locked {
+			return lockedRemedy, nil
+		}
+	}
+	if open || !agentRuns {
+		return "", nil
+	}
+	return "see the check 'host firewall' of 'weft status', and stop whatever removes Weft's rules", nil
+}
+
+// Opened names the chains, and any firewalld, that hold rules of Weft's.
 func Opened(ctx context.Context, ns netns.NsHandle) (names []string, err error) {
 	err = eachChain(ctx, ns, func(c chain) error {
 		found, err := c.survey()
 		if len(found.own) > 0 {
 			names = append(names, c.String())
 		}
+		if c.needsFirewalld() && c.hook == forward {
+			err = errors.Join(err, withFirewalld(ctx, func(f firewalld) error {
+				has, err := f.hasPolicies()
+				if has {
+					names = append(names, firewalldName)
+				}
+				return err
+			}))
+		}
 		return err
 	})
 	return names, err
 }
 
-// Remove takes Weft's rules out of a chain that Opened has named.
+// Remove takes Weft's rules out of something that Opened has named.
 func Remove(ctx context.Context, ns netns.NsHandle, name string) error {
+	if name == firewalldName {
+		return withFirewalld(ctx, firewalld.remove)
+	}
 	return eachChain(ctx, ns, func(c chain) error {
 		if c.String() != name {
 			return nil

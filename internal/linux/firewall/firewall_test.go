@@ -146,6 +146,34 @@ func withNftables(policy, ending string) firewall {
 	}
 }
 
+func testPorts() []Port {
+	ports := []Port{{Protocol: corev1.ProtocolUDP, Number: 30000}, {Protocol: corev1.ProtocolTCP, Number: 22}}
+	for family, own := range addresses(outside, 1) {
+		ports = append(ports,
+			Port{Protocol: corev1.ProtocolUDP, Number: 443, Addr: own},
+			Port{Protocol: corev1.ProtocolUDP, Number: 444, Addr: addresses(other, 1)[family]},
+			Port{Protocol: corev1.ProtocolUDP, Number: 6443, Addr: own, PodsOnly: true})
+	}
+	return ports
+}
+
+// openFlows says what passes with testPorts.
+var openFlows = map[flow]bool{
+	{pods, outside, 80}: true, {outside, pods, 80}: true, {relay, outside, 80}: true, {outside, relay, 80}: true,
+	{outside, other, 80}: false, {pods, outside, 666}: false,
+	{relay, node, 80}: true, {outside, node, 443}: true, {outside, node, 30000}: true, {pods, node, 6443}: true,
+	{outside, node, 6443}: false, {outside, node, 444}: false, {outside, node, 22}: false, {pods, node, 80}: false,
+}
+
+func removeAll(t *testing.T, host *nstest.Host) {
+	t.Helper()
+	chains, err := Opened(t.Context(), host.NS)
+	must(t, err)
+	for _, chain := range chains {
+		must(t, Remove(t.Context(), host.NS, chain))
+	}
+}
+
 func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 	for name, f := range map[string]firewall{
 		"iptables-nft with a policy":      withIptables("nft", "$ipt -P $c DROP"),
@@ -165,21 +193,9 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 			expectBlocks(t, b.node, true, true)
 
 			keeper := NewKeeper(b.node.NS)
-			ports := []Port{{Protocol: corev1.ProtocolUDP, Number: 30000}, {Protocol: corev1.ProtocolTCP, Number: 22}}
-			for family, own := range addresses(outside, 1) {
-				ports = append(ports,
-					Port{Protocol: corev1.ProtocolUDP, Number: 443, Addr: own},
-					Port{Protocol: corev1.ProtocolUDP, Number: 444, Addr: addresses(other, 1)[family]},
-					Port{Protocol: corev1.ProtocolUDP, Number: 6443, Addr: own, PodsOnly: true})
-			}
-			keeper.SetPorts("test", ports)
-			must(t, keeper.Sync(t.Context()))
-			b.expect(t, "once open", map[flow]bool{
-				{pods, outside, 80}: true, {outside, pods, 80}: true, {relay, outside, 80}: true, {outside, relay, 80}: true,
-				{outside, other, 80}: false, {pods, outside, 666}: false,
-				{relay, node, 80}: true, {outside, node, 443}: true, {outside, node, 30000}: true, {pods, node, 6443}: true,
-				{outside, node, 6443}: false, {outside, node, 444}: false, {outside, node, 22}: false, {pods, node, 80}: false,
-			})
+			keeper.SetPorts("test", testPorts())
+			must(t, keeper.Sync(t.Context(), nil))
+			b.expect(t, "once open", openFlows)
 			expectBlocks(t, b.node, true, false)
 			opened := run(t, b.node, f.dump)
 			if regexp.MustCompile(`-j log-\w+\n.*weftnet`).MatchString(opened) {
@@ -187,19 +203,15 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 			}
 
 			run(t, b.node, f.flush+"\n"+f.setUp)
-			must(t, keeper.Sync(t.Context()))
+			must(t, keeper.Sync(t.Context(), nil))
 			if got := run(t, b.node, f.dump); got != opened {
 				t.Errorf("after a flush:\n%s\nwant:\n%s", got, opened)
 			}
 			keeper.SetPorts("test", nil)
-			must(t, keeper.Sync(t.Context()))
+			must(t, keeper.Sync(t.Context(), nil))
 			b.expect(t, "without ports", map[flow]bool{{outside, node, 443}: false, {pods, outside, 80}: true})
 
-			chains, err := Opened(t.Context(), b.node.NS)
-			must(t, err)
-			for _, chain := range chains {
-				must(t, Remove(t.Context(), b.node.NS, chain))
-			}
+			removeAll(t, b.node)
 			if got := run(t, b.node, f.dump); got != untouched {
 				t.Errorf("after removal:\n%s\nwant:\n%s", got, untouched)
 			}
@@ -226,7 +238,7 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 				"$ipt -P INPUT DROP", `saved=$($ipt-save); echo "$saved" | $ipt-restore`, "$ipt -A INPUT -s 192.0.2.66 -j DROP",
 			} {
 				run(t, host, "ipt="+program+"; "+script)
-				must(t, keeper.Sync(t.Context()))
+				must(t, keeper.Sync(t.Context(), nil))
 			}
 			const want = `-P INPUT DROP
 -P FORWARD ACCEPT
@@ -250,9 +262,9 @@ func TestOnlyAChainThatDeniesIsWrittenAndOnlyOnce(t *testing.T) {
 	const dump = "nft --handle list ruleset; cat /proc/net/ip_tables_names"
 	for _, change := range []string{"true", "iptables-nft -P FORWARD DROP"} {
 		run(t, host, change)
-		must(t, NewKeeper(host.NS).Sync(t.Context()))
+		must(t, NewKeeper(host.NS).Sync(t.Context(), nil))
 		first := run(t, host, dump)
-		must(t, NewKeeper(host.NS).Sync(t.Context()))
+		must(t, NewKeeper(host.NS).Sync(t.Context(), nil))
 		if second := run(t, host, dump); second != first || strings.Contains(first, commentPrefix) != (change != "true") {
 			t.Errorf("after %q:\n%s\nand then:\n%s", change, first, second)
 		}
@@ -280,7 +292,7 @@ func TestALockedTableIsReportedEvenBeforeInstallation(t *testing.T) {
 	host := nstest.NewHost(t)
 	holdTable(t, host, "guard")
 	expectBlocks(t, host, false, true)
-	if err := NewKeeper(host.NS).Sync(t.Context()); err == nil || !strings.Contains(err.Error(), "inet guard through") {
+	if err := NewKeeper(host.NS).Sync(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "inet guard through") {
 		t.Errorf("Sync = %v; want the chain's name", err)
 	}
 }
