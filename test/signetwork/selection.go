@@ -31,6 +31,17 @@ func (s spec) serial() bool { return strings.Contains(s.name, "[Serial]") }
 // id is short, and the same in every run.
 func (s spec) id() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(s.name)))[:8] }
 
+// rank puts first the specs that take longest, and those that race a terminating pod's 100 s and so need idle CPUs.
+func (s spec) rank() int {
+	early := []string{"rolling update", "terminating endpoints", "affinity timeout", "[Slow]"}
+	for i, words := range early {
+		if strings.Contains(s.name, words) {
+			return i
+		}
+	}
+	return len(early)
+}
+
 // choose returns the selected specs that match focus, in the order in which to start them.
 func choose(names []string, skipList string, focus *regexp.Regexp) ([]spec, error) {
 	reasons, err := parseSkipList(skipList)
@@ -53,9 +64,8 @@ func choose(names []string, skipList string, focus *regexp.Regexp) ([]spec, erro
 	if len(specs) == 0 {
 		return nil, fmt.Errorf("FOCUS %q matches none of the selected specs", focus)
 	}
-	// The longest start first. Going by id then mixes the groups that mostly wait with those that keep the CPUs busy.
-	rank := func(s spec) int { return strings.Count(s.name, "[Slow]") + strings.Count(s.name, "rolling update") }
-	slices.SortFunc(specs, func(a, b spec) int { return cmp.Or(rank(b)-rank(a), cmp.Compare(a.id(), b.id())) })
+	// Going by id mixes the groups that mostly wait with those that keep the CPUs busy.
+	slices.SortFunc(specs, func(a, b spec) int { return cmp.Or(a.rank()-b.rank(), cmp.Compare(a.id(), b.id())) })
 	return specs, nil
 }
 

@@ -1,27 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/weftnet/weft/test/lab"
 )
 
-const (
-	// specTimeout allows for the longest spec, which waits a minute for each of 15 pods to end.
-	specTimeout = 30 * time.Minute
-	// cleanupTime is what an interrupted spec gets to remove its namespaces.
-	cleanupTime = 15 * time.Second
-)
+// specTimeout allows for the longest spec, which waits a minute for each of 15 pods to end.
+const specTimeout = 30 * time.Minute
 
 // suite is the test program that hack/tools.sh has built.
 type suite struct{ tools, logs string }
@@ -66,12 +61,10 @@ func (s suite) execute(ctx context.Context, l *lab.Lab, spec spec, logPath strin
 		"-ginkgo.focus", " "+regexp.QuoteMeta(spec.name)+" *$", "-ginkgo.timeout", specTimeout.String(),
 		"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.silence-skips", "-ginkgo.json-report", reportPath)
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.WaitDelay = cleanupTime
 	runErr := cmd.Run()
 	report, err := os.ReadFile(reportPath)
 	if err != nil {
-		return fmt.Errorf("the suite wrote no report: %w", errors.Join(runErr, ctx.Err()))
+		return fmt.Errorf("the suite wrote no report: %w", cmp.Or(ctx.Err(), runErr, err))
 	}
 	if err := judge(report); err != nil {
 		return err
