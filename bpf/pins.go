@@ -65,6 +65,7 @@ func (p pins) load(objects *object.CacheObjects, o Options) error {
 			m.Close()
 		}
 	}()
+	pinned.RaiseMemlock()
 	sizes := serviceMapSizes(o.MaxBackends)
 	for name, m := range spec.Maps {
 		switch size, ofServices := sizes[name]; {

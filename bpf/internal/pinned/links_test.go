@@ -51,6 +51,7 @@ func newBed(t *testing.T, mechanism Mechanism) *bed {
 	must(t, unix.Mount("bpf", dir, "bpf", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	b.Links = Links{Dir: dir + "/links", Mechanism: mechanism}
+	RaiseMemlock()
 	var err error
 	b.trail, err = ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1})
 	must(t, err)

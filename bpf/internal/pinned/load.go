@@ -13,10 +13,15 @@ import (
 // KernelNeeded names the kernels for which the programs are written.
 const KernelNeeded = "Linux 5.15 or later"
 
+// RaiseMemlock must precede a process's first map. Only kernels before 5.11 charge
+// maps to that limit, and there making one reports a failure to raise it.
+func RaiseMemlock() {
+	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+}
+
 // Load loads a collection into the fields of objects. If the kernel refuses, the error says what is needed.
 func Load[T any](spec *ebpf.CollectionSpec, objects *T, options *ebpf.CollectionOptions) error {
-	// Only kernels before 5.11 charge maps to this limit, and there loading reports a failure to raise it.
-	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+	RaiseMemlock()
 	if errors.Is(features.HaveProgramHelper(ebpf.SchedCLS, asm.FnKtimeGetCoarseNs), ebpf.ErrNotSupported) {
 		usePreciseClock(spec)
 	}
