@@ -38,8 +38,8 @@ func createDatabase(c *Cluster, h lab.Host, schema string) string {
 }
 
 // startOwnOVN runs stock databases and ovn-northd, without TLS, as an administrator might have them.
-func startOwnOVN(c *Cluster) (northbound, southbound string) {
-	const northboundPort, southboundPort = 16641, 16642
+func startOwnOVN(c *Cluster, northboundPort int) (northbound, southbound string) {
+	southboundPort := northboundPort + 1
 	folder, address := c.T.TempDir(), lab.Control.IPv4()
 	for schema, port := range map[string]int{"ovn-nb": northboundPort, "ovn-sb": southboundPort} {
 		serve(c, lab.Control, "ovsdb-server", "-vsyslog:off", fmt.Sprintf("--remote=ptcp:%d:%s", port, address),
@@ -78,9 +78,10 @@ func TestExistingOVN(t *testing.T) {
 		c.RestartOVS()
 		c.awaitRoll()
 	})
-	for _, ownSwitches := range []bool{false, true} {
+	for i, ownSwitches := range []bool{false, true} {
 		c.Run(fmt.Sprint("ovs.enabled=", !ownSwitches), func(c *Cluster) {
-			northbound, southbound := startOwnOVN(c)
+			// On the same ports, the last round's switches would register, and keep their tunnel addresses from the next ones.
+			northbound, southbound := startOwnOVN(c, 16641+10*i)
 			c.Helm("upgrade", "weft", lab.ChartDir, "--reuse-values", "--force-conflicts", "--set-json", "ovn.central.nodes=[]",
 				"--set", fmt.Sprintf("ovn.northbound=%s,ovn.southbound=%s,ovs.enabled=%t", northbound, southbound, !ownSwitches))
 			if ownSwitches {

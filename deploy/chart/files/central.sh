@@ -114,7 +114,7 @@ serve() {
 	if ((${#peers[@]})); then
 		prepare_clustered
 		upgrade_clustered &
-		# From Open vSwitch 3.2 a conversion is logged without the rows, which an older member takes for an empty database.
+		# From Open vSwitch 3.2 a conversion is logged without the rows, on which an older member aborts.
 		options=(--disable-file-no-data-conversion)
 		ovsdb-server "${options[@]}" --version &>/dev/null || options=()
 	else
