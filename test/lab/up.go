@@ -107,9 +107,7 @@ func (l *Lab) bootAll(ctx context.Context) error {
 		if err := l.boot(ctx, h); err != nil || h == Outside {
 			return err
 		}
-		if h == Control {
-			return l.importImages(ctx, h, baseArchive, ovnArchive)
-		}
+		// Control needs Weft's image too: with some values, and in earlier charts, OVN runs that one.
 		return l.importImages(ctx, h, baseArchive, ovnArchive, weftArchive)
 	})
 }
