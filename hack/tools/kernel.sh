@@ -10,7 +10,7 @@ unpack_kernel() {
 	debs=$(mktemp -d)
 	# Newer kernels come in parts.
 	# shellcheck disable=SC2046 # one package per word
-	(cd "$debs" && suite_apt "$suite" apt-get -qq download "$image" $(kernel_parts "$suite" "$image" 'binary|modules'))
+	(cd "$debs" && suite_apt "$suite" apt-get -qq download "$image" $(kernel_parts "$suite" "$image" 'base|binary|modules'))
 	mkdir -p "$dir/usr/lib"
 	ln -s usr/lib "$dir/lib"
 	for deb in "$debs"/*.deb; do

@@ -11,10 +11,13 @@ cat >>/etc/containerd/config.toml <<END
     options.SystemdCgroup = true
 END
 
+# A hundred profiles for desktop programs would add a minute to each boot.
+find /etc/apparmor.d -maxdepth 1 -type f ! -name runc ! -name unprivileged_userns -delete
+
 # The kernel's command line names the node, and there is no name server.
 rm -f /etc/hostname /etc/resolv.conf
 touch /etc/resolv.conf
 echo '127.0.0.1 localhost node1 node2' >/etc/hosts
 mkdir -p /opt/release /usr/lib/modules
-systemctl enable systemd-networkd kubelet
-systemctl mask getty@tty1.service serial-getty@ttyS0.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
+systemctl --quiet enable systemd-networkd kubelet
+systemctl --quiet mask ldconfig.service getty@tty1.service serial-getty@ttyS0.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
