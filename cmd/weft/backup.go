@@ -92,7 +92,7 @@ func replacePrivately(path string, write func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
+	defer func() { _ = os.Remove(file.Name()) }() // It is gone once it has been renamed.
 	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
 		return err
 	}

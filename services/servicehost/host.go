@@ -107,7 +107,7 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	for _, prefix := range want.Ranges.ServiceCIDR {
 		err = errors.Join(err, end.SetRoute(prefix, netip.Addr{}))
 	}
-	return errors.Join(err, removeOtherRanges(end, want.Ranges.ServiceCIDR, relays))
+	return errors.Join(err, removeOtherRanges(end, want.Ranges.ServiceCIDR, withSecond(relays)))
 }
 
 // removeOtherRanges gives back a range that is not the Services' after all, and may have real hosts in it.

@@ -58,7 +58,7 @@ func TestValuesReachThePods(t *testing.T) {
 		},
 		"uninstalling": {
 			values: server + oneNode + "uninstall=true",
-			want:   []string{`"--ovs-storage=/var/lib/weft-ovs"`, `"--ovn-storage=/var/lib/weft-ovn"`, "name: weft-ovs"},
+			want:   []string{`"--ovs-storage=/var/lib/weft-ovs"`, `"--ovn-storage=/var/lib/weft-ovn"`, "name: weft-ovs", "weft-ovn-node, defaultMode: 0400, optional: true"},
 			absent: []string{"[weft, agent]", "[weft, setup]", "name: weft-ovn-central", "ServiceAccount, name: weft-agent"},
 		},
 		"uninstalling from others' OVN and switch": {

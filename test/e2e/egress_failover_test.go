@@ -209,6 +209,14 @@ func TestEgressLoneReplicaLosesItsAgent(t *testing.T) {
 		tenant.Name, tenant.Subnet.Name, egressTimers, node)
 	c.AwaitGateway(g)
 	thaw := c.Freeze(node, Agent)
+	c.Eventually("the kubelet to notice", func() error {
+		ready := c.Kubectl("get", "pods", "--namespace", lab.Namespace, "--selector", nameLabel+"=weft-agent", "--field-selector", "spec.nodeName="+string(node),
+			"--output", `jsonpath={.items[*].status.containerStatuses[?(@.name=="agent")].ready}`)
+		if strings.TrimSpace(ready) != "false" {
+			return fmt.Errorf("ready is %s", ready)
+		}
+		return nil
+	})
 	c.AwaitCondition(g, "Ready", metav1.ConditionFalse, "the agent on node "+string(node)+" is not ready")
 	thaw()
 	c.AwaitGateway(g)

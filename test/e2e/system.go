@@ -186,7 +186,7 @@ func (c *Cluster) Signal(h lab.Host, process Process, signal string) {
 	c.Host(h).Run(append([]string{"kill", "-s", signal}, strings.Fields(pids)...)...)
 }
 
-// Freeze stops a daemon in its tracks. After a minute and a half the kubelet restarts a frozen agent.
+// Freeze stops a daemon in its tracks. After two to five minutes the kubelet restarts a frozen agent.
 func (c *Cluster) Freeze(h lab.Host, process Process) (thaw func()) {
 	c.T.Helper()
 	c.Signal(h, process, "STOP")

@@ -56,6 +56,12 @@ func TestUpgradeAndRollback(t *testing.T) {
 		})
 	})
 	c.Run("rollback", func(c *Cluster) {
+		// An earlier release leaves alone the routes to relay addresses that it does not know.
+		for line, count := range steadyState(c) {
+			if strings.Contains(line, " dev weft-svc ") {
+				before[line] = count
+			}
+		}
 		w.rollUnderLoad(c, "dev", func() { c.Helm("rollback", "weft", "--wait") })
 		wantUntouched(c, untouched)
 		awaitState(c, before)

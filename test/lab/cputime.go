@@ -26,9 +26,9 @@ func (l *Lab) CPUTime(h Host, name string) (time.Duration, error) {
 			if err != nil {
 				return 0, err
 			}
-			var used time.Duration
+			var used int64
 			_, err = fmt.Sscanf(string(text), format, &used)
-			return used * unit, err
+			return time.Duration(used) * unit, err
 		}
 	}
 	return 0, fmt.Errorf("%s has no cgroup %s that counts CPU time", h, name)

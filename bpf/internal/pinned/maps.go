@@ -17,11 +17,12 @@ func Each[K, V any](m *ebpf.Map, visit func(K, V)) error {
 		for i := range n {
 			visit(keys[i], values[i])
 		}
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
+		switch {
+		case errors.Is(err, ebpf.ErrKeyNotExist):
 			return nil
-		} else if errors.Is(err, ebpf.ErrNotSupported) {
+		case errors.Is(err, ebpf.ErrNotSupported):
 			return iterate(m, visit)
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("read %s: %w", m, err)
 		}
 	}

@@ -65,8 +65,8 @@ spec:
       volumes:
         {{- if include "weft.ovnTLS" . }}
         # The operator's Secret is optional, so that its absence does not keep the switch from starting.
-        # That of "weft setup" is awaited: it is seconds away, and kubelet would add it only a minute later.
-        - {name: ovn-certificates, secret: {secretName: weft-ovn-node, defaultMode: 0400, optional: {{ empty (include "weft.makesCertificates" .) }}}}
+        # That of "weft setup" is awaited: it is seconds away, and kubelet would add it only a minute later. Uninstalling runs no setup.
+        - {name: ovn-certificates, secret: {secretName: weft-ovn-node, defaultMode: 0400, optional: {{ or .Values.uninstall (empty (include "weft.makesCertificates" .)) }}}}
         {{- end }}
         - {name: run-ovs, hostPath: {path: /run/openvswitch, type: DirectoryOrCreate}}
         - {name: run-ovn, hostPath: {path: /run/ovn, type: DirectoryOrCreate}}

@@ -189,7 +189,7 @@ func writeFile(path string, content []byte, mode fs.FileMode, publish func(draft
 	if err != nil {
 		return err
 	}
-	defer os.Remove(name)
+	defer func() { _ = os.Remove(name) }() // Publishing may have renamed it.
 	_, err = draft.Write(content)
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
