@@ -90,7 +90,7 @@ group_lab() {
 	packages libseccomp2 procps
 	need "Kubernetes $KUBERNETES_VERSION" install_kubernetes
 	need "etcd" debian_programs trixie etcd-server etcd
-	need "containerd, runc and CNI plugins" install_runtime
+	need "containerd and runc" install_runtime
 	need "CoreDNS $COREDNS_VERSION" install_coredns
 	need "the toolbox image's programs" unpack trixie "$tools/debian/toolbox" base-files netbase bash busybox catatonit coreutils curl dash iperf3 iproute2 iputils-ping socat
 	need "Gateway API $(gateway_api_version) CRDs" install_gateway_api

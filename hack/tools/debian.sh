@@ -135,12 +135,10 @@ install_ovn() {
 # These re-execute themselves, so they run without a wrapper, on the machine's C library.
 install_runtime() {
 	local root=$tools/debian/runtime program
-	unpack bookworm "$root" containerd runc containernetworking-plugins
+	unpack bookworm "$root" containerd runc
 	for program in bin/containerd bin/containerd-shim-runc-v2 bin/ctr sbin/runc; do
 		ln -sf "$root/usr/$program" "$tools/bin/"
 	done
-	mkdir -p "$tools/cni"
-	cp "$root"/usr/lib/cni/{loopback,portmap} "$tools/cni/"
 }
 
 # The compiler is pinned so that the committed BPF objects can be reproduced anywhere.

@@ -14,10 +14,24 @@ import (
 
 // HostPorts returns the node's own ports that its firewall must open for the Services.
 func (s *Syncer) HostPorts() (ports []firewall.Port) {
-	for _, ofService := range s.hostPorts {
-		ports = append(ports, ofService...)
+	for name, ofService := range s.hostPorts {
+		trusted := s.mayUseHostNetwork(name)
+		for _, port := range ofService {
+			if trusted || !port.Endpoint {
+				ports = append(ports, port)
+			}
+		}
 	}
 	return ports
+}
+
+// mayUseHostNetwork reports whether a Service is the API server's, or its namespace has a pod on this node's own network.
+// Anyone else could publish a port that the firewall closes, such as ssh's, by writing an EndpointSlice.
+func (s *Syncer) mayUseHostNetwork(name types.NamespacedName) bool {
+	if name.Namespace == corev1.NamespaceDefault && name.Name == "kubernetes" {
+		return true
+	}
+	return slices.ContainsFunc(s.watcher.view.Pods.InNamespace(name.Namespace), func(pod *corev1.Pod) bool { return pod.Spec.HostNetwork })
 }
 
 // setHostPorts records a Service's healthCheckNodePort and its endpoints at the node's addresses, which pods reach directly.
@@ -33,7 +47,7 @@ func (s *Syncer) setHostPorts(name types.NamespacedName, frontends []servicemap.
 	for _, f := range frontends {
 		for _, b := range f.Backends {
 			if f.Vpc == network.DefaultVpc && b.Vpc == network.DefaultVpc && slices.Contains(own, b.Address.Addr()) {
-				ports = append(ports, firewall.Port{Protocol: f.Protocol, Number: b.Address.Port(), Addr: b.Address.Addr(), PodsOnly: true})
+				ports = append(ports, firewall.Port{Protocol: f.Protocol, Number: b.Address.Port(), Addr: b.Address.Addr(), Endpoint: true})
 			}
 		}
 	}

@@ -92,6 +92,11 @@ endpoints: [{addresses: [%s]}]
 	reach(web.Place, withPort(7303, Internet...)...)
 	reach(node1, clusterIPsOf(spread)...)
 	reach(outside, slices.Concat(nodePortsOf(spread, node1, node2), ingressOf(c, local), withPort(7302, node2.IPv4))...)
+	// An EndpointSlice alone opens none of the node's ports.
+	node1.Reach("tcp", node1.IPv4, 7304)
+	outside.Blocked("tcp", node1.IPv4, uint16(host.Spec.Ports[0].NodePort))
+	client.Blocked("tcp", node1.IPv4, 7304)
+	c.CreatePod(namespace, "on-host", On(lab.Node1), func(pod *corev1.Pod) { pod.Spec.HostNetwork = true })
 	reach(outside, withPort(host.Spec.Ports[0].NodePort, node1.IPv4)...)
 	reach(client.Place, clusterIPsOf(host)...)
 	awaitStatus(c, outside, fmt.Sprintf("http://%s:%d/", node2.IPv4, local.Spec.HealthCheckNodePort), http.StatusOK)

@@ -18,6 +18,6 @@ find /etc/apparmor.d -maxdepth 1 -type f ! -name runc ! -name unprivileged_usern
 rm -f /etc/hostname /etc/resolv.conf
 touch /etc/resolv.conf
 echo '127.0.0.1 localhost node1 node2' >/etc/hosts
-mkdir -p /opt/release /usr/lib/modules
+mkdir -p /etc/kubernetes/manifests /opt/release /usr/lib/modules
 systemctl --quiet enable systemd-networkd kubelet
 systemctl --quiet mask ldconfig.service getty@tty1.service serial-getty@ttyS0.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service

@@ -152,7 +152,7 @@ func testPorts() []Port {
 		ports = append(ports,
 			Port{Protocol: corev1.ProtocolUDP, Number: 443, Addr: own},
 			Port{Protocol: corev1.ProtocolUDP, Number: 444, Addr: addresses(other, 1)[family]},
-			Port{Protocol: corev1.ProtocolUDP, Number: 6443, Addr: own, PodsOnly: true})
+			Port{Protocol: corev1.ProtocolUDP, Number: 6443, Addr: own, Endpoint: true})
 	}
 	return ports
 }
@@ -161,7 +161,7 @@ func testPorts() []Port {
 var openFlows = map[flow]bool{
 	{pods, outside, 80}: true, {outside, pods, 80}: true, {relay, outside, 80}: true, {outside, relay, 80}: true,
 	{outside, other, 80}: false, {pods, outside, 666}: false,
-	{relay, node, 80}: true, {outside, node, 443}: true, {outside, node, 30000}: true, {pods, node, 6443}: true,
+	{relay, node, 6443}: true, {outside, node, 443}: true, {outside, node, 30000}: true, {pods, node, 6443}: true,
 	{outside, node, 6443}: false, {outside, node, 444}: false, {outside, node, 22}: false, {pods, node, 80}: false,
 }
 
@@ -244,7 +244,6 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 -P FORWARD ACCEPT
 -P OUTPUT ACCEPT
 -A INPUT -s 192.0.2.66/32 -j DROP
--A INPUT -i weft-svc -m comment --comment "weftnet.io: from weft-svc" -j ACCEPT
 -A INPUT -d 192.0.2.9/32 -p tcp -m tcp --dport 443 -m comment --comment "weftnet.io: to 192.0.2.9 tcp 443" -j ACCEPT
 `
 			if got := run(t, host, program+" -S"); got != want {

@@ -202,7 +202,7 @@ func (s state) inputRules() (rules []string) {
 		if p.Addr.IsValid() {
 			match = fmt.Sprintf("destination address=%q %s", p.Addr, match)
 		}
-		if !p.PodsOnly {
+		if !p.Endpoint {
 			rules = append(rules, richRule(p.Addr, match))
 			continue
 		}

@@ -22,8 +22,8 @@ type Port struct {
 	Number   uint16
 	// Addr is unset for all of the node's addresses.
 	Addr netip.Addr
-	// PodsOnly admits none but the default VPC's pods.
-	PodsOnly bool
+	// Endpoint marks a Service's endpoint. It admits only the default VPC's pods, and what eBPF has translated.
+	Endpoint bool
 }
 
 func sortedSet(ports []Port) []Port {
@@ -42,7 +42,7 @@ type opening struct {
 
 func (p Port) opening() opening {
 	o := opening{destination: p.Addr, protocol: strings.ToLower(string(p.Protocol)), port: p.Number}
-	if p.PodsOnly {
+	if p.Endpoint {
 		o.in = network.JoinInterface
 	}
 	return o
@@ -72,10 +72,16 @@ func (c chain) wanted(ports []Port) []opening {
 			{in: network.JoinInterface}, {out: network.JoinInterface}, {in: network.ServiceInterface}, {out: network.ServiceInterface},
 		}
 	}
-	openings := []opening{{in: network.ServiceInterface}}
+	var openings []opening
 	for _, p := range ports {
-		if !p.Addr.IsValid() || p.Addr.Is4() && c.ipv4 || p.Addr.Is6() && c.ipv6 {
-			openings = append(openings, p.opening())
+		if p.Addr.Is4() && !c.ipv4 || p.Addr.Is6() && !c.ipv6 {
+			continue
+		}
+		o := p.opening()
+		openings = append(openings, o)
+		if p.Endpoint {
+			o.in = network.ServiceInterface
+			openings = append(openings, o)
 		}
 	}
 	return openings
