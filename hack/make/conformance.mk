@@ -12,4 +12,4 @@ conformance: build ## Run all of Gateway API's conformance suite in the lab, and
 conformance-network: build ## Run Kubernetes' network tests in the lab, or those that match FOCUS, PARALLEL at a time
 	hack/tools.sh lab signetwork
 	go build -buildvcs=false -o bin/ ./test/signetwork
-	bin/signetwork -focus "$$FOCUS" $(if $(PARALLEL),-parallel $(PARALLEL))
+	bin/signetwork -focus "$${FOCUS:-}" $(if $(PARALLEL),-parallel $(PARALLEL))
