@@ -51,7 +51,7 @@ func Feature(settings service.Settings) controlplane.StartFeature {
 
 func start(ctx context.Context, t *controlplane.Term, settings service.Settings) (controlplane.Feature, error) {
 	endpoints := kube.Watch[discoveryv1.EndpointSlice](ctx, t.Kube.DiscoveryV1().RESTClient(), "endpointslices", kube.Filter{Labels: "!" + corev1.IsHeadlessService})
-	ours := kube.Filter{Labels: "!" + service.LabelOtherProxy}
+	ours := kube.Filter{Labels: service.Selector}
 	s := &feature{
 		term:       t,
 		services:   kube.Watch[corev1.Service](ctx, t.Kube.CoreV1().RESTClient(), "services", ours),

@@ -20,8 +20,8 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// LabelOtherProxy marks a Service that kube-proxy, and so Weft, must leave alone.
-const LabelOtherProxy = "service.kubernetes.io/service-proxy-name"
+// Selector leaves out the Services whose labels tell kube-proxy, and so Weft, to leave them alone.
+const Selector = "!service.kubernetes.io/service-proxy-name,!" + corev1.IsHeadlessService
 
 const labelGateway = "gateway.networking.k8s.io/gateway-name"
 

@@ -12,6 +12,7 @@ import (
 	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/bpf/servicemap"
@@ -228,6 +229,18 @@ var scenarios = map[string]scenario{
 	"a mapped endpoint":                        {endpoints: "{addresses: ['::ffff:127.0.0.1']}", want: []string{toNone}, complaint: "not an IP address"},
 	"an endpoint at a node's port into a VPC":  {endpoints: "{addresses: [100.127.64.2]}", want: []string{toNone}, complaint: "reserved"},
 	"an endpoint at another Service's address": {endpoints: "{addresses: [10.96.0.9]}", want: []string{toNone}, complaint: "is a ClusterIP"},
+}
+
+func TestALabelLeavesAServiceAlone(t *testing.T) {
+	selector, err := labels.Parse(service.Selector)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for label, want := range map[string]bool{"app": true, "service.kubernetes.io/service-proxy-name": false, corev1.IsHeadlessService: false} {
+		if got := selector.Matches(labels.Set{label: ""}); got != want {
+			t.Errorf("with the label %s a Service is served: %t, want %t", label, got, want)
+		}
+	}
 }
 
 func TestFrontends(t *testing.T) {

@@ -26,7 +26,7 @@ import (
 
 // Watcher mirrors what decides this node's Services. Its methods may be called at any time.
 type Watcher struct {
-	// Services leaves out those that name another proxy.
+	// Services leaves out those that name another proxy or are labelled headless.
 	Services *kube.Cache[*corev1.Service]
 
 	settings   service.Settings
@@ -48,7 +48,7 @@ func Watch(
 	core := client.CoreV1().RESTClient()
 	w := &Watcher{
 		settings: settings, nodeName: node, view: view, nodes: nodes,
-		Services:   kube.Watch[corev1.Service](ctx, core, "services", kube.Filter{Labels: "!" + service.LabelOtherProxy}),
+		Services:   kube.Watch[corev1.Service](ctx, core, "services", kube.Filter{Labels: service.Selector}),
 		namespaces: kube.Watch[corev1.Namespace](ctx, core, "namespaces", kube.Filter{}),
 		slices:     kube.Watch[discoveryv1.EndpointSlice](ctx, client.DiscoveryV1().RESTClient(), "endpointslices", kube.Filter{Labels: "!" + corev1.IsHeadlessService}),
 		// Only a pod's record says which VPC its address is in.
