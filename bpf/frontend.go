@@ -129,7 +129,10 @@ func (s *Services) encode(service string, f servicemap.Frontend) (object.CacheFr
 		Backends: uint32(len(out.backends)), AffinitySeconds: uint32(f.AffinitySeconds),
 		Restricted: bit[uint8](len(f.SourceRanges) > 0), DropIfEmpty: bit[uint8](f.DropIfEmpty), KeepSource: bit[uint8](f.KeepSource),
 	}
-	if f.Vpc == servicemap.Outside {
+	// Hashing would keep a client on its backend beyond the affinity's timeout. That is worth it only
+	// at an address that several nodes share, and a node port is one node's.
+	stickyNodePort := f.AffinitySeconds > 0 && f.Address.Addr().IsUnspecified()
+	if f.Vpc == servicemap.Outside && !stickyNodePort {
 		out.MaglevSize = maglevSize(len(out.backends))
 	}
 	return key, out, nil

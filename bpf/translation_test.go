@@ -308,16 +308,38 @@ func testAffinity(b *serviceBed) {
 	if second := b.spread(2000, 20); len(first) != 1 || len(second) != 1 || maps.Equal(first, second) {
 		b.t.Fatalf("connections went to %v, and once that was removed to %v", first, second)
 	}
-	seen := map[netip.AddrPort]int{}
-	for port := range 40 {
+	expire := func() {
 		must(b.t, pinned.Each(b.maps.Affinity, func(key object.CacheAffinityKey, a object.CacheAffinity) {
 			a.Used -= uint64(1001 * time.Second)
 			must(b.t, b.maps.Affinity.Put(&key, &a))
 		}))
+	}
+	seen := map[netip.AddrPort]int{}
+	for port := range 40 {
+		expire()
 		maps.Copy(seen, b.spread(3000+port, 1))
 	}
 	if len(seen) != 2 {
 		b.t.Errorf("after the timeout connections still go only to %v", seen)
+	}
+
+	f = b.frontend(servicemap.Outside, b.nodePort(30000), 50, 51)
+	f.AffinitySeconds = 1000
+	b.set(f)
+	call := func(port uint16) netip.AddrPort {
+		return b.translated(b.arriving(), b.request(uplink, b.at(outsiderHost, port), b.at(nodeHost, 30000)), redirect).destination
+	}
+	clear(seen)
+	for port := range uint16(40) {
+		expire()
+		backend := call(4000 + port)
+		if next := call(5000 + port); next != backend {
+			b.t.Fatalf("a node port's client went to %s and then to %s", backend, next)
+		}
+		seen[backend]++
+	}
+	if len(seen) != 2 {
+		b.t.Errorf("after the timeout a node port's connections still go only to %v", seen)
 	}
 }
 
