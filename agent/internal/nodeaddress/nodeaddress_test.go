@@ -18,7 +18,7 @@ func TestTheAddressIsThatOfTheRouteToTheControlPlane(t *testing.T) {
 		addr add 192.0.2.11/24 dev public
 		addr add 10.0.0.11/24 dev private
 		addr add 10.0.0.100/32 dev private
-		addr add fd00::11/64 dev private
+		addr add fd00::11/64 dev private nodad
 		route add default via 192.0.2.1`)
 	for destinations, want := range map[string]string{
 		"10.0.0.2": "10.0.0.11", "fd00::2": "fd00::11", "10.0.0.11": "10.0.0.11", "198.51.100.2 10.0.0.2": "192.0.2.11",
