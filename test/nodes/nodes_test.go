@@ -64,9 +64,6 @@ func TestRealNodes(t *testing.T) {
 	}
 }
 
-// favourPods keeps the emulated runtime, which spends most of a second on each probe, from starving the pods that it probes.
-const favourPods = "systemctl set-property system.slice CPUWeight=20"
-
 // cluster is two nodes. OVN's databases are on the first.
 type cluster struct {
 	node1, node2 *guest
@@ -93,7 +90,7 @@ func startCluster(t *testing.T, m machine, d disks) cluster {
 			t.Fatal("that is not", m.kernel)
 		}
 		joining.Go(func() error {
-			if _, err := try(g.ssh("set -e\n" + favourPods + "\n" + m.prepare)...); err != nil {
+			if _, err := try(g.ssh("set -e; " + m.prepare)...); err != nil {
 				return err
 			}
 			return g.join(filepath.Join(dir, "pki/ca.crt"))
