@@ -117,39 +117,53 @@ func (a *Applier) Apply(ctx context.Context, units []*northbound.Unit) (Result, 
 	if err := a.connect(ctx); err != nil {
 		return Result{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, transactTimeout)
-	defer cancel()
-	var root *global
-	for _, row := range a.conn.Rows(globalTable) {
-		root, _ = row.(*global)
-	}
-	if root == nil {
-		return Result{}, errors.New("the northbound database is empty; check that ovn-northd runs")
-	}
-	if err := a.takeOver(ctx, root); err != nil {
+	if err := a.takeOver(ctx); err != nil {
 		return Result{}, fmt.Errorf("become the northbound database's writer: %w", err)
 	}
 	ops, err := a.diff.compare(units)
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{Operations: len(ops), Problems: a.diff.problems()}
-	if len(ops) == 0 {
-		return result, nil
+	if err := a.write(ctx, ops); err != nil {
+		return Result{}, err
 	}
+	return Result{Operations: len(ops), Problems: a.diff.problems()}, nil
+}
+
+func (a *Applier) root() (*global, error) {
+	for _, row := range rowsOf[global](a.conn, globalTable) {
+		return row, nil
+	}
+	return nil, errors.New("the northbound database is empty; check that ovn-northd runs")
+}
+
+// write runs ops in one transaction, which fails unless this Applier is still the writer.
+func (a *Applier) write(ctx context.Context, ops []ovsdb.Operation) error {
+	if len(ops) == 0 {
+		return nil
+	}
+	root, err := a.root()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, transactTimeout)
+	defer cancel()
 	fence := root.expect(writerIs(a.cfg.Writer))
 	if err := a.conn.Transact(ctx, append([]ovsdb.Operation{fence}, ops...)...); err != nil {
-		return Result{}, fmt.Errorf("write the northbound database: %w", err)
+		return fmt.Errorf("write the northbound database: %w", err)
 	}
-	return result, nil
+	return nil
 }
 
 // takeOver swaps the stored writer for ours. The swap fails if another has taken
 // over since we looked, so a leader that froze after MayWrite cannot displace its successor.
-func (a *Applier) takeOver(ctx context.Context, current *global) error {
-	if current.ExternalIDs[keyWriter] == a.cfg.Writer {
-		return nil
+func (a *Applier) takeOver(ctx context.Context) error {
+	current, err := a.root()
+	if err != nil || current.ExternalIDs[keyWriter] == a.cfg.Writer {
+		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, transactTimeout)
+	defer cancel()
 	if err := a.cfg.MayWrite(ctx); err != nil {
 		return err
 	}

@@ -29,7 +29,9 @@ type diff struct {
 
 	// newNames stands in for the UUIDs of the rows that ops insert.
 	newNames map[northbound.ID]string
-	ops      []ovsdb.Operation
+	// newKeys holds the tunnel keys of the routers and switches among them.
+	newKeys map[northbound.ID]string
+	ops     []ovsdb.Operation
 }
 
 func newDiff(conn *ovsconn.Conn) *diff {
@@ -52,8 +54,8 @@ func (d *diff) compare(units []*northbound.Unit) ([]ovsdb.Operation, error) {
 		}
 	}
 
-	d.newNames = map[northbound.ID]string{}
-	defer func() { d.newNames, d.ops = nil, nil }()
+	d.newNames, d.newKeys = map[northbound.ID]string{}, d.newTunnelKeys()
+	defer func() { d.newNames, d.newKeys, d.ops = nil, nil, nil }()
 	wrong := idSet{}
 	for id := range d.unsure {
 		before := len(d.ops)
@@ -119,9 +121,10 @@ func (d *diff) correct(id northbound.ID) (err error) {
 	switch _, live := d.live[id]; {
 	case !live:
 	case len(surplus) == 0:
-		err = d.insert(d.wanted.row(id))
+		err = d.insert(withTunnelKey(d.wanted.row(id), d.newKeys[id]))
 	default:
-		err, surplus = d.update(d.wanted.row(id), surplus[0]), surplus[1:]
+		kept := surplus[0]
+		err, surplus = d.update(withTunnelKey(d.wanted.row(id), kept.tunnelKey()), kept), surplus[1:]
 	}
 	// A row that is not a root goes when its parent lets go of it, and deleting
 	// one that a stranger's row still holds would fail the transaction.

@@ -1,6 +1,7 @@
 package ovn
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -34,7 +35,7 @@ func readRow(table *northbound.Table, uuid string, cached model.Model) *storedRo
 // storedRows indexes a connection's cache.
 type storedRows struct {
 	byUUID map[*northbound.Table]map[string]*storedRow
-	// owned lists the rows with each key by UUID. The first is the one that stays.
+	// owned lists the rows with each key by UUID, those with a tunnel key ahead. The first is the one that stays.
 	owned   map[northbound.ID][]*storedRow
 	foreign map[northbound.ID][]*storedRow
 	// version is the connection's when the cache was last read, or nil.
@@ -101,7 +102,9 @@ func (s *storedRows) learn(row *storedRow, changed idSet) {
 	}
 	lists := s.listsOf(row)
 	lists[row.id] = append(lists[row.id], row)
-	slices.SortFunc(lists[row.id], func(a, b *storedRow) int { return strings.Compare(a.uuid, b.uuid) })
+	slices.SortFunc(lists[row.id], func(a, b *storedRow) int {
+		return cmp.Or(strings.Compare(b.tunnelKey(), a.tunnelKey()), strings.Compare(a.uuid, b.uuid))
+	})
 	changed.add(row.id)
 }
 

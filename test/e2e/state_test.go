@@ -118,6 +118,8 @@ func (s state) addAddresses(c *Cluster) error {
 var (
 	uuidPattern = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 	rowID       = regexp.MustCompile(`"weft:id"=("[^"]*"|[^,}]*)`)
+	// A network that an earlier release made has another tunnel key than a new one.
+	tunnelKey = regexp.MustCompile(`requested-tnl-key="\d+"`)
 )
 
 // addNorthbound writes each reference to a row as that row's weft:id.
@@ -137,7 +139,7 @@ func (s state) addNorthbound(c *Cluster) error {
 		for _, cells := range lines[1:] {
 			row := map[string]string{}
 			for i, cell := range cells {
-				row[lines[0][i]] = cell
+				row[lines[0][i]] = tunnelKey.ReplaceAllString(cell, "")
 			}
 			uuid := row["_uuid"]
 			if delete(row, "_uuid"); caption != "NB_Global table" {

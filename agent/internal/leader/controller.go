@@ -120,5 +120,8 @@ func (c *controller) pass(ctx context.Context) error {
 	for _, f := range c.features {
 		f.Report(pass, applyErr)
 	}
-	return errors.Join(storeErr, applyErr)
+	if applyErr != nil || c.cfg.Southbound == "" {
+		return errors.Join(storeErr, applyErr)
+	}
+	return errors.Join(storeErr, c.applier.PinTunnelKeys(ctx, c.cfg.Southbound))
 }

@@ -38,7 +38,7 @@ type Config struct {
 	// Namespace holds the Lease.
 	Namespace string
 	NodeName  string
-	// Northbound and Southbound list the databases' endpoints, separated by commas. Without Southbound no chassis is removed.
+	// Northbound and Southbound list the databases' endpoints, separated by commas. Without Southbound no chassis is removed, and no tunnel key pinned.
 	Northbound, Southbound string
 	// Certificates is the folder for their ssl: endpoints.
 	Certificates string
