@@ -23,7 +23,7 @@ import (
 
 func main() {
 	focus := flag.String("focus", "", "run only the specs whose names match this regular expression")
-	parallel := flag.Int("parallel", 8, "how many specs run at a time")
+	parallel := flag.Int("parallel", 12, "how many specs run at a time")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var results results
