@@ -85,7 +85,7 @@ func chooseKind(want Kind) (Kind, error) {
 	if want == Userspace {
 		return Userspace, nil
 	}
-	available, err := hasKernelDatapath()
+	available, err := vswitch.HasKernelDatapath()
 	switch {
 	case err != nil:
 		return "", err

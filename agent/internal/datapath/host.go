@@ -43,18 +43,6 @@ func (h *host) close() {
 	h.ns.Close()
 }
 
-// hasKernelDatapath asks for the module's netlink family, which also makes the kernel load it.
-func hasKernelDatapath() (bool, error) {
-	_, err := netlink.GenlFamilyGet("ovs_datapath")
-	if errors.Is(err, unix.ENOENT) {
-		return false, nil
-	}
-	if err != nil {
-		return false, fmt.Errorf("look for the openvswitch kernel module: %w", err)
-	}
-	return true, nil
-}
-
 func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }
 
 func (h *host) addresses(link netlink.Link) ([]netlink.Addr, error) {

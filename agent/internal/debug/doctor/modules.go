@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/vishvananda/netlink"
 
 	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/ovn/vswitch"
 )
 
 const installModules = "install the package with the rest of this kernel's modules, such as linux-modules-extra or kernel-modules-extra"
@@ -43,7 +43,7 @@ func checkModules(_ context.Context, r *report) string {
 	if _, err := new(nftables.Conn).ListTables(); err != nil {
 		r.fail("nf_tables", err.Error(), "use a kernel with nftables")
 	}
-	if _, err := netlink.GenlFamilyGet("ovs_datapath"); err != nil {
+	if has, err := vswitch.HasKernelDatapath(); err != nil || !has {
 		r.warn("openvswitch", userspaceIsSlow, "use a kernel with openvswitch and geneve")
 	}
 	return "this kernel lists none, and has openvswitch and nftables built in"
