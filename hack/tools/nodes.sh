@@ -31,8 +31,8 @@ install_node_kernel() {
 	rm -rf "$dir"
 	mkdir -p "$dir"
 	mv "$work/vmlinuz" "$dir/"
-	# kubeadm reads the configuration, and finds it beside the modules too.
-	cp --remove-destination "$work"/boot/config-* "$(echo "$work"/lib/modules/*)/config"
+	# kubeadm reads the configuration, and finds it beside the modules too. The newest packages have it there.
+	[[ ! -d $work/boot ]] || find "$work/boot" -name 'config-*' -exec cp --remove-destination {} "$(echo "$work"/lib/modules/*)/config" \;
 	/sbin/mke2fs -q -t ext4 -d "$work/lib/modules/" "$dir/modules.img" 2G
 	write_initrd "$work" "$dir/initrd" virtio_pci virtio_blk ext4 <<-END
 		mkdir -p /dev /node
