@@ -16,7 +16,10 @@ import (
 )
 
 // commandLine spares the emulator some work, and gives systemd time for the rest.
-const commandLine = "console=ttyS0 quiet mitigations=off init_on_alloc=0 systemd.default_device_timeout_sec=600 systemd.default_timeout_start_sec=600"
+// Without norandmaps, QEMU translates a program anew each time that it starts. Without highres=off,
+// the short sleeps of Go's runtime cause most context switches.
+const commandLine = "console=ttyS0 quiet mitigations=off init_on_alloc=0 norandmaps highres=off systemd.setenv=GOGC=400 " +
+	"systemd.default_device_timeout_sec=600 systemd.default_timeout_start_sec=600"
 
 // guest is an emulated machine. Its ens3 is on the underlay, and its ens4 on the trunk.
 type guest struct {
