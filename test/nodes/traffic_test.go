@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weftnet/weft/internal/agentapi"
 )
@@ -139,15 +140,25 @@ func (c cluster) checkFastPath(t *testing.T) {
 		}
 		return ports[i]
 	}
-	const size = 400 << 20
+	// Two packets a second go to Open vSwitch to renew the flow's lease, so the share follows the flow's speed.
+	// Under emulation the kubelet and containerd take half of a node's CPU, unless pods come first.
+	const weight = "/sys/fs/cgroup/kubepods.slice/cpu.weight"
+	for _, g := range c.nodes() {
+		usual := run(t, g.ssh("cat "+weight+"; echo 400 >"+weight)...)
+		defer run(t, g.ssh("echo "+usual+" >"+weight)...)
+	}
+	const size = 200 << 20
 	eventually(t, "over 99% of a bulk flow to take the fast path", func() error {
 		client, server := traffic(c.node2, "client.red"), traffic(c.node1, "web.red")
+		started := time.Now()
 		if _, err := try(in("red/client", "iperf3", "--client", "10.0.1.10", "--bytes", fmt.Sprint(size))...); err != nil {
 			return err
 		}
+		took := time.Since(started)
 		sent := traffic(c.node2, "client.red").Sent.Since(client.Sent)
 		received := traffic(c.node1, "web.red").Received.Since(server.Received)
-		t.Logf("on the fast path: %.2f%% of the bytes sent, %.2f%% of those received", 100*sent.FastShare(), 100*received.FastShare())
+		t.Logf("on the fast path: %.2f%% of the bytes sent, %.2f%% of those received, in %s",
+			100*sent.FastShare(), 100*received.FastShare(), took.Round(time.Second))
 		if min(sent.FastShare(), received.FastShare()) <= 0.99 || received.Fast.Bytes < size/2 {
 			return errors.New("too few were")
 		}

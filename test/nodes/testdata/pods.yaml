@@ -13,6 +13,7 @@ spec:
     - name: web
       image: weft.test/toolbox
       imagePullPolicy: Never
+      resources: {requests: {cpu: 300m}}
       command:
         - sh
         - -c
@@ -39,6 +40,7 @@ spec:
     - name: client
       image: weft.test/toolbox
       imagePullPolicy: Never
+      resources: {requests: {cpu: 300m}}
 ---
 apiVersion: v1
 kind: Pod
