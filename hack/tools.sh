@@ -101,7 +101,7 @@ group_nodes() {
 	packages qemu-system-x86 qemu-utils busybox-static cpio kmod xz-utils e2fsprogs mmdebstrap openssh-client
 	need "kubeadm $KUBERNETES_VERSION" kubernetes_programs kubernetes-node version kubeadm
 	need "Debian 13 for the nodes, $(node_root_digest)" install_node_root \
-		systemd-sysv udev dbus apparmor kmod procps iproute2 iptables nftables ufw openssh-server containerd runc curl
+		systemd-sysv udev dbus apparmor kmod procps iproute2 iptables nftables ufw openssh-server containerd crun runc curl
 	need "Linux 6.1 for the nodes" install_node_kernel 6.1 bookworm
 	need "Linux 6.12 for the nodes" install_node_kernel 6.12 trixie
 	need "Debian's newest Linux for the nodes" install_node_kernel newest trixie-backports

@@ -51,5 +51,6 @@ func startControlPlane(t *testing.T, dir, logs string) {
 	run(t, "kubectl", "apply", "--filename", "../lab/files/addons/coredns.yaml")
 	// Each pod and each probe costs an emulated node much.
 	run(t, "kubectl", "patch", "--namespace", "kube-system", "deployment/coredns", "--patch",
-		`{"spec": {"replicas": 1, "template": {"spec": {"containers": [{"name": "coredns", "readinessProbe": {"periodSeconds": 15}}]}}}}`)
+		`{"spec": {"replicas": 1, "strategy": {"type": "Recreate", "rollingUpdate": null},
+			"template": {"spec": {"containers": [{"name": "coredns", "readinessProbe": {"periodSeconds": 15}}]}}}}`)
 }

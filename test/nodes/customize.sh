@@ -9,10 +9,12 @@ cat >>/etc/containerd/config.toml <<END
   [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
     runtime_type = "io.containerd.runc.v2"
     options.SystemdCgroup = true
+    # runc starts from a new copy of itself each time, which the emulator takes seconds to translate.
+    options.BinaryName = "crun"
 END
 
 # A hundred profiles for desktop programs would add a minute to each boot.
-find /etc/apparmor.d -maxdepth 1 -type f ! -name runc ! -name unprivileged_userns -delete
+find /etc/apparmor.d -maxdepth 1 -type f ! -name unprivileged_userns -delete
 
 # The kernel's command line names the node, and there is no name server.
 rm -f /etc/hostname /etc/resolv.conf

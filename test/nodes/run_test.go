@@ -13,8 +13,8 @@ import (
 	"github.com/weftnet/weft/test/lab"
 )
 
-// patience bounds each wait. Emulation is about twenty times slower than a real machine.
-const patience = 8 * time.Minute
+// patience bounds each wait. Emulation is some thirty times slower than a real machine.
+const patience = 12 * time.Minute
 
 func must(t *testing.T, err error) {
 	t.Helper()
