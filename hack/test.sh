@@ -8,6 +8,9 @@ cd "$(dirname "$0")/.."
 # The packages that need the lab. They take turns in it.
 lab_packages='/test/(e2e|conformance)($|/)'
 
+# From cold, most of a run is compiling, and much of that is collecting garbage. The tests keep their own GOGC.
+export GOFLAGS="${GOFLAGS:-} '-toolexec=env GOGC=400'"
+
 list() { go list ./... | grep -E "$@"; }
 
 # The lint stage vets everything once, so go test need not.
@@ -23,7 +26,7 @@ stage_unit() {
 	local product rigs status=0
 	mapfile -t product < <(list -v /test/)
 	mapfile -t rigs < <(list /test/ | grep -Ev "$lab_packages")
-	CGO_ENABLED=1 run_tests -race -timeout 20m "${product[@]}" || status=1
+	CGO_ENABLED=1 run_tests -race -gcflags all=-dwarf=false -timeout 20m "${product[@]}" || status=1
 	make --no-print-directory build
 	# The emulated guests have shorter limits of their own, after which they show their logs.
 	run_tests -p 1 -timeout 2h "${rigs[@]}" || status=1
