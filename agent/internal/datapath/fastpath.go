@@ -161,10 +161,15 @@ func (d *Datapath) SetFastPath(on bool) error {
 func (d *Datapath) sweep(ctx context.Context) {
 	cache := d.fast.cache
 	before, _ := cache.Counters() // The loop reports a failure.
-	for ctx.Err() == nil {
-		flows, err := cache.Sweep()
-		now, countErr := cache.Counters()
-		if err = errors.Join(err, countErr); err == nil && now.Refused > before.Refused {
+	for empty := false; ctx.Err() == nil; {
+		flows := 0
+		now, err := cache.Counters()
+		// A sweep visits every bucket, even of an empty map.
+		if err == nil && (!empty || now.Learned != before.Learned) {
+			flows, err = cache.Sweep()
+		}
+		empty = err == nil && flows == 0
+		if err == nil && now.Refused > before.Refused {
 			err = fmt.Errorf("the flow map is full at %d entries; raise --fast-path-flows", cache.MaxFlows())
 		}
 		d.warnOf("flows", err)

@@ -10,8 +10,9 @@ import (
 
 // Each visits a map's entries. Unlike an iterator it does not start again when the kernel deletes one.
 func Each[K, V any](m *ebpf.Map, visit func(K, V)) error {
-	const batch = 1024
-	keys, values := make([]K, batch), make([]V, batch)
+	// Most maps are nearly empty, and are read every few seconds. A batch must hold a whole bucket.
+	const firstBatch, batch = 64, 1024
+	keys, values := make([]K, firstBatch), make([]V, firstBatch)
 	for cursor := new(ebpf.MapBatchCursor); ; {
 		n, err := m.BatchLookup(cursor, keys, values, nil)
 		for i := range n {
@@ -24,6 +25,8 @@ func Each[K, V any](m *ebpf.Map, visit func(K, V)) error {
 			return iterate(m, visit)
 		case err != nil:
 			return fmt.Errorf("read %s: %w", m, err)
+		case len(keys) < batch:
+			keys, values = make([]K, batch), make([]V, batch)
 		}
 	}
 }
