@@ -97,10 +97,20 @@ func (c *Cluster) awaitDaemon(daemonSet string, node lab.Host, wanted func(corev
 			return cond.Type == corev1.PodReady && cond.Status == corev1.ConditionTrue
 		}
 		if !slices.ContainsFunc(pods[0].Status.Conditions, ready) || !wanted(pods[0]) {
-			return fmt.Errorf("%s is not ready", pods[0].Name)
+			return fmt.Errorf("%s is not ready%s", pods[0].Name, lastWords(pods[0]))
 		}
 		return nil
 	})
+}
+
+// lastWords gives the message of each container that has failed, since its log goes with the pod.
+func lastWords(pod corev1.Pod) (text string) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if last := status.LastTerminationState.Terminated; last != nil && last.ExitCode != 0 {
+			text += fmt.Sprintf("; %s exited with %d: %s", status.Name, last.ExitCode, last.Message)
+		}
+	}
+	return text
 }
 
 // RollAgents replaces the agents as an upgrade does, each handing over to its successor.

@@ -32,6 +32,7 @@ func nodeState(c *Cluster, node lab.Host) []string {
 		"qdisc":     "tc qdisc | cut -d' ' -f2,4,5",
 		"namespace": "ls /run/netns | sed /^cni-/d",
 		"table":     "nft list tables",
+		"firewall":  `for ipt in iptables-legacy ip6tables-legacy; do $ipt-save | sed -n "/weft/s/^/$ipt /p"; done`,
 		"pin":       "find /sys/fs/bpf",
 		"file":      "find /etc/cni -type f; find /opt -path '/opt/cni*'; find /run/ /var/lib/ -maxdepth 1 -name '*weft*' ! -name weft-lab",
 	} {
@@ -68,6 +69,7 @@ ip netns del weft-mine; nft delete table inet weft-mine; rmdir /sys/fs/bpf/weft-
 
 // useEveryFeature returns once the node has something of each kind that Weft makes.
 func useEveryFeature(c *Cluster, node lab.Host) Tenant {
+	denyByDefault(c, node, "legacy")
 	tenant, external, g := c.Tenant("leaving", egressCIDR), c.External().Declare(), newTestGateway(c)
 	gateway := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"replicas: 3", tenant.Name, tenant.Subnet.Name)
 	gatewayBackend(c.Pod(tenant.Name, "web", On(node), Labelled("app", "web")))
@@ -93,6 +95,7 @@ spec: {type: LoadBalancer, externalTrafficPolicy: Local, selector: {app: web}, p
 		for _, pattern := range []string{
 			"link wp[0-9a-f]{12}", "link wv", "link wk", "link we[0-9a-f]", "link weft-mesh", "link br-int", "link ovn0", "rule .*dport", "address eth0 inet .*/32",
 			"namespace weft-vpc", "namespace weft-egress", "table .*weft-balancer", "pin .*/weft/mesh", "program eth0", "file .*weft-cni", "file .*/weft-ovs",
+			"firewall iptables-legacy", "firewall ip6tables-legacy",
 		} {
 			if !slices.ContainsFunc(facts, regexp.MustCompile("^"+pattern).MatchString) {
 				return fmt.Errorf("there is no %q", pattern)
@@ -107,6 +110,8 @@ func TestUninstallingLeavesNodesClean(t *testing.T) {
 	Slow(t)
 	c := Disruptive(t)
 	const node = lab.Node2
+	// A boot clears what other tests' programs have left, such as portmap's chains.
+	c.StopNode(node)()
 	host := c.Host(node)
 	tenant := useEveryFeature(c, node)
 	objects := func() string {

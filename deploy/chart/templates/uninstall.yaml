@@ -31,7 +31,7 @@ spec:
           securityContext:
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, BPF, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, DAC_OVERRIDE]
+              add: [NET_ADMIN, NET_RAW, BPF, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, DAC_OVERRIDE]
             appArmorProfile: {type: Unconfined}
             {{- include "weft.hostFolders" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
