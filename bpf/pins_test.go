@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,10 +20,10 @@ import (
 // eachMechanism runs a test with clsact and, where the kernel has it, with TCX.
 func eachMechanism(t *testing.T, test func(*testing.T, Options)) {
 	t.Parallel()
-	for name, options := range map[string]Options{Attachment(): {}, "clsact": {Clsact: true}} {
+	for _, name := range slices.Compact([]string{Attachment(), "clsact"}) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, options)
+			test(t, Options{Clsact: name == "clsact"})
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -80,10 +81,10 @@ func newRig(t *testing.T, options rigOptions) *rig {
 // eachMechanism runs a test with the programs attached by clsact and, where the kernel has it, by TCX.
 func eachMechanism(t *testing.T, test func(t *testing.T, clsact bool)) {
 	t.Parallel()
-	for name, clsact := range map[string]bool{bpf.Attachment(): false, "clsact": true} {
+	for _, name := range slices.Compact([]string{bpf.Attachment(), "clsact"}) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, clsact)
+			test(t, name == "clsact")
 		})
 	}
 }
