@@ -174,7 +174,7 @@ INLINE struct flow *ensure_flow(const struct settings *s, const struct flow_key 
 	struct flow *flow = bpf_map_lookup_elem(&flows, &key_hash);
 
 	if (!flow) {
-		long result = bpf_map_update_elem(&flows, &key_hash, &blank_flow, BPF_NOEXIST);
+		int result = update_element(&flows, &key_hash, &blank_flow, BPF_NOEXIST);
 		struct node_counters *counters = element(&node_counters, 0);
 
 		if (counters) {

@@ -80,14 +80,14 @@ INLINE void remove_connection(struct work *w, const struct connection_key *key, 
 	delete_entry(key);
 }
 
-STAGE long add_entry(struct work *w, const struct connection_key *key)
+STAGE int add_entry(struct work *w, const struct connection_key *key)
 {
 	void *table = element(&connection_tables, CURRENT_TABLE);
 
 	if (entry_in(FORMER_TABLE, key))
 		return -EEXIST;
 	w->fresh.seal = seal_of(key, &w->fresh.translation);
-	return table ? bpf_map_update_elem(table, key, &w->fresh, BPF_NOEXIST) : -ENOENT;
+	return table ? update_element(table, key, &w->fresh, BPF_NOEXIST) : -ENOENT;
 }
 
 INLINE void evict_if_ended(struct work *w)
@@ -99,10 +99,10 @@ INLINE void evict_if_ended(struct work *w)
 }
 
 // Finds a source port whose replies are no other connection's, the client's own if it can.
-STAGE long claim_port(struct work *w, __u32 ports)
+STAGE int claim_port(struct work *w, __u32 ports)
 {
 	struct tuple *t = &w->translation.tuple;
-	long result = -EEXIST;
+	int result = -EEXIST;
 
 #pragma nounroll
 	for (int attempt = 0; attempt < PORT_ATTEMPTS && result == -EEXIST; attempt++) {

@@ -120,6 +120,6 @@ STAGE bool choose_backend(struct work *w, __u64 now)
 	if (!pick_current_backend(w))
 		return false;
 	struct affinity next = { w->member.backend, now };
-	bpf_map_update_elem(&affinity, &key, &next, BPF_ANY);
+	update_element(&affinity, &key, &next, BPF_ANY);
 	return true;
 }

@@ -127,7 +127,7 @@ STAGE bool share_ports(struct work *w)
 
 	*ports_of(&key.datagram.tuple) = 0;
 	if (w->outer.fragment == FIRST_FRAGMENT)
-		return !bpf_map_update_elem(&fragments, &key, ports_of(&w->outer.tuple), BPF_ANY);
+		return !update_element(&fragments, &key, ports_of(&w->outer.tuple), BPF_ANY);
 	__u32 *ports = bpf_map_lookup_elem(&fragments, &key);
 	if (ports)
 		*ports_of(&w->outer.tuple) = *ports;

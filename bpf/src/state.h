@@ -15,6 +15,13 @@
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 
+// Before Linux 6.4 the helper's errors are not sign-extended, so as a long none equals -EEXIST or its like.
+INLINE int update_element(void *map, const void *key, const void *value, __u64 flags)
+{
+	return bpf_map_update_elem(map, key, value, flags);
+}
+#pragma GCC poison bpf_map_update_elem
+
 #define MAX_PORTS 2048
 #define PORT_ADDRESSES 4
 #define PROBE_SLOTS 16384
