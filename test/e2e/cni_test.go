@@ -160,12 +160,16 @@ func cniRuntimeAttachments(node Place) string {
 	return "[" + strings.Join(attachments, ",") + "]"
 }
 
+func withHostPort(port, hostPort int32) func(*corev1.Pod) {
+	return func(p *corev1.Pod) {
+		p.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: port, HostPort: hostPort}}
+	}
+}
+
 func TestCNIHostPort(t *testing.T) {
 	c := New(t)
 	const port, hostPort = 80, 7102
-	exposed := func(p *corev1.Pod) {
-		p.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: port, HostPort: hostPort}}
-	}
+	exposed := withHostPort(port, hostPort)
 	namespace, tenant := c.Namespace("hostport"), c.Tenant("tenant", "10.71.1.0/24")
 	refused := c.CreatePod(tenant.Name, "server", On(lab.Node3), exposed)
 	c.CreatePod(namespace, "client", On(lab.Node2))

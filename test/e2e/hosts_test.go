@@ -41,9 +41,7 @@ func TestTrafficPassesNodesFirewalls(t *testing.T) {
 	denyByDefault(c, lab.Node2, "legacy")
 	denyByDefault(c, lab.Node3, "nft")
 	g, namespace, tenant := newTestGateway(c), c.Namespace("walled"), c.Tenant("inner", "10.79.0.0/24")
-	c.CreatePod(namespace, "web", On(lab.Node2), Labelled("app", "web"), func(pod *corev1.Pod) {
-		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 7301, HostPort: 7302}}
-	})
+	c.CreatePod(namespace, "web", On(lab.Node2), Labelled("app", "web"), withHostPort(7301, 7302))
 	c.CreatePod(tenant.Name, "probed", On(lab.Node1), probedInEveryWay)
 	client, web := c.Pod(namespace, "client", On(lab.Node1)), c.AwaitPod(namespace, "web")
 	outside, node1, node2 := c.Host(lab.Outside), c.Host(lab.Node1), c.Host(lab.Node2)

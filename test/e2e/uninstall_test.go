@@ -114,6 +114,17 @@ func TestUninstallingLeavesNodesClean(t *testing.T) {
 	c.StopNode(node)()
 	host := c.Host(node)
 	tenant := useEveryFeature(c, node)
+	const hostPort = 7152
+	exposed := c.Pod(c.Namespace("staying"), "exposed", On(node), withHostPort(80, hostPort))
+	exposed.Serve(80)
+	host.Serve(hostPort)
+	expectAtHostPort := func(server string) {
+		for _, addr := range host.Addresses() {
+			if reply := host.Reach("tcp", addr, hostPort); reply.Server != server {
+				t.Errorf("%s answers at the host port of %s, want %s", reply.Server, addr, server)
+			}
+		}
+	}
 	objects := func() string {
 		return c.Kubectl("get", "--all-namespaces", "--output", "custom-columns=:kind,:metadata.name,:metadata.uid,:metadata.deletionTimestamp",
 			"crds,vpcs,subnets,vpc-egress-gateways,network-attachment-definitions,gateways,httproutes")
@@ -126,6 +137,7 @@ func TestUninstallingLeavesNodesClean(t *testing.T) {
 	if lost := without(busy, nodeState(c, node)); slices.ContainsFunc(lost, func(fact string) bool { return strings.Contains(fact, tenant.Name) }) {
 		t.Errorf("a dry run removed %q", lost)
 	}
+	expectAtHostPort(exposed.Name)
 	host.Run("sh", "-ec", addBystanders)
 	sweepBystanders := c.undo(func() { host.Run("sh", "-ec", removeBystanders) })
 	// The lab keeps OVN's databases off the nodes.
@@ -166,6 +178,14 @@ func TestUninstallingLeavesNodesClean(t *testing.T) {
 		}
 	}
 
+	expectAtHostPort(host.Name)
+	// portmap made these tables, and shares them among networks.
+	for _, family := range []string{"ip", "ip6"} {
+		if rules := host.Run("nft", "list", "table", family, "nat"); strings.Contains(rules, "CNI-DN-") || strings.Contains(rules, "weft") {
+			t.Errorf("a pod's rules are left in:\n%s", rules)
+		}
+		host.Run("nft", "delete", "table", family, "nat")
+	}
 	sweepBystanders() // This fails if any is gone.
 	cleaned := nodeState(c, node)
 	if left := slices.DeleteFunc(slices.Clone(cleaned), func(fact string) bool {

@@ -10,15 +10,17 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/containernetworking/cni/libcni"
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
+	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/linux/nspace"
 )
 
-// patience bounds the waits for an agent to stop and for Open vSwitch to answer.
+// patience bounds the waits for an agent to stop, and for Open vSwitch and portmap to answer.
 const patience = time.Minute
 
 // Node says where things are on the node whose network namespace this process is in.
@@ -42,11 +44,17 @@ func (n Node) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 		}
 		defer release()
 	}
-	// The configuration goes first, so that no new pod is sent here. The switch goes before
+	// This needs portmap, which must stay until it has worked.
+	ports, err := sweep(ctx, dryRun, n.findHostPorts)
+	if err != nil {
+		return ports, err
+	}
+	// The configuration goes next, so that no new pod is sent here. The switch goes before
 	// the programs, which the userspace datapath's taps would otherwise be left without.
 	ovs, disconnect := n.switchFinder(ctx)
 	defer disconnect()
 	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, findFilters, n.findAddresses, findRules, findLinks, findNamespaces, findTables, findFirewallRules)
+	removed = append(ports, removed...)
 	if err != nil {
 		// The files say what is Weft's, so the next try needs them.
 		return removed, err
@@ -87,6 +95,23 @@ func ifPresent(kind, root, path string, remove func(string) error) []Leftover {
 		return nil
 	}
 	return []Leftover{{kind, path, func(context.Context) error { return remove(root + path) }}}
+}
+
+func (n Node) findHostPorts(ctx context.Context) (found []Leftover, _ error) {
+	runtime, _ := cri.Find(ctx) // Without an answer, the ledger tells the folders.
+	var mappings []cniserver.Mapping
+	err := nspace.AmongNodeMounts(func() (err error) {
+		mappings, err = cniserver.Mappings(n.StateDir, libcni.CacheDir, runtime)
+		return err
+	})
+	for _, m := range mappings {
+		found = append(found, Leftover{"host ports of sandbox", m.Sandbox, func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			return nspace.AmongNodeMounts(func() error { return m.Remove(ctx) })
+		}})
+	}
+	return found, err
 }
 
 // findCNI works among the node's mounts, since the runtime's folders may lie behind absolute links.

@@ -11,7 +11,8 @@ import (
 	"github.com/vishvananda/netns"
 )
 
-var programDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/run/current-system/sw/bin"}
+// ProgramDirs are the usual folders of a node's own programs.
+var ProgramDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/run/current-system/sw/bin"}
 
 // RunOnNode runs one of the node's own programs among the node's files and inside ns, and
 // returns its output. The error wraps exec.ErrNotFound if the node lacks the program.
@@ -23,11 +24,11 @@ func RunOnNode(ctx context.Context, ns netns.NsHandle, stdin, program string, ar
 				return fmt.Errorf("enter network namespace: %w", err)
 			}
 		}
-		for _, dir := range programDirs {
+		for _, dir := range ProgramDirs {
 			path := filepath.Join(dir, program)
 			if _, err := os.Stat(path); err == nil {
 				cmd := exec.CommandContext(ctx, path, args...)
-				cmd.Env = []string{"PATH=" + strings.Join(programDirs, ":")}
+				cmd.Env = []string{"PATH=" + strings.Join(ProgramDirs, ":")}
 				cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 				return cmd.Run()
 			}

@@ -11,7 +11,6 @@ import (
 	"github.com/containernetworking/cni/libcni"
 
 	"github.com/weftnet/weft/agent/internal/pods/cri"
-	"github.com/weftnet/weft/internal/linux/procs"
 )
 
 const standardBinDir, standardConfDir = "/opt/cni/bin", "/etc/cni/net.d"
@@ -120,19 +119,4 @@ func (l Layout) Outranked() []string {
 // ReadsConf reports whether the runtime itself reads the folder of Weft's configuration.
 func (l Layout) ReadsConf() bool {
 	return l.Runtime.ConfDir == "" || sameFile(l.Conf, filepath.Clean(l.Runtime.ConfDir))
-}
-
-// HostPorts says why a pod with a hostPort cannot start, or returns nil. Other pods need neither program.
-func (l Layout) HostPorts() error {
-	path := []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
-	// k3s brings its own iptables.
-	if daemon, found := procs.Find("/", strings.ReplaceAll(l.Runtime.Name, "-", "")); found {
-		path = append(path, daemon.SearchPath()...)
-	}
-	for _, dir := range path {
-		if exists(filepath.Join(dir, "iptables")) || exists(filepath.Join(dir, "nft")) {
-			return nil
-		}
-	}
-	return fmt.Errorf("a pod with a hostPort cannot start, since the CNI plugin %s finds neither iptables nor nft; install one on the node", Portmap)
 }

@@ -214,7 +214,7 @@ func (i *Installer) copyPlugin(l *ledger, path string, publish func(draft, path 
 func (i *Installer) installConfig(l *ledger, config entry) error {
 	encoded, err := json.MarshalIndent(configList{CNIVersion: SpecVersion, Name: networkName, Plugins: []pluginConfig{
 		{Type: PluginName, Socket: i.Socket},
-		{Type: Portmap, Capabilities: map[string]bool{"portMappings": true}},
+		portmapConfig,
 	}}, "", "  ")
 	if err != nil {
 		return err
