@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -13,19 +12,13 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/weftnet/weft/bpf/bpftest"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 )
 
-// eachMechanism runs a test with clsact and, where the kernel has it, with TCX.
 func eachMechanism(t *testing.T, test func(*testing.T, Options)) {
-	t.Parallel()
-	for _, name := range slices.Compact([]string{Attachment(), "clsact"}) {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, Options{Clsact: name == "clsact"})
-		})
-	}
+	bpftest.EachMechanism(t, func(t *testing.T, clsact bool) { test(t, Options{Clsact: clsact}) })
 }
 
 // attachment is a program, and the link or the filter that holds it.

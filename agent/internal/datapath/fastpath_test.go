@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/bpf/bpftest"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
@@ -69,7 +70,7 @@ func (r *rig) checkOwnDatapath() {
 }
 
 func TestSwitchingAndRestartsBreakNoConnection(t *testing.T) {
-	eachMechanism(t, testSwitchingAndRestarts)
+	bpftest.EachMechanism(t, testSwitchingAndRestarts)
 }
 
 func testSwitchingAndRestarts(t *testing.T, clsact bool) {

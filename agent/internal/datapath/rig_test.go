@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -16,7 +15,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/test/testenv"
@@ -76,17 +74,6 @@ func newRig(t *testing.T, options rigOptions) *rig {
 		t.Fatalf("the rig runs on the %s datapath, want %s", r.nodes[0].dp.Kind(), want)
 	}
 	return r
-}
-
-// eachMechanism runs a test with the programs attached by clsact and, where the kernel has it, by TCX.
-func eachMechanism(t *testing.T, test func(t *testing.T, clsact bool)) {
-	t.Parallel()
-	for _, name := range slices.Compact([]string{bpf.Attachment(), "clsact"}) {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, name == "clsact")
-		})
-	}
 }
 
 func testLogger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }

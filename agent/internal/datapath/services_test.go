@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/bpf/bpftest"
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/nspace/nstest"
@@ -56,7 +57,7 @@ func echoFragments(t *testing.T, from, to *pod, backend, frontend netip.AddrPort
 	})
 }
 
-func TestServices(t *testing.T) { eachMechanism(t, testServices) }
+func TestServices(t *testing.T) { bpftest.EachMechanism(t, testServices) }
 
 func testServices(t *testing.T, clsact bool) {
 	r := newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) { c.Services, c.clsact = true, clsact }})
