@@ -215,6 +215,30 @@ weft_fastpath_max_flows 2
 	late.awaitFast(t, client, second)
 }
 
+func TestSweepResumesOnceTheMapHasBeenEmpty(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, rigOptions{version: ovntest.Newest})
+	r.addVPC("red", 1)
+	client, server := r.addPod(0, "red", 1, 10), r.addPod(0, "red", 1, 20)
+	r.settle()
+	awaitFlows := func(some bool) {
+		t.Helper()
+		nstest.Eventually(t, func() error {
+			if flows := r.nodes[0].status().Flows; (flows > 0) != some {
+				return fmt.Errorf("the last sweep left %d flows", flows)
+			}
+			return nil
+		})
+	}
+	for port := range uint16(2) {
+		c := connectUDP(t, client, server, 5000+port)
+		c.stream(t, "flow")
+		awaitFlows(true)
+		c.close()
+		awaitFlows(false)
+	}
+}
+
 func TestIPv6UnderlayIsCached(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, rigOptions{version: ovntest.Newest, ipv6Underlay: true})
