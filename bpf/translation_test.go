@@ -34,6 +34,7 @@ func TestTranslation(t *testing.T) {
 		"outside":              testOutside,
 		"source ranges":        testSourceRanges,
 		"into a VPC":           testIntoAVpc,
+		"node's path MTU":      testTooBigFromTheNode,
 		"shared":               testShared,
 		"affinity":             testAffinity,
 		"balance":              testBalance,
@@ -263,6 +264,30 @@ func testIntoAVpc(b *serviceBed) {
 	b.expect(b.arriving(), in.between(in.source, b.at(nodeHost, 30001)), dropped, in)
 	if in.payload = podMTU; b.udp {
 		b.expectBytes(b.arriving(), in.bytes(), redirect, in.complaint(in.destination.Addr(), podMTU, nil))
+	}
+}
+
+// Over IPv6 the node is told the least MTU, whether the kernel or a VPC's gate refuses its packet. Other errors stay as they are.
+func testTooBigFromTheNode(b *serviceBed) {
+	relayed, intoRed := b.frontend(network.DefaultVpc, b.nodePort(30000), server), b.frontend(network.DefaultVpc, b.nodePort(30001), server)
+	intoRed.Backends[0].Vpc = red
+	b.set(relayed, intoRed)
+	told := uint16(podMTU)
+	if b.ipv6 {
+		told = 1280
+	}
+	node, router, checksum := b.at(nodeHost, 0).Addr(), b.at(routerHost, 0).Addr(), []byte{1, 2}
+	in := b.request(serviceDevice, b.at(nodeHost, 1000), b.at(nodeHost, 30000))
+	out := b.translated(b.leaving(), in, redirect)
+	// An answer to the node enters by the Services' device.
+	answered := in.reply().through(serviceDevice).reply()
+	b.expectBytes(b.routedBack(), out.complaint(router, podMTU, checksum), redirect, answered.complaint(node, told, checksum))
+	b.expectBytes(b.routedBack(), out.complaint(router, 0, checksum), redirect, answered.complaint(node, 0, checksum))
+	if b.udp {
+		in = in.between(in.source, b.at(nodeHost, 30001))
+		in.payload = podMTU
+		answered.destination, answered.payload, answered.opening = in.destination, in.payload, in.opening
+		b.expectBytes(b.leaving(), in.bytes(), redirect, answered.complaint(node, told, nil))
 	}
 }
 

@@ -291,14 +291,41 @@ INLINE void note_packet(struct work *w, struct connection *c, __u64 now)
 	c->reset = !!(flags & TCP_RST);
 }
 
+// The node reaches its own addresses by the loopback, whose MTU is huge. Yet for an IPv6 one, Linux ignores
+// a path MTU that is not below the MTU of the address's interface. So the node is told IPv6's least.
+// A LoadBalancer address that the node holds is not listed as its own, but is the source of calls to it.
+INLINE bool needs_least_mtu(const struct tuple *t, const struct address *client)
+{
+	return t->ipv6 && (EQUAL(&t->source, &t->destination) || kind_of_address(client) == ADDRESS_OWN);
+}
+
+STAGE long lower_reported_mtu(struct __sk_buff *skb, struct work *w)
+{
+	__u32 at = w->outer.transport;
+	__be32 least = bpf_htonl(IPV6_LEAST_MTU);
+	struct icmp_header icmp;
+
+	if (!needs_least_mtu(&w->translation.tuple, &w->translation.tuple.destination))
+		return 0;
+	if (bpf_skb_load_bytes(skb, at, &icmp, sizeof(icmp)))
+		return -1;
+	if (icmp.type != ICMPV6_TOO_BIG)
+		return 0;
+	return bpf_l4_csum_replace(skb, at + offsetof(struct icmp_header, check), icmp.mtu, least, sizeof(least)) ||
+	       bpf_skb_store_bytes(skb, at + offsetof(struct icmp_header, mtu), &least, sizeof(least), 0);
+}
+
 STAGE int forward(struct __sk_buff *skb, struct work *w)
 {
 	struct exit *exit = &w->translation.exit;
 
 	// TCP has agreed on a segment size that fits.
-	if (exit->mtu && w->key.tuple.protocol == IPPROTO_UDP && !skb->gso_size && skb->len > ETH_HLEN + exit->mtu)
-		return may_open(w) ? answer_error(skb, w, exit->mtu) : TC_ACT_SHOT;
-	if (w->is_error ? rewrite_error(skb, w) : rewrite_packet(skb, w))
+	if (exit->mtu && w->key.tuple.protocol == IPPROTO_UDP && !skb->gso_size && skb->len > ETH_HLEN + exit->mtu) {
+		__u32 mtu = needs_least_mtu(&w->key.tuple, &w->key.tuple.source) ? IPV6_LEAST_MTU : exit->mtu;
+
+		return may_open(w) ? answer_error(skb, w, mtu) : TC_ACT_SHOT;
+	}
+	if (w->is_error ? rewrite_error(skb, w) || lower_reported_mtu(skb, w) : rewrite_packet(skb, w))
 		return TC_ACT_SHOT;
 	w->translated = true;
 	return take_exit(skb, exit);

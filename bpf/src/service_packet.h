@@ -23,6 +23,7 @@
 #define ICMPV6_PORT_UNREACHABLE 4
 #define ICMPV6_TOO_BIG 2
 #define ICMPV6_LAST_ERROR 4
+#define IPV6_LEAST_MTU 1280
 
 struct icmp_header {
 	__u8 type, code;

@@ -36,19 +36,19 @@ func must(t *testing.T, err error) {
 }
 
 // family holds the bed's addresses in one family.
-type family struct{ client, router, node, join, pod, clusterIP, external, any netip.Addr }
+type family struct{ client, router, node, join, pod, clusterIP, external, held, any netip.Addr }
 
 func newFamily(text string) family {
 	var a []netip.Addr
 	for field := range strings.FieldsSeq(text) {
 		a = append(a, netip.MustParseAddr(field))
 	}
-	return family{a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]}
+	return family{a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8]}
 }
 
 var families = map[string]family{
-	"IPv4": newFamily("198.51.100.2 192.0.2.1 192.0.2.2 10.16.0.1 10.16.0.2 10.96.0.1 203.0.113.1 0.0.0.0"),
-	"IPv6": newFamily("2001:db8:1::2 2001:db8::1 2001:db8::2 fd16::1 fd16::2 fd96::1 2001:db8:2::1 ::"),
+	"IPv4": newFamily("198.51.100.2 192.0.2.1 192.0.2.2 10.16.0.1 10.16.0.2 10.96.0.1 203.0.113.1 192.0.2.128 0.0.0.0"),
+	"IPv6": newFamily("2001:db8:1::2 2001:db8::1 2001:db8::2 fd16::1 fd16::2 fd96::1 2001:db8:2::1 2001:db8::80 ::"),
 }
 
 // bed is a chain of real kernels' stacks: client, router, node, pod. A plain link stands in for OVN.
@@ -76,6 +76,8 @@ func newBed(t *testing.T) *bed {
 	link(b.node, "eth0", "192.0.2.2", "2001:db8::2")
 	link(b.node, "ovn0", "10.16.0.1", "fd16::1")
 	link(b.pod, "eth0", "10.16.0.2", "fd16::2")
+	// The node holds a LoadBalancer's address.
+	b.node.IP("addr add 192.0.2.128/32 dev eth0 preferred_lft 0\naddr add 2001:db8::80/128 dev eth0 preferred_lft 0")
 	const gateways = "route add default via %s\nroute add default via %s"
 	b.client.IP(gateways, "198.51.100.1", "2001:db8:1::1")
 	b.router.IP(gateways+"\nroute add 198.51.100.2 dev far mtu lock 1300\nroute add 2001:db8:1::2 dev far mtu lock 1300", "192.0.2.2", "2001:db8::2")
@@ -230,6 +232,8 @@ func TestNodeAndOutsideClients(t *testing.T) {
 			"node to its Local node port":      {b.node, inside, f.any, f.node, f.pod, f.node, true},
 			"node to another's Local one":      {b.node, inside, f.router, f.router, f.pod, f.node, true},
 			"node as itself, to another host":  {b.node, inside, f.any, f.node, f.router, f.node, true},
+			"its node port, to another host":   {b.node, inside, f.any, f.node, f.router, f.node, false},
+			"node to an address that it holds": {b.node, inside, f.held, f.held, f.router, f.node, false},
 			"node to an external address":      {b.node, inside, f.external, f.external, f.pod, f.join, false},
 			"outside to a routed ClusterIP":    {b.client, inside, f.clusterIP, f.clusterIP, f.pod, f.join, false},
 			"outside to a node port":           {b.client, outside, f.any, f.node, f.pod, f.join, false},
@@ -245,8 +249,9 @@ func TestNodeAndOutsideClients(t *testing.T) {
 			port++
 			b.expose(t, c.vpc, netip.AddrPortFrom(c.frontend, port), c.backend, c.keep)
 			for _, protocol := range []string{"tcp", "udp"} {
+				// No case may profit from a path MTU that another learnt. Those of a host's own addresses are in its local table.
 				for _, host := range []*nstest.Host{b.client, b.node, b.pod} {
-					run(t, host, "ip route flush cache; ip -6 route flush cache")
+					run(t, host, "ip route flush cache; ip -6 route flush cache table all")
 				}
 				source, err := call(c.from, protocol, netip.AddrPortFrom(c.to, port))
 				if c.backend.IsValid() && source != c.source.String() || !c.backend.IsValid() && !errors.Is(err, unix.ECONNREFUSED) {
