@@ -27,7 +27,8 @@ func (c Config) parseAccess() (a access, err error) {
 	case !secured && c.OVNCertificates != "":
 		return a, errors.New("--ovn-certificates has no effect without an ssl: address in --ovn-nb or --ovn-sb; leave it out")
 	}
-	if a.proxyNodes, err = labels.Parse(c.ProxyNodes); err != nil {
+	a.proxyNodes, err = labels.Parse(c.ProxyNodes)
+	if err != nil {
 		return a, fmt.Errorf("--proxy-nodes: %w; write a selector such as role=edge", err)
 	}
 	for _, listener := range [][2]string{{"--health-address", c.HealthAddress}, {"--proxy-metrics-address", c.ProxyMetricsAddress}} {

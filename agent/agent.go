@@ -78,7 +78,8 @@ func Run(ctx context.Context, config Config) error {
 	s.Logger.Info("starting", "version", version.Version, "node", s.NodeName)
 	for err == nil {
 		role := handover.Join(ctx, agentRole, s.Logger)
-		if err = serveTerm(ctx, s, client, role, probe); errors.Is(err, errSuperseded) {
+		err = serveTerm(ctx, s, client, role, probe)
+		if errors.Is(err, errSuperseded) {
 			s.Logger.Info("handed the node over; idling")
 			err = role.WaitVacant(ctx)
 		}

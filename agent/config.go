@@ -138,21 +138,26 @@ func (c Config) parse() (s settings, err error) {
 	if err := c.checkCNIFolders(); err != nil {
 		return s, err
 	}
-	if s.datapathKind, err = datapath.ParseKind(c.Datapath); err != nil {
+	s.datapathKind, err = datapath.ParseKind(c.Datapath)
+	if err != nil {
 		return s, fmt.Errorf("--datapath: %w", err)
 	}
-	if s.ranges, err = network.ParseConfig(c.PodCIDR, c.JoinCIDR, c.ServiceCIDR, c.ReservedCIDR); err != nil {
+	s.ranges, err = network.ParseConfig(c.PodCIDR, c.JoinCIDR, c.ServiceCIDR, c.ReservedCIDR)
+	if err != nil {
 		return s, err
 	}
 	s.ranges.ExternalSubnet = c.ExternalSubnet
-	if s.balancerRanges, err = loadbalancer.ParseRanges(c.LoadBalancerRanges, s.ranges); err != nil {
+	s.balancerRanges, err = loadbalancer.ParseRanges(c.LoadBalancerRanges, s.ranges)
+	if err != nil {
 		return s, fmt.Errorf("--load-balancer-ranges: %w", err)
 	}
 	s.services.BPF = c.Services == ServicesBPF
-	if s.services.Shared, err = service.ParseNames(c.SharedServices); err != nil {
+	s.services.Shared, err = service.ParseNames(c.SharedServices)
+	if err != nil {
 		return s, fmt.Errorf("--shared-services: %w", err)
 	}
-	if s.services.ExternalIPs, err = loadbalancer.ParseRanges(c.ExternalIPRanges, s.ranges); err != nil {
+	s.services.ExternalIPs, err = loadbalancer.ParseRanges(c.ExternalIPRanges, s.ranges)
+	if err != nil {
 		return s, fmt.Errorf("--external-ip-ranges: %w", err)
 	}
 	s.access, err = c.parseAccess()

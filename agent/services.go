@@ -12,7 +12,8 @@ import (
 
 func startServices(ctx context.Context, n *node) (err error) {
 	const name = "Services"
-	if n.serviceView, err = syncer.Watch(ctx, n.kube, n.view, n.allNodes, n.config.NodeName, n.config.services); err != nil {
+	n.serviceView, err = syncer.Watch(ctx, n.kube, n.view, n.allNodes, n.config.NodeName, n.config.services)
+	if err != nil {
 		return err
 	}
 	agentapi.Handle(n.api, "GET "+agentapi.ServicesPath, func(*http.Request) ([]agentapi.Service, error) { return n.serviceView.Report(n.services) })

@@ -70,7 +70,8 @@ func (e *Endpoint) open(config SessionConfig) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{config: config, endpoint: e, sender: sender, route: route{peer: config.Peer, local: config.Local}}
-	if s.route.interfaceIndex, err = sender.interfaceIndex(config.Interface); err == nil {
+	s.route.interfaceIndex, err = sender.interfaceIndex(config.Interface)
+	if err == nil {
 		s.receiver, err = e.receiverLocked(config.wildcard())
 	}
 	if err != nil {

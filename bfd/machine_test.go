@@ -98,7 +98,8 @@ func TestExpiresOnTheDeadlineAndNotBefore(t *testing.T) {
 		slow := from(m.remote.state)
 		slow.minTX, slow.multiplier = 200*ms, 5
 		hear(t, m, slow)
-		if m.expire(epoch.Add(time.Second - 1)); m.state != state {
+		m.expire(epoch.Add(time.Second - 1))
+		if m.state != state {
 			t.Errorf("%v expired early", state)
 		}
 		m.expire(epoch.Add(time.Second))
@@ -192,7 +193,8 @@ func TestPassiveEndWaitsForThePeer(t *testing.T) {
 	if len(m.transmit(epoch)) != 0 || !m.wakeAt().IsZero() {
 		t.Error("it spoke first")
 	}
-	if hear(t, m, from(Down)); len(m.transmit(epoch)) != 1 {
+	hear(t, m, from(Down))
+	if len(m.transmit(epoch)) != 1 {
 		t.Error("it did not answer")
 	}
 }
@@ -203,7 +205,8 @@ func TestResumeGivesUpOnASilentPeer(t *testing.T) {
 		t.Error("it said Down to a peer that may be Up")
 	}
 	now := m.wakeAt()
-	if m.expire(now); m.resuming() || len(m.transmit(now)) != 1 {
+	m.expire(now)
+	if m.resuming() || len(m.transmit(now)) != 1 {
 		t.Errorf("it is still silent after %v", now.Sub(epoch))
 	}
 }
@@ -235,7 +238,8 @@ func (l *link) deliver(to *machine, data []byte) {
 
 func (l *link) watch(m *machine, change func()) {
 	wasUp := m.state == Up
-	if change(); wasUp && m.state != Up {
+	change()
+	if wasUp && m.state != Up {
 		l.downs++
 	}
 }

@@ -129,7 +129,8 @@ func (s *Session) receive(a arrival) {
 		default:
 			err = s.machine.receive(p, now)
 		}
-		if s.receiveFault = err; err != nil {
+		s.receiveFault = err
+		if err != nil {
 			s.status.Discarded++
 		} else {
 			s.status.Received++
@@ -175,7 +176,8 @@ func (s *Session) recordChange(now time.Time) {
 	if s.config.OnChange == nil {
 		return
 	}
-	if s.unreported = append(s.unreported, s.statusLocked()); len(s.unreported) == 1 {
+	s.unreported = append(s.unreported, s.statusLocked())
+	if len(s.unreported) == 1 {
 		go s.report()
 	}
 }

@@ -214,7 +214,8 @@ func newPlan(owners map[string]Announcement, inForce map[netip.Addr]Peering, res
 	names, confs := slices.Sorted(maps.Keys(owners)), make(map[string]bgpconf.Conf)
 	for _, owner := range names {
 		conf, err := resolve(owners[owner].Conf)
-		if confs[owner] = conf; err != nil {
+		confs[owner] = conf
+		if err != nil {
 			p.faults[owner] = err
 		}
 		for _, neighbour := range conf.Neighbours {

@@ -50,7 +50,8 @@ func notify[P kube.Object](ctx context.Context, cache *kube.Cache[P], wake func(
 func (c *confs) resolver(ctx context.Context, nodeConf string) func(name string) (bgpconf.Conf, error) {
 	return func(name string) (bgpconf.Conf, error) {
 		if name == "" {
-			if name = nodeConf; name == "" {
+			name = nodeConf
+			if name == "" {
 				return bgpconf.Conf{}, nil
 			}
 		}
@@ -75,7 +76,8 @@ func (c *confs) parse(ctx context.Context, object *kubeovnv1.BgpConf) (bgpconf.C
 		return conf, nil
 	}
 	var err error
-	if conf.Password, err = c.password(ctx, conf.PasswordSecret); err != nil {
+	conf.Password, err = c.password(ctx, conf.PasswordSecret)
+	if err != nil {
 		return conf, fmt.Errorf("BgpConf/%s spec.passwordSecretRef: Secret %s/%s %w", object.Name, c.config.Namespace, conf.PasswordSecret.Name, err)
 	}
 	return conf, nil

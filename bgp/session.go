@@ -118,11 +118,13 @@ func (s *session) announce(ctx context.Context, routes []Route) error {
 	var firstErr error
 	wanted := make(map[netip.Prefix]bool, len(routes))
 	for _, route := range routes {
-		if route.Prefix = route.Prefix.Masked(); wanted[route.Prefix] {
+		route.Prefix = route.Prefix.Masked()
+		if wanted[route.Prefix] {
 			continue
 		}
 		// A link with one family only cannot carry the other, so that is no fault.
-		if route.NextHop = cmp.Or(route.NextHop, s.uplink.addressLike(route.Prefix.Addr())); !route.NextHop.IsValid() {
+		route.NextHop = cmp.Or(route.NextHop, s.uplink.addressLike(route.Prefix.Addr()))
+		if !route.NextHop.IsValid() {
 			continue
 		}
 		wanted[route.Prefix] = true
@@ -161,7 +163,8 @@ func (s *session) applyGuard() (err error) {
 	default:
 		return s.guard.SetTimers(s.settings.BFD)
 	}
-	if s.guard = nil; !enabled {
+	s.guard = nil
+	if !enabled {
 		return nil
 	}
 	var wasUp bool

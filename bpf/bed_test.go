@@ -85,7 +85,8 @@ func (b *bed) load(maxFlows uint32) {
 	must(b.t, nspace.Do(b.host.NS, func() (err error) {
 		// No lease may run out by itself, however slow the machine.
 		b.options.PinDir, b.options.MaxFlows, b.options.Lease = b.pinDir, maxFlows, time.Hour
-		if b.FlowCache, err = Load(b.options); err != nil {
+		b.FlowCache, err = Load(b.options)
+		if err != nil {
 			return err
 		}
 		for port := range switches {
@@ -147,7 +148,8 @@ func (b *bed) run(program *ebpf.Program, context skb, data []byte) (verdict uint
 		if err := unix.SchedSetaffinity(0, &one); err != nil {
 			return err
 		}
-		if verdict, err = program.Run(&options); err != nil {
+		verdict, err = program.Run(&options)
+		if err != nil {
 			return err
 		}
 		return unix.SchedSetaffinity(0, &all)

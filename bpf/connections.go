@@ -102,7 +102,8 @@ func (s *Services) expire(now time.Duration) error {
 			entries--
 		} else if again.Translation.Pair == c.Translation.Pair && (lost || again.Seen == c.Seen) {
 			entries--
-			if failure = errors.Join(failure, table.drop(key)); paired {
+			failure = errors.Join(failure, table.drop(key))
+			if paired {
 				failure = errors.Join(failure, table.drop(back))
 			}
 		}

@@ -81,7 +81,8 @@ func (t *connectionTable) resize(size uint32) error {
 	if err != nil {
 		return err
 	}
-	if t.former, t.current = t.current, next; t.former != nil {
+	t.former, t.current = t.current, next
+	if t.former != nil {
 		if err := t.places.Put(formerTable, t.former); err != nil {
 			return err
 		}
@@ -103,14 +104,16 @@ func (t *connectionTable) drain() error {
 		if failure != nil || t.former.Lookup(&key, &c) != nil {
 			return
 		}
-		if failure = t.current.Update(&key, &c, ebpf.UpdateNoExist); failure == nil || errors.Is(failure, ebpf.ErrKeyExist) {
+		failure = t.current.Update(&key, &c, ebpf.UpdateNoExist)
+		if failure == nil || errors.Is(failure, ebpf.ErrKeyExist) {
 			failure = pinned.Drop(t.former, key)
 		}
 	})
 	if errors.Is(failure, unix.E2BIG) {
 		return err
 	}
-	if err = errors.Join(err, failure); err == nil {
+	err = errors.Join(err, failure)
+	if err == nil {
 		err = pinned.Drop(t.places, formerTable)
 	}
 	if err != nil {

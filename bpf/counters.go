@@ -91,7 +91,8 @@ func (c *FlowCache) Sweep() (remaining int, err error) {
 			dropErr = pinned.Drop(c.objects.Flows, key)
 		}
 	})
-	if err = errors.Join(err, dropErr); err != nil {
+	err = errors.Join(err, dropErr)
+	if err != nil {
 		return 0, err
 	}
 	return remaining, nil

@@ -58,7 +58,8 @@ func (c *FlowCache) SetPort(p Port) error {
 	}
 	if !known {
 		var err error
-		if want.Slot, err = c.claimSlot(); err != nil {
+		want.Slot, err = c.claimSlot()
+		if err != nil {
 			return err
 		}
 	}
@@ -105,7 +106,8 @@ func (c *FlowCache) claimSlot() (uint32, error) {
 	}
 	size := c.objects.Ports.MaxEntries()
 	for range size {
-		if c.lastSlot = (c.lastSlot + 1) % size; taken[c.lastSlot] {
+		c.lastSlot = (c.lastSlot + 1) % size
+		if taken[c.lastSlot] {
 			continue
 		}
 		if err := c.objects.PortCounters.Put(c.lastSlot, make([]object.CachePortCounters, ebpf.MustPossibleCPU())); err != nil {
@@ -185,7 +187,8 @@ func (c *FlowCache) SetUplink(u Uplink) error {
 	if old.TunnelAddress != c.settings.TunnelAddress {
 		err = errors.Join(err, c.voidFlows())
 	}
-	if err = errors.Join(err, c.writeSettings()); err != nil || device == 0 {
+	err = errors.Join(err, c.writeSettings())
+	if err != nil || device == 0 {
 		return err
 	}
 	if tap != 0 {

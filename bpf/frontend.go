@@ -264,7 +264,8 @@ func (s *Services) Lookup(k servicemap.Key) (entry servicemap.Entry, found bool,
 		ranges, err = s.readRanges()
 		f.ranges = ranges[key]
 	}
-	if err = errors.Join(err, s.readBackends(key, &f)); err != nil {
+	err = errors.Join(err, s.readBackends(key, &f))
+	if err != nil {
 		return entry, false, err
 	}
 	return s.decode(key, f), true, nil

@@ -82,7 +82,8 @@ func (p pins) load(objects *object.CacheObjects, o Options) error {
 	err = pinned.Load(spec, objects, options)
 	if errors.Is(err, ebpf.ErrMapIncompatible) {
 		// Within a format only the flow map's size can differ, and flows are learned again.
-		if err = os.Remove(filepath.Join(p.maps(), object.CacheMapFlows)); err == nil {
+		err = os.Remove(filepath.Join(p.maps(), object.CacheMapFlows))
+		if err == nil {
 			err = pinned.Load(spec, objects, options)
 		}
 	}

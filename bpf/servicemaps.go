@@ -38,7 +38,8 @@ func (p pins) openServiceMap(spec *ebpf.MapSpec, size uint32) (*ebpf.Map, error)
 		return old, nil
 	default:
 		defer old.Close()
-		if keys, values, err = contents(old); err != nil {
+		keys, values, err = contents(old)
+		if err != nil {
 			return nil, err
 		}
 	}

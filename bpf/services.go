@@ -49,10 +49,12 @@ func adoptServices(c *FlowCache, maxConnections uint32) (s *Services, err error)
 		cache: c, maps: &c.objects.CacheMaps, keysOf: map[string][]object.CacheFrontendKey{}, refused: map[*ebpf.Map]uint64{},
 		vpcNames: map[uint64]string{outsideVpc: servicemap.Outside, vpcID(network.DefaultVpc): network.DefaultVpc},
 	}
-	if s.frontends, err = s.readFrontends(); err != nil {
+	s.frontends, err = s.readFrontends()
+	if err != nil {
 		return nil, err
 	}
-	if s.table, err = openConnectionTable(s.maps.ConnectionTables, maxConnections, c.pins.serviceMap(connectionsMap)); err != nil {
+	s.table, err = openConnectionTable(s.maps.ConnectionTables, maxConnections, c.pins.serviceMap(connectionsMap))
+	if err != nil {
 		return nil, err
 	}
 	strayTable := func(key object.CacheTableKey) bool {
@@ -77,7 +79,8 @@ func (s *Services) Upsert(service string, frontends []servicemap.Frontend) error
 		key, want, err := s.encode(service, f)
 		if err == nil && !wanted[key] {
 			wanted[key] = true
-			if err = s.write(key, want); s.frontends[key].service == service {
+			err = s.write(key, want)
+			if s.frontends[key].service == service {
 				keys = append(keys, key)
 			}
 		}
@@ -93,7 +96,8 @@ func (s *Services) Upsert(service string, frontends []servicemap.Frontend) error
 			errs, keys = append(errs, err), append(keys, key)
 		}
 	}
-	if s.keysOf[service] = keys; len(keys) == 0 {
+	s.keysOf[service] = keys
+	if len(keys) == 0 {
 		delete(s.keysOf, service)
 	}
 	return errors.Join(errs...)
@@ -122,7 +126,8 @@ func (s *Services) write(key object.CacheFrontendKey, want frontend) error {
 		have.service = want.service
 		s.frontends[key] = have
 	}
-	if want.Table = have.Table; !slices.Equal(have.backends, want.backends) {
+	want.Table = have.Table
+	if !slices.Equal(have.backends, want.backends) {
 		want.Table++
 	}
 	err := s.addParts(key, want, have)
@@ -190,7 +195,8 @@ func (s *Services) removeParts(key object.CacheFrontendKey, f, other frontend) (
 		return err
 	}
 	for i, b := range f.backends {
-		if err = errors.Join(err, pinned.Drop(s.maps.Backends, f.place(key, i))); !other.has(b) {
+		err = errors.Join(err, pinned.Drop(s.maps.Backends, f.place(key, i)))
+		if !other.has(b) {
 			err = errors.Join(err, pinned.Drop(s.maps.Members, object.CacheMember{Frontend: key, Backend: b}))
 		}
 	}

@@ -49,7 +49,8 @@ func TestUpsertGoesFromAnyStateToAnyOther(t *testing.T) {
 					f.SourceRanges = append(f.SourceRanges, netip.PrefixFrom(addr, addr.BitLen()))
 				}
 			}
-			if f.AffinitySeconds, f.KeepSource = random.IntN(2), random.IntN(2) == 0; random.IntN(5) > 0 {
+			f.AffinitySeconds, f.KeepSource = random.IntN(2), random.IntN(2) == 0
+			if random.IntN(5) > 0 {
 				frontends, want = append(frontends, f), append(want, servicemap.Entry{Service: "test/web", Frontend: f})
 			}
 		}
@@ -242,7 +243,8 @@ func TestMaglevIsEvenAndStable(t *testing.T) {
 		shares, moved := make([]int, count), 0
 		for place := range int(size) {
 			was, is := before[place/maglevChunk].Backend[place%maglevChunk], after[place/maglevChunk].Backend[place%maglevChunk]
-			if shares[was]++; was != is && int(was) != count-1 {
+			shares[was]++
+			if was != is && int(was) != count-1 {
 				moved++
 			}
 		}

@@ -262,7 +262,8 @@ func testIntoAVpc(b *serviceBed) {
 	b.expect(b.to(door), out.reply(), redirect, in.reply())
 	b.expect(b.to(stranger), out.reply(), slow, out.reply())
 	b.expect(b.arriving(), in.between(in.source, b.at(nodeHost, 30001)), dropped, in)
-	if in.payload = podMTU; b.udp {
+	in.payload = podMTU
+	if b.udp {
 		b.expectBytes(b.arriving(), in.bytes(), redirect, in.complaint(in.destination.Addr(), podMTU, nil))
 	}
 }

@@ -50,7 +50,8 @@ func portHost(candidates []*corev1.Node, previous *plan.Port) string {
 	}
 	rank := func(node *corev1.Node) (rank int) {
 		for _, drawback := range []bool{!isReady(node), node.Spec.Unschedulable, previous == nil || previous.Node != node.Name} {
-			if rank *= 2; drawback {
+			rank *= 2
+			if drawback {
 				rank++
 			}
 		}

@@ -84,7 +84,8 @@ func (c *cluster) addGateway(name, spec string) *kubeovnv1.VpcEgressGateway {
 
 func (c *cluster) edit(g *kubeovnv1.VpcEgressGateway, spec string) {
 	g.Spec = *g.Spec.DeepCopy()
-	if g.Generation++; strings.Contains(spec, "policies:") {
+	g.Generation++
+	if strings.Contains(spec, "policies:") {
 		g.Spec.Policies = nil
 	}
 	if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &g.Spec); err != nil {

@@ -44,7 +44,8 @@ func resolveExternalPorts(model *network.Model, objects Objects) (ports []*gatew
 				external: side{name: "external", subnet: link.Subnet},
 				nodes:    nodeRules{terms: []nodeTerm{{labels: labels.Set{labelExternalGateway: "true"}.AsSelector()}}, anyTaint: true},
 			}
-			if g.nodeEIPs = map[string]*eip{}; link.BFD {
+			g.nodeEIPs = map[string]*eip{}
+			if link.BFD {
 				g.timers = enableBFDTimers
 			}
 			var everything netipx.IPSetBuilder

@@ -116,7 +116,8 @@ func resolveEIP(model *network.Model, object *kubeovnv1.OvnEip) *eip {
 		report.Invalid("spec.macAddress", "InvalidMAC", "%q is not a unicast Ethernet address; write one such as 02:00:00:00:00:01", spec.MACAddress)
 	}
 	if !slices.ContainsFunc(e.problems, problem.Problem.IsFault) {
-		if e.subnet = subnet; fixed != nil {
+		e.subnet = subnet
+		if fixed != nil {
 			e.fixed = [][]netip.Addr{fixed}
 		}
 	}
@@ -140,7 +141,8 @@ func resolveSnatRule(model *network.Model, object *kubeovnv1.OvnSnatRule, record
 	case spec.VpcSubnet != "" && (subnet == nil || subnet.External):
 		report.Unresolved("spec.vpcSubnet", "SubnetNotFound", "no Vpc has a Subnet %q; create it or correct the name", spec.VpcSubnet)
 	case spec.VpcSubnet != "":
-		if s.vpc = subnet.Vpc; !explicit {
+		s.vpc = subnet.Vpc
+		if !explicit {
 			s.sources = subnet.Prefixes()
 		}
 	case spec.IPName == "":
@@ -173,7 +175,8 @@ func (s *snatRule) findAddress(eips []*eip, ports []*gateway) (port *gateway, cl
 	}
 	at := slices.IndexFunc(eips, func(e *eip) bool { return e.object.Name == name })
 	if at < 0 {
-		if port = portOn(func(subnet string) bool { return name == portEIPName(s.vpc, subnet) }); port != nil {
+		port = portOn(func(subnet string) bool { return name == portEIPName(s.vpc, subnet) })
+		if port != nil {
 			return port, port.claimName(port.external, 0)
 		}
 		s.report().Unresolved(field, "OvnEipNotFound", "OvnEip %q does not exist; create it or correct the name", name)
@@ -184,7 +187,8 @@ func (s *snatRule) findAddress(eips []*eip, ports []*gateway) (port *gateway, cl
 		s.report().Unresolved(field, "OvnEipNotReady", "OvnEip %q is refused; see its conditions", name)
 		return nil, ""
 	}
-	switch port = portOn(func(subnet string) bool { return subnet == e.subnet.Name }); {
+	port = portOn(func(subnet string) bool { return subnet == e.subnet.Name })
+	switch {
 	case e.forNode:
 		s.report().Invalid(field, "OvnEipInUse", "OvnEip %q is a node's own, of type lsp; use one of type nat", name)
 	case port == nil:
@@ -202,7 +206,8 @@ func (s *snatRule) findAddress(eips []*eip, ports []*gateway) (port *gateway, cl
 func resolveSnatRules(model *network.Model, objects []*kubeovnv1.OvnSnatRule, eips []*eip, ports []*gateway, grant Grant) (rules []*snatRule) {
 	for _, object := range oldestFirst(objects) {
 		s := resolveSnatRule(model, object, grant)
-		if rules = append(rules, s); len(s.problems) > 0 || s.vpc == "" {
+		rules = append(rules, s)
+		if len(s.problems) > 0 || s.vpc == "" {
 			continue
 		}
 		switch port, claim := s.findAddress(eips, ports); {
@@ -281,7 +286,8 @@ func (r *Round) chooseMACs() {
 		if e.mac != "" && (e.forNode || e.mac != e.port.mac) {
 			e.report().Unsupported("spec.macAddress", "is not acted on: the holder of the port of Vpc %q answers for every address with %s; remove one of the two", e.port.vpc.Name, e.port.mac)
 		}
-		if e.mac = e.port.mac; e.forNode {
+		e.mac = e.port.mac
+		if e.forNode {
 			e.mac = ""
 		}
 	}

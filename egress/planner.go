@@ -208,7 +208,8 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.before[g.storeName()].Reports
 	if g.link != nil {
 		p.Inside = plan.Inside{Subnet: northbound.ExternalPort(g.vpc.Name, g.link.Subnet.Name), Hops: g.link.Hops}
-		if p.Translations, p.Generation = g.translations, previous.Generation; !slices.Equal(p.Translations, previous.Translations) {
+		p.Translations, p.Generation = g.translations, previous.Generation
+		if !slices.Equal(p.Translations, previous.Translations) {
 			p.Generation++
 		}
 	}
@@ -226,7 +227,8 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 	}
 	for index, home := range placed.homes {
 		seat := plan.Seat{Index: index, Home: home, Internal: g.granted(g.internal, index, grant), External: g.granted(g.external, index, grant)}
-		if seat.Via = g.granted(g.via, index, grant); (seat.Internal != nil || g.link != nil) && seat.External != nil {
+		seat.Via = g.granted(g.via, index, grant)
+		if (seat.Internal != nil || g.link != nil) && seat.External != nil {
 			p.Seats = append(p.Seats, seat)
 		}
 		if !slices.ContainsFunc(previous.Seats, func(s plan.Seat) bool { return s.Index == index }) {

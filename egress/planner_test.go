@@ -119,7 +119,8 @@ func TestScalingMovesTheFewestSlots(t *testing.T) {
 		next := spreadSlots(slots, seats)
 		owned, gained, lost := make([]int, len(seats)), map[int]bool{}, map[int]bool{}
 		for slot, seat := range next {
-			if owned[seat]++; slots != nil && slots[slot] != seat {
+			owned[seat]++
+			if slots != nil && slots[slot] != seat {
 				gained[seat], lost[slots[slot]] = true, true
 			}
 		}

@@ -19,7 +19,8 @@ func spreadSlots(previous, seats []int) []int {
 		if slots[slot] >= 0 || full || !slices.Contains(seats, seat) {
 			return
 		}
-		if owned[seat]++; owned[seat] > share {
+		owned[seat]++
+		if owned[seat] > share {
 			extras--
 		}
 		slots[slot] = seat

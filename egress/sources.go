@@ -54,7 +54,8 @@ func resolveSources(model *network.Model, vpc *network.Vpc, spec kubeovnv1.VpcEg
 	for i, policy := range spec.Policies {
 		field := fmt.Sprintf("spec.policies[%d]", i)
 		prefixes := policyPrefixes(model, vpc, policy, field, report)
-		if room -= len(prefixes); room < 0 {
+		room -= len(prefixes)
+		if room < 0 {
 			report.Invalid(field, "TooManySources", "a gateway has at most %d prefixes, so this policy and those after it are left out; merge prefixes", maxSourceEntries)
 			break
 		}

@@ -137,7 +137,8 @@ func (g *gateway) failed() bool { return slices.ContainsFunc(g.problems, problem
 func resolve(model *network.Model, objects Objects, object *kubeovnv1.VpcEgressGateway, spec kubeovnv1.VpcEgressGatewaySpec) *gateway {
 	g := &gateway{object: object, spec: spec, seats: 1}
 	report, vpc := g.report(), cmp.Or(spec.Vpc, network.DefaultVpc)
-	if g.vpc = model.Vpcs[vpc]; g.vpc == nil {
+	g.vpc = model.Vpcs[vpc]
+	if g.vpc == nil {
 		report.Unresolved("spec.vpc", "VpcNotFound", "Vpc %q does not exist; create it or correct the name", vpc)
 	}
 	if spec.Replicas != nil {

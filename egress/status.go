@@ -51,7 +51,8 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 		status := describe(g, d)
 		keepFormerStatus(g, d, &status)
 		status.Conditions = kube.StampConditions(g.object.Status.Conditions, append([]kubeovnv1.Condition{ready}, conditions...), g.object.Generation, now)
-		if status.Ready = ready.Status == metav1.ConditionTrue; status.Ready {
+		status.Ready = ready.Status == metav1.ConditionTrue
+		if status.Ready {
 			status.Phase = kubeovnv1.PhaseCompleted
 		}
 		edited := *g.object

@@ -96,7 +96,8 @@ func newNode(ctx context.Context, config Config, translation gatewayapi.Settings
 	limits := cluster.Limits{Ranges: ranges, ClosedPorts: config.ClosedPorts}
 	n := &node{config: config, dialer: cluster.NewDialer(ctx, ensurePort, agentapi.VPCNamespace, limits, config.Logger)}
 	n.mesh = cluster.NewMesh(agent.SetMeshServices, filepath.Join(config.RunDir, agentapi.MeshClientsDir), config.Logger)
-	if n.identity, err = cluster.Identify(ctx, settings); err != nil {
+	n.identity, err = cluster.Identify(ctx, settings)
+	if err != nil {
 		return nil, err
 	}
 	translation.Controllers, translation.SecretNamespaces = settings.Controllers, settings.SecretNamespaces

@@ -49,7 +49,8 @@ func newServer(config Config, settings engine.Config) (*server, error) {
 	s.state.Store(&serverState{})
 	settings.Metrics = s.metrics
 	var err error
-	if s.engine, err = engine.New(settings); err != nil {
+	s.engine, err = engine.New(settings)
+	if err != nil {
 		return nil, fmt.Errorf("start the proxy: %w", err)
 	}
 	s.names = resolve.New(resolve.Config{

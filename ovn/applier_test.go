@@ -189,7 +189,8 @@ func TestDeposedWriterCannotWrite(t *testing.T) {
 	// The first is confirmed as the leader, and loses the lease before it acts on that.
 	asked := 0
 	frozen := newTestApplier(t, o, "frozen", func(context.Context) error {
-		if asked++; asked > 1 {
+		asked++
+		if asked > 1 {
 			return errors.New("deposed")
 		}
 		mustApply(t, successor, units)
@@ -235,7 +236,8 @@ func TestApplyReachesAnyStateFromAnyOther(t *testing.T) {
 		units := randomScene(t, o, random).units()
 		mustApply(t, a, units)
 		hopped := contents(o)
-		if mustApply(t, a, nil); len(contents(o)) > 0 {
+		mustApply(t, a, nil)
+		if len(contents(o)) > 0 {
 			t.Fatalf("round %d: deletion left %q", round, contents(o))
 		}
 		random.Shuffle(len(units), func(i, j int) { units[i], units[j] = units[j], units[i] })

@@ -147,7 +147,8 @@ func (b *Barrier) answers(ctx context.Context) (map[string]int, error) {
 func selectRows(ctx context.Context, conn **ovsconn.Conn, config ovsconn.Config, table string, first ...ovsdb.Operation) (map[string]int, error) {
 	if *conn == nil || !(*conn).Alive() {
 		var err error
-		if *conn, err = ovsconn.Dial(ctx, config); err != nil {
+		*conn, err = ovsconn.Dial(ctx, config)
+		if err != nil {
 			return nil, err
 		}
 	}

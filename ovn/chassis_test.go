@@ -20,7 +20,8 @@ func TestRemovedChassisFreesItsTunnelAddress(t *testing.T) {
 		}
 		o.Sbctl("chassis-add", "id3", "geneve", "192.0.2.1")
 		names := strings.Fields(o.Sbctl("--bare", "--columns=name", "list", "Chassis"))
-		if slices.Sort(names); !slices.Equal(names, []string{"id2", "id3"}) {
+		slices.Sort(names)
+		if !slices.Equal(names, []string{"id2", "id3"}) {
 			t.Errorf("the chassis are %v", names)
 		}
 	})

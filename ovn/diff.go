@@ -73,14 +73,16 @@ func (d *diff) compare(units []*northbound.Unit) ([]ovsdb.Operation, error) {
 // settle decides whether a row is live, and if that changed, whether its children are.
 func (d *diff) settle(id northbound.ID) {
 	d.unsure.add(id)
-	if delete(d.refused, id); len(d.wanted.rows[id]) > 0 && d.stored.nameTaken(id) {
+	delete(d.refused, id)
+	if len(d.wanted.rows[id]) > 0 && d.stored.nameTaken(id) {
 		d.refused.add(id)
 	}
 	_, was := d.live[id]
 	if d.keepable(id) == was {
 		return
 	}
-	if delete(d.live, id); !was {
+	delete(d.live, id)
+	if !was {
 		d.live.add(id)
 	}
 	for _, relation := range id.Table.Relations {

@@ -36,7 +36,8 @@ func addPolicies(u *northbound.Unit, cfg network.Config, v *network.Vpc) {
 	}
 	heights := map[int]int{}
 	for _, p := range v.Policies {
-		if heights[p.Priority] = max(heights[p.Priority], 1); hidesDetours(p) {
+		heights[p.Priority] = max(heights[p.Priority], 1)
+		if hidesDetours(p) {
 			heights[p.Priority] = 2
 		}
 	}

@@ -26,7 +26,8 @@ func (r *storedRow) value() reflect.Value { return reflect.ValueOf(r.model).Elem
 func readRow(table *northbound.Table, uuid string, cached model.Model) *storedRow {
 	r := &storedRow{uuid: uuid, model: cached}
 	r.id = northbound.ID{Table: table, Key: stringMap(table.Field(r.value(), northbound.ColumnExternalIDs))[northbound.KeyID]}
-	if r.owned = r.id.Key != ""; !r.owned && table.Named() {
+	r.owned = r.id.Key != ""
+	if !r.owned && table.Named() {
 		r.id.Key = table.Field(r.value(), northbound.ColumnName).String()
 	}
 	return r
@@ -97,7 +98,8 @@ func (s *storedRows) listsOf(row *storedRow) map[northbound.ID][]*storedRow {
 }
 
 func (s *storedRows) learn(row *storedRow, changed idSet) {
-	if s.byUUID[row.id.Table][row.uuid] = row; row.id.Key == "" {
+	s.byUUID[row.id.Table][row.uuid] = row
+	if row.id.Key == "" {
 		return
 	}
 	lists := s.listsOf(row)
@@ -109,7 +111,8 @@ func (s *storedRows) learn(row *storedRow, changed idSet) {
 }
 
 func (s *storedRows) forget(row *storedRow, changed idSet) {
-	if delete(s.byUUID[row.id.Table], row.uuid); row.id.Key == "" {
+	delete(s.byUUID[row.id.Table], row.uuid)
+	if row.id.Key == "" {
 		return
 	}
 	dropFrom(s.listsOf(row), row.id, func(r *storedRow) bool { return r == row })

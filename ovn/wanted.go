@@ -81,7 +81,8 @@ func (w *wantedRows) add(u *northbound.Unit, at *placement, changed idSet) {
 		if w.members[column] == nil {
 			w.members[column] = map[string]int{}
 		}
-		if w.members[column][link.Child]++; w.members[column][link.Child] == 1 {
+		w.members[column][link.Child]++
+		if w.members[column][link.Child] == 1 {
 			child := column.childID(link.Child)
 			w.holders[child] = append(w.holders[child], column)
 			changed.add(child)
@@ -98,10 +99,12 @@ func (w *wantedRows) remove(u *northbound.Unit, at *placement, changed idSet) {
 	for _, link := range u.Links {
 		column := reference{link.Relation, link.Parent}
 		members := w.members[column]
-		if members[link.Child]--; members[link.Child] > 0 {
+		members[link.Child]--
+		if members[link.Child] > 0 {
 			continue
 		}
-		if delete(members, link.Child); len(members) == 0 {
+		delete(members, link.Child)
+		if len(members) == 0 {
 			delete(w.members, column)
 		}
 		child := column.childID(link.Child)
@@ -122,7 +125,8 @@ func (w *wantedRows) row(id northbound.ID) *northbound.Row {
 
 // dropFrom deletes from one of a map's lists, and then the list if it is empty.
 func dropFrom[V any](lists map[northbound.ID][]V, id northbound.ID, drop func(V) bool) {
-	if lists[id] = slices.DeleteFunc(lists[id], drop); len(lists[id]) == 0 {
+	lists[id] = slices.DeleteFunc(lists[id], drop)
+	if len(lists[id]) == 0 {
 		delete(lists, id)
 	}
 }

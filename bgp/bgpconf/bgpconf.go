@@ -63,7 +63,8 @@ func Parse(object *kubeovnv1.BgpConf) (Conf, problem.List) {
 		Multihop: spec.EBGPMultiHop, GracefulRestart: spec.GracefulRestart, BFD: parseBFD(spec.BFD, report),
 	}}
 	if spec.RouterID != "" {
-		if conf.RouterID, _ = netip.ParseAddr(spec.RouterID); !conf.RouterID.Is4() || conf.RouterID.IsUnspecified() {
+		conf.RouterID, _ = netip.ParseAddr(spec.RouterID)
+		if !conf.RouterID.Is4() || conf.RouterID.IsUnspecified() {
 			report.Invalid("spec.routerId", reason, "%q is not an IPv4 address; correct it, or remove it to use each node's own", spec.RouterID)
 		}
 	}

@@ -126,7 +126,8 @@ func (p *Programs) SetProxy(veth, namespaceID int) error {
 		return fmt.Errorf("record the way to the proxy: %w", err)
 	}
 	old := p.settings
-	if p.settings = want; old.Link == want.Link {
+	p.settings = want
+	if old.Link == want.Link {
 		return nil
 	}
 	return p.detach(old.Link)
@@ -150,7 +151,8 @@ func (p *Programs) SetServices(services []Service) (err error) {
 			err = fmt.Errorf("record a routed Service, of at most %d: %w", p.objects.Services.MaxEntries(), failure)
 			continue
 		}
-		if p.services[key] = state; !known {
+		p.services[key] = state
+		if !known {
 			p.audiences[key.Audience]++
 		}
 	}
@@ -176,14 +178,16 @@ func (p *Programs) Sweep(connected func() ([]netip.AddrPort, error)) error {
 			}
 		}
 		address := key
-		if address.Audience = 0; busy[address] {
+		address.Audience = 0
+		if busy[address] {
 			continue
 		}
 		if err := pinned.Drop(p.objects.Services, key); err != nil {
 			return fmt.Errorf("forget a withdrawn Service: %w", err)
 		}
 		delete(p.services, key)
-		if p.audiences[key.Audience]--; p.audiences[key.Audience] == 0 {
+		p.audiences[key.Audience]--
+		if p.audiences[key.Audience] == 0 {
 			delete(p.audiences, key.Audience)
 		}
 	}

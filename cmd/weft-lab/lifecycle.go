@@ -27,7 +27,8 @@ func newUpCommand() *cobra.Command {
 		Short: "Start the lab, unless it is running",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Source, err = lab.FindSource(); err != nil {
+			options.Source, err = lab.FindSource()
+			if err != nil {
 				return err
 			}
 			l, err := lab.Up(cmd.Context(), options)

@@ -81,7 +81,8 @@ func (c *capture) run(ctx context.Context, stdout, stderr io.Writer) error {
 			}
 			return c.begin(stdout, stderr)
 		}
-		if c.captured, c.missed = c.captured+1, frame.Missed; c.captured == c.count {
+		c.captured, c.missed = c.captured+1, frame.Missed
+		if c.captured == c.count {
 			stop()
 		}
 		return c.pcap.WritePacket(gopacket.CaptureInfo{Timestamp: frame.Time, CaptureLength: len(frame.Data), Length: frame.Length}, frame.Data)
@@ -99,7 +100,8 @@ func (c *capture) run(ctx context.Context, stdout, stderr io.Writer) error {
 func (c *capture) begin(w, stderr io.Writer) (err error) {
 	if c.path != "-" {
 		// Packets hold tenants' secrets.
-		if c.file, err = os.OpenFile(c.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		c.file, err = os.OpenFile(c.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
 			return fmt.Errorf("--write: %w", err)
 		}
 		w = c.file

@@ -49,7 +49,8 @@ that routes have as their parent. With -f the answer comes from files.`,
 	cmd.MarkFlagsMutuallyExclusive("filename", "socket")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var explanation agentapi.Explanation
-		if request.URL = args[0]; len(*paths) > 0 {
+		request.URL = args[0]
+		if len(*paths) > 0 {
 			explanation, err = offline.Explain(cmd.Context(), manifest.Load(*paths, cmd.InOrStdin()), request)
 		} else {
 			explanation, err = agentapi.Call[agentapi.Explanation](cmd.Context(), agentapi.NewClient(*socket), http.MethodPost, agentapi.ExplainPath, request)

@@ -98,7 +98,8 @@ func (p *plugin) run(cmd *cobra.Command, args []string) error {
 			fmt.Fprintf(cmd.ErrOrStderr(), "On %s:\n", output.Escape(agent.Node))
 		}
 		if err := p.runOn(cmd, cluster, agent, line); err != nil {
-			if outcome = errReported; !errors.Is(err, relay.ErrFailed) {
+			outcome = errReported
+			if !errors.Is(err, relay.ErrFailed) {
 				printError(cmd.ErrOrStderr(), err)
 			}
 		}

@@ -95,7 +95,8 @@ func (f *proxyFlags) complete(cmd *cobra.Command) (err error) {
 		f.config.AccessLog = cmd.OutOrStdout()
 	}
 	if f.address != "" {
-		if f.config.Address, err = netip.ParseAddr(f.address); err != nil {
+		f.config.Address, err = netip.ParseAddr(f.address)
+		if err != nil {
 			return fmt.Errorf("--address: %q is not an IP address; give one with no port, such as 127.0.0.1, since the ports come from the Gateways", f.address)
 		}
 	}
@@ -107,7 +108,8 @@ func (f *proxyFlags) complete(cmd *cobra.Command) (err error) {
 		f.config.TrustedProxies = append(f.config.TrustedProxies, prefix.Masked())
 	}
 	if f.sessionKeyFile != "" {
-		if f.config.SessionKey, err = os.ReadFile(f.sessionKeyFile); err != nil {
+		f.config.SessionKey, err = os.ReadFile(f.sessionKeyFile)
+		if err != nil {
 			return fmt.Errorf("--session-key-file: %w", err)
 		}
 		if len(f.config.SessionKey) < minSessionKey {

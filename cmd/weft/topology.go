@@ -108,7 +108,8 @@ func healthy(object problem.Ref, detail string) agentapi.TopologyItem {
 }
 
 func addProblem(item *agentapi.TopologyItem, failing bool, text string) {
-	if item.Problems = append(item.Problems, text); failing {
+	item.Problems = append(item.Problems, text)
+	if failing {
 		item.Health = agentapi.HealthFailing
 	} else if item.Health == agentapi.HealthOK {
 		item.Health = agentapi.HealthWarning
@@ -156,7 +157,8 @@ func egressItem(g agentapi.EgressGateway) agentapi.TopologyItem {
 			addProblem(&item, false, fmt.Sprintf("%s has moved from %s", what, cmp.Or(a.Home, "its home")))
 		}
 	}
-	if item.Detail = strings.Join(held, "; "); len(held) == 0 {
+	item.Detail = strings.Join(held, "; ")
+	if len(held) == 0 {
 		addProblem(&item, true, "has no address, so its sources' traffic is dropped")
 	}
 	for _, r := range g.Replicas {
@@ -173,7 +175,8 @@ func gatewayItem(g agentapi.Gateway) agentapi.TopologyItem {
 		addProblem(&item, true, g.Reason)
 	}
 	for _, l := range g.Listeners {
-		if parts = append(parts, fmt.Sprintf("%s:%d", l.Protocol, l.Port)); !l.Programmed {
+		parts = append(parts, fmt.Sprintf("%s:%d", l.Protocol, l.Port))
+		if !l.Programmed {
 			addProblem(&item, true, fmt.Sprintf("listener %s: %s", l.Name, l.Reason))
 		}
 	}

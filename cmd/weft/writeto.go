@@ -24,7 +24,8 @@ func writeTo(cmd *cobra.Command, path string, write func(io.Writer) error) error
 	if file.file == nil {
 		return err
 	}
-	if err = errors.Join(err, file.file.Close()); err == nil {
+	err = errors.Join(err, file.file.Close())
+	if err == nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "Wrote", output.Escape(path))
 	}
 	return err
@@ -38,7 +39,8 @@ type lateFile struct {
 
 func (f *lateFile) Write(data []byte) (n int, err error) {
 	if f.file == nil {
-		if f.file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		f.file, err = os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
 			return 0, fmt.Errorf("%w; give --%s another path", err, writeFlag)
 		}
 	}

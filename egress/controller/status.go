@@ -38,7 +38,8 @@ func watchKind[T any, P interface {
 func (k *kind[T, P]) report(verdicts []egress.Verdict[P]) {
 	announced := map[types.UID]problem.List{}
 	for _, v := range verdicts {
-		if announced[v.Object.GetUID()] = v.Problems; equality.Semantic.DeepEqual(v.Object, v.Edited) {
+		announced[v.Object.GetUID()] = v.Problems
+		if equality.Semantic.DeepEqual(v.Object, v.Edited) {
 			continue
 		}
 		if !slices.Equal(v.Problems, k.announced[v.Object.GetUID()]) {

@@ -183,7 +183,8 @@ func (n *Node) sync(ctx context.Context, everything bool) {
 	for _, object := range n.plans.List() {
 		m, text := n.members[object.Name], object.Data[store.KeyGateway]+object.Data[store.KeyPort]
 		if m != nil && m.text == text {
-			if wanted[object.Name] = true; everything {
+			wanted[object.Name] = true
+			if everything {
 				n.apply(ctx, object.Name, *m)
 			}
 			continue

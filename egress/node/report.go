@@ -33,7 +33,8 @@ func (n *Node) keepReporting(ctx context.Context) {
 		}
 		var err error
 		for name, m := range n.snapshot() {
-			if err = n.report(ctx, name, m); err != nil {
+			err = n.report(ctx, name, m)
+			if err != nil {
 				time.AfterFunc(reportRetry, n.changed.Fire)
 				break
 			}
@@ -89,7 +90,8 @@ func (n *Node) report(ctx context.Context, name string, m *member) error {
 	}
 	// A replica that has been adopted is starting only in name, and the gateway stays ready.
 	adopted := report.Fault.Reason == plan.ReasonStarting && len(report.Held) > 0
-	if report.Time = stored.Time; adopted || plan.Encode(report) == object.Data[key] {
+	report.Time = stored.Time
+	if adopted || plan.Encode(report) == object.Data[key] {
 		return nil
 	}
 	report.Time = time.Now().UTC()

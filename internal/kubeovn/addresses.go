@@ -42,9 +42,13 @@ func DecodeRecord(ip *kubeovnv1.IP, s *network.Subnet) (*network.Record, error) 
 	if ip.Spec.MACAddress == "" {
 		sum := sha256.Sum256([]byte(ip.Name))
 		r.MAC = append([]byte{0x02}, sum[:5]...)
-	} else if r.MAC, err = network.ParsePodMAC(ip.Spec.MACAddress); err != nil {
+		return r, nil
+	}
+	r.MAC, err = network.ParsePodMAC(ip.Spec.MACAddress)
+	if err != nil {
 		return nil, fmt.Errorf("spec.macAddress: %w", err)
-	} else if slices.Equal(r.MAC, network.RouterMAC(northbound.SubnetPort(s.Name))) {
+	}
+	if slices.Equal(r.MAC, network.RouterMAC(northbound.SubnetPort(s.Name))) {
 		return nil, fmt.Errorf("spec.macAddress: %s belongs to the gateway of Subnet %q; correct the object or delete it", r.MAC, s.Name)
 	}
 	return r, nil

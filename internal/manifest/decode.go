@@ -150,7 +150,8 @@ func (c conformer) conformList(v *value, element reflect.Type, path string) *val
 			c.report.Invalid(itemPath, ReasonWrongType, "the entry is empty; fill it in or remove it")
 		}
 		// A refused entry keeps its place, so that later ones keep their index.
-		if item = c.conform(item, element, itemPath); item == nil {
+		item = c.conform(item, element, itemPath)
+		if item == nil {
 			item = &value{kind: nullKind}
 		}
 		sound.items = append(sound.items, item)
@@ -173,7 +174,10 @@ func (c conformer) conformMapping(v *value, t reflect.Type, path string) *value 
 		fieldType, known := typeOfField(t, f.key)
 		if !known {
 			c.report.Invalid(pathOf(f.key), ReasonUnknownField, "there is no such field; %s", fieldRemedy(t, f.key))
-		} else if f.value = c.conform(f.value, fieldType, pathOf(f.key)); f.value != nil {
+			continue
+		}
+		f.value = c.conform(f.value, fieldType, pathOf(f.key))
+		if f.value != nil {
 			sound.fields = append(sound.fields, f)
 		}
 	}

@@ -23,7 +23,8 @@ func Meant[T any](path string) string {
 		if t.Kind() != reflect.Struct && t.Kind() != reflect.Map {
 			break
 		}
-		if t, _ = typeOfField(t, name); t == nil {
+		t, _ = typeOfField(t, name)
+		if t == nil {
 			break
 		}
 	}

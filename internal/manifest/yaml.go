@@ -113,7 +113,8 @@ func (p *yamlParser) convert(node *yaml.Node, depth int) (*value, *Error) {
 		return nil, tooDeep(line)
 	}
 	if p.aliasDepth > 0 {
-		if p.aliasSize += bytesPerValue + len(node.Value); p.aliasSize > MaxAliasSize {
+		p.aliasSize += bytesPerValue + len(node.Value)
+		if p.aliasSize > MaxAliasSize {
 			return nil, errorAt(line, "the file's aliases stand for more than %d MiB; use fewer", MaxAliasSize>>20)
 		}
 	}
@@ -155,7 +156,8 @@ func (p *yamlParser) mapping(node *yaml.Node, line, depth int) (*value, *Error) 
 		case key.kind == listKind || key.kind == nullKind:
 			return nil, errorAt(key.line, "a key is %v; make it a string", key.kind)
 		case pair[0].ShortTag() == "!!merge":
-			if fields, err = appendMerged(fields, content); err != nil {
+			fields, err = appendMerged(fields, content)
+			if err != nil {
 				return nil, err
 			}
 		default:

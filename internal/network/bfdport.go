@@ -47,7 +47,8 @@ func (r *resolver) resolveBFDPort(v *Vpc) {
 	}
 	port := &BFDPort{Name: "bfd@" + v.Name, Addrs: addrs}
 	if spec.NodeSelector != nil {
-		if port.nodes, err = metav1.LabelSelectorAsSelector(spec.NodeSelector); err != nil {
+		port.nodes, err = metav1.LabelSelectorAsSelector(spec.NodeSelector)
+		if err != nil {
 			report.Invalid("spec.bfdPort.nodeSelector", reason, "%v", err)
 			return
 		}

@@ -41,7 +41,8 @@ func (c Config) EgressBlock(n int) (blocks []netip.Prefix, ok bool) {
 	for _, reserved := range c.Reserved {
 		base, hostBits := reserved.Addr().AsSlice(), reserved.Addr().BitLen()-reserved.Bits()
 		offset := new(big.Int).Lsh(big.NewInt(1), uint(hostBits-1))
-		if offset.Add(offset, big.NewInt(int64(n)<<blockBits)); offset.BitLen() > hostBits {
+		offset.Add(offset, big.NewInt(int64(n)<<blockBits))
+		if offset.BitLen() > hostBits {
 			return nil, false
 		}
 		first, _ := netip.AddrFromSlice(offset.Add(offset, new(big.Int).SetBytes(base)).FillBytes(base))

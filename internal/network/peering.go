@@ -88,7 +88,8 @@ func parseLinkAddress(text string) (netip.Prefix, error) {
 	}
 	addr := prefix.Addr()
 	if !strings.Contains(text, "/") {
-		if prefix = netip.PrefixFrom(addr, linkBitsV6); addr.Is4() {
+		prefix = netip.PrefixFrom(addr, linkBitsV6)
+		if addr.Is4() {
 			prefix = netip.PrefixFrom(addr, linkBitsV4)
 		}
 	}

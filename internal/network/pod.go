@@ -92,7 +92,8 @@ func ParsePodRequest(annotations map[string]string, report problem.Reporter) (re
 		return err
 	})
 	read(AnnotationIPFamily, func(text string) error {
-		if request.Family = Family(strings.ToLower(text)); request.Family != IPv4 && request.Family != IPv6 {
+		request.Family = Family(strings.ToLower(text))
+		if request.Family != IPv4 && request.Family != IPv6 {
 			return fmt.Errorf("%q is unknown; use ipv4 or ipv6, or remove it for both", text)
 		}
 		return nil

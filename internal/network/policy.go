@@ -123,7 +123,8 @@ func (r *resolver) parsePolicy(v *Vpc, entry kubeovnv1.PolicyRoute, field string
 			return policy, false
 		}
 		// OVN passes over a reroute that it cannot follow, which would let traffic around a firewall.
-		if policy.NextHops = reachableHops(v, hops, field, report); len(policy.NextHops) == 0 {
+		policy.NextHops = reachableHops(v, hops, field, report)
+		if len(policy.NextHops) == 0 {
 			policy.Action = kubeovnv1.ActionDrop
 		} else if r.onlyInOtherFamily(entry.Match, policy.NextHops[0]) {
 			report.Invalid(field+".nextHopIP", "InvalidPolicy", "%s is not in the match's family, so matching traffic is dropped; use a next hop in that family", policy.NextHops[0])

@@ -172,7 +172,8 @@ func (r *Record) decodeAddresses(ip *kubeovnv1.IP) error {
 	if err != nil {
 		return err
 	}
-	if r.Gateways, err = ParseAddrPair(ip.Annotations[annotationGateway]); err != nil {
+	r.Gateways, err = ParseAddrPair(ip.Annotations[annotationGateway])
+	if err != nil {
 		return err
 	}
 	if !slices.EqualFunc(networks, addrs, netip.Prefix.Contains) || !slices.EqualFunc(networks, r.Gateways, netip.Prefix.Contains) {
@@ -181,7 +182,8 @@ func (r *Record) decodeAddresses(ip *kubeovnv1.IP) error {
 	for i, addr := range addrs {
 		r.Addresses = append(r.Addresses, netip.PrefixFrom(addr, networks[i].Bits()))
 	}
-	if r.MAC, err = ParseMAC(ip.Spec.MACAddress); err != nil {
+	r.MAC, err = ParseMAC(ip.Spec.MACAddress)
+	if err != nil {
 		return err
 	}
 	r.MTU, err = strconv.Atoi(ip.Annotations[annotationMTU])

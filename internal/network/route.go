@@ -96,7 +96,8 @@ func (r *resolver) resolveRoutes(v *Vpc) {
 			continue
 		}
 		if route.Source {
-			if sourceRoutes++; sourceRoutes > MaxSourceRoutes {
+			sourceRoutes++
+			if sourceRoutes > MaxSourceRoutes {
 				report.Invalid(field, "TooManyRoutes", "a Vpc has at most %d source routes; merge prefixes or use route tables", MaxSourceRoutes)
 				continue
 			}

@@ -28,7 +28,8 @@ func BalancerName(vpc string, protocol corev1.Protocol, affinitySeconds int) str
 		suffix = "-sess-load"
 	}
 	if vpc == DefaultVpc {
-		if name, suffix = "cluster-", "-loadbalancer"; affinitySeconds > 0 {
+		name, suffix = "cluster-", "-loadbalancer"
+		if affinitySeconds > 0 {
 			suffix = "-session-loadbalancer"
 		}
 	}

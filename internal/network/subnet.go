@@ -140,7 +140,8 @@ func (r *resolver) placeSubnet(object *kubeovnv1.Subnet, place kubeovnv1.Applied
 		return nil
 	}
 	s := &Subnet{Name: object.Name, Object: object, Vpc: place.Vpc, External: place.Vpc == ""}
-	if s.Ranges, err = withGateways(prefixes, place.Gateway); err != nil {
+	s.Ranges, err = withGateways(prefixes, place.Gateway)
+	if err != nil {
 		report.Invalid("spec.gateway", "InvalidGateway", "%v", err)
 		return nil
 	}
@@ -232,7 +233,8 @@ func (s *Subnet) configure(report problem.Reporter) {
 	s.LoadBalancers = spec.EnableLB == nil || *spec.EnableLB
 	s.NATOutgoing = spec.NATOutgoing && s.Vpc == DefaultVpc
 	// A name that OVN cannot store gets a table with no routes, never the main one.
-	if s.RouteTable = spec.RouteTable; !routeTableName.MatchString(spec.RouteTable) {
+	s.RouteTable = spec.RouteTable
+	if !routeTableName.MatchString(spec.RouteTable) {
 		report.Invalid("spec.routeTable", "InvalidRouteTable", badRouteTable, spec.RouteTable)
 		s.RouteTable = "refused name"
 	}

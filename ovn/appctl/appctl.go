@@ -26,7 +26,8 @@ func Run(ctx context.Context, runDir, daemon, command string, args ...string) (s
 		Params []string `json:"params"`
 	}{1, command, append([]string{}, args...)}
 	var reply struct{ Result, Error string }
-	if err = json.NewEncoder(conn).Encode(request); err == nil {
+	err = json.NewEncoder(conn).Encode(request)
+	if err == nil {
 		err = json.NewDecoder(conn).Decode(&reply)
 	}
 	if err != nil {

@@ -46,7 +46,8 @@ func scanNumber(s string) (token, *fault) {
 	if strings.HasPrefix(s[end:], "/") {
 		start := end + 1
 		end = start + numberLength(s[start:])
-		if n.mask, err = parseMask(n, s[start:end]); err != nil {
+		n.mask, err = parseMask(n, s[start:end])
+		if err != nil {
 			err.offset = start
 			return token{}, err
 		}

@@ -98,7 +98,8 @@ func TestAgreesWithOVN(t *testing.T) {
 			t.Errorf("both releases accept %q: %v", expr, err)
 		}
 	}
-	if t.Logf("%d expressions: %d accepted, %d refused by OVN", len(all), accepted, len(refused)); min(accepted, len(refused)) < generatedCount/5 {
+	t.Logf("%d expressions: %d accepted, %d refused by OVN", len(all), accepted, len(refused))
+	if min(accepted, len(refused)) < generatedCount/5 {
 		t.Error("the generator is too one-sided to test anything")
 	}
 }
@@ -131,7 +132,8 @@ func (g generator) pick(choices ...string) string { return choices[g.IntN(len(ch
 func (g generator) expression(depth int) string {
 	terms := make([]string, 1+g.IntN(2))
 	for i := range terms {
-		if terms[i] = g.comparison(); depth > 0 && g.IntN(4) == 0 {
+		terms[i] = g.comparison()
+		if depth > 0 && g.IntN(4) == 0 {
 			terms[i] = g.pick("", "!") + "(" + g.expression(depth-1) + ")"
 		}
 	}

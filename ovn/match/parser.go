@@ -91,7 +91,8 @@ func (p *parser) expression() (outcome, *fault) {
 			return outcome{}, faultAt(next.offset, `"&&" and "||" have no precedence; add parentheses, as in "a && (b || c)"`)
 		}
 		var operand outcome
-		switch operand, err = p.term(); {
+		operand, err = p.term()
+		switch {
 		case err != nil:
 		case (connective == "&&") != p.negated:
 			result = result.and(operand)
@@ -136,7 +137,8 @@ func (p *parser) operand() (result outcome, isAtom bool, err *fault) {
 
 func (p *parser) parenthesized() (outcome, *fault) {
 	open := p.take()
-	if p.depth++; p.depth > MaxDepth {
+	p.depth++
+	if p.depth > MaxDepth {
 		return outcome{}, faultAt(open.offset, "parentheses nest more than %d deep; simplify the match", MaxDepth)
 	}
 	result, err := p.expression()
@@ -197,7 +199,8 @@ func (p *parser) valuesFirst() (result outcome, isAtom bool, err *fault) {
 	if err != nil {
 		return outcome{}, false, err
 	}
-	if result, err = p.compare(f, relation, left); err == nil && p.atRelation() {
+	result, err = p.compare(f, relation, left)
+	if err == nil && p.atRelation() {
 		err = p.rangeEnd(f, relation)
 	}
 	return result, false, err

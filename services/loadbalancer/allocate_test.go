@@ -133,7 +133,8 @@ func TestCandidates(t *testing.T) {
 		got, ranks := "", map[int]bool{}
 		for _, node := range c.nodes {
 			for _, a := range plan(node.Name, testRanges(t), []*corev1.Service{testService(0, c.service)}, c.nodes, endpoints) {
-				if got += node.Name; ranks[a.Rank] {
+				got += node.Name
+				if ranks[a.Rank] {
 					t.Errorf("%s: two nodes have rank %d", c.service, a.Rank)
 				}
 				ranks[a.Rank] = true

@@ -218,7 +218,8 @@ func (h *Holder) play(c *claim, m move, socket *garp.Link, whyYield string) {
 	switch m {
 	case wait:
 	case ask:
-		if err = socket.Query(c.Addr); err != nil {
+		err = socket.Query(c.Addr)
+		if err != nil {
 			c.unanswered = 0
 		}
 	case take:

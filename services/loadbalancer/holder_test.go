@@ -30,7 +30,8 @@ func TestContest(t *testing.T) {
 	}
 	for rank, want := range []time.Duration{1800 * time.Millisecond, 3600 * time.Millisecond, 5400 * time.Millisecond, -1} {
 		c := &contest{rank: rank, unanswered: 3}
-		if c.heard(start, true); untilTaken(c) != want {
+		c.heard(start, true)
+		if untilTaken(c) != want {
 			t.Errorf("rank %d does not take over %v after the last answer", rank, want)
 		}
 	}

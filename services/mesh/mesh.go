@@ -62,7 +62,8 @@ func (m *Mesh) locked(needed bool, f func() error) (err error) {
 		if !needed && !programs.Pinned(m.PinDir) {
 			return nil
 		}
-		if m.programs, err = programs.Load(m.PinDir); err != nil {
+		m.programs, err = programs.Load(m.PinDir)
+		if err != nil {
 			return err
 		}
 	}
@@ -119,7 +120,8 @@ func (m *Mesh) connectPod(port Port) (ifindex int, err error) {
 		return 0, fmt.Errorf("find %s: %w", port.Interface, err)
 	}
 	// A pod that has outlived its record keeps what it has.
-	if ifindex = link.Attrs().Index; !current {
+	ifindex = link.Attrs().Index
+	if !current {
 		return ifindex, nil
 	}
 	if !m.described[ifindex] {

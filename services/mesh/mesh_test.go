@@ -144,7 +144,8 @@ func TestConnectionsGoToTheProxyWhileRoutedAndStayWhereTheyAre(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			shop, other, blue := r.addPod("red", "shop"), r.addPod("red", "other"), r.addPod("blue", "shop")
-			if r.route(); nspace.Exists(r.Namespace) {
+			r.route()
+			if nspace.Exists(r.Namespace) {
 				t.Error("something was set up with no routed Service")
 			}
 			earlier := r.connect(shop, 0, address, "plain")

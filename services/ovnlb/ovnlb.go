@@ -111,7 +111,8 @@ func (s *feature) Translate(pass *controlplane.Pass) []*northbound.Unit {
 // follow marks the Services that a new Model affects, which at first is all, and drops the Units of the VPCs that it changed.
 func (s *feature) follow(m *network.Model) {
 	before := s.model
-	switch s.model = m; before {
+	s.model = m
+	switch before {
 	case m:
 	case nil:
 		for _, object := range s.services.List() {
@@ -155,7 +156,8 @@ func (s *feature) translate(pass *controlplane.Pass, key types.NamespacedName) {
 			RecordOf: func(pod string) *network.Record { return pass.Record(network.PodRecordName(key.Namespace, pod)) },
 		})
 		after = translatedService{resolved.Balanced(), problems, resolved.Basis()}
-		if s.translated[key] = after; !slices.Equal(before.problems, after.problems) {
+		s.translated[key] = after
+		if !slices.Equal(before.problems, after.problems) {
 			s.term.Announce(object, after.problems)
 		}
 	}

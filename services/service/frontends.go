@@ -99,7 +99,8 @@ func (s *Service) external(node Node, p port, views []view) (frontends []service
 		for _, f := range forms {
 			f.Address = netip.AddrPortFrom(addr, p.clusterIP.Port())
 			if s.sources != nil && slices.Contains(s.balancerIPs, addr) {
-				if f.SourceRanges = s.sources; len(s.sources) == 0 {
+				f.SourceRanges = s.sources
+				if len(s.sources) == 0 {
 					f.Backends, f.DropIfEmpty = nil, true // Every range was refused, which must not open the address.
 				}
 			}

@@ -91,7 +91,8 @@ func (sc scenario) resolveIn(t *testing.T, m *network.Model, bpf bool) (*service
 func describe(f servicemap.Frontend) string {
 	text := cmp.Or(f.Vpc, "outside") + " " + f.Address.String()
 	for _, b := range f.Backends {
-		if text += " " + strings.TrimSuffix(b.Address.String(), ":8080"); b.Vpc != cmp.Or(f.Vpc, network.DefaultVpc) {
+		text += " " + strings.TrimSuffix(b.Address.String(), ":8080")
+		if b.Vpc != cmp.Or(f.Vpc, network.DefaultVpc) {
 			text += "@" + b.Vpc
 		}
 	}
@@ -280,7 +281,8 @@ func TestOVNGetsTheSameClusterIPs(t *testing.T) {
 			}
 		}
 		for _, f := range s.Balanced() {
-			if fromBPF = append(fromBPF, fmt.Sprint(f)); f.Protocol != corev1.ProtocolSCTP {
+			fromBPF = append(fromBPF, fmt.Sprint(f))
+			if f.Protocol != corev1.ProtocolSCTP {
 				t.Errorf("%s: OVN is given %v beside eBPF", name, f)
 			}
 		}

@@ -135,7 +135,8 @@ func serve(t *testing.T, host *nstest.Host) {
 	var listener net.Listener
 	var socket net.PacketConn
 	must(t, nspace.Do(host.NS, func() (err error) {
-		if listener, err = net.Listen("tcp", fmt.Sprint(":", serverPort)); err == nil {
+		listener, err = net.Listen("tcp", fmt.Sprint(":", serverPort))
+		if err == nil {
 			socket, err = net.ListenPacket("udp", fmt.Sprint(":", serverPort))
 		}
 		return err

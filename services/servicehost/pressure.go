@@ -28,7 +28,8 @@ func (a *Alarm) Check(maps []servicemap.Pressure, now time.Time) (err error) {
 		if before, known := a.refused[m.Map]; known && m.Refused > before {
 			a.last[m.Map] = now
 		}
-		if a.refused[m.Map] = m.Refused; now.Sub(a.last[m.Map]) < refusalMemory {
+		a.refused[m.Map] = m.Refused
+		if now.Sub(a.last[m.Map]) < refusalMemory {
 			flag := "--service-backends"
 			if m.Map == "connections" {
 				flag = "--service-connections"

@@ -93,7 +93,8 @@ func (s *Syncer) Sync(ctx context.Context) error {
 // followNetworks marks the Services that the latest networks affect, which at first is all.
 func (s *Syncer) followNetworks() {
 	before := s.model
-	switch s.model = s.watcher.model(); before {
+	s.model = s.watcher.model()
+	switch before {
 	case s.model:
 	case nil:
 		for _, object := range s.watcher.Services.List() {

@@ -68,7 +68,8 @@ func addFigure(path, name string, value float64) error {
 		return err
 	}
 	figures[name] = value
-	if data, err = json.MarshalIndent(figures, "", "  "); err != nil {
+	data, err = json.MarshalIndent(figures, "", "  ")
+	if err != nil {
 		return err
 	}
 	return os.WriteFile(path, append(data, '\n'), 0o644)

@@ -90,7 +90,8 @@ func (s *server) start(t *testing.T, m *machine, cmd *exec.Cmd) *server {
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
 	s.pid = cmd.Process.Pid
 	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		if _, err = s.fetch(); err == nil {
+		_, err = s.fetch()
+		if err == nil {
 			return s
 		}
 		if time.Now().After(deadline) || s.status("State") == "Z" {

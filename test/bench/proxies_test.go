@@ -64,7 +64,8 @@ func (s *site) settings(t *testing.T, proxy *server, routes int) settings {
 	var requests strings.Builder
 	for i := range routes {
 		r := route{i, i / 10}
-		if values.Routes = append(values.Routes, r); i%10 == 0 {
+		values.Routes = append(values.Routes, r)
+		if i%10 == 0 {
 			values.Services = append(values.Services, r)
 		}
 		fmt.Fprintln(&requests, r.Host(), r.Prefix())

@@ -54,7 +54,8 @@ func (d *Demo) Run(ctx context.Context) error {
 	var next []suggestion
 	for i, sc := range slices.SortedFunc(slices.Values(scenes), func(a, b scene) int { return cmp.Compare(a.order, b.order) }) {
 		fmt.Fprintf(d.out, "\n== %d. %s\n", i+1, sc.title)
-		if sc.play(s); s.err != nil {
+		sc.play(s)
+		if s.err != nil {
 			return fmt.Errorf("%s: %w", sc.title, s.err)
 		}
 		next = append(next, sc.next...)
@@ -161,7 +162,8 @@ func (s *stage) expectFailure(want, place string, args ...string) {
 
 func (s *stage) exec(succeeds bool, want, place string, args []string) (out string) {
 	s.until(func() (err error) {
-		if out, err = s.try(place, args...); (err == nil) != succeeds || !strings.Contains(out, want) {
+		out, err = s.try(place, args...)
+		if (err == nil) != succeeds || !strings.Contains(out, want) {
 			return errors.Join(fmt.Errorf("in %s, %q printed %q, where %q was expected", place, args, out, want), err)
 		}
 		return nil
@@ -177,7 +179,8 @@ func (s *stage) until(check func() error) {
 		if err == nil {
 			return
 		}
-		if s.fail(s.ctx.Err()); time.Now().After(deadline) {
+		s.fail(s.ctx.Err())
+		if time.Now().After(deadline) {
 			s.fail(err)
 		}
 	}

@@ -27,7 +27,8 @@ func showEgress(s *stage) {
 	s.apply("egress.yaml", "shop")
 	s.kubectl("wait", "-n", "shop", "--for=condition=Ready", "--timeout=3m", "veg/out")
 	stop, err := serveOutside()
-	if s.fail(err); s.err != nil {
+	s.fail(err)
+	if s.err != nil {
 		return
 	}
 	defer stop()
@@ -84,10 +85,12 @@ func serveOutside() (stop func(), err error) {
 	var listener net.Listener
 	var packets net.PacketConn
 	err = lab.Outside.Netns().Do(func() (err error) {
-		if listener, err = net.Listen("tcp", egressServer.String()); err != nil {
+		listener, err = net.Listen("tcp", egressServer.String())
+		if err != nil {
 			return err
 		}
-		if packets, err = net.ListenPacket("udp", egressServer.String()); err != nil {
+		packets, err = net.ListenPacket("udp", egressServer.String())
+		if err != nil {
 			listener.Close()
 		}
 		return err

@@ -30,7 +30,8 @@ func showFastPath(s *stage) {
 		"Red's client sends to its server, on another node, for two seconds.")
 	var sent, seen float64
 	s.until(func() (err error) {
-		if sent, seen, err = s.transfer(); err == nil && seen > sent/10 {
+		sent, seen, err = s.transfer()
+		if err == nil && seen > sent/10 {
 			err = fmt.Errorf("OVS saw %.0f of %.0f bytes; see 'weft-lab exec node2 -- weft fastpath status'", seen, sent)
 		}
 		return err

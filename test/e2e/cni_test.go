@@ -128,7 +128,8 @@ func TestCNIVerbs(t *testing.T) {
 		func() { s.must("GC", `, "cni.dev/valid-attachments": `+cniRuntimeAttachments(s.node)) },
 	} {
 		s.must("ADD", "")
-		if remove(); s.hasLink() || s.hasPort() {
+		remove()
+		if s.hasLink() || s.hasPort() {
 			t.Errorf("left behind: link %v, port %v", s.hasLink(), s.hasPort())
 		}
 	}
@@ -138,7 +139,8 @@ func TestCNIVerbs(t *testing.T) {
 	const noAgent = `, "socket": "/run/weft/absent.sock"`
 	s.must("ADD", "")
 	s.mustFail("STATUS", noAgent, `"code": 50`)
-	if s.must("DEL", noAgent); s.hasLink() {
+	s.must("DEL", noAgent)
+	if s.hasLink() {
 		t.Error("DEL without an agent left the link")
 	}
 	c.Eventually("the agent to collect the port", func() error {

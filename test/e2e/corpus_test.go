@@ -112,13 +112,15 @@ func TestCorpusFixedAddresses(t *testing.T) {
 		backends = append(backends, pod.IPv4.String())
 		corpusTalk(c, fixed, pod)
 	}
-	if slices.Sort(backends); !slices.Equal(backends, []string{"10.16.0.16", "10.16.0.17"}) {
+	slices.Sort(backends)
+	if !slices.Equal(backends, []string{"10.16.0.16", "10.16.0.17"}) {
 		t.Errorf("the Deployment's pods have %v", backends)
 	}
 
 	for _, pod := range c.AwaitPods(namespace, "app", "ippool", 2) {
 		last := pod.IPv4.As4()[3]
-		if corpusWithin(c, pod.IPv4, "10.16.0.0/24"); last != 201 && (last < 208 || last > 211) && (last < 220 || last > 230) {
+		corpusWithin(c, pod.IPv4, "10.16.0.0/24")
+		if last != 201 && (last < 208 || last > 211) && (last < 220 || last > 230) {
 			t.Errorf("%s is outside the pool", pod.IPv4)
 		}
 		corpusTalk(c, fixed, pod)

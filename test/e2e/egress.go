@@ -188,7 +188,8 @@ func (e *External) Record() *Sources {
 		for n, mac, err := conn.ReadFrom(buffer); err == nil; n, mac, err = conn.ReadFrom(buffer) {
 			if source, port := sourceAndPort(buffer[:n]); port == e.Port {
 				sources.mu.Lock()
-				if sources.seen[source]++; !slices.Contains(sources.senders[source], mac.String()) {
+				sources.seen[source]++
+				if !slices.Contains(sources.senders[source], mac.String()) {
 					sources.senders[source] = append(sources.senders[source], mac.String())
 				}
 				sources.mu.Unlock()

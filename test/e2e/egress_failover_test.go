@@ -101,7 +101,8 @@ func (r *failoverRig) oneMACAnswers() {
 					macs = append(macs, a.MAC.String())
 				}
 			}
-			if macs = macs[max(0, len(macs)-5):]; len(macs) == 5 && len(slices.Compact(slices.Clone(macs))) == 1 {
+			macs = macs[max(0, len(macs)-5):]
+			if len(macs) == 5 && len(slices.Compact(slices.Clone(macs))) == 1 {
 				return nil
 			}
 			r.Must(link.Query(addr))

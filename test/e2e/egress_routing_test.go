@@ -131,7 +131,8 @@ func TestEgressThroughExternalPort(t *testing.T) {
 	for i, pod := range pods {
 		confirmTrace(c, pod.Place, awaitTrace(c, lab.Node1, pod.Name+" "+netip.AddrPortFrom(Internet[i], external.Port).String(), "delivered"), outside)
 	}
-	if c.Get(shared); !shared.Status.Ready || shared.Status.V4IP != shared.Spec.V4IP || shared.Status.NAT != "snat" || narrow.Status.Vpc != tenant.Name {
+	c.Get(shared)
+	if !shared.Status.Ready || shared.Status.V4IP != shared.Spec.V4IP || shared.Status.NAT != "snat" || narrow.Status.Vpc != tenant.Name {
 		t.Errorf("statuses = %+v and %+v", shared.Status, narrow.Status)
 	}
 	c.Delete(narrow)

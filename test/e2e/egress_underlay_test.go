@@ -87,7 +87,8 @@ func TestEgressOnTaggedVlan(t *testing.T) {
 	var streams []*Stream
 	for i, pod := range pods {
 		stream := pod.Stream(trunkBeyond, trunkPort)
-		if streams = append(streams, stream); stream.Client.String() != g.Status.ExternalIPs[i] {
+		streams = append(streams, stream)
+		if stream.Client.String() != g.Status.ExternalIPs[i] {
 			t.Errorf("%s is seen as %s", pod.Name, stream.Client)
 		}
 		c.Must(stream.Echo(1<<18, Patience))
@@ -189,7 +190,8 @@ func corpusExternalWithBFD(c *Cluster, router trunk) {
 		labelExternalGateways(c, "node2")
 		c.AwaitCondition(eip, "Ready", metav1.ConditionTrue)
 		c.AwaitCondition(vpc, "Ready", metav1.ConditionTrue)
-		if leavesAsOwn(c); eip.Status.MACAddress != mac {
+		leavesAsOwn(c)
+		if eip.Status.MACAddress != mac {
 			c.T.Errorf("status = %+v", eip.Status)
 		}
 	})
@@ -247,7 +249,8 @@ func corpusExtraExternal(c *Cluster) {
 	if reply := pod.Reach("tcp", trunkUntagged, trunkPort); reply.Client.String() != rule.Status.V4Eip {
 		c.T.Errorf("the pod is seen as %s, not as %s", reply.Client, rule.Status.V4Eip)
 	}
-	if c.Get(vpc); fmt.Sprint(vpc.Status.ExtraExternalSubnets) != "[extra]" {
+	c.Get(vpc)
+	if fmt.Sprint(vpc.Status.ExtraExternalSubnets) != "[extra]" {
 		c.T.Errorf("status = %+v", vpc.Status)
 	}
 }

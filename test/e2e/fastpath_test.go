@@ -83,7 +83,8 @@ func fastPathShare(c *Cluster, a, b *Pod, run func()) float64 {
 func awaitFastPathShare(c *Cluster, client, server *Pod, least float64, run func()) (share float64) {
 	c.T.Helper()
 	c.Eventually(fmt.Sprintf("over %.0f%% of the bytes to take the fast path", 100*least), func() error {
-		if share = fastPathShare(c, client, server, run); share <= least {
+		share = fastPathShare(c, client, server, run)
+		if share <= least {
 			c.T.Logf("only %.3f%% of the bytes were fast", 100*share)
 			return fmt.Errorf("the share is %.4f", share)
 		}
@@ -145,7 +146,8 @@ func (f *fastPathFlow) awaitFast(c *Cluster) {
 func (f *fastPathFlow) awaitSilence(c *Cluster) (last time.Time) {
 	c.T.Helper()
 	c.Eventually("the flow to "+f.server.Name+" to stop", func() error {
-		if last = time.Unix(0, f.lastArrival.Load()); time.Since(last) < 2*time.Second {
+		last = time.Unix(0, f.lastArrival.Load())
+		if time.Since(last) < 2*time.Second {
 			return errors.New("datagrams still arrive")
 		}
 		return nil

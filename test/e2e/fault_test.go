@@ -75,7 +75,8 @@ func TestFaults(t *testing.T) {
 	s.routeService(c)
 	s.fresh = steadyState(c)
 	for _, f := range faults {
-		if s.try(c, f); t.Failed() {
+		s.try(c, f)
+		if t.Failed() {
 			s.fresh = steadyState(c) // Or the next would be blamed for the same.
 		}
 	}
@@ -191,7 +192,8 @@ func (t *trial) kill(h lab.Host, process Process) {
 
 func restarting(h lab.Host, process Process) func(*trial) excuse {
 	return func(t *trial) excuse {
-		if t.kill(h, process); process == VSwitch {
+		t.kill(h, process)
+		if process == VSwitch {
 			return through(h)
 		}
 		return nobody

@@ -85,7 +85,8 @@ func TestKubeletProbesTenantsThatShareAnAddress(t *testing.T) {
 	redWeb.Shutdown()
 	redWeb.awaitReady(false)
 	c.AwaitEvent(redWeb.Object, "Liveness probe failed", "NOT_SERVING")
-	if c.Get(blueWeb.Object); !blueWeb.Object.Status.ContainerStatuses[0].Ready {
+	c.Get(blueWeb.Object)
+	if !blueWeb.Object.Status.ContainerStatuses[0].Ready {
 		t.Error("one tenant's failure was taken for the other's")
 	}
 

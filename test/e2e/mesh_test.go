@@ -296,7 +296,8 @@ func TestRoutesOnServicesAndProbesOutliveTheAgent(t *testing.T) {
 					t.Errorf("after %d answers: %s", answers.Load(), got)
 					return
 				}
-				if answers.Add(1); reconnects {
+				answers.Add(1)
+				if reconnects {
 					caller.CloseIdleConnections()
 				}
 			}
@@ -308,7 +309,8 @@ func TestRoutesOnServicesAndProbesOutliveTheAgent(t *testing.T) {
 	c.Host(lab.Node1).Reach("tcp", client.IPv4, startupPort)
 	thaw()
 	t.Logf("%d answers", answers.Load())
-	if c.Get(client.Object); !client.Object.Status.ContainerStatuses[0].Ready {
+	c.Get(client.Object)
+	if !client.Object.Status.ContainerStatuses[0].Ready {
 		t.Error("the probed pod is not ready")
 	}
 }
@@ -348,7 +350,8 @@ spec:
 	for _, node := range lab.Nodes {
 		var got string
 		c.Eventually("the route to reach a verdict", func() error {
-			if got = g.get(g.ipv4, string(node), "/"); !strings.HasPrefix(got, "200") && !strings.HasPrefix(got, "504") && !strings.Contains(got, "connect error") {
+			got = g.get(g.ipv4, string(node), "/")
+			if !strings.HasPrefix(got, "200") && !strings.HasPrefix(got, "504") && !strings.Contains(got, "connect error") {
 				return errors.New(got)
 			}
 			return nil

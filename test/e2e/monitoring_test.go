@@ -56,7 +56,8 @@ func TestMonitoringFindsItsSeries(t *testing.T) {
 		for _, query := range queries {
 			var labels []string
 			for _, metric := range query.Metrics {
-				if labels = append(labels, served[metric]...); served[metric] == nil {
+				labels = append(labels, served[metric]...)
+				if served[metric] == nil {
 					missing = append(missing, fmt.Errorf("%s: no node serves %s", query.Owner, metric))
 				}
 			}

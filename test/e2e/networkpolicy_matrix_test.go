@@ -154,7 +154,8 @@ func (m *matrix) try(x cell) (opened, lasted bool) {
 	defer conn.Close()
 	err = conn.SetDeadline(time.Now().Add(3 * probeTimeout))
 	for i, buffer := 0, make([]byte, 200); i < 12 && err == nil; i++ {
-		if _, err = conn.Write([]byte{byte(i)}); err == nil {
+		_, err = conn.Write([]byte{byte(i)})
+		if err == nil {
 			_, err = conn.Read(buffer)
 		}
 	}

@@ -93,7 +93,8 @@ func (c *Cluster) awaitPredecessor(obj client.Object) (exists bool) {
 	c.Eventually("the name to be free", func() error {
 		live := obj.DeepCopyObject().(client.Object)
 		err := c.refresh(live)
-		if exists = err == nil; exists && live.GetDeletionTimestamp() != nil {
+		exists = err == nil
+		if exists && live.GetDeletionTimestamp() != nil {
 			return fmt.Errorf("%s is being deleted", c.describe(live))
 		}
 		return client.IgnoreNotFound(err)

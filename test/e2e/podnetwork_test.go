@@ -102,7 +102,8 @@ func resolveInPod(c *Cluster, pod *Pod, name string, count int) (addrs []netip.A
 		return pod.Netns.DialContext(ctx, protocol, net.JoinHostPort(server, "53"))
 	}}
 	c.Eventually(name+" to resolve", func() (err error) {
-		if addrs, err = resolver.LookupNetIP(c.Context(), "ip", name); err == nil && len(addrs) != count {
+		addrs, err = resolver.LookupNetIP(c.Context(), "ip", name)
+		if err == nil && len(addrs) != count {
 			return fmt.Errorf("it has %v", addrs)
 		}
 		return err
@@ -176,7 +177,8 @@ func TestPodsSendOnlyFromTheirOwnAddresses(t *testing.T) {
 		buffer := make([]byte, 64)
 		c.Must(inbox.SetReadDeadline(time.Now().Add(Patience)))
 		n, err := inbox.Read(buffer)
-		if c.Must(err); string(buffer[:n]) != "its own" {
+		c.Must(err)
+		if string(buffer[:n]) != "its own" {
 			t.Fatalf("%s received a datagram sent from %s", to, buffer[:n])
 		}
 	}

@@ -291,7 +291,8 @@ func testLimitsHoldExactly(c *Cluster) {
 				}
 			})
 		}
-		if clients.Wait(); allowed.Load() != 25 || refused.Load() != 35 || forwarded.Load() != 25 {
+		clients.Wait()
+		if allowed.Load() != 25 || refused.Load() != 35 || forwarded.Load() != 25 {
 			t.Errorf("%s: of 60 requests, 20 to each node, %d were allowed, %d refused and %d forwarded; want 25, 35 and 25", path, allowed.Load(), refused.Load(), forwarded.Load())
 		}
 	}

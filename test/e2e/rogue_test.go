@@ -48,7 +48,8 @@ func (m *mailbox) has(payload string) bool {
 func (m *mailbox) await(c *Cluster, payload string, send func()) {
 	c.T.Helper()
 	c.Eventually(fmt.Sprintf("the datagram %q", payload), func() error {
-		if send(); !m.has(payload) {
+		send()
+		if !m.has(payload) {
 			return errors.New("it has not arrived")
 		}
 		return nil
@@ -187,7 +188,8 @@ func TestRoguePodTakesNoNextHopAndEndsNoBFDSession(t *testing.T) {
 	c.Eventually("the same packets to do harm without the guard", func() error {
 		misbehave(time.Now().String())
 		done := harm()
-		if missing = slices.DeleteFunc(missing, func(m string) bool { return slices.Contains(done, m) }); len(missing) > 0 {
+		missing = slices.DeleteFunc(missing, func(m string) bool { return slices.Contains(done, m) })
+		if len(missing) > 0 {
 			return fmt.Errorf("%q lacks %q", done, missing)
 		}
 		t.Logf("without the guard: %q", done)
@@ -326,7 +328,8 @@ spec:
 
 	c.Delete(policy)
 	c.Eventually("the rogue pod's own frames to arrive without the policy", func() error {
-		if send(frames...); flows[0].foreign.Load() == 0 || flows[1].foreign.Load() == 0 {
+		send(frames...)
+		if flows[0].foreign.Load() == 0 || flows[1].foreign.Load() == 0 {
 			return errors.New("they do not")
 		}
 		return nil

@@ -333,7 +333,8 @@ func awaitFlow(c *Cluster, conn net.Conn, by ...*Pod) (server string) {
 	c.T.Helper()
 	c.Eventually(fmt.Sprintf("an answer to UDP from %s to %s", conn.LocalAddr(), conn.RemoteAddr()), func() error {
 		reply, err := readGreeting(conn, time.Now().Add(probeTimeout))
-		if server = reply.Server; err == nil && !slices.ContainsFunc(by, func(p *Pod) bool { return p.Name == server }) {
+		server = reply.Server
+		if err == nil && !slices.ContainsFunc(by, func(p *Pod) bool { return p.Name == server }) {
 			err = fmt.Errorf("%s answered", server)
 		}
 		return err

@@ -102,7 +102,8 @@ func (calls *serviceCalls) await(c *Cluster) {
 		var running sync.WaitGroup
 		for i, call := range *calls {
 			running.Go(func() {
-				if failures[i] = call(); failures[i] == nil {
+				failures[i] = call()
+				if failures[i] == nil {
 					(*calls)[i] = nil
 				}
 			})

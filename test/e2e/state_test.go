@@ -142,7 +142,8 @@ func (s state) addNorthbound(c *Cluster) error {
 				row[lines[0][i]] = tunnelKey.ReplaceAllString(cell, "")
 			}
 			uuid := row["_uuid"]
-			if delete(row, "_uuid"); caption != "NB_Global table" {
+			delete(row, "_uuid")
+			if caption != "NB_Global table" {
 				rows[uuid], names[uuid] = row, strings.TrimSuffix(caption, "table")+rowID.FindString(row["external_ids"])
 			}
 		}

@@ -213,7 +213,8 @@ spec:
 		awaitRefusals(c, "beside Kube-OVN", sighting, "--replicas=0")
 		for _, object := range []client.Object{leader, vpc, subnet, gateway, webIP, goneIP, joinIP} {
 			live := object.DeepCopyObject().(client.Object)
-			if c.Get(live); live.GetResourceVersion() != object.GetResourceVersion() {
+			c.Get(live)
+			if live.GetResourceVersion() != object.GetResourceVersion() {
 				c.T.Errorf("%s was changed", c.describe(object))
 			}
 		}

@@ -29,7 +29,8 @@ func awaitTrace(c *Cluster, node lab.Host, command, verdict string, words ...str
 	args := append([]string{"weft", "trace"}, strings.Fields(command)...)
 	var text string
 	c.Eventually("the trace "+command, func() (err error) {
-		if text, err = c.Host(node).Try(args...); err != nil {
+		text, err = c.Host(node).Try(args...)
+		if err != nil {
 			return err
 		}
 		if !containsAll(text, append(words, "Verdict:  "+verdict+":")) || strings.Contains(text, "Drift:") {
@@ -186,7 +187,8 @@ func TestTraceThroughAnEgressGateway(t *testing.T) {
 	}
 	awaitTrace(c, lab.Node1, out(pods[0], Internet[0]), agentapi.TraceDelivered, "Path:     fast: once")
 	tree := c.Weft(lab.Node1, "topology", "--vpc", tenant.Name)
-	if t.Log("\n" + tree); !containsAll(tree, []string{"├─ Subnet/" + tenant.Subnet.Name, "└─ VpcEgressGateway/" + tenant.Name + "/out  ok"}) {
+	t.Log("\n" + tree)
+	if !containsAll(tree, []string{"├─ Subnet/" + tenant.Subnet.Name, "└─ VpcEgressGateway/" + tenant.Name + "/out  ok"}) {
 		t.Error("the topology lacks the Subnet or a healthy gateway")
 	}
 	awaitTrace(c, lab.Node1, ExternalRouter[0].String()+" "+pods[0].Name, agentapi.TraceDropped, "snat: false")
@@ -260,7 +262,8 @@ func TestFlowsAndCapture(t *testing.T) {
 					return fmt.Errorf("a flow has no packets: %+v", f)
 				}
 			}
-			if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
+			slices.Sort(got)
+			if !slices.Equal(slices.Compact(got), want) {
 				return fmt.Errorf("they are %q, want %q", got, want)
 			}
 			return nil
@@ -280,7 +283,8 @@ func TestFlowsAndCapture(t *testing.T) {
 		var sent []uint64
 		for reports := json.NewDecoder(bufio.NewReader(out)); len(sent) < 2; {
 			var report agentapi.FlowReport
-			if c.Must(reports.Decode(&report)); len(report.Flows) > 0 {
+			c.Must(reports.Decode(&report))
+			if len(report.Flows) > 0 {
 				sent = append(sent, report.Flows[0].Sent.Packets)
 			}
 		}

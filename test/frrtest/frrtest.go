@@ -160,10 +160,12 @@ func (r *Router) vty(daemon string, commands ...string) (reply string, err error
 			return "", err
 		}
 		var trailer [3]byte
-		if reply, err = replies.ReadString(0); err == nil {
+		reply, err = replies.ReadString(0)
+		if err == nil {
 			_, err = io.ReadFull(replies, trailer[:])
 		}
-		if reply = strings.TrimSuffix(reply, "\x00"); err != nil || trailer[2] != 0 {
+		reply = strings.TrimSuffix(reply, "\x00")
+		if err != nil || trailer[2] != 0 {
 			return "", fmt.Errorf("%s: %q: %s (%w)", daemon, command, reply, cmp.Or(err, errRefused))
 		}
 	}

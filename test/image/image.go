@@ -115,7 +115,8 @@ func (a *archive) addImage(img Image) (err error) {
 		docker.Layers = append(docker.Layers, d.path())
 		cfg.RootFS.DiffIDs = append(cfg.RootFS.DiffIDs, d.Digest)
 	}
-	if m.Config, err = addBlob(a, configType, cfg); err != nil {
+	m.Config, err = addBlob(a, configType, cfg)
+	if err != nil {
 		return err
 	}
 	docker.Config = m.Config.path()

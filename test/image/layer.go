@@ -78,7 +78,8 @@ func addEntry(w *tar.Writer, name, source string, info fs.FileInfo) (err error) 
 		return w.WriteHeader(header)
 	case info.Mode()&fs.ModeSymlink != 0:
 		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(source); err != nil {
+		header.Linkname, err = os.Readlink(source)
+		if err != nil {
 			return err
 		}
 		return w.WriteHeader(header)

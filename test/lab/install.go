@@ -74,7 +74,8 @@ func (l *Lab) Swap(ctx context.Context, options Options) error {
 
 // stage copies what the lab needs from the source, which may then change or go.
 func (l *Lab) stage(ctx context.Context, source Source) (err error) {
-	if l.state.Image, err = source.WriteImage(ctx, weftArchive, WeftImage, l.state.OVN); err != nil {
+	l.state.Image, err = source.WriteImage(ctx, weftArchive, WeftImage, l.state.OVN)
+	if err != nil {
 		return err
 	}
 	l.state.OVNImage, err = source.WriteOVNImage(ctx, ovnArchive, Repository, l.state.OVN)

@@ -39,7 +39,8 @@ func TestLifecycle(t *testing.T) {
 	run("up")
 
 	first := initPIDs(t)
-	if run("up"); !slices.Equal(initPIDs(t), first) {
+	run("up")
+	if !slices.Equal(initPIDs(t), first) {
 		t.Error("a second up restarted hosts")
 	}
 

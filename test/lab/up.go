@@ -34,7 +34,8 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 	defer unlock()
 	l, err := load()
 	if err != nil || !l.intact() {
-		if l, err = create(ctx, options); err != nil {
+		l, err = create(ctx, options)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -20,7 +20,8 @@ func (p *pod) serveWho(t *testing.T) {
 	var conn *net.UDPConn
 	var listener *net.TCPListener
 	must(t, nspace.Do(p.NS, func() (err error) {
-		if conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: whoPort}); err == nil {
+		conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: whoPort})
+		if err == nil {
 			listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: whoPort})
 		}
 		return err
@@ -185,7 +186,8 @@ func allAgree(askers []*asker) (answers map[string]string, err error) {
 			answer, disagreement := a.agree()
 			mu.Lock()
 			defer mu.Unlock()
-			if err = errors.Join(err, disagreement); answer != "" {
+			err = errors.Join(err, disagreement)
+			if answer != "" {
 				answers[a.String()] = answer
 			}
 		})

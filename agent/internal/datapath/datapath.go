@@ -64,10 +64,12 @@ func Open(ctx context.Context, cfg Config) (*Datapath, error) {
 		wired: map[string]devices{}, ports: map[string]Port{},
 	}
 	var err error
-	if d.kind, err = chooseKind(cfg.Kind); err != nil {
+	d.kind, err = chooseKind(cfg.Kind)
+	if err != nil {
 		return nil, err
 	}
-	if d.host, err = openHost(cfg.Netns); err != nil {
+	d.host, err = openHost(cfg.Netns)
+	if err != nil {
 		return nil, err
 	}
 	d.ovs = vswitch.New("unix:"+filepath.Join(cfg.OVSRunDir, "db.sock"), d.log)
@@ -99,7 +101,8 @@ func chooseKind(want Kind) (Kind, error) {
 }
 
 func (d *Datapath) start(ctx context.Context) (err error) {
-	if d.uplink, err = d.host.findUplink(d.cfg.TunnelInterface, d.NodeAddress()); err != nil {
+	d.uplink, err = d.host.findUplink(d.cfg.TunnelInterface, d.NodeAddress())
+	if err != nil {
 		return err
 	}
 	if most := d.uplink.podMTU(); d.cfg.MTU > most {

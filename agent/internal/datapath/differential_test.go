@@ -87,7 +87,8 @@ func (r *rig) awaitAgreement(askers []*asker) (answers map[string]string) {
 	r.t.Helper()
 	before := r.nodes[0].status().Paths
 	nstest.Eventually(r.t, func() (err error) {
-		if answers, err = allAgree(askers); err == nil && r.nodes[0].status().Since(before).Fast.Packets < 100 {
+		answers, err = allAgree(askers)
+		if err == nil && r.nodes[0].status().Since(before).Fast.Packets < 100 {
 			err = errors.New("too few packets have been fast to tell")
 		}
 		return err

@@ -192,7 +192,8 @@ func (d *Datapath) FastPath() (agentapi.FastPath, error) {
 	if f.cache == nil {
 		return status, nil
 	}
-	if status.State = agentapi.FastPathOff; f.on {
+	status.State = agentapi.FastPathOff
+	if f.on {
 		status.State = agentapi.FastPathOn
 	}
 	counters, err := f.cache.Counters()

@@ -27,11 +27,13 @@ func openHost(path string) (*host, error) {
 	h := &host{ns: netns.None()}
 	var err error
 	if path != "" {
-		if h.ns, err = netns.GetFromPath(path); err != nil {
+		h.ns, err = netns.GetFromPath(path)
+		if err != nil {
 			return nil, fmt.Errorf("open network namespace %s: %w", path, err)
 		}
 	}
-	if h.Handle, err = netlink.NewHandleAt(h.ns, unix.NETLINK_ROUTE); err != nil {
+	h.Handle, err = netlink.NewHandleAt(h.ns, unix.NETLINK_ROUTE)
+	if err != nil {
 		h.ns.Close()
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}

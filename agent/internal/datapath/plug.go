@@ -121,7 +121,8 @@ func (d *Datapath) ensureRow(ctx context.Context, port Port, veth netlink.Link) 
 		return now, err
 	}
 	if d.usesTaps() {
-		if now.tap, err = d.awaitTap(ctx, name); err != nil {
+		now.tap, err = d.awaitTap(ctx, name)
+		if err != nil {
 			return now, err
 		}
 	}
@@ -152,7 +153,8 @@ func (d *Datapath) prepareVeth(port Port, veth netlink.Link) error {
 	peer := d.host.ns
 	if port.Netns != "" {
 		var err error
-		if peer, err = netns.GetFromPath(port.Netns); err != nil {
+		peer, err = netns.GetFromPath(port.Netns)
+		if err != nil {
 			return fmt.Errorf("open network namespace %s: %w", port.Netns, err)
 		}
 		defer peer.Close()

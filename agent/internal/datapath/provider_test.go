@@ -37,7 +37,8 @@ func testProviderPorts(t *testing.T, r *rig) {
 	attach := func(n *node, uplink string, vlan, host int) *nstest.Host {
 		var device string
 		nstest.Eventually(t, func() (err error) {
-			if device, err = n.dp.ProviderPort(deadline(t), uplink, vlan, uplink == "eth0"); device == "" && err == nil {
+			device, err = n.dp.ProviderPort(deadline(t), uplink, vlan, uplink == "eth0")
+			if device == "" && err == nil {
 				return fmt.Errorf("no bridge has %s", uplink)
 			}
 			return err

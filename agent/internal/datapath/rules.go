@@ -74,7 +74,8 @@ func (d *Datapath) followRules(ctx context.Context, events <-chan rulesEvent) {
 				break
 			}
 			d.warnOf("rules", nil)
-			if changed = pipeline.Apply(event.updates); len(changed) > 0 {
+			changed = pipeline.Apply(event.updates)
+			if len(changed) > 0 {
 				fences = append(fences, pendingFence{time.Now().Add(revalidation), changed})
 			}
 		}

@@ -201,7 +201,8 @@ func awaitFastPackets(t *testing.T, from, to *pod, packets uint64) {
 func (s *stream) awaitSilence(t *testing.T) (last time.Time) {
 	t.Helper()
 	nstest.Eventually(t, func() error {
-		if _, last = s.received(); time.Since(last) < 1500*time.Millisecond {
+		_, last = s.received()
+		if time.Since(last) < 1500*time.Millisecond {
 			return errors.New("datagrams still reach the server")
 		}
 		return nil

@@ -73,7 +73,8 @@ func startAddresses(ctx context.Context, t *controlplane.Term, chassis *chassisC
 		s.Annotations, s.Spec = nil, appsv1.StatefulSetSpec{Replicas: s.Spec.Replicas, Ordinals: s.Spec.Ordinals}
 	})
 	var err error
-	if a.store, err = newRecordStore(ctx, t, a.book); err != nil {
+	a.store, err = newRecordStore(ctx, t, a.book)
+	if err != nil {
 		return nil, err
 	}
 	if err := kube.WaitForSync(ctx, a.statefulSets); err != nil {
@@ -172,7 +173,8 @@ func (a *addresses) markAffected(keys map[holderKey]struct{}, m *network.Model, 
 	nodesChanged := a.followNodes(keys)
 	wanted := make(map[string]controlplane.Claim, len(claims))
 	for _, claim := range claims {
-		if wanted[claim.Name] = claim; modelChanged || nodesChanged || !reflect.DeepEqual(a.claims[claim.Name], claim) {
+		wanted[claim.Name] = claim
+		if modelChanged || nodesChanged || !reflect.DeepEqual(a.claims[claim.Name], claim) {
 			keys[holderKey{holder: network.HolderClaim, name: claim.Name}] = struct{}{}
 		}
 	}

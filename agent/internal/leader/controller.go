@@ -33,7 +33,8 @@ func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*cont
 	}
 	c := &controller{cfg: cfg, term: term, metrics: m, networks: &networks{term: term, config: cfg.Network}}
 	chassis := &chassisCleaner{term: term, southbound: cfg.Southbound, certificates: cfg.Certificates}
-	if c.addresses, err = startAddresses(ctx, term, chassis); err != nil {
+	c.addresses, err = startAddresses(ctx, term, chassis)
+	if err != nil {
 		return nil, err
 	}
 	builtin := []controlplane.StartFeature{startPorts, ovnlb.Feature(cfg.Services), startPolicies, startNamespaces}
@@ -109,7 +110,8 @@ func (c *controller) pass(ctx context.Context) error {
 	if applyErr == nil {
 		var result ovn.Result
 		result, applyErr = c.applier.Apply(ctx, units)
-		if pass.Conflicts = result.Problems; result.Operations > 0 {
+		pass.Conflicts = result.Problems
+		if result.Operations > 0 {
 			c.metrics.transactions.Inc()
 			c.cfg.Log.Debug("northbound database changed", "operations", result.Operations)
 		}

@@ -72,7 +72,8 @@ func (p *policies) Translate(pass *controlplane.Pass) []*northbound.Unit {
 	for _, object := range objects {
 		var problems problem.List
 		resolved = append(resolved, cluster.Resolve(object, &problems)...)
-		if announced[object.UID] = problems; !slices.Equal(problems, p.announced[object.UID]) {
+		announced[object.UID] = problems
+		if !slices.Equal(problems, p.announced[object.UID]) {
 			p.term.Announce(object, problems)
 		}
 	}

@@ -105,7 +105,8 @@ func (in portInputs) translate() *northbound.Unit {
 func (p *ports) Report(pass *controlplane.Pass, _ error) {
 	announced := map[problem.Problem]bool{}
 	for _, conflict := range pass.Conflicts {
-		if announced[conflict] = true; p.announced[conflict] {
+		announced[conflict] = true
+		if p.announced[conflict] {
 			continue
 		}
 		switch ref := conflict.Object; ref.Kind {

@@ -184,7 +184,8 @@ func (r *statusReport) reportSubnet(object *kubeovnv1.Subnet) {
 	status.Conditions = r.conditions("Subnet", object, object.Status.Conditions, "its pods are deleted")
 	status.ActivateGateway = r.activeGateways[object.Name]
 	var v4, v6 ipam.Usage
-	if status.Applied = nil; s != nil {
+	status.Applied = nil
+	if s != nil {
 		status.Applied = s.Applied()
 		v4, v6 = r.book.Usage(s, nil)
 	}

@@ -109,7 +109,8 @@ func (s *recordStore) save(ctx context.Context) (published []string, err error) 
 	for i, name := range names {
 		want, have := s.book.Get(name), s.stored[name]
 		writers.Go(func() error {
-			if results[i], errs[i] = s.write(ctx, name, want, have); errs[i] != nil {
+			results[i], errs[i] = s.write(ctx, name, want, have)
+			if errs[i] != nil {
 				return fmt.Errorf("store IP/%s: %w", name, errs[i])
 			}
 			return nil
@@ -151,7 +152,8 @@ func (s *recordStore) write(ctx context.Context, name string, want *network.Reco
 	}
 	if have == nil {
 		var err error
-		if have, err = s.client.Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) && want == nil {
+		have, err = s.client.Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) && want == nil {
 			return nil, nil
 		} else if err != nil {
 			return nil, err

@@ -51,7 +51,8 @@ func (a *addresses) inherit(keys map[holderKey]struct{}) (freed bool) {
 			switch a.fateOf(ip, r, subnet) {
 			case adopted:
 				a.unreserve(name)
-				if err = a.book.Put(r); err == nil {
+				err = a.book.Put(r)
+				if err == nil {
 					a.store.touch(name)
 					keys[keyOf(r)] = struct{}{}
 				}
@@ -63,7 +64,8 @@ func (a *addresses) inherit(keys map[holderKey]struct{}) (freed bool) {
 					freed = a.unreserve(name) || freed
 					continue
 				}
-				if err = a.reserve(r); err == nil {
+				err = a.reserve(r)
+				if err == nil {
 					continue
 				}
 			}
@@ -126,7 +128,8 @@ func (a *addresses) fateOf(ip *kubeovnv1.IP, r *network.Record, subnet *network.
 	case byHand:
 		return reserved
 	}
-	if r.StatefulSet = statefulSetNamedIn(r.Pod); primary && spec.PodType == "StatefulSet" && a.awaitsNextPod(r) {
+	r.StatefulSet = statefulSetNamedIn(r.Pod)
+	if primary && spec.PodType == "StatefulSet" && a.awaitsNextPod(r) {
 		return adopted
 	}
 	return abandoned

@@ -115,7 +115,8 @@ func TestANodePortLeadsToNoCounterStore(t *testing.T) {
 	nstest.Eventually(t, func() error {
 		knock(outside, "tcp", "", "192.0.2.11:10679")
 		knock(outside, "tcp", "", "192.0.2.11:10670")
-		if seen += take(); !strings.Contains(seen, "10670") {
+		seen += take()
+		if !strings.Contains(seen, "10670") {
 			return errors.New("a pod's other port gets nothing")
 		}
 		return nil

@@ -60,7 +60,8 @@ func syncRoutes(end veth.End, networks []Network, gateways []netip.Addr) error {
 	wanted := map[netip.Prefix]bool{}
 	for _, network := range networks {
 		r := route{network.Prefix, ipnet.SameFamily(gateways, network.Prefix.Addr()), min(network.MTU, end.Link.Attrs().MTU)}
-		if wanted[r.destination] = true; present[r] {
+		wanted[r.destination] = true
+		if present[r] {
 			continue
 		}
 		err := end.RouteReplace(&netlink.Route{

@@ -121,7 +121,8 @@ func (n *probeRoutes) ensureLink(vpc, path string, sources []netip.Addr) (*probe
 		if err := veth.Delete(n.ns, name); err != nil {
 			return nil, err
 		}
-		if n.links[name], err = n.addLink(name, inside, sources); err != nil {
+		n.links[name], err = n.addLink(name, inside, sources)
+		if err != nil {
 			delete(n.links, name)
 			return nil, fmt.Errorf("set up %s: %w", name, err)
 		}

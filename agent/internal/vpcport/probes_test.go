@@ -129,7 +129,8 @@ func TestProbeRoutesCarryProbesAndNothingBack(t *testing.T) {
 		defer routes.Close()
 		links := map[string]*probeLink{}
 		for _, vpc := range vpcs {
-			if links[vpc], err = routes.ensureLink(vpc, insides[vpc].Path, sources); err != nil {
+			links[vpc], err = routes.ensureLink(vpc, insides[vpc].Path, sources)
+			if err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -47,7 +47,8 @@ func (s *space) forgetStaleFlows(p *plan.Plan, held failover.Seats) error {
 	}
 	filter := staleFlows{translations: p.Translations}
 	var err error
-	if filter.routed, err = routed.IPSet(); err != nil {
+	filter.routed, err = routed.IPSet()
+	if err != nil {
 		return err
 	}
 	for _, seat := range p.Seats {

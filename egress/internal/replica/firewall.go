@@ -96,7 +96,8 @@ func (s *space) setFirewall(f firewall) error {
 	conn.DelTable(table)
 	conn.AddTable(table)
 	b := ruleBuilder{conn: conn}
-	if err = b.addSets(f); err == nil {
+	err = b.addSets(f)
+	if err == nil {
 		b.classify(f)
 		b.filter(f)
 		b.translate(f)

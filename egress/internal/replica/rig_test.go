@@ -131,7 +131,8 @@ func (r *rig) addNode(i int) {
 func (r *rig) start(n *rigNode) {
 	r.t.Helper()
 	var err error
-	if n.Replica, err = Open(n.config); err == nil {
+	n.Replica, err = Open(n.config)
+	if err == nil {
 		err = n.Apply(r.plan, 1400)
 	}
 	if err != nil {
@@ -215,7 +216,8 @@ func seenAs(conn net.Conn, want netip.Addr) error {
 	if err := errors.Join(err, writeErr, readErr); err != nil {
 		return err
 	}
-	if source = strings.TrimSpace(source); source != want.String() {
+	source = strings.TrimSpace(source)
+	if source != want.String() {
 		return fmt.Errorf("%s is seen as %s, want %s", conn.LocalAddr(), source, want)
 	}
 	return nil

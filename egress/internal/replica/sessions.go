@@ -43,12 +43,14 @@ func (s *sessions) set(want []plan.Session, moved bool) error {
 			MinTX: time.Duration(w.Timers.MinTXMillis) * time.Millisecond, MinRX: time.Duration(w.Timers.MinRXMillis) * time.Millisecond,
 			Multiplier: w.Timers.Multiplier,
 		}
-		if wanted[path] = true; s.open[path] != nil {
+		wanted[path] = true
+		if s.open[path] != nil {
 			errs = append(errs, s.open[path].SetTimers(timers))
 			continue
 		}
 		session, err := s.endpoint.Open(bfd.SessionConfig{Path: path, Timers: timers, Resume: true, OnChange: s.changed})
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			s.open[path] = session
 		}
 	}
@@ -56,7 +58,8 @@ func (s *sessions) set(want []plan.Session, moved bool) error {
 		if wanted[path] {
 			continue
 		}
-		if delete(s.open, path); moved && !path.Multihop {
+		delete(s.open, path)
+		if moved && !path.Multihop {
 			session.Detach(0)
 		} else {
 			session.Close()

@@ -28,7 +28,8 @@ func openSpace(path string, host netns.NsHandle, forwards bool) (*space, error) 
 		return nil, err
 	}
 	s := &space{ns: ns, forwards: forwards}
-	if s.host, err = openHandle(host, unix.NETLINK_ROUTE); err == nil {
+	s.host, err = openHandle(host, unix.NETLINK_ROUTE)
+	if err == nil {
 		s.links, err = openHandle(ns, unix.NETLINK_ROUTE)
 	}
 	if err == nil {

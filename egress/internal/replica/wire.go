@@ -41,7 +41,8 @@ func openWire(ns netns.NsHandle, name string) (*wire, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s for heartbeats: %w", name, err)
 	}
-	if w.neighbours, err = garp.Open(ns, name); err != nil {
+	w.neighbours, err = garp.Open(ns, name)
+	if err != nil {
 		w.heartbeats.Close()
 		return nil, err
 	}

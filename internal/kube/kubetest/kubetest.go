@@ -101,7 +101,8 @@ func (s *Server) record(change watch.EventType, object kube.Object) {
 	if s.objects[kind][key] == nil {
 		change = watch.Added
 	}
-	if s.objects[kind][key] = data; change == watch.Deleted {
+	s.objects[kind][key] = data
+	if change == watch.Deleted {
 		delete(s.objects[kind], key)
 	}
 	s.history = append(s.history, event{kind, metav1.WatchEvent{Type: string(change), Object: runtime.RawExtension{Raw: data}}})
@@ -144,7 +145,8 @@ func (s *Server) watch(w http.ResponseWriter, r *http.Request, kind string, sinc
 		events, changed := s.history[since:], s.changed
 		s.mu.Unlock()
 		for _, e := range events {
-			if since++; e.kind == kind {
+			since++
+			if e.kind == kind {
 				_ = json.NewEncoder(w).Encode(e.WatchEvent) // Likewise.
 			}
 		}

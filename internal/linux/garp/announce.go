@@ -57,7 +57,8 @@ func (l *Link) listen() error {
 	if err != nil {
 		return err
 	}
-	if l.mac = device.HardwareAddr; len(l.mac) != len(broadcast) {
+	l.mac = device.HardwareAddr
+	if len(l.mac) != len(broadcast) {
 		return errors.New("not an Ethernet interface")
 	}
 	onlyAdvertisements, err := bpf.Assemble([]bpf.Instruction{
@@ -71,10 +72,12 @@ func (l *Link) listen() error {
 	if err != nil {
 		return err
 	}
-	if l.arp, err = packet.Listen(device, packet.Raw, etherTypeARP, nil); err != nil {
+	l.arp, err = packet.Listen(device, packet.Raw, etherTypeARP, nil)
+	if err != nil {
 		return err
 	}
-	if l.ndp, err = packet.Listen(device, packet.Raw, etherTypeIPv6, &packet.Config{Filter: onlyAdvertisements}); err != nil {
+	l.ndp, err = packet.Listen(device, packet.Raw, etherTypeIPv6, &packet.Config{Filter: onlyAdvertisements})
+	if err != nil {
 		l.arp.Close()
 		return err
 	}

@@ -103,7 +103,8 @@ func IsAbsent(err error) bool {
 func Dump[T any](list func() ([]T, error)) (items []T, err error) {
 	const attempts = 10
 	for range attempts {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
@@ -118,7 +119,8 @@ func (p Pair) ensureOuter() error {
 	defer handle.Close()
 	link, err := handle.LinkByName(p.Outer)
 	if IsAbsent(err) {
-		if err = handle.LinkAdd(p.request()); err == nil {
+		err = handle.LinkAdd(p.request())
+		if err == nil {
 			link, err = handle.LinkByName(p.Outer)
 		}
 	}

@@ -36,7 +36,8 @@ func (s *clientSet) add(conn net.Conn, limit int) bool {
 func (s *clientSet) remove(conn net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.open, conn); len(s.open) == 0 && s.emptied != nil {
+	delete(s.open, conn)
+	if len(s.open) == 0 && s.emptied != nil {
 		close(s.emptied)
 		s.emptied = nil
 	}

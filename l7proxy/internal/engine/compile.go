@@ -145,7 +145,8 @@ func (g *generation) compileListener(config *table.Listener) *listener {
 func (g *generation) rule(config *table.Rule) *rule {
 	r := g.rules[config]
 	if r == nil {
-		if r = g.previous[config]; r == nil {
+		r = g.previous[config]
+		if r == nil {
 			r = g.engine.compileRule(config)
 		}
 		g.rules[config] = r

@@ -230,7 +230,8 @@ func stalls(t *testing.T, what string, count *atomic.Int64) {
 	last, unchanged := int64(0), 0
 	eventually(t, what+" to stall", func() bool {
 		now := count.Load()
-		if unchanged++; now != last || now == 0 {
+		unchanged++
+		if now != last || now == 0 {
 			last, unchanged = now, 0
 		}
 		return unchanged > 40 || now > bound

@@ -124,7 +124,8 @@ func (p *localPort) join(client table.Audience) *clientGroup {
 func (p *localPort) leave(client table.Audience, group *clientGroup) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if group.connections--; group.connections == 0 && p.groups[client] == group {
+	group.connections--
+	if group.connections == 0 && p.groups[client] == group {
 		group.http.Drain()
 		delete(p.groups, client)
 	}

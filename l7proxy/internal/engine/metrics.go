@@ -197,7 +197,8 @@ func (s *listenerStats) collect(out chan<- prometheus.Metric, name string) {
 		total += s.durations[i].Load()
 		buckets[bound.Seconds()] = total
 	}
-	if total += s.durations[len(durationBounds)].Load(); total > 0 {
+	total += s.durations[len(durationBounds)].Load()
+	if total > 0 {
 		out <- prometheus.MustNewConstHistogram(durationDesc, total, float64(s.micros.Load())/1e6, buckets, name)
 	}
 }

@@ -109,7 +109,8 @@ func (p *tcpPort) serveTLS(config *portConfig, socket net.Conn, info *message.Co
 		return
 	}
 	defer h.stream.Close()
-	if info.TLS = h.state; h.listener.protocol == table.HTTPS {
+	info.TLS = h.state
+	if h.listener.protocol == table.HTTPS {
 		p.serveHTTP(h.stream.Conn, socket, info)
 	} else {
 		p.serveStream(h.listener, h.route, h.stream, info)

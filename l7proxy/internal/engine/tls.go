@@ -95,7 +95,8 @@ func (s handshaker) run(config *portConfig, socket net.Conn) (*handshake, error)
 func (h *handshake) choose(serverName string) (*tls.Config, error) {
 	h.decided = true
 	name := router.Canonical([]byte(serverName))
-	if h.listener = h.config.byHost.Best(name); h.listener == nil {
+	h.listener = h.config.byHost.Best(name)
+	if h.listener == nil {
 		h.muted = true // Gateway API's conformance suite takes only a close as a refusal.
 		return nil, errUnknownName
 	}

@@ -131,7 +131,8 @@ func TestMirrorsAndProbesVerifyBackendsToo(t *testing.T) {
 		equal(t, "mirrored", o.requests.Load() == 1, trusted)
 
 		conn, err := health.targets[0].Dial(t.Context())
-		if equal(t, "probed", err == nil, trusted); err == nil {
+		equal(t, "probed", err == nil, trusted)
+		if err == nil {
 			conn.Close()
 		}
 	}

@@ -142,7 +142,8 @@ func (p *udpPort) runFlow(flow *udpFlow, l *listener, route *streamRoute) {
 
 	backend, err := route.backends.DialUDP(p.ctx, &message.Conn{Remote: remote, Local: p.local})
 	if err != nil {
-		if entry.failure = message.ConnectFailed; errors.Is(err, upstream.ErrNoEndpoint) {
+		entry.failure = message.ConnectFailed
+		if errors.Is(err, upstream.ErrNoEndpoint) {
 			entry.failure = message.NoEndpoints
 		}
 		return

@@ -152,7 +152,8 @@ func (q *inquiry) listenerAmong(siblings []*gatewayapi.Entrance) *gatewayapi.Ent
 		if e.Port != q.req.Conn.Local.Port() || e.Protocol == table.UDP {
 			continue
 		}
-		if all.Add(e.Hostname, e); q.serves(e) {
+		all.Add(e.Hostname, e)
+		if q.serves(e) {
 			serving.Add(e.Hostname, e)
 		}
 	}

@@ -60,7 +60,8 @@ func (q *inquiry) nearMisses(c candidate) (found []agentapi.NearMiss) {
 		for i := range e.Rules {
 			if rule := &e.Rules[i]; !seen[rule.Name] {
 				m := q.closest(c, e, rule)
-				if seen[rule.Name] = e == c.entrance || m.closeness < far; m.closeness < far {
+				seen[rule.Name] = e == c.entrance || m.closeness < far
+				if m.closeness < far {
 					misses = append(misses, m)
 				}
 			}

@@ -59,7 +59,8 @@ func newRequest(asked agentapi.ExplainRequest) (*message.Request, error) {
 func addHeaders(req *message.Request, lines []string) error {
 	for _, line := range lines {
 		name, value, found := strings.Cut(line, ":")
-		if value = strings.TrimSpace(value); !found || !message.IsToken([]byte(name)) || !httpguts.ValidHeaderFieldValue(value) {
+		value = strings.TrimSpace(value)
+		if !found || !message.IsToken([]byte(name)) || !httpguts.ValidHeaderFieldValue(value) {
 			return fmt.Errorf("%q is not a header; write it like 'X-User: ann'", line)
 		}
 		if strings.EqualFold(name, "host") {

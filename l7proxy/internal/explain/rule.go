@@ -143,7 +143,8 @@ func passOnFailing(shares []share, panicThreshold int) []share {
 	var usable, endpoints int
 	var sound, failing float64
 	for _, s := range shares {
-		if usable, endpoints = usable+s.usable, endpoints+s.endpoints; s.usable > 0 {
+		usable, endpoints = usable+s.usable, endpoints+s.endpoints
+		if s.usable > 0 {
 			sound += s.weight
 		} else if s.endpoints > 0 {
 			failing += s.weight
@@ -202,7 +203,8 @@ func (q *inquiry) describeBackend(rule *table.Rule, ref *table.BackendRef, lease
 	}
 	var own *message.Response
 	described.Service = ref.Backend.Name
-	if described.Receives, own = throughFilters(clone(q.req), rule, &rule.Filters, &ref.Filters); own != nil {
+	described.Receives, own = throughFilters(clone(q.req), rule, &rule.Filters, &ref.Filters)
+	if own != nil {
 		return share{weight: weight, status: own.Status, text: answerText(own, "by a filter")}
 	}
 	var health table.Health
@@ -218,7 +220,8 @@ func (q *inquiry) describeBackend(rule *table.Rule, ref *table.BackendRef, lease
 			verdict = map[bool]string{true: agentapi.EndpointHealthy, false: agentapi.EndpointUnhealthy}[health.Healthy(i)]
 		}
 		if !e.Draining || !anyReady {
-			if all++; verdict != agentapi.EndpointUnhealthy {
+			all++
+			if verdict != agentapi.EndpointUnhealthy {
 				usable++
 			}
 		}

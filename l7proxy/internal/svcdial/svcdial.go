@@ -56,7 +56,8 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 	d.mu.Unlock()
 	if !known {
 		var err error
-		if ip, err = d.lookup(ctx, host); err != nil {
+		ip, err = d.lookup(ctx, host)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -42,7 +42,8 @@ func TestDialFollowsTheServiceAndOutlivesTheAPIServer(t *testing.T) {
 		return err == nil && conn.Close() == nil
 	}
 	for _, ip := range []string{corev1.ClusterIPNone, "127.0.0.2"} {
-		if api.clusterIP.Store(&ip); reaches("store.db.svc") {
+		api.clusterIP.Store(&ip)
+		if reaches("store.db.svc") {
 			t.Fatal("connected through", ip)
 		}
 	}
@@ -52,7 +53,8 @@ func TestDialFollowsTheServiceAndOutlivesTheAPIServer(t *testing.T) {
 			t.Fatal("the new cluster IP was never used")
 		}
 	}
-	if api.clusterIP.Store(nil); !reaches("store.db.svc") || !reaches("127.0.0.1") {
+	api.clusterIP.Store(nil)
+	if !reaches("store.db.svc") || !reaches("127.0.0.1") {
 		t.Error("cannot connect without the API server")
 	}
 }

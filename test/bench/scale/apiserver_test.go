@@ -136,7 +136,8 @@ func (s *apiServer) installCRDs() {
 func (s *apiServer) log() []request {
 	for {
 		piece, err := s.audit.ReadBytes('\n')
-		if s.partial = append(s.partial, piece...); err != nil {
+		s.partial = append(s.partial, piece...)
+		if err != nil {
 			return s.requests
 		}
 		var r request

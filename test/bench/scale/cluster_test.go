@@ -92,7 +92,8 @@ func (c *cluster) flush() {
 	must(c.t, err)
 	c.leader.await("the leader's writes", func() error {
 		for _, r := range c.api.log()[seen:] {
-			if seen++; r.isWrite() && r.ObjectRef.Name == name {
+			seen++
+			if r.isWrite() && r.ObjectRef.Name == name {
 				return nil
 			}
 		}
@@ -144,7 +145,8 @@ func (m *monitor) committed(value string) (at time.Time) {
 	m.await(value, func() error {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if at = m.seen[value]; at.IsZero() {
+		at = m.seen[value]
+		if at.IsZero() {
 			return fmt.Errorf("OVN has not got it, among %d others", len(m.seen))
 		}
 		return nil

@@ -50,7 +50,8 @@ func (c *cluster) restart() time.Duration {
 		must(c.t, json.Unmarshal([]byte(line), &tables))
 		for table, rows := range tables {
 			// NB_Global also holds the sequence numbers of settle's wait.
-			if tookOver = tookOver || strings.Contains(string(rows), "weft:writer"); table != "NB_Global" && !strings.HasPrefix(table, "_") {
+			tookOver = tookOver || strings.Contains(string(rows), "weft:writer")
+			if table != "NB_Global" && !strings.HasPrefix(table, "_") {
 				c.t.Errorf("after a restart, the northbound table %s changed: %.300s", table, rows)
 			}
 		}

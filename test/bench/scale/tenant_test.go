@@ -166,7 +166,8 @@ func (t tenant) remove() error {
 		client.CoreV1().Namespaces().Delete(ctx, name, now),
 	)
 	namespace, getErr := client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-	if err = errors.Join(err, getErr); err == nil {
+	err = errors.Join(err, getErr)
+	if err == nil {
 		namespace.Spec.Finalizers = nil
 		_, err = client.CoreV1().Namespaces().Finalize(ctx, namespace, metav1.UpdateOptions{})
 	}

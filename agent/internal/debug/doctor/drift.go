@@ -34,10 +34,12 @@ func (e *exam) readPorts(ctx context.Context) (p ports, err error) {
 	if err != nil {
 		return p, errors.New(southboundDatabase)
 	}
-	if p.rows, err = e.switchPorts(); err != nil {
+	p.rows, err = e.switchPorts()
+	if err != nil {
 		return p, errors.New(switchDatabase)
 	}
-	if p.pods, err = within(ctx, e, e.agent.Pods); err != nil {
+	p.pods, err = within(ctx, e, e.agent.Pods)
+	if err != nil {
 		return p, errors.New(startedAgent)
 	}
 	p.bindings = southbound.Bindings()

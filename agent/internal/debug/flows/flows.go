@@ -98,7 +98,8 @@ func (n *Node) Capture(ctx context.Context, request agentapi.CaptureRequest, sen
 	defer context.AfterFunc(ctx, t.Close)()
 	for err = send(agentapi.CapturedFrame{Time: time.Now()}); err == nil; {
 		var frame tap.Frame
-		if frame, err = t.Read(); err == nil {
+		frame, err = t.Read()
+		if err == nil {
 			err = send(agentapi.CapturedFrame{Time: frame.Time, Data: frame.Data, Length: frame.Length, Missed: t.Missed()})
 		}
 	}

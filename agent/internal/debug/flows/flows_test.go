@@ -139,7 +139,8 @@ func TestVerdicts(t *testing.T) {
 				words := strings.Fields(line)
 				data := frameOf(t, words[2], netip.MustParseAddrPort(words[3]), netip.MustParseAddrPort(words[4]))
 				h, ok := newParser().parse(data)
-				if w.pods["port-0-0"] = pods[words[0]]; !ok {
+				w.pods["port-0-0"] = pods[words[0]]
+				if !ok {
 					t.Fatalf("%s is not parsed", line)
 				} else if words[1] == "tunnel" {
 					w.offer(tunnelled{}, h, len(data))
@@ -223,12 +224,14 @@ func TestTunnelsOfBothFamiliesAreRead(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		seen := errors.New("seen")
 		err := n.Watch(ctx, agentapi.FlowsRequest{Interval: minInterval, Follow: true, Verdict: agentapi.FlowDropped}, func(report agentapi.FlowReport) error {
-			if sendUDP(t, far, to, packet); len(report.Flows) == 1 && report.Flows[0].Client.Port == client.Port() {
+			sendUDP(t, far, to, packet)
+			if len(report.Flows) == 1 && report.Flows[0].Client.Port == client.Port() {
 				return seen
 			}
 			return nil
 		})
-		if cancel(); !errors.Is(err, seen) {
+		cancel()
+		if !errors.Is(err, seen) {
 			t.Errorf("a dropped packet that came to %s: %v", to, err)
 		}
 	}

@@ -60,7 +60,8 @@ func (w *watch) take() (samples []sample, overflow uint64) {
 		if now != c.reported && !answer {
 			samples = append(samples, sample{key: k, connection: *c, newIn: now[1] - c.reported[1]})
 		}
-		if c.reported = now; time.Since(c.lastSeen) > forgetAfter {
+		c.reported = now
+		if time.Since(c.lastSeen) > forgetAfter {
 			delete(w.connections, k)
 		}
 	}
@@ -83,7 +84,8 @@ func (w *watch) report(ctx context.Context) agentapi.FlowReport {
 		if w.request.Pod != "" && !slices.ContainsFunc([]problem.Ref{flow.Client.Object, flow.Server.Object}, w.isAskedFor) {
 			continue
 		}
-		if r.judge(ctx, s, &flow); w.request.Verdict == "" || flow.Verdict == w.request.Verdict {
+		r.judge(ctx, s, &flow)
+		if w.request.Verdict == "" || flow.Verdict == w.request.Verdict {
 			report.Flows = append(report.Flows, flow)
 		}
 	}
@@ -145,7 +147,8 @@ func (r *reporter) describe(s sample) agentapi.Flow {
 	client, server := s.ends()
 	flow := agentapi.Flow{Vpc: vpc, Protocol: s.protocol, Client: end(client), Server: end(server), Sent: s.out, Received: s.in}
 	if !s.localIsClient {
-		if flow.Sent, flow.Received = s.in, s.out; s.offered.Packets > s.in.Packets {
+		flow.Sent, flow.Received = s.in, s.out
+		if s.offered.Packets > s.in.Packets {
 			flow.Sent = s.offered
 		}
 	}
@@ -178,7 +181,8 @@ func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
 	case s.refused:
 		flow.Verdict, flow.Reason = agentapi.FlowRefused, "the server answers with a reset"
 	case s.in.Packets == 0 && !s.arrived:
-		if flow.Verdict, flow.Reason = agentapi.FlowUnanswered, e.reason; e.verdict == agentapi.TraceDelivered {
+		flow.Verdict, flow.Reason = agentapi.FlowUnanswered, e.reason
+		if e.verdict == agentapi.TraceDelivered {
 			flow.Reason = "no rule drops it: " + e.reason
 		}
 	default:
@@ -200,7 +204,8 @@ func (r *reporter) explain(ctx context.Context, flow agentapi.Flow) explanation 
 	if e, known := r.explained[request]; known {
 		return e
 	}
-	if r.traces++; r.traces > maxTraces {
+	r.traces++
+	if r.traces > maxTraces {
 		return explanation{reason: "not traced, since too many are in doubt; narrow the watch, or use 'weft trace'"}
 	}
 	withPort := request

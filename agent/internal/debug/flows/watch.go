@@ -126,7 +126,8 @@ func (w *watch) refresh(ctx context.Context) error {
 		return errors.Join(failures...)
 	}
 	uplink, err := tap.Open(tap.Options{Netns: w.Netns, Ifindex: w.Datapath.Uplink(), SnapLength: headerLength, Only: incomingTunnels, Buffer: uplinkBuffer})
-	if w.uplink = uplink; err == nil {
+	w.uplink = uplink
+	if err == nil {
 		w.readers.Go(func() { w.readUplink(uplink) })
 	}
 	return err

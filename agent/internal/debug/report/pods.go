@@ -23,11 +23,12 @@ func Pods(pods []*corev1.Pod, record func(name string) (*network.Record, error),
 		if r, err := record(network.PodRecordName(pod.Namespace, pod.Name)); err == nil && r.PodUID == pod.UID {
 			report.Vpc, report.Subnet, report.Addresses, report.MAC, report.Port = r.Vpc, r.Subnet, r.Addrs(), r.MAC.String(), r.Name
 			report.State = agentapi.PodAllocated
-			if report.Interface = interfaces[string(pod.UID)]; report.Interface != "" {
+			report.Interface = interfaces[string(pod.UID)]
+			if report.Interface != "" {
 				report.State = agentapi.PodAttached
 			}
-		} else if report.Message = pod.Annotations[network.AnnotationError]; report.Message != "" {
-			report.State = agentapi.PodRefused
+		} else if refusal := pod.Annotations[network.AnnotationError]; refusal != "" {
+			report.State, report.Message = agentapi.PodRefused, refusal
 		}
 		reports = append(reports, report)
 	}

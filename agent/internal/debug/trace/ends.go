@@ -65,7 +65,8 @@ func (v *View) resolve(r agentapi.TraceRequest) (q question, err error) {
 		return q, err
 	}
 	if from.service != nil {
-		if from, err = v.senderBehind(from.service); err != nil {
+		from, err = v.senderBehind(from.service)
+		if err != nil {
 			return q, err
 		}
 	}
@@ -82,7 +83,8 @@ func (v *View) resolve(r agentapi.TraceRequest) (q question, err error) {
 		q.packet.src = netip.AddrPortFrom(src, cmp.Or(r.SourcePort, defaultSourcePort))
 	}
 	if from.port == nil {
-		if from.port, err = v.senderAt(src, r.Vpc); err != nil {
+		from.port, err = v.senderAt(src, r.Vpc)
+		if err != nil {
 			return q, err
 		}
 	}
@@ -91,7 +93,8 @@ func (v *View) resolve(r agentapi.TraceRequest) (q question, err error) {
 		q.meant, q.vpc = to.port, cmp.Or(r.Vpc, to.port.vpc)
 	}
 	if q.sender != nil {
-		if q.vpc = q.sender.vpc; r.Vpc != "" && r.Vpc != q.vpc {
+		q.vpc = q.sender.vpc
+		if r.Vpc != "" && r.Vpc != q.vpc {
 			return q, fmt.Errorf("%s is in Vpc %q, not %q; leave --vpc out", from.ref(), q.vpc, r.Vpc)
 		}
 	}
@@ -135,7 +138,8 @@ func candidates(text string) []problem.Ref {
 
 func (v *View) findEnd(text string) (end, error) {
 	if addr, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil {
-		if addr = addr.Unmap(); addr.Zone() != "" || addr.IsUnspecified() || addr.IsLoopback() || addr.IsMulticast() {
+		addr = addr.Unmap()
+		if addr.Zone() != "" || addr.IsUnspecified() || addr.IsLoopback() || addr.IsMulticast() {
 			return end{}, fmt.Errorf("%s cannot be traced; give one host's own address", addr)
 		}
 		return end{addrs: []netip.Addr{addr}}, nil
@@ -199,7 +203,8 @@ func pairAddresses(from, to end, ipv6 bool) (src, dst netip.Addr, err error) {
 }
 
 func choosePort(protocol, text string, service *corev1.Service) (string, uint16, error) {
-	if protocol = strings.ToLower(protocol); !slices.Contains([]string{"", tcp, udp, sctp, icmp}, protocol) {
+	protocol = strings.ToLower(protocol)
+	if !slices.Contains([]string{"", tcp, udp, sctp, icmp}, protocol) {
 		return "", 0, fmt.Errorf("the protocol %q is unknown; use tcp, udp, sctp or icmp", protocol)
 	}
 	if protocol == icmp && text != "" {

@@ -102,7 +102,8 @@ func (j *journey) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.Egr
 	} else if ipnet.Covers(g.Routed, source) {
 		seen = source
 	}
-	if j.report.SeenAs = seen; seen == source {
+	j.report.SeenAs = seen
+	if seen == source {
 		j.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s untranslated", replica.Node, g.ExternalSubnet)
 	} else {
 		j.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s from %s", replica.Node, g.ExternalSubnet, seen)

@@ -207,11 +207,13 @@ func TestVerdictsMatchRealPackets(t *testing.T) {
 						}
 					})
 				}
-				if sending.Wait(); t.Failed() {
+				sending.Wait()
+				if t.Failed() {
 					t.Fatalf("the cluster:\n%s%s\n%+v\n%+v", g.networks, strings.Join(g.policies, "\n"), g.pods, g.services)
 				}
 			}
-			if t.Logf("verdicts: %v", verdicts); verdicts[agentapi.TraceDelivered] == 0 || verdicts[agentapi.TraceDropped] == 0 {
+			t.Logf("verdicts: %v", verdicts)
+			if verdicts[agentapi.TraceDelivered] == 0 || verdicts[agentapi.TraceDropped] == 0 {
 				t.Error("the clusters are too one-sided to show anything")
 			}
 		})

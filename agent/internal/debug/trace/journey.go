@@ -72,7 +72,8 @@ func (j *journey) travel() error {
 		f = j.checkReceiver(f)
 	}
 	if f.verdict == agentapi.TraceDelivered {
-		if f, err = j.back(f); err != nil {
+		f, err = j.back(f)
+		if err != nil {
 			return err
 		}
 	}
@@ -95,7 +96,8 @@ func (j *journey) there() (*finding, error) {
 	next, f, err := j.depart()
 	for f == nil && err == nil {
 		var w *walk
-		if w, err = j.walk(next); err != nil {
+		w, err = j.walk(next)
+		if err != nil {
 			break
 		}
 		if w.end != nil {
@@ -265,7 +267,8 @@ func (j *journey) enterFromOutside(p packet) (departure, *finding, error) {
 	}
 	node := j.nodePort(j.nodeAt(p.dst.Addr()))
 	if node == nil {
-		if node = j.nodePort(j.Node); node == nil {
+		node = j.nodePort(j.Node)
+		if node == nil {
 			return departure{}, nil, fmt.Errorf("node %s has no port in OVN yet; run 'weft status'", j.Node)
 		}
 		j.note("the outside is taken to route %s to %s; run the trace on the node that it really picks", p.dst.Addr(), j.Node)

@@ -142,7 +142,8 @@ func (j *journey) serveInKubeProxy(node *port, p packet, s *corev1.Service, serv
 		}
 	}
 	backend, f, err := j.chooseBackend(node, node.vpc, p, backends, by)
-	if p.dst = backend; f != nil || err != nil {
+	p.dst = backend
+	if f != nil || err != nil {
 		return departure{}, f, err
 	}
 	return j.sendFromNode(node, p, local)
@@ -179,7 +180,8 @@ func (j *journey) chooseBackend(from *port, vpc string, p packet, backends []net
 	} else {
 		j.drift("%s translates %s, which is no Service's address as this node last saw them", by, p.dst)
 	}
-	if j.balanced = true; len(backends) == 0 {
+	j.balanced = true
+	if len(backends) == 0 {
 		j.step("service", about(service, ""), "%s has no backend in %s", p.dst, by)
 		return p.dst, noBackends(service), nil
 	}
@@ -224,7 +226,8 @@ var backendList = regexp.MustCompile(`backends=([^;)]*)`)
 // balance reads the first pipeline up to its load balancer, and returns the rest of the way to one backend.
 func (w *walk) balance(f frame, pipelines []pipeline, at int) (rest []pipeline, err error) {
 	flows := pipelines[0].flows
-	if w.readFlows(flows[:at]); w.over() {
+	w.readFlows(flows[:at])
+	if w.over() {
 		return nil, nil
 	}
 	var backends []netip.AddrPort
@@ -232,7 +235,8 @@ func (w *walk) balance(f frame, pipelines []pipeline, at int) (rest []pipeline, 
 		backends = parseBackends(listed[1])
 	}
 	w.balancedByOVN = true
-	if w.packet.dst, w.end, err = w.j.chooseBackend(w.from, w.from.vpc, w.packet, backends, "OVN"); err != nil || w.over() {
+	w.packet.dst, w.end, err = w.j.chooseBackend(w.from, w.from.vpc, w.packet, backends, "OVN")
+	if err != nil || w.over() {
 		return nil, err
 	}
 	if w.from.has(w.packet.dst.Addr()) {
@@ -245,7 +249,8 @@ func (w *walk) balance(f frame, pipelines []pipeline, at int) (rest []pipeline, 
 	}
 	// ovn-trace picks at random and does not say which, so the chosen one gets a run of its own.
 	f.dst = w.packet.dst
-	if rest, err = w.j.runOVNTrace(w.j.ctx, f); err != nil {
+	rest, err = w.j.runOVNTrace(w.j.ctx, f)
+	if err != nil {
 		return nil, err
 	}
 	// The rules before the balancer have seen the Service's address, and do not apply to the backend's.

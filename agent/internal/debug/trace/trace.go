@@ -84,7 +84,8 @@ func (t *Tracer) Look(ctx context.Context) (*View, error) {
 	reading.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, northboundTimeout)
 		defer cancel()
-		if v.rules, v.unread = t.ReadRules(ctx); v.unread != nil {
+		v.rules, v.unread = t.ReadRules(ctx)
+		if v.unread != nil {
 			v.rules = v.wanted
 		}
 	})

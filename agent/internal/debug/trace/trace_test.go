@@ -88,7 +88,8 @@ func TestShop(t *testing.T) {
 	t.Parallel()
 	for _, version := range ovntest.Versions() {
 		t.Run(version, func(t *testing.T) {
-			if t.Parallel(); version != ovntest.Newest && os.Getenv("WEFT_TEST_FULL") != "1" {
+			t.Parallel()
+			if version != ovntest.Newest && os.Getenv("WEFT_TEST_FULL") != "1" {
 				t.Skip("slow; runs with WEFT_TEST_FULL=1")
 			}
 			r := newRig(t, version)

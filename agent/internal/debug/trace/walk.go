@@ -54,7 +54,8 @@ func (j *journey) walk(d departure) (*walk, error) {
 	first := w.firstFrame(d.translated)
 	for next := first; next != nil; next = w.resume {
 		pipelines, err := j.runOVNTrace(j.ctx, *next)
-		if w.resume = nil; err == nil {
+		w.resume = nil
+		if err == nil {
 			err = w.follow(*next, pipelines)
 		}
 		if err != nil {
@@ -120,12 +121,14 @@ func (w *walk) follow(f frame, pipelines []pipeline) error {
 			}
 			pipelines, p = rest, rest[0]
 		}
-		if w.readFlows(p.flows); w.over() {
+		w.readFlows(p.flows)
+		if w.over() {
 			w.endsOn = w.nodeOf(p)
 			return nil
 		}
 		if out := w.j.byName[p.output]; out != nil && out.Peer == "" {
-			if w.end = unbound(out); w.end == nil {
+			w.end = unbound(out)
+			if w.end == nil {
 				w.receiver = out
 			}
 			return nil
@@ -275,7 +278,8 @@ func (w *walk) askNeighbour() {
 		w.end = w.noRoute()
 		return
 	}
-	if w.end = nobodyHas(w.nextHop, datapathRef(far.Datapath)); w.nextHop != w.packet.dst.Addr() {
+	w.end = nobodyHas(w.nextHop, datapathRef(far.Datapath))
+	if w.nextHop != w.packet.dst.Addr() {
 		w.end.cause, w.end.remedy = w.steeredBy, "correct the next hop, or start the pod that should have its address"
 	}
 }

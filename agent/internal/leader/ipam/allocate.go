@@ -119,14 +119,16 @@ func (b *Book) allocateIn(m *network.Model, place network.Placement, fixed []net
 			addr, ok = firstIn(keepable(place, family).Contains, held.Addrs())
 		}
 		if !ok || b.nodeAt(s, addr) != "" {
-			if addr, ok = b.nextFree(s, dynamicSet(m, place, family, req.Avoid...), r.Node); !ok {
+			addr, ok = b.nextFree(s, dynamicSet(m, place, family, req.Avoid...), r.Node)
+			if !ok {
 				return nil, exhausted(place, family)
 			}
 			drawn = append(drawn, addr)
 		}
 		r.Addresses, r.Gateways = append(r.Addresses, netip.PrefixFrom(addr, family.Prefix.Bits())), append(r.Gateways, family.Gateway)
 	}
-	if r.MAC = req.MAC; r.MAC == nil {
+	r.MAC = req.MAC
+	if r.MAC == nil {
 		r.MAC = l.macFor(&r, held)
 	}
 	if err := b.Put(&r); err != nil {

@@ -115,7 +115,8 @@ func (b *Book) Release(name string) {
 	for _, addr := range r.Addrs() {
 		delete(l.addrs, addr)
 		at := nodeAddr{r.Node, addr}
-		if b.onNode[at]--; b.onNode[at] == 0 {
+		b.onNode[at]--
+		if b.onNode[at] == 0 {
 			delete(b.onNode, at)
 		}
 	}

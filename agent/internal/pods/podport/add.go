@@ -98,8 +98,11 @@ func (m *Manager) awaitRecord(ctx context.Context, request cniapi.Request) (*cor
 		}
 		if pod == nil || pod.Annotations[network.AnnotationError] == "" {
 			refusalStands = nil
-		} else if err = errors.New(pod.Annotations[network.AnnotationError]); refusalStands == nil {
-			refusalStands = time.After(refusalGrace)
+		} else {
+			err = errors.New(pod.Annotations[network.AnnotationError])
+			if refusalStands == nil {
+				refusalStands = time.After(refusalGrace)
+			}
 		}
 		select {
 		case <-changed:

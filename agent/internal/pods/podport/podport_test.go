@@ -162,7 +162,8 @@ func (r *rig) traces(t *testing.T, s *sandbox) string {
 		found = append(found, "link")
 	}
 	_, attached, err := r.findPort(t.Context(), func(p datapath.Port) bool { return p.Interface == link })
-	if check(t, err); attached {
+	check(t, err)
+	if attached {
 		found = append(found, "port")
 	}
 	return strings.Join(found, " ")
@@ -215,7 +216,8 @@ func TestVerbs(t *testing.T) {
 		r.cluster.set(s.record.Name, s.pod, earlier.record)
 		time.AfterFunc(100*time.Millisecond, func() { r.cluster.set(s.record.Name, s.pod, s.record) })
 		result, err := r.Add(t.Context(), s.request)
-		if check(t, err); result.MAC != s.record.MAC.String() || result.MTU != 1500-58 {
+		check(t, err)
+		if result.MAC != s.record.MAC.String() || result.MTU != 1500-58 {
 			t.Errorf("got %+v for %+v", result, s.record)
 		}
 	})

@@ -38,7 +38,8 @@ func podRoutes(record *network.Record, annotation string) ([]cniapi.Route, error
 		if err != nil {
 			return nil, fmt.Errorf("annotation %s[%d]: %w", network.AnnotationRoutes, i, err)
 		}
-		if seen[route.Destination] = true; route.Gateway.IsValid() {
+		seen[route.Destination] = true
+		if route.Gateway.IsValid() {
 			routed = append(routed, route)
 		} else {
 			onLink = append(onLink, route)
@@ -76,13 +77,15 @@ func decodeRoutes(annotation string) ([]routeEntry, error) {
 
 func (e routeEntry) parse(record *network.Record) (route cniapi.Route, err error) {
 	if e.Gateway != "" {
-		if route.Gateway, err = network.ParseAddr(e.Gateway); err != nil {
+		route.Gateway, err = network.ParseAddr(e.Gateway)
+		if err != nil {
 			return route, fmt.Errorf("gw: %w", err)
 		}
 		route.Destination = ipnet.Default(route.Gateway)
 	}
 	if e.Destination != "" {
-		if route.Destination, err = network.ParsePrefix(e.Destination); err != nil {
+		route.Destination, err = network.ParsePrefix(e.Destination)
+		if err != nil {
 			return route, fmt.Errorf("dst: %w", err)
 		}
 		route.Destination = route.Destination.Masked()

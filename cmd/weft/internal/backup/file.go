@@ -80,7 +80,8 @@ func Read(r io.Reader) (*File, error) {
 	}
 	f, decoder := new(File), json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(f); err == nil {
+	err = decoder.Decode(f)
+	if err == nil {
 		err = f.check()
 	}
 	if err != nil {

@@ -130,7 +130,8 @@ func (p *pass) judgeIP(saved *kubeovnv1.IP, live *holders) (ip *kubeovnv1.IP, re
 	ip.UID = ""
 	if network.IsRecord(saved) {
 		r, _ := network.DecodeRecord(saved) // The file was checked.
-		if result, detail = p.rebind(r, live); result != Restored {
+		result, detail = p.rebind(r, live)
+		if result != Restored {
 			return saved, result, detail
 		}
 		// A pod or a node may be setting up the address that it has now. Gateways, and pods that are yet to come, can move.

@@ -62,7 +62,8 @@ func (c *Cluster) Restore(ctx context.Context, f *File, dryRun bool) (Report, er
 	if err != nil {
 		return Report{}, fmt.Errorf("%w; nothing was changed", err)
 	}
-	if report.DryRun = dryRun; dryRun || report.Count(Restored) == 0 {
+	report.DryRun = dryRun
+	if dryRun || report.Count(Restored) == 0 {
 		return report, nil
 	}
 	report = Report{}
@@ -117,7 +118,8 @@ func (p *pass) creating() metav1.CreateOptions { return metav1.CreateOptions{Dry
 func (p *pass) updating() metav1.UpdateOptions { return metav1.UpdateOptions{DryRun: p.dryRun} }
 
 func (p *pass) restorePlans(ctx context.Context) (err error) {
-	if p.egress, err = egress.Restore(p.file.EgressPlans, p.uids); err != nil {
+	p.egress, err = egress.Restore(p.file.EgressPlans, p.uids)
+	if err != nil {
 		return err
 	}
 	client := p.builtin.CoreV1().ConfigMaps(p.namespace)

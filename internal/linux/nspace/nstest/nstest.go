@@ -32,7 +32,8 @@ func NewHost(t testing.TB) *Host {
 	}
 	h := &Host{Path: filepath.Join(t.TempDir(), "netns"), t: t}
 	var err error
-	if h.NS, err = nspace.Ensure(h.Path); err != nil {
+	h.NS, err = nspace.Ensure(h.Path)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

@@ -137,7 +137,8 @@ func (c *http1Conn) awaitRequest() error {
 func (c *http1Conn) setIdle(idle bool) {
 	c.idleMu.Lock()
 	defer c.idleMu.Unlock()
-	if c.idle = idle; !idle {
+	c.idle = idle
+	if !idle {
 		return
 	}
 	limit := c.options.IdleTimeout
@@ -189,10 +190,12 @@ func (c *http1Conn) readRequest() (framing http1.Framing, err error) {
 	if !c.in.HasHead() {
 		c.setReadDeadline(c.req.Start.Add(c.options.HeaderTimeout))
 	}
-	if c.head, err = c.in.ReadHead(c.head[:0], c.options.HeaderBytes); err != nil {
+	c.head, err = c.in.ReadHead(c.head[:0], c.options.HeaderBytes)
+	if err != nil {
 		return framing, err
 	}
-	if framing, err = http1.ParseRequest(c.head, &c.req); err != nil {
+	framing, err = http1.ParseRequest(c.head, &c.req)
+	if err != nil {
 		return framing, err
 	}
 	c.owesGoAhead = framing.Continue

@@ -93,7 +93,8 @@ func (s *http2Stream) respond(resp *message.Response) message.Result {
 	case resp.Failure == message.ClientGone:
 		result.Err = context.Canceled
 	case resp.Tunnel != nil:
-		if result.Err = s.control.Flush(); result.Err == nil {
+		result.Err = s.control.Flush()
+		if result.Err == nil {
 			result.BytesSent, result.Err = netio.Relay(&http2Tunnel{stream: s}, resp.Tunnel, s.options.TunnelIdle)
 		}
 	case hasBody:

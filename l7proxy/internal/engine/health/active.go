@@ -90,7 +90,8 @@ func (p *prober) record(err error) {
 	if passed {
 		needed = p.config.HealthyThreshold
 	}
-	if p.streak++; p.streak >= needed || first || errors.Is(err, errRefused) {
+	p.streak++
+	if p.streak >= needed || first || errors.Is(err, errRefused) {
 		p.streak = 0
 		p.healthy.Store(passed)
 		slog.Info("endpoint health changed", "vpc", p.target.Endpoint.VPC, "endpoint", p.target.Endpoint.Address, "healthy", passed, "error", err)

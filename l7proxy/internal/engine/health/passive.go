@@ -89,7 +89,8 @@ func (d *detector) track(targets []table.Target, probers []*prober) []*host {
 		if h == nil {
 			h = &host{endpoint: target.Endpoint}
 		}
-		if h.prober = nil; probers != nil {
+		h.prober = nil
+		if probers != nil {
 			h.prober = probers[i]
 		}
 		ordered[i], d.hosts[target.Key] = h, h

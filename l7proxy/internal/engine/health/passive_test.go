@@ -51,10 +51,12 @@ func TestEjectionsLengthenUpToACap(t *testing.T) {
 		h := watchHosts(t, new(state.Store), Passive{Interval: time.Second, BaseEjection: 2 * time.Minute, Consecutive5xx: 1, MaxEjectionPercent: 100}, 0)
 		for _, length := range []time.Duration{2 * time.Minute, 4 * time.Minute, maxEjection, maxEjection} {
 			h.Observe(0, 0, message.ConnectFailed)
-			if advance(length - time.Second); h.Healthy(0) {
+			advance(length - time.Second)
+			if h.Healthy(0) {
 				t.Fatalf("back before %v", length)
 			}
-			if advance(time.Second); !h.Healthy(0) {
+			advance(time.Second)
+			if !h.Healthy(0) {
 				t.Fatalf("not back after %v", length)
 			}
 		}

@@ -109,7 +109,8 @@ func (p *prober) probeGRPC(ctx context.Context, transport http.RoundTripper) err
 		return err
 	}
 	defer resp.Body.Close()
-	if frame, err = io.ReadAll(io.LimitReader(resp.Body, maxAnswer)); err != nil {
+	frame, err = io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	if err != nil {
 		return err
 	}
 	if code := cmp.Or(resp.Trailer.Get("grpc-status"), resp.Header.Get("grpc-status")); code != "0" || len(frame) < grpcPrefix {

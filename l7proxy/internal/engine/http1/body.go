@@ -70,7 +70,8 @@ func (b *Body) Read(p []byte) (int, error) {
 		return n, err
 	}
 	n, err := b.src.Read(p[:min(int64(len(p)), b.left)])
-	if b.left -= int64(n); b.left > 0 {
+	b.left -= int64(n)
+	if b.left > 0 {
 		return n, unexpected(err)
 	}
 	b.state = bodyDone
@@ -146,7 +147,8 @@ func (b *Body) takeChunkSize(line []byte) error {
 	if err != nil || len(digits) > 16 || !message.IsFieldValue(extension) {
 		return malformed("invalid chunk size")
 	}
-	if b.extension = max(b.extension+int64(len(extension))-int64(size), 0); b.extension > maxExtensionBytes {
+	b.extension = max(b.extension+int64(len(extension))-int64(size), 0)
+	if b.extension > maxExtensionBytes {
 		return malformed("too many chunk extensions")
 	}
 	b.left, b.state = int64(size), inData

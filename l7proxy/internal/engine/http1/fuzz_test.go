@@ -153,7 +153,8 @@ type hiccups struct {
 }
 
 func (h *hiccups) Read(p []byte) (int, error) {
-	if h.due = !h.due; h.due {
+	h.due = !h.due
+	if h.due {
 		return 0, os.ErrDeadlineExceeded
 	}
 	return h.Reader.Read(p[:1])

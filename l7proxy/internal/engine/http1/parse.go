@@ -76,7 +76,8 @@ func parseRequestLine(line []byte, req *message.Request) (authority []byte, err 
 	if !message.IsToken(method) || !message.IsTarget(target) {
 		return nil, malformed("invalid request line")
 	}
-	if req.Version, err = parseVersion(version); err != nil {
+	req.Version, err = parseVersion(version)
+	if err != nil {
 		return nil, err
 	}
 	req.Method = internMethod(method)
@@ -99,7 +100,8 @@ func parseAbsoluteTarget(target []byte, req *message.Request) (authority []byte,
 	if end < 0 {
 		end = len(rest)
 	}
-	if req.SetTarget(rest[end:]); len(req.Path) == 0 {
+	req.SetTarget(rest[end:])
+	if len(req.Path) == 0 {
 		req.Path = []byte("/")
 	}
 	return rest[:end], nil
@@ -201,7 +203,8 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 	hop.length = -1
 	for count := 0; ; count++ {
 		var line []byte
-		if line, section = cutLine(section); len(line) == 0 {
+		line, section = cutLine(section)
+		if len(line) == 0 {
 			break
 		}
 		if count == MaxFields {
@@ -211,7 +214,8 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 		if len(name) == len(line) || !message.IsToken(name) {
 			return malformed("invalid field name")
 		}
-		if value = trimSpace(value); !message.IsFieldValue(value) {
+		value = trimSpace(value)
+		if !message.IsFieldValue(value) {
 			return malformed("control character in a field value")
 		}
 		if !message.IsHopField(name) {
@@ -254,7 +258,8 @@ func (hop *hopFields) noteOptions(list []byte) error {
 	for len(list) > 0 {
 		var option []byte
 		option, list = cut(list, ',')
-		switch option = trimSpace(option); {
+		option = trimSpace(option)
+		switch {
 		case message.EqualFold(option, "close"):
 			hop.close = true
 		case message.EqualFold(option, "keep-alive"):

@@ -56,7 +56,8 @@ func (r *Reader) Fill() error {
 		return io.ErrShortBuffer
 	}
 	n, err := r.src.Read(r.buf[r.end:])
-	if r.end += n; n > 0 {
+	r.end += n
+	if n > 0 {
 		return nil
 	}
 	return err

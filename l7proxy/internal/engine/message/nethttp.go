@@ -48,7 +48,8 @@ func (h *Header) CopyToStd(dst http.Header, prefix string) {
 func appendCanonical(dst, name []byte) []byte {
 	startsWord := true
 	for _, c := range name {
-		if c = Lower(c); startsWord && 'a' <= c && c <= 'z' {
+		c = Lower(c)
+		if startsWord && 'a' <= c && c <= 'z' {
 			c -= 'a' - 'A'
 		}
 		dst, startsWord = append(dst, c), c == '-'

@@ -115,7 +115,8 @@ func (b *Bytes) Ready() bool { return true }
 
 func (b *Bytes) Read(p []byte) (int, error) {
 	n := copy(p, b.rest)
-	if b.rest = b.rest[n:]; len(b.rest) == 0 {
+	b.rest = b.rest[n:]
+	if len(b.rest) == 0 {
 		return n, io.EOF
 	}
 	return n, nil

@@ -125,7 +125,8 @@ func (s *Socket) send(fd uintptr) (done bool) {
 	c := &s.sending
 	for c.n < len(c.buf) {
 		var n int
-		if n, c.errno = transfer(unix.SYS_SENDTO, fd, c.buf[c.n:], unix.MSG_NOSIGNAL); c.errno != 0 {
+		n, c.errno = transfer(unix.SYS_SENDTO, fd, c.buf[c.n:], unix.MSG_NOSIGNAL)
+		if c.errno != 0 {
 			return c.errno != unix.EAGAIN
 		}
 		c.n += n

@@ -42,7 +42,8 @@ func ReportDestinations(conn *net.UDPConn) error {
 	}
 	var v4, v6 error
 	err = raw.Control(func(fd uintptr) {
-		if v6 = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1); v6 != nil {
+		v6 = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1)
+		if v6 != nil {
 			v4 = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 		}
 	})

@@ -53,11 +53,13 @@ func (b *Buffer) read(req *message.Request, share *bodybudget.Share) (body []byt
 	}
 	for room := firstRead; ; room = 1 {
 		var granted bool
-		if body, granted = share.Grow(body, room, expected); !granted {
+		body, granted = share.Grow(body, room, expected)
+		if !granted {
 			return nil, message.Reply(http.StatusServiceUnavailable, message.Overflow, "no memory left to buffer the request body")
 		}
 		n, err := req.Body.Read(body[len(body):cap(body)])
-		switch body = body[:len(body)+n]; {
+		body = body[:len(body)+n]
+		switch {
 		case int64(len(body)) > b.Limit:
 			return nil, tooLarge()
 		case errors.Is(err, io.EOF):

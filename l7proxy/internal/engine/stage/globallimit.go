@@ -93,7 +93,8 @@ func (g *GlobalLimits) debitWhenDone(req *message.Request, c claim) {
 		}
 		var debits []counter.Hit
 		for i, hit := range c.hits {
-			if hit.Cost, hit.Mode = c.limits[i].ResponseCost.from(headers...), counter.Debit; hit.Cost > 0 {
+			hit.Cost, hit.Mode = c.limits[i].ResponseCost.from(headers...), counter.Debit
+			if hit.Cost > 0 {
 				debits = append(debits, hit)
 			}
 		}

@@ -117,7 +117,8 @@ func location(to *table.Redirect, req *message.Request) []byte {
 	if to.Path == nil {
 		return req.AppendTarget(url)
 	}
-	if url = append(url, to.Path.Value...); req.Query == nil || strings.Contains(to.Path.Value, "?") {
+	url = append(url, to.Path.Value...)
+	if req.Query == nil || strings.Contains(to.Path.Value, "?") {
 		return url
 	}
 	return append(append(url, '?'), req.Query...)

@@ -36,7 +36,8 @@ func (l LocalLimits) Quotas(_ context.Context, lease *state.Lease, req *message.
 	quotas := make([]Quota, len(l))
 	for i := range l {
 		value, applies := l[i].Selector.Select(req)
-		if quotas[i] = (Quota{Limit: &l[i], Applies: applies}); !applies || lease == nil {
+		quotas[i] = (Quota{Limit: &l[i], Applies: applies})
+		if !applies || lease == nil {
 			continue
 		}
 		if buckets, found := state.Peek[*counter.Buckets](lease, l[i].bucketsKey()); found {
@@ -61,7 +62,8 @@ func (g *GlobalLimits) Quotas(ctx context.Context, lease *state.Lease, req *mess
 	quotas := make([]Quota, len(g.Limits))
 	for i := range g.Limits {
 		at := slices.Index(c.limits, &g.Limits[i])
-		if quotas[i] = (Quota{Limit: &g.Limits[i], Global: true, Shared: !inProcess, Applies: at >= 0}); at >= 0 && results != nil {
+		quotas[i] = (Quota{Limit: &g.Limits[i], Global: true, Shared: !inProcess, Applies: at >= 0})
+		if at >= 0 && results != nil {
 			quotas[i].settle(results[at], req)
 		}
 	}

@@ -145,7 +145,8 @@ func localReplyBody(x *exchange) string {
 // BodyEscape returns the escaping for a body of the given Content-Type.
 func BodyEscape(contentType string) Escape {
 	media, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-	switch media = strings.TrimSpace(media); {
+	media = strings.TrimSpace(media)
+	switch {
 	case media == "text/plain":
 		return func(value string) string { return value }
 	case strings.HasSuffix(media, "json"), strings.HasSuffix(media, "script"):

@@ -95,7 +95,8 @@ func (l *Lease) Release() {
 	var unused []*entry
 	l.store.mu.Lock()
 	for _, e := range l.held {
-		if e.holders--; e.holders == 0 {
+		e.holders--
+		if e.holders == 0 {
 			delete(l.store.entries, e.key)
 			unused = append(unused, e)
 		}

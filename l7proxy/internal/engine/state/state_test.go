@@ -14,11 +14,13 @@ func TestValueLivesWhileAnyLeaseHoldsIt(t *testing.T) {
 	if Get(newer, "key", create) != value || Get(newer, "key", func() int { return 7 }) != 7 {
 		t.Fatal("a key must find one value for each type")
 	}
-	if older.Release(); value.stops != 0 {
+	older.Release()
+	if value.stops != 0 {
 		t.Fatal("stopped while held")
 	}
 	newer.Release()
-	if newer.Release(); value.stops != 1 || store.Len() != 0 {
+	newer.Release()
+	if value.stops != 1 || store.Len() != 0 {
 		t.Fatalf("stopped %d times, with %d values left", value.stops, store.Len())
 	}
 	if Get(store.NewLease(), "key", create) == value {

@@ -35,7 +35,8 @@ type choice struct {
 func (b *backend) newChoice(req *message.Request) choice {
 	c := choice{req: req, hash: req.Hash}
 	if b.maglev != nil && c.hash == 0 {
-		if c.hash, c.setCookie = hashRequest(&b.traffic.Balancer.Hash, req); c.hash == 0 {
+		c.hash, c.setCookie = hashRequest(&b.traffic.Balancer.Hash, req)
+		if c.hash == 0 {
 			c.hash = rand.Uint64()
 		}
 	}

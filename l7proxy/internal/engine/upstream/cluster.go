@@ -63,7 +63,8 @@ func (u *Upstream) cluster(lease *state.Lease, config *table.Backend, settings *
 
 func (u *Upstream) newCluster(lease *state.Lease, config *table.Backend, connection table.Connection, poolKey string) *cluster {
 	c := &cluster{config: config, lease: lease, members: make([]member, len(config.Endpoints))}
-	if c.protocol = config.Protocol; c.protocol == table.Auto && config.TLS == nil {
+	c.protocol = config.Protocol
+	if c.protocol == table.Auto && config.TLS == nil {
 		c.protocol = table.HTTP1
 	}
 	tlsKey := u.roots.identify(lease, config.TLS)
@@ -118,7 +119,8 @@ func (c *cluster) group(localZone string) {
 	zones := map[string]bool{}
 	for _, i := range c.serving {
 		zone := c.members[i].Zone
-		if zones[zone] = true; zone == localZone {
+		zones[zone] = true
+		if zone == localZone {
 			c.local = append(c.local, i)
 		} else {
 			c.remote = append(c.remote, i)

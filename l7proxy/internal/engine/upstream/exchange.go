@@ -119,7 +119,8 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 	if cause := x.dog.beginTry(now); cause != "" {
 		return outcome{failure: cause}
 	}
-	if x.index = x.backend.pick(&x.choice); x.index < 0 {
+	x.index = x.backend.pick(&x.choice)
+	if x.index < 0 {
 		return outcome{failure: message.NoEndpoints}
 	}
 	x.member = &x.backend.cluster.members[x.index]
@@ -180,7 +181,8 @@ func (x *exchange) admit() bool {
 		return false
 	}
 	x.held.ruleGate = &b.breaker.connections
-	if x.held.request = b.breaker.requests.acquire(b.limits.MaxRequests); x.held.request {
+	x.held.request = b.breaker.requests.acquire(b.limits.MaxRequests)
+	if x.held.request {
 		x.member.host.active.Add(1)
 	}
 	return x.held.request
@@ -214,7 +216,8 @@ func (x *exchange) send(now netio.Instant, mayReuse bool) outcome {
 	}
 	if !found {
 		var err error
-		if x.conn, err = pool.connect(x.dog.context(), x.protocol, x.req.Conn); err != nil {
+		x.conn, err = pool.connect(x.dog.context(), x.protocol, x.req.Conn)
+		if err != nil {
 			return outcome{failure: message.ConnectFailed, unsent: true, barred: pool.dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED)}
 		}
 	}

@@ -75,7 +75,8 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 }
 
 func (x *exchange) readHead(c *http1Conn) (framing http1.Framing, err error) {
-	if x.head, err = c.in.ReadHead(x.head[:0], c.link.upstream.options.HeaderBytes); err != nil {
+	x.head, err = c.in.ReadHead(x.head[:0], c.link.upstream.options.HeaderBytes)
+	if err != nil {
 		return framing, err
 	}
 	return http1.ParseResponse(x.head, x.req.Method, &x.resp)
@@ -92,7 +93,8 @@ func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
 		return outcome{}
 	}
 	x.reusable = !framing.Close && !connect
-	if x.body.Reset(c.in, framing.Length, &resp.Trailer); framing.Length != 0 {
+	x.body.Reset(c.in, framing.Length, &resp.Trailer)
+	if framing.Length != 0 {
 		resp.Body = x
 	}
 	return outcome{}

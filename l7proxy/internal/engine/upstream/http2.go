@@ -125,7 +125,8 @@ func (x *exchange) readHTTP2(p []byte) (int, error) {
 	s := &x.stream
 	s.imminent = false
 	n, err := s.resp.Body.Read(p)
-	if s.left -= int64(n); s.left == 0 && n > 0 && err == nil && x.resp.ContentLength > 0 {
+	s.left -= int64(n)
+	if s.left == 0 && n > 0 && err == nil && x.resp.ContentLength > 0 {
 		_, err = s.resp.Body.Read(make([]byte, 1)) // the end follows at once
 	}
 	if errors.Is(err, io.EOF) {

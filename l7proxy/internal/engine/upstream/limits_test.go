@@ -72,7 +72,8 @@ func TestGateLosesNoPlaceToAWaiterWhoLeft(t *testing.T) {
 	if !g.tryEnter(1) || g.tryEnter(1) || g.wait(gone) {
 		t.Fatal("the gate admitted other than one")
 	}
-	if g.leave(); !g.tryEnter(1) {
+	g.leave()
+	if !g.tryEnter(1) {
 		t.Fatal("the place was lost")
 	}
 }

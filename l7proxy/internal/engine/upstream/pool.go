@@ -188,7 +188,8 @@ func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, clie
 func (p *pool) joinDial() (done chan struct{}, mine bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if mine = p.dialing == nil; mine {
+	mine = p.dialing == nil
+	if mine {
 		p.dialing = make(chan struct{})
 	}
 	return p.dialing, mine

@@ -77,7 +77,8 @@ func (p *pool) releaseStream(c *http2Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.idleSince = now
-	if c.streams--; c.streams == 0 && (p.stopped || p.spent(&c.lifetime, now)) {
+	c.streams--
+	if c.streams == 0 && (p.stopped || p.spent(&c.lifetime, now)) {
 		p.sweepShared(now)
 	}
 }

@@ -31,7 +31,8 @@ func (x *exchange) prepareRetry(retries int, result outcome) (again bool, refusa
 	if _, final := x.dog.verdict(); final || (x.spool != nil && !x.spool.replayable()) {
 		return false, ""
 	}
-	if x.retrying = b.breaker.retries.acquire(b.limits.MaxRetries); !x.retrying {
+	x.retrying = b.breaker.retries.acquire(b.limits.MaxRetries)
+	if !x.retrying {
 		return false, ""
 	}
 	if b.budget != nil && !b.budget.takeRetry(netio.Now()) {

@@ -81,7 +81,8 @@ func (s *split) pick(req *message.Request) (chosen *share, setCookie string) {
 		point = s.turn.Add(goldenStride)
 	}
 	offset, fraction := bits.Mul64(point, s.total)
-	if chosen = s.at(offset); s.traffic.Health != nil && chosen.failing() {
+	chosen = s.at(offset)
+	if s.traffic.Health != nil && chosen.failing() {
 		chosen = s.substitute(chosen, fraction)
 	}
 	return chosen, setCookie
@@ -129,7 +130,8 @@ func (s *split) substitute(failing *share, point uint64) *share {
 		if other := &s.shares[i]; other.inUse() {
 			serving := other.backend.cluster.serving
 			n := other.backend.countHealthy(serving)
-			if healthy, all = healthy+n, all+len(serving); n > 0 {
+			healthy, all = healthy+n, all+len(serving)
+			if n > 0 {
 				sound, total = append(sound, other), total+other.weight
 			}
 		}

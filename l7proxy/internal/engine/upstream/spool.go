@@ -134,7 +134,8 @@ func (s *spool) makeRoom(n int) {
 			expected = min(expected, s.req.ContentLength)
 		}
 		var granted bool
-		if s.data, granted = s.share.Grow(s.data, n, expected); !granted {
+		s.data, granted = s.share.Grow(s.data, n, expected)
+		if !granted {
 			s.limit = 0
 		}
 	}

@@ -137,7 +137,8 @@ func (w *watchdog) requestEnded() {
 func (w *watchdog) guard(target io.Closer) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.target = target; w.cause != "" {
+	w.target = target
+	if w.cause != "" {
 		target.Close()
 	}
 }
@@ -147,7 +148,8 @@ func (w *watchdog) context() context.Context {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ctx == nil {
-		if w.ctx, w.cancel = context.WithCancel(context.Background()); w.cause != "" {
+		w.ctx, w.cancel = context.WithCancel(context.Background())
+		if w.cause != "" {
 			w.cancel()
 		}
 	}
@@ -208,7 +210,8 @@ func (w *watchdog) due() (deadline netio.Instant, final bool) {
 
 func (w *watchdog) arm(now netio.Instant) {
 	deadline, _ := w.due()
-	if deadline = min(deadline, now.Add(maxSleep)); deadline == 0 || (w.firesAt != 0 && w.firesAt <= deadline) {
+	deadline = min(deadline, now.Add(maxSleep))
+	if deadline == 0 || (w.firesAt != 0 && w.firesAt <= deadline) {
 		return
 	}
 	w.firesAt = deadline

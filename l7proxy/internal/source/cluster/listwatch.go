@@ -115,7 +115,8 @@ func (l *listWatch[T]) list(ctx context.Context) (version string, err error) {
 		for _, item := range page.Items {
 			all = append(all, l.decode(item))
 		}
-		if next = page.Metadata.Continue; next == "" {
+		next = page.Metadata.Continue
+		if next == "" {
 			l.replace(all)
 			return page.Metadata.ResourceVersion, nil
 		}

@@ -155,7 +155,8 @@ func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
 func (s *Source) logNew(problems problem.List, byRef map[problem.Ref]*manifest.Object) {
 	logged := make(map[problem.Problem]bool, len(problems))
 	for _, p := range problems {
-		if logged[p] = true; s.logged[p] {
+		logged[p] = true
+		if s.logged[p] {
 			continue
 		}
 		level := slog.LevelWarn

@@ -179,7 +179,8 @@ func (v view) endpointsOf(state *servicePortState, slice *discoveryv1.EndpointSl
 		// The API gives no meaning to further addresses.
 		address := netip.MustParseAddr(endpoint.Addresses[0])
 		vpc, fault := v.place(slice.Namespace, address, endpoint.TargetRef)
-		if fault = cmp.Or(fault, v.vet(vpc, address)); fault != nil {
+		fault = cmp.Or(fault, v.vet(vpc, address))
+		if fault != nil {
 			state.warning = fault
 			continue
 		}

@@ -75,7 +75,8 @@ func (v view) translateTLSPolicy(ref problem.Ref) *tlsPolicy {
 	}
 	config.RootCAs = v.policyRoots(p, spec.Validation.CACertificateRefs)
 	var badOption *problem.Problem
-	if config.MinVersion, config.MaxVersion, badOption = tlsOptions(&p.report, "spec.options", spec.Options); badOption != nil {
+	config.MinVersion, config.MaxVersion, badOption = tlsOptions(&p.report, "spec.options", spec.Options)
+	if badOption != nil {
 		p.refused = withReason(badOption, reasonInvalid)
 	}
 	if p.refused == nil && p.badRef == nil {

@@ -46,11 +46,13 @@ func (r *Result) Entrances() (entrances []*Entrance) {
 	for _, g := range r.gateways {
 		for _, l := range g.allListeners() {
 			at, served := r.served[l]
-			if byListener[l] = shared[at]; served && shared[at] != nil {
+			byListener[l] = shared[at]
+			if served && shared[at] != nil {
 				continue
 			}
 			e := &Entrance{Listener: l.Listener, Parent: g.ref, Section: strings.TrimPrefix(l.Name, g.ref.Namespace+"/"+g.ref.Name+"/")}
-			if e.Addresses = g.addresses; served {
+			e.Addresses = g.addresses
+			if served {
 				shared[at] = e
 			} else if fault := cmp.Or(l.owner.refused, r.displaced[l], l.fault(), g.addressFault); fault != nil {
 				e.Fault, e.LacksCertificate = fault.Detail(), fault == l.unusable

@@ -69,7 +69,8 @@ func (v view) translateFrontend(ref problem.Ref) *frontend {
 		gateway:   gateway{owner: owner{report: report{ref: ref}}, controller: ControllerName},
 		audiences: map[table.Audience]*table.Audience{}, ports: map[audiencePort]*listener{},
 	}
-	if f.service = valueOf[*corev1.Service](v.object(ref)); f.service == nil {
+	f.service = valueOf[*corev1.Service](v.object(ref))
+	if f.service == nil {
 		return f
 	}
 	f.object = f.service
@@ -137,7 +138,8 @@ func (v view) attachToPorts(r *route, field string, ref gatewayv1.ParentReferenc
 		}
 		for _, audience := range audiences {
 			l := f.listener(port, audience)
-			if attached = true; !slices.ContainsFunc(r.attachments, func(a attachment) bool { return a.listener == l }) {
+			attached = true
+			if !slices.ContainsFunc(r.attachments, func(a attachment) bool { return a.listener == l }) {
 				r.attachments = append(r.attachments, attachment{listener: l, parent: len(r.parents)})
 			}
 		}

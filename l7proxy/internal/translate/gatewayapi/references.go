@@ -126,7 +126,8 @@ func newNamespaceFilter(r *report, field string, from gatewayv1.FromNamespaces, 
 		return filter, nil
 	}
 	var err error
-	if filter.selector, err = metav1.LabelSelectorAsSelector(selector); err != nil {
+	filter.selector, err = metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
 		return namespaceFilter{from: gatewayv1.NamespacesFromNone}, r.invalid(field+".selector", reasonUnsupportedValue, "%v", err)
 	}
 	return filter, nil

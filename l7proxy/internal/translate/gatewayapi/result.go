@@ -76,7 +76,8 @@ func (r *Result) addGateways(v view) {
 			continue
 		}
 		r.gateways = append(r.gateways, g)
-		if g.addresses, g.addressFault = v.addresses(g.gateway); len(g.addresses) == 0 {
+		g.addresses, g.addressFault = v.addresses(g.gateway)
+		if len(g.addresses) == 0 {
 			continue
 		}
 		address := g.addresses[0]
@@ -117,7 +118,8 @@ func (r *Result) addRoutes() {
 	for _, route := range r.routes {
 		for i := range route.attachments {
 			l := route.attachments[i].listener
-			if r.attached[l]++; l.Audience != nil && r.attached[l] == 1 {
+			r.attached[l]++
+			if l.Audience != nil && r.attached[l] == 1 {
 				r.addListener(l, l.Addresses, nil)
 			}
 		}

@@ -115,7 +115,8 @@ func (b *ruleBuilder) rules(u upstream) []*table.Rule {
 
 func (b *ruleBuilder) fillActions(rule *table.Rule, field string, spec ruleSpec, u upstream) {
 	var fault *problem.Problem
-	if rule.Filters, fault = b.filters(field+".filters", spec.Filters, u); fault != nil {
+	rule.Filters, fault = b.filters(field+".filters", spec.Filters, u)
+	if fault != nil {
 		closeRule(rule)
 	}
 	for i, ref := range spec.BackendRefs {
@@ -124,7 +125,8 @@ func (b *ruleBuilder) fillActions(rule *table.Rule, field string, spec ruleSpec,
 		if ref.Weight != nil {
 			weighted.Weight = uint32(*ref.Weight)
 		}
-		if weighted.Filters, fault = b.filters(refField+".filters", ref.Filters, u); fault != nil {
+		weighted.Filters, fault = b.filters(refField+".filters", ref.Filters, u)
+		if fault != nil {
 			weighted = table.BackendRef{Weight: weighted.Weight}
 		}
 		rule.Backends = append(rule.Backends, weighted)

@@ -101,7 +101,8 @@ func (key mergeKey) mergedSpec(failed func(name string, err error)) fields {
 	}
 	for name, value := range child.spec {
 		var err error
-		if merged[name], err = mergeField(name, merged[name], value, key.how); err != nil {
+		merged[name], err = mergeField(name, merged[name], value, key.how)
+		if err != nil {
 			failed(name, err)
 		}
 	}

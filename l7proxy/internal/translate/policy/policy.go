@@ -120,7 +120,8 @@ func Compile(objects []*unstructured.Unstructured, env Env) *Set {
 			s.rateLimits.add(s.compileRateLimit(c))
 		default:
 			g := compileGuard(c)
-			if s.guards.add(g); len(g.roaming) > 0 {
+			s.guards.add(g)
+			if len(g.roaming) > 0 {
 				s.roaming = append(s.roaming, g)
 			}
 		}

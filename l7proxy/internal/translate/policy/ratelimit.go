@@ -139,7 +139,8 @@ func (l *namedLimit) addRate(field string, spec kuadrantv1.Rate) {
 	case (spec.Window == "") == (spec.Unit == "" && spec.Duration == 0):
 		p.invalid(field, "needs either window, or duration and unit")
 	case spec.Window != "":
-		if rate.Period = p.duration(field+".window", spec.Window, time.Second).Truncate(time.Second); rate.Period == 0 {
+		rate.Period = p.duration(field+".window", spec.Window, time.Second).Truncate(time.Second)
+		if rate.Period == 0 {
 			p.invalid(field+".window", "must be at least 1s")
 		}
 	default:

@@ -54,7 +54,8 @@ func (b planner) httpProbe(field string, spec *envoygatewayv1.HTTPCheck, a *heal
 	a.Method = b.token(field+"method", strings.ToUpper(cmp.Or(spec.Method, http.MethodGet)))
 	a.Path = b.path(field+"path", spec.Path)
 	a.Expect = b.payload(field+"expectedResponse", spec.ExpectedResponse)
-	if a.Statuses = b.statuses(field+"expectedStatuses", spec.ExpectedStatuses); a.Statuses == nil {
+	a.Statuses = b.statuses(field+"expectedStatuses", spec.ExpectedStatuses)
+	if a.Statuses == nil {
 		a.Statuses = []int{http.StatusOK}
 	}
 }

@@ -108,7 +108,8 @@ func (b planner) cost(field string, spec *envoygatewayv1.CostSource, fallback in
 		cost.Number = number(b.findings, field+".number", spec.Number, 0, 0, maxCount)
 	case from == "Metadata" && spec.Metadata != nil && spec.Number == nil:
 		var name string
-		if cost.Header, name = b.set.catalog.MetadataHeader(spec.Metadata.Namespace, spec.Metadata.Key); cost.Header == "" {
+		cost.Header, name = b.set.catalog.MetadataHeader(spec.Metadata.Namespace, spec.Metadata.Key)
+		if cost.Header == "" {
 			b.unsupported(field+".metadata", "nothing supplies the attribute %s, so the cost is %d; %s", name, fallback, supplyRemedy)
 		}
 	default:
@@ -175,7 +176,8 @@ func (b planner) pathMatch(field string, spec *envoygatewayv1.PathMatch) attribu
 		pattern := b.pattern(field+".value", value)
 		return attribute.Any(attribute.Matches(attribute.Path, pattern), attribute.Matches(attribute.Target, pattern))
 	}
-	if b.path(field+".value", value); kind == "PathPrefix" {
+	b.path(field+".value", value)
+	if kind == "PathPrefix" {
 		return attribute.PathPrefix(value)
 	}
 	if strings.Contains(value, "?") {

@@ -41,7 +41,8 @@ func lookup(ctx context.Context, host string, family table.Family, servers []net
 	for _, queryType := range queryTypes[family] {
 		found := answer{addresses: slices.DeleteFunc(slices.Clone(listed), func(a netip.Addr) bool { return a.Is4() != (queryType == dns.TypeA) })}
 		if listed == nil {
-			if found, err = query(ctx, host, queryType, servers); err != nil {
+			found, err = query(ctx, host, queryType, servers)
+			if err != nil {
 				return answer{}, err
 			}
 		}
@@ -99,7 +100,8 @@ func query(ctx context.Context, host string, queryType uint16, servers []netip.A
 	err = errors.New("/etc/resolv.conf lists no name server")
 	for _, server := range addresses {
 		var reply *dns.Msg
-		if reply, err = exchange(ctx, question, server); err == nil {
+		reply, err = exchange(ctx, question, server)
+		if err == nil {
 			return addressesIn(reply), nil
 		}
 	}

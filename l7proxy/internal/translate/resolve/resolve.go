@@ -80,7 +80,8 @@ type resolvedRule struct {
 
 func (r *Resolver) resolve(t *table.Table) *table.Table {
 	p := pass{r, map[question]*watcher{}, map[*table.Backend]*table.Backend{}, map[*table.Rule]resolvedRule{}}
-	if p.startWatchers(t); len(p.watchers) > 0 {
+	p.startWatchers(t)
+	if len(p.watchers) > 0 {
 		t = p.table(t)
 	}
 	for q, w := range r.last.watchers {

@@ -40,7 +40,8 @@ func (r *Resolver) watch(q question) *watcher {
 			if err != nil && !failing && ctx.Err() == nil {
 				r.config.Log.Warn("cannot resolve a backend; keeping its last addresses", "name", q.host, "error", err)
 			}
-			if failing = err != nil; first {
+			failing = err != nil
+			if first {
 				close(w.answered)
 			}
 			if changed {

@@ -88,7 +88,8 @@ func parseURL(text string) (options *redis.UniversalOptions, secure bool, err er
 	options = new(redis.UniversalOptions)
 	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
 		user, password, _ := strings.Cut(rest[:at], ":")
-		if options.Password, err = url.PathUnescape(password); err != nil {
+		options.Password, err = url.PathUnescape(password)
+		if err != nil {
 			return nil, false, errors.New("the password is not percent-encoded")
 		}
 		options.Username, rest = user, rest[at+1:]
@@ -106,7 +107,8 @@ func parseURL(text string) (options *redis.UniversalOptions, secure bool, err er
 			return nil, false, errors.New("several hosts need Sentinel or Cluster")
 		}
 	case "sentinel":
-		if options.MasterName, path, _ = strings.Cut(path, "/"); options.MasterName == "" {
+		options.MasterName, path, _ = strings.Cut(path, "/")
+		if options.MasterName == "" {
 			return nil, false, errors.New("the master's name is missing")
 		}
 	case "cluster":
@@ -115,7 +117,8 @@ func parseURL(text string) (options *redis.UniversalOptions, secure bool, err er
 		return nil, false, errors.New("unknown scheme")
 	}
 	if path != "" {
-		if options.DB, err = strconv.Atoi(path); err != nil || options.DB < 0 || options.IsClusterMode && options.DB > 0 {
+		options.DB, err = strconv.Atoi(path)
+		if err != nil || options.DB < 0 || options.IsClusterMode && options.DB > 0 {
 			return nil, false, fmt.Errorf("%q is not a database of this store", path)
 		}
 	}
@@ -134,7 +137,8 @@ func (c RedisConfig) addCredentials(options *redis.UniversalOptions, secure bool
 		}
 	}
 	if c.SentinelPasswordFile != "" {
-		if options.SentinelPassword, err = readPassword(c.SentinelPasswordFile); err != nil {
+		options.SentinelPassword, err = readPassword(c.SentinelPasswordFile)
+		if err != nil {
 			return err
 		}
 	}

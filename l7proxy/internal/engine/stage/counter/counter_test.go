@@ -70,7 +70,8 @@ func TestConcurrentRequestsGetExactlyTheLimit(t *testing.T) {
 				}
 			})
 		}
-		if clients.Wait(); allowed.Load() != 100 {
+		clients.Wait()
+		if allowed.Load() != 100 {
 			t.Errorf("%d were allowed, want 100", allowed.Load())
 		}
 	})

@@ -114,7 +114,8 @@ func TestTLSAndPassword(t *testing.T) {
 		"no client certificate":  {func(c *RedisConfig) { c.CertFile, c.KeyFile = "", "" }, false},
 	} {
 		config := good
-		if test.edit(&config); answers(t, connect(t, config))() != test.works {
+		test.edit(&config)
+		if answers(t, connect(t, config))() != test.works {
 			t.Errorf("%s: works is %t", name, !test.works)
 		}
 	}

@@ -75,7 +75,8 @@ func TestHTTP2Windows(t *testing.T) {
 		var stream uint32
 		for framer := http2.NewFramer(nil, conn); err == nil; {
 			var frame http2.Frame
-			switch frame, err = framer.ReadFrame(); frame := frame.(type) {
+			frame, err = framer.ReadFrame()
+			switch frame := frame.(type) {
 			case *http2.SettingsFrame:
 				stream, _ = frame.Value(http2.SettingInitialWindowSize)
 			case *http2.WindowUpdateFrame:
@@ -147,7 +148,8 @@ func (p *proxy) tunnel(head string, status int) {
 	from := bufio.NewReader(conn)
 	resp, err := http.ReadResponse(from, &http.Request{Method: http.MethodHead})
 	check(p.t, err)
-	if equal(p.t, "status", resp.StatusCode, status); status < http.StatusMultipleChoices {
+	equal(p.t, "status", resp.StatusCode, status)
+	if status < http.StatusMultipleChoices {
 		fmt.Fprint(conn, "ping\n")
 		line, err := from.ReadString('\n')
 		check(p.t, err)

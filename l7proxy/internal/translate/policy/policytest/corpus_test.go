@@ -230,7 +230,8 @@ func TestCorpus(t *testing.T) {
 			t.Parallel()
 			s, known := samples[name]
 			file, err := os.ReadFile(path)
-			if check(t, err); !known {
+			check(t, err)
+			if !known {
 				t.Fatal("this file has no verdict")
 			}
 			backends := newBackends(t, 2)

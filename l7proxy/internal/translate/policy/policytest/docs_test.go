@@ -87,7 +87,8 @@ func noteValue(path string, value any) {
 		}
 	case map[string]any:
 		for key, element := range value {
-			if key = "." + key; strings.HasSuffix(path, ".limits") || strings.HasSuffix(path, ".customTags") {
+			key = "." + key
+			if strings.HasSuffix(path, ".limits") || strings.HasSuffix(path, ".customTags") {
 				key = "\x00" // a name of the user's, not a field
 			}
 			noteValue(strings.TrimSuffix(path, "\x00")+key, element)

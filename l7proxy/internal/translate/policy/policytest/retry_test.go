@@ -65,7 +65,8 @@ func refusesStreams(requests *atomic.Int64) func(net.Conn) {
 		_, err := io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
 		for err = errors.Join(err, framer.WriteSettings()); err == nil; {
 			var frame http2.Frame
-			if frame, err = framer.ReadFrame(); err == nil && frame.Header().Type == http2.FrameHeaders {
+			frame, err = framer.ReadFrame()
+			if err == nil && frame.Header().Type == http2.FrameHeaders {
 				requests.Add(1)
 				err = framer.WriteRSTStream(frame.Header().StreamID, http2.ErrCodeRefusedStream)
 			}
@@ -150,7 +151,8 @@ func TestTimeouts(t *testing.T) {
 	p.want("503", "/tls")
 	if resp, err := p.client.Get(p.url("/b?stream")); err == nil {
 		defer resp.Body.Close()
-		if _, err = io.ReadAll(resp.Body); err == nil && resp.StatusCode == http.StatusOK || time.Since(start) >= patience {
+		_, err = io.ReadAll(resp.Body)
+		if err == nil && resp.StatusCode == http.StatusOK || time.Since(start) >= patience {
 			t.Errorf("the stream was not cut: %v", err)
 		}
 	}

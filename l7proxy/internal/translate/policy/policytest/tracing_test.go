@@ -105,7 +105,8 @@ func TestSamplingFraction(t *testing.T) {
 		p.serve(traffic(routeA, "telemetry: {tracing: {samplingFraction: {"+fraction+"}}}"))
 		sampled := 0
 		for range 400 {
-			if p.get("/"); p.backends[0].last().Header.Get("Traceparent") != "" {
+			p.get("/")
+			if p.backends[0].last().Header.Get("Traceparent") != "" {
 				sampled++
 			}
 		}

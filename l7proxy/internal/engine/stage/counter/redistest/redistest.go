@@ -67,7 +67,8 @@ func (s *Server) Restart() {
 		runtime.LockOSThread() // Pdeathsig fires when the starting thread ends
 		defer close(exited)
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // it ends by being killed
 		}
 	}()
