@@ -35,10 +35,10 @@ func startCNI(ctx context.Context, n *node) error {
 	}
 	log := n.log.With("part", "cni")
 	if n.config.Lead {
-		n.podGates = append(n.podGates, awaitOtherNodes(n, log))
+		n.podReadiness = append(n.podReadiness, awaitOtherNodes(n, log))
 	}
 	ports := podport.New(podport.Config{
-		NodeNS: netns.None(), Datapath: n.datapath, Cluster: n.view, ServiceCIDR: n.config.ranges.ServiceCIDR, Gates: n.podGates, Log: log,
+		NodeNS: netns.None(), Datapath: n.datapath, Cluster: n.view, ServiceCIDR: n.config.ranges.ServiceCIDR, ReadinessChecks: n.podReadiness, Log: log,
 	})
 	n.serve(ctx, "CNI", socket, cniserver.NewHandler(ports, n.checks.Ready, n.metrics, log))
 	n.checks.Advise("pod ports", n.reconcile(ctx, "pod ports", nil, ports.Repair))
@@ -72,7 +72,7 @@ func (c Config) checkCNIFolders() error {
 }
 
 // awaitOtherNodes is for the first packet's answer, which the peer's node can send only once it knows where the new pod is.
-func awaitOtherNodes(n *node, log *slog.Logger) podport.Gate {
+func awaitOtherNodes(n *node, log *slog.Logger) podport.ReadinessCheck {
 	barrier := ovn.NewBarrier(n.config.Northbound, n.config.Southbound, n.config.OVNCertificates)
 	n.closers = append(n.closers, barrier.Close)
 	return func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {

@@ -22,7 +22,7 @@ func startMesh(ctx context.Context, n *node) error {
 	n.closers, n.mesh = append(n.closers, m.Close), m
 	wake := kube.NewTrigger()
 	n.checks.Advise("routed Services", n.reconcile(ctx, "routed Services", wake, m.Sync))
-	n.podGates = append(n.podGates, func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
+	n.podReadiness = append(n.podReadiness, func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
 		if err := m.Admit(ctx, record); err != nil {
 			n.log.Warn("starting a pod to which routes on Services do not apply yet", "port", record.Name, "error", err)
 		}

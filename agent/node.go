@@ -59,12 +59,12 @@ type node struct {
 	firewall *firewall.Keeper
 
 	// Features set these for those that start later.
-	vpcPorts    *vpcport.Ports
-	datapath    *datapath.Datapath
-	gateway     *nodegateway.Gateway
-	podGates    []podport.Gate
-	bgp         *bgp.Announcer
-	serviceView *syncer.Watcher
+	vpcPorts     *vpcport.Ports
+	datapath     *datapath.Datapath
+	gateway      *nodegateway.Gateway
+	podReadiness []podport.ReadinessCheck
+	bgp          *bgp.Announcer
+	serviceView  *syncer.Watcher
 	// allNodes has only the addresses of each Node.
 	allNodes *kube.Cache[*corev1.Node]
 	// services is nil with --services=ovn.

@@ -40,7 +40,7 @@ func startNodeGateway(ctx context.Context, n *node) error {
 		return n.gateway.Apply(state, func() error { return attachJoinPort(ctx, n.datapath, record) })
 	}))
 	n.checks.Advise("node routes", n.gateway.Refused)
-	n.podGates = append(n.podGates, func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
+	n.podReadiness = append(n.podReadiness, func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
 		if record.Vpc != network.DefaultVpc || record.Subnet == network.JoinSubnet {
 			return nil
 		}

@@ -22,7 +22,7 @@ func startServicePath(ctx context.Context, n *node) error {
 		return servicehost.Remove(netns.None())
 	}
 	n.services = services
-	wake, wakeGates := kube.NewTrigger(), kube.NewTrigger()
+	wake, wakeVpcs := kube.NewTrigger(), kube.NewTrigger()
 	n.allNodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || !slices.Equal(before.Status.Addresses, after.Status.Addresses) {
 			wake.Fire()
@@ -37,9 +37,9 @@ func startServicePath(ctx context.Context, n *node) error {
 		}))
 	})
 	n.checks.Require("Service datapath", n.serviceDatapath)
-	services.NotifyVpcs(wakeGates.Fire)
-	n.checks.Advise("Services in VPCs", n.reconcile(ctx, "Services in VPCs", wakeGates, func(ctx context.Context) error {
-		return servicehost.SyncGates(ctx, services, n.vpcPorts.Gate)
+	services.NotifyVpcs(wakeVpcs.Fire)
+	n.checks.Advise("Services in VPCs", n.reconcile(ctx, "Services in VPCs", wakeVpcs, func(ctx context.Context) error {
+		return servicehost.SyncVpcInterfaces(ctx, services, n.vpcPorts.SNATInterface)
 	}))
 	var alarm servicehost.Alarm
 	n.checks.Advise("Service maps", n.reconcile(ctx, "Service maps", nil, func(context.Context) error {

@@ -28,7 +28,7 @@ type UninstallConfig struct {
 
 // UninstallNode removes what the agent has put on this node, once no agent runs there, and returns what that was.
 func UninstallNode(ctx context.Context, config UninstallConfig) ([]Leftover, error) {
-	return uninstall.Node{
+	return uninstall.Installation{
 		Root: nspace.NodeRoot(), RunDir: runDir, StateDir: stateDir, PinDir: pinDir, OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir,
 		AgentRole: agentRole, Ledger: balancerLedger,
 		OVSStorage: config.OVSStorage, OVNStorage: config.OVNStorage,

@@ -67,7 +67,7 @@ func startProbes(ctx context.Context, n *node, ports *vpcport.Ports) {
 	n.view.Pods.Notify(wake.Fire)
 	n.view.NotifyModel(wake.Fire)
 	n.checks.Advise("probes in VPCs", n.reconcile(ctx, "probes in VPCs", wake, probes.Sync))
-	n.podGates = append(n.podGates, probes.Admit)
+	n.podReadiness = append(n.podReadiness, probes.Admit)
 }
 
 func (n *node) requestVPCPorts(ctx context.Context, vpcs []string) error {

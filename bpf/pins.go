@@ -152,7 +152,7 @@ func (c *FlowCache) Prune() error {
 	if c.services != nil {
 		formats = append(formats, servicesFormat)
 	}
-	// The Services' programs carry connections until Services.SetNode takes them over.
+	// The Services' programs carry connections until Services.SetHostNetwork takes them over.
 	keep := func(h pinned.Hook) bool { return c.hooked[h] != nil || c.services != nil && h.Owner == pinned.Services }
 	return errors.Join(err, c.links.Prune(keep), c.pins.pruneFormats(formats...))
 }

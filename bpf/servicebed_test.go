@@ -54,18 +54,18 @@ func newServiceBed(t *testing.T, ipv6, udp bool, sizes Options) *serviceBed {
 	b := &serviceBed{bed: newBedWith(t, options), ipv6: ipv6, udp: udp}
 	b.Services = b.FlowCache.Services()
 	b.host.IP("link add svc index %d type veth peer name svc-end index %d", serviceDevice, 100+serviceDevice)
-	gate := func(device, host int) Gate {
-		return Gate{Device: device, To: [6]byte(mac(routerMAC)), From: [6]byte(mac(byte(device))), Sources: []netip.Addr{b.at(host, 0).Addr()}}
+	snat := func(device, host int) SNATInterface {
+		return SNATInterface{Device: device, To: [6]byte(mac(routerMAC)), From: [6]byte(mac(byte(device))), Sources: []netip.Addr{b.at(host, 0).Addr()}}
 	}
 	must(t, nspace.Do(b.host.NS, func() error {
-		return b.SetNode(Node{
-			Gate: gate(serviceDevice, relayHost), Interfaces: []int{uplink},
+		return b.SetHostNetwork(HostNetwork{
+			ServiceDevice: snat(serviceDevice, relayHost), Interfaces: []int{uplink},
 			Addresses: []netip.Addr{b.at(nodeHost, 0).Addr()}, OtherNodes: []netip.Addr{b.at(otherNodeHost, 0).Addr()},
 		})
 	}))
-	intoRed := gate(door, door)
+	intoRed := snat(door, door)
 	intoRed.MTU = podMTU
-	must(t, b.SetVpcGate(red, intoRed))
+	must(t, b.SetVpcInterface(red, intoRed))
 	return b
 }
 
@@ -167,8 +167,8 @@ func (f frame) between(source, destination netip.AddrPort) frame {
 	return f
 }
 
-func (f frame) through(gate int) frame {
-	f.sourceMAC, f.destinationMAC = byte(gate), routerMAC
+func (f frame) through(device int) frame {
+	f.sourceMAC, f.destinationMAC = byte(device), routerMAC
 	return f
 }
 

@@ -34,8 +34,8 @@ type Services struct {
 	keysOf    map[string][]object.CacheFrontendKey
 	vpcNames  map[uint64]string
 	refused   map[*ebpf.Map]uint64
-	// gateWanted is called when a backend needs a gate that is not there.
-	gateWanted func()
+	// vpcWanted is called when a backend is in a VPC that has no SNATInterface yet.
+	vpcWanted func()
 }
 
 var _ servicemap.Programmer = (*Services)(nil)
@@ -138,9 +138,9 @@ func (s *Services) write(key object.CacheFrontendKey, want frontend) error {
 		return errors.Join(err, s.removeParts(key, want, have))
 	}
 	s.frontends[key] = want
-	for vpc := range want.gatedVpcs {
-		if s.gateWanted != nil && s.maps.VpcGates.Lookup(vpc, new(object.CacheGate)) != nil {
-			s.gateWanted()
+	for vpc := range want.backendVpcs {
+		if s.vpcWanted != nil && s.maps.VpcGates.Lookup(vpc, new(object.CacheSnatInterface)) != nil {
+			s.vpcWanted()
 		}
 	}
 	return s.removeParts(key, have, want)

@@ -251,7 +251,7 @@ func testIntoAVpc(b *serviceBed) {
 	f.Backends[0].Vpc, gateless.Backends[0].Vpc = red, blue
 	b.set(f, gateless)
 	if got := b.VpcsToReach(); !slices.Equal(got, []string{blue, red}) {
-		b.t.Errorf("gates are wanted into %v", got)
+		b.t.Errorf("interfaces are wanted into %v", got)
 	}
 	in := b.request(uplink, b.at(outsiderHost, 40000), b.at(nodeHost, 30000))
 	out := b.translated(b.arriving(), in, redirect)
@@ -268,7 +268,7 @@ func testIntoAVpc(b *serviceBed) {
 	}
 }
 
-// Over IPv6 the node is told the least MTU, whether the kernel or a VPC's gate refuses its packet. Other errors stay as they are.
+// Over IPv6 the node is told the least MTU, whether the kernel or the interface into a VPC refuses its packet. Other errors stay as they are.
 func testTooBigFromTheNode(b *serviceBed) {
 	relayed, intoRed := b.frontend(network.DefaultVpc, b.nodePort(30000), server), b.frontend(network.DefaultVpc, b.nodePort(30001), server)
 	intoRed.Backends[0].Vpc = red

@@ -161,12 +161,12 @@ INLINE bool keeps_source(struct work *w)
 	return w->client == CLIENT_POD && !EQUAL(&w->key.tuple.source, &w->member.backend.address);
 }
 
-INLINE bool pass_gate(struct work *w, const struct gate *gate)
+INLINE bool snat_through(struct work *w, const struct snat_interface *snat)
 {
 	struct translation *t = &w->translation;
 
-	t->exit = gate->exit;
-	t->tuple.source = t->tuple.ipv6 ? gate->source[1] : gate->source[0];
+	t->exit = snat->exit;
+	t->tuple.source = t->tuple.ipv6 ? snat->source[1] : snat->source[0];
 	return t->exit.device && (t->tuple.source.word[0] || t->tuple.source.word[3]);
 }
 
@@ -231,7 +231,7 @@ STAGE bool connect(struct __sk_buff *skb, struct work *w, __u64 now)
 		struct service_settings *s = element(&service_settings, 0);
 
 		// A backend that is itself a Service would send the packet round for ever.
-		if (!s || !pass_gate(w, &s->node) || EQUAL(&t->tuple.source, &w->key.tuple.source))
+		if (!s || !snat_through(w, &s->node) || EQUAL(&t->tuple.source, &w->key.tuple.source))
 			return false;
 		// The node's rules turn the address after the relay's into the node's own.
 		if (w->client == CLIENT_NODE && w->frontend.keep_source)
@@ -239,9 +239,9 @@ STAGE bool connect(struct __sk_buff *skb, struct work *w, __u64 now)
 		t->other_side = (struct side){};
 		ports = ALL_PORTS;
 	} else {
-		struct gate *gate = bpf_map_lookup_elem(&vpc_gates, &backend->path);
+		struct snat_interface *snat = bpf_map_lookup_elem(&vpc_gates, &backend->path);
 
-		if (!gate || !pass_gate(w, gate))
+		if (!snat || !snat_through(w, snat))
 			return false;
 		t->other_side = (struct side){ t->exit.device, true };
 		t->tuple.source_port = 0;

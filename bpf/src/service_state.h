@@ -134,13 +134,13 @@ struct fragment_key {
 };
 
 // A way into a network, and the source address of each family that gets an answer there.
-struct gate {
+struct snat_interface {
 	struct exit exit;
 	struct address source[2];
 };
 
 struct service_settings {
-	struct gate node;
+	struct snat_interface node;
 	__u64 default_vpc;
 };
 
@@ -157,7 +157,8 @@ MAP(source_ranges, LPM_TRIE, struct range_key, __u8, 1, BPF_F_NO_PREALLOC);
 // The Subnets whose pods' packets are not translated.
 MAP(unserved, LPM_TRIE, struct subnet_key, __u8, 1, BPF_F_NO_PREALLOC);
 MAP(node_addresses, HASH, struct address, __u8, 1, BPF_F_NO_PREALLOC);
-MAP(vpc_gates, HASH, __u64, struct gate, MAX_PORTS, BPF_F_NO_PREALLOC);
+// The node's port into each VPC. The map is pinned under this name, so the name cannot change.
+MAP(vpc_gates, HASH, __u64, struct snat_interface, MAX_PORTS, BPF_F_NO_PREALLOC);
 // Not an LRU map, which would make room by dropping an idle connection. The agent removes old entries.
 struct connections {
 	__uint(type, BPF_MAP_TYPE_HASH);

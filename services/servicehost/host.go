@@ -92,11 +92,11 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	if err := syncChains(ns, relays, known, want); err != nil {
 		return err
 	}
-	node.Gate, node.OtherNodes = bpf.Gate{Device: end.Link.Attrs().Index, To: deviceMAC, From: deviceMAC, Sources: relays}, want.Nodes
-	err = nspace.Do(ns, func() error { return services.SetNode(node) })
+	node.ServiceDevice, node.OtherNodes = bpf.SNATInterface{Device: end.Link.Attrs().Index, To: deviceMAC, From: deviceMAC, Sources: relays}, want.Nodes
+	err = nspace.Do(ns, func() error { return services.SetHostNetwork(node) })
 	for _, relay := range withSecond(relays) {
 		// A UDP backend in the node's own network answers from the route's source, which must be the address that was called.
-		route := netlink.Route{LinkIndex: node.Gate.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}
+		route := netlink.Route{LinkIndex: node.ServiceDevice.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}
 		if source := ipnet.SameFamily(known, relay); source.IsValid() {
 			route.Src = source.AsSlice()
 		}
@@ -128,7 +128,7 @@ func removeOtherRanges(end veth.End, ranges []netip.Prefix, relays []netip.Addr)
 }
 
 // survey finds the Ethernet devices that have addresses, and which of those are the node's own.
-func survey(handle *netlink.Handle) (node bpf.Node, err error) {
+func survey(handle *netlink.Handle) (node bpf.HostNetwork, err error) {
 	links, linkErr := veth.Dump(handle.LinkList)
 	all, addrErr := veth.Dump(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_ALL) })
 	if err := errors.Join(linkErr, addrErr); err != nil {
@@ -174,15 +174,15 @@ func Remove(ns netns.NsHandle) error {
 	return errors.Join(veth.Delete(ns, device), syncChains(ns, nil, nil, State{}))
 }
 
-// SyncGates keeps a port into each VPC that has backends for clients beyond it.
-func SyncGates(ctx context.Context, services *bpf.Services, open func(context.Context, string) (bpf.Gate, error)) error {
+// SyncVpcInterfaces keeps a port into each VPC that has backends for clients beyond it.
+func SyncVpcInterfaces(ctx context.Context, services *bpf.Services, open func(context.Context, string) (bpf.SNATInterface, error)) error {
 	var errs []error
 	for _, vpc := range services.VpcsToReach() {
-		gate, err := open(ctx, vpc)
+		snat, err := open(ctx, vpc)
 		if err == nil {
-			err = services.SetVpcGate(vpc, gate)
+			err = services.SetVpcInterface(vpc, snat)
 		}
 		errs = append(errs, err)
 	}
-	return errors.Join(append(errs, services.PruneVpcGates())...)
+	return errors.Join(append(errs, services.PruneVpcInterfaces())...)
 }

@@ -34,11 +34,11 @@ func (l *Lab) boot(ctx context.Context, h Host) error {
 		Setsid:     true,
 		Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
 	}
-	gate, err := cmd.StdinPipe()
+	proceed, err := cmd.StdinPipe()
 	if err != nil {
 		return err
 	}
-	defer gate.Close()
+	defer proceed.Close()
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (l *Lab) boot(ctx context.Context, h Host) error {
 	if err := l.adopt(h, cmd.Process.Pid); err != nil {
 		return err
 	}
-	if _, err := fmt.Fprintln(gate); err != nil {
+	if _, err := fmt.Fprintln(proceed); err != nil {
 		return err
 	}
 	return h.waitBooted(ctx)

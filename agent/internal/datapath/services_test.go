@@ -117,7 +117,7 @@ func testServices(t *testing.T, clsact bool) {
 	backend, frontend := next("blue", vip4, network.DefaultVpc, outside.v4)
 	talk(twin, outside, backend, frontend, n.cfg.NodeAddress)
 
-	must(t, n.dp.Services().SetVpcGate("red", bpf.Gate{
+	must(t, n.dp.Services().SetVpcInterface("red", bpf.SNATInterface{
 		Device: n.dp.wiredDevices()[door.port.Name].veth, MTU: n.dp.PodMTU(),
 		To: [6]byte{2, 0, 0, 0, 1, 1}, From: [6]byte(door.port.MAC), Sources: door.port.Addresses,
 	}))

@@ -60,7 +60,7 @@ func nodeUses(link netlink.Link) bool {
 	return err != nil || link.Attrs().MasterIndex != 0 || slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return a.IP.IsGlobalUnicast() })
 }
 
-func (n Node) findAddresses(context.Context) (found []Leftover, err error) {
+func (n Installation) findAddresses(context.Context) (found []Leftover, err error) {
 	recorded, err := loadbalancer.Recorded(n.Root + n.Ledger)
 	addresses, failure := veth.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	for _, address := range addresses {

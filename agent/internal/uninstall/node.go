@@ -23,8 +23,8 @@ import (
 // patience bounds the waits for an agent to stop, and for Open vSwitch and portmap to answer.
 const patience = time.Minute
 
-// Node says where things are on the node whose network namespace this process is in.
-type Node struct {
+// Installation says where Weft's files are on the node whose network namespace this process is in.
+type Installation struct {
 	// Root leads to the node's own files, and precedes every folder.
 	Root                     string
 	RunDir, StateDir, PinDir string
@@ -36,7 +36,7 @@ type Node struct {
 }
 
 // Clean removes Weft from the node. It waits for the agent to stop, and never stops it.
-func (n Node) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
+func (n Installation) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 	if !dryRun {
 		release, err := n.excludeAgents(ctx)
 		if err != nil {
@@ -63,7 +63,7 @@ func (n Node) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 	return append(removed, files...), err
 }
 
-func (n Node) excludeAgents(ctx context.Context) (release func(), err error) {
+func (n Installation) excludeAgents(ctx context.Context) (release func(), err error) {
 	if !exists(n.Root + n.RunDir) {
 		return func() {}, nil
 	}
@@ -97,7 +97,7 @@ func ifPresent(kind, root, path string, remove func(string) error) []Leftover {
 	return []Leftover{{kind, path, func(context.Context) error { return remove(root + path) }}}
 }
 
-func (n Node) findHostPorts(ctx context.Context) (found []Leftover, _ error) {
+func (n Installation) findHostPorts(ctx context.Context) (found []Leftover, _ error) {
 	runtime, _ := cri.Find(ctx) // Without an answer, the ledger tells the folders.
 	var mappings []cniserver.Mapping
 	err := nspace.AmongNodeMounts(func() (err error) {
@@ -115,7 +115,7 @@ func (n Node) findHostPorts(ctx context.Context) (found []Leftover, _ error) {
 }
 
 // findCNI works among the node's mounts, since the runtime's folders may lie behind absolute links.
-func (n Node) findCNI(context.Context) (found []Leftover, _ error) {
+func (n Installation) findCNI(context.Context) (found []Leftover, _ error) {
 	var files, folders []string
 	err := nspace.AmongNodeMounts(func() (err error) {
 		files, folders, err = cniserver.Installed(n.StateDir)
@@ -134,11 +134,11 @@ func (n Node) findCNI(context.Context) (found []Leftover, _ error) {
 }
 
 // findPins relies on the kernel to detach a program when its TCX link's pin goes.
-func (n Node) findPins(context.Context) ([]Leftover, error) {
+func (n Installation) findPins(context.Context) ([]Leftover, error) {
 	return ifPresent("BPF pins", n.Root, n.PinDir, func(dir string) error { return errors.Join(bpf.Unload(dir), os.RemoveAll(dir)) }), nil
 }
 
-func (n Node) findState(context.Context) (found []Leftover, _ error) {
+func (n Installation) findState(context.Context) (found []Leftover, _ error) {
 	found = append(found, n.findDatabases(n.OVSStorage, "conf.db")...)
 	found = append(found, n.findDatabases(n.OVNStorage, "ovnnb_db.db", "ovnsb_db.db")...)
 	found = append(found, ifPresent("folder", n.Root, n.StateDir, os.RemoveAll)...)
@@ -146,7 +146,7 @@ func (n Node) findState(context.Context) (found []Leftover, _ error) {
 }
 
 // findDatabases spares whatever else is in the folder, which the operator chose.
-func (n Node) findDatabases(dir string, names ...string) []Leftover {
+func (n Installation) findDatabases(dir string, names ...string) []Leftover {
 	if dir == "" {
 		return nil
 	}

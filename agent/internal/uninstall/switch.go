@@ -18,7 +18,7 @@ import (
 const integrationBridge = "br-int"
 
 // switchFinder has ovs-vswitchd remove the devices, since only it knows them on both datapaths.
-func (n Node) switchFinder(ctx context.Context) (find finder, disconnect func()) {
+func (n Installation) switchFinder(ctx context.Context) (find finder, disconnect func()) {
 	socket := filepath.Join(n.Root+n.OVSRunDir, "db.sock")
 	// The chart's own switch may still be starting.
 	if !exists(socket) && (n.OVSStorage == "" || !exists(n.Root+n.OVSStorage)) {
@@ -31,7 +31,7 @@ func (n Node) switchFinder(ctx context.Context) (find finder, disconnect func())
 	return func(ctx context.Context) ([]Leftover, error) { return n.findInSwitch(ctx, ovs) }, func() { stop(); running.Wait() }
 }
 
-func (n Node) findInSwitch(ctx context.Context, ovs *vswitch.Client) (found []Leftover, err error) {
+func (n Installation) findInSwitch(ctx context.Context, ovs *vswitch.Client) (found []Leftover, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := ovs.WaitConnected(ctx); err != nil {
@@ -78,7 +78,7 @@ func (n Node) findInSwitch(ctx context.Context, ovs *vswitch.Client) (found []Le
 }
 
 // stopController keeps ovn-controller from making its bridge again. The chart starts the next one only once ovn-remote is set.
-func (n Node) stopController(ctx context.Context, ovs *vswitch.Client) error {
+func (n Installation) stopController(ctx context.Context, ovs *vswitch.Client) error {
 	if err := ovs.Configure(ctx, map[string]string{"ovn-remote": ""}, nil); err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func needsProbeRoute(pod *corev1.Pod, record *network.Record) bool {
 	return record.Vpc != network.DefaultVpc && record.PodUID == pod.UID && !ended && len(probedPorts(pod)) > 0
 }
 
-// Admit is a podport.Gate. It returns once the pod's first probe will reach it, and refuses
+// Admit is a podport.ReadinessCheck. It returns once the pod's first probe will reach it, and refuses
 // a pod whose probes would reach another tenant's.
 func (p *Probes) Admit(ctx context.Context, pod *corev1.Pod, record *network.Record) error {
 	if !needsProbeRoute(pod, record) {

@@ -197,18 +197,6 @@ type CacheFrontendKey struct {
 	Unused   uint32
 }
 
-type CacheGate struct {
-	_    structs.HostLayout
-	Exit struct {
-		_      structs.HostLayout
-		Device uint32
-		Flags  uint32
-		Macs   [12]uint8
-		Mtu    uint32
-	}
-	Source [2]CacheAddress
-}
-
 type CacheHeat struct {
 	_      structs.HostLayout
 	Misses [16384]uint8
@@ -346,7 +334,7 @@ type CacheRangeKey struct {
 
 type CacheServiceSettings struct {
 	_          structs.HostLayout
-	Node       CacheGate
+	Node       CacheSnatInterface
 	DefaultVpc uint64
 }
 
@@ -367,6 +355,18 @@ type CacheSettings struct {
 type CacheSlotHints struct {
 	_    structs.HostLayout
 	Slot [8192]uint16
+}
+
+type CacheSnatInterface struct {
+	_    structs.HostLayout
+	Exit struct {
+		_      structs.HostLayout
+		Device uint32
+		Flags  uint32
+		Macs   [12]uint8
+		Mtu    uint32
+	}
+	Source [2]CacheAddress
 }
 
 type CacheSubnetKey struct {

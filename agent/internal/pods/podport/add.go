@@ -178,8 +178,8 @@ func (m *Manager) connect(ctx context.Context, request cniapi.Request, sandbox n
 	if err := m.Datapath.WaitInstalled(ctx, record.Name); err != nil {
 		return result, err
 	}
-	for _, gate := range m.Gates {
-		if err := gate(ctx, pod, record); err != nil {
+	for _, await := range m.ReadinessChecks {
+		if err := await(ctx, pod, record); err != nil {
 			return result, err
 		}
 	}

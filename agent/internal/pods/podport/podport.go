@@ -41,13 +41,13 @@ type Config struct {
 	Datapath    Datapath
 	Cluster     Cluster
 	ServiceCIDR []netip.Prefix
-	// Gates each return once one more thing that a pod's first packet needs is in place.
-	Gates []Gate
-	Log   *slog.Logger
+	// ReadinessChecks each return once one more thing that a pod's first packet needs is in place.
+	ReadinessChecks []ReadinessCheck
+	Log             *slog.Logger
 }
 
-// Gate holds up ADD until something is ready for the pod, or fails it.
-type Gate func(context.Context, *corev1.Pod, *network.Record) error
+// ReadinessCheck holds up ADD until something is ready for the pod, or fails it.
+type ReadinessCheck func(context.Context, *corev1.Pod, *network.Record) error
 
 // Manager carries out the CNI verbs. It is safe for concurrent use.
 type Manager struct {

@@ -231,10 +231,10 @@ func TestVerbs(t *testing.T) {
 
 	t.Run("a failed ADD says why and leaves nothing", func(t *testing.T) {
 		s := r.schedule(t, 6)
-		r.Gates = []Gate{func(context.Context, *corev1.Pod, *network.Record) error { return errors.New("gate is shut") }}
+		r.ReadinessChecks = []ReadinessCheck{func(context.Context, *corev1.Pod, *network.Record) error { return errors.New("the mesh is not ready") }}
 		_, err := r.Add(t.Context(), s.request)
-		r.Gates = nil
-		wantError(t, err, "gate is shut")
+		r.ReadinessChecks = nil
+		wantError(t, err, "the mesh is not ready")
 		r.wantTraces(t, s, "")
 
 		s.pod.Annotations[network.AnnotationError] = "the Subnet is full"

@@ -14,8 +14,8 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// Gate is a device through which the node connects to backends on a client's behalf.
-type Gate struct {
+// SNATInterface is a device through which the node connects to backends on a client's behalf, from its own source addresses.
+type SNATInterface struct {
 	// Device is an ifindex. Packets appear on it as if received, with these MACs.
 	Device   int
 	To, From [6]byte
@@ -25,27 +25,27 @@ type Gate struct {
 	Sources []netip.Addr
 }
 
-func (g Gate) encode() (out object.CacheGate) {
-	out.Exit.Device, out.Exit.Flags, out.Exit.Mtu = uint32(g.Device), unix.BPF_F_INGRESS, uint32(g.MTU)
-	out.Exit.Macs = [12]byte(slices.Concat(g.To[:], g.From[:]))
-	for _, addr := range g.Sources {
+func (i SNATInterface) encode() (out object.CacheSnatInterface) {
+	out.Exit.Device, out.Exit.Flags, out.Exit.Mtu = uint32(i.Device), unix.BPF_F_INGRESS, uint32(i.MTU)
+	out.Exit.Macs = [12]byte(slices.Concat(i.To[:], i.From[:]))
+	for _, addr := range i.Sources {
 		out.Source[bit[uint8](addr.Is6())] = encodeAddress(addr)
 	}
 	return out
 }
 
-// Node is what the Service stage must know of the node.
-type Node struct {
-	// Gate leads into the node's own stack, which must route Gate.Sources and the Service range back to it.
-	Gate Gate
+// HostNetwork is what the Service stage must know of the node.
+type HostNetwork struct {
+	// ServiceDevice leads into the node's own stack, which must route its Sources and the Service range back to it.
+	ServiceDevice SNATInterface
 	// Interfaces are the ifindexes of the Ethernet devices that have the node's addresses.
 	Interfaces []int
 	// Addresses take node ports. OtherNodes are the addresses to which OVN takes pods' packets directly.
 	Addresses, OtherNodes []netip.Addr
 }
 
-// SetNode serves the node's own processes and clients outside.
-func (s *Services) SetNode(n Node) error {
+// SetHostNetwork serves the node's own processes and clients outside.
+func (s *Services) SetHostNetwork(n HostNetwork) error {
 	kinds := map[object.CacheAddress]uint8{}
 	for _, addr := range n.OtherNodes {
 		kinds[encodeAddress(addr)] = addressOtherNode
@@ -54,7 +54,7 @@ func (s *Services) SetNode(n Node) error {
 		kinds[encodeAddress(addr)] = addressOwn
 	}
 	err := errors.Join(
-		pinned.Ensure(s.maps.ServiceSettings, uint32(0), object.CacheServiceSettings{Node: n.Gate.encode(), DefaultVpc: vpcID(network.DefaultVpc)}),
+		pinned.Ensure(s.maps.ServiceSettings, uint32(0), object.CacheServiceSettings{Node: n.ServiceDevice.encode(), DefaultVpc: vpcID(network.DefaultVpc)}),
 		pinned.DeleteWhere[object.CacheAddress, uint8](s.maps.NodeAddresses, func(a object.CacheAddress) bool { return kinds[a] == 0 }))
 	for address, kind := range kinds {
 		err = errors.Join(err, pinned.Ensure(s.maps.NodeAddresses, address, kind))
@@ -62,19 +62,19 @@ func (s *Services) SetNode(n Node) error {
 	return errors.Join(err, s.cache.hookNode(n))
 }
 
-func (c *FlowCache) hookNode(n Node) error {
+func (c *FlowCache) hookNode(n HostNetwork) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	const loopback = 1
 	err := errors.Join(
-		c.attach(forServices(egress(uint32(n.Gate.Device))), c.objects.ToServiceDevice),
+		c.attach(forServices(egress(uint32(n.ServiceDevice.Device))), c.objects.ToServiceDevice),
 		c.attach(forServices(egress(loopback)), c.objects.FromNode))
 	for _, ifindex := range n.Interfaces {
 		err = errors.Join(err,
 			c.attach(forServices(egress(uint32(ifindex))), c.objects.FromNode),
 			c.attach(forServices(ingress(uint32(ifindex))), c.objects.ToNode))
 	}
-	wanted := append([]int{loopback, n.Gate.Device}, n.Interfaces...)
+	wanted := append([]int{loopback, n.ServiceDevice.Device}, n.Interfaces...)
 	maps.DeleteFunc(c.hooked, func(h pinned.Hook, _ *ebpf.Program) bool {
 		return h.Owner == pinned.Services && !slices.Contains(wanted, int(h.Ifindex))
 	})
@@ -97,8 +97,8 @@ func (s *Services) SetUnserved(subnets map[string][]netip.Prefix) (err error) {
 	return errors.Join(err, pinned.DeleteWhere[object.CacheSubnetKey, uint8](s.maps.Unserved, func(key object.CacheSubnetKey) bool { return !wanted[key] }))
 }
 
-// gatedVpcs yields the VPCs in which backends are reached through a gate. They sort last.
-func (f frontend) gatedVpcs(yield func(uint64) bool) {
+// backendVpcs yields the VPCs in which backends are reached through an SNATInterface. They sort last.
+func (f frontend) backendVpcs(yield func(uint64) bool) {
 	var last uint64
 	for _, b := range slices.Backward(f.backends) {
 		if b.Path <= pathNode || b.Path != last && !yield(b.Path) {
@@ -108,21 +108,21 @@ func (f frontend) gatedVpcs(yield func(uint64) bool) {
 	}
 }
 
-func (s *Services) gatedVpcs() map[uint64]bool {
+func (s *Services) backendVpcs() map[uint64]bool {
 	ids := map[uint64]bool{}
 	for _, f := range s.frontends {
-		for id := range f.gatedVpcs {
+		for id := range f.backendVpcs {
 			ids[id] = true
 		}
 	}
 	return ids
 }
 
-// VpcsToReach names the VPCs for which SetVpcGate is wanted.
+// VpcsToReach names the VPCs for which SetVpcInterface is wanted.
 func (s *Services) VpcsToReach() (names []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id := range s.gatedVpcs() {
+	for id := range s.backendVpcs() {
 		if name, ok := s.vpcNames[id]; ok {
 			names = append(names, name)
 		}
@@ -135,18 +135,18 @@ func (s *Services) VpcsToReach() (names []string) {
 func (s *Services) NotifyVpcs(wake func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gateWanted = wake
+	s.vpcWanted = wake
 }
 
-// SetVpcGate names the node's port into a VPC. Until then, connections that need it are dropped.
-func (s *Services) SetVpcGate(vpc string, g Gate) error {
-	return pinned.Ensure(s.maps.VpcGates, vpcID(vpc), g.encode())
+// SetVpcInterface names the node's port into a VPC. Until then, connections that need it are dropped.
+func (s *Services) SetVpcInterface(vpc string, i SNATInterface) error {
+	return pinned.Ensure(s.maps.VpcGates, vpcID(vpc), i.encode())
 }
 
-// PruneVpcGates forgets the gates that no backend needs.
-func (s *Services) PruneVpcGates() error {
+// PruneVpcInterfaces forgets the interfaces that no backend needs.
+func (s *Services) PruneVpcInterfaces() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	needed := s.gatedVpcs()
-	return pinned.DeleteWhere[uint64, object.CacheGate](s.maps.VpcGates, func(id uint64) bool { return !needed[id] })
+	needed := s.backendVpcs()
+	return pinned.DeleteWhere[uint64, object.CacheSnatInterface](s.maps.VpcGates, func(id uint64) bool { return !needed[id] })
 }
