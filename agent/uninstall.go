@@ -10,7 +10,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/uninstall"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kubeovn"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // Leftover is one thing that Weft has put on a node or in the cluster.
@@ -29,7 +29,7 @@ type UninstallConfig struct {
 // UninstallNode removes what the agent has put on this node, once no agent runs there, and returns what that was.
 func UninstallNode(ctx context.Context, config UninstallConfig) ([]Leftover, error) {
 	return uninstall.Installation{
-		Root: nspace.NodeRoot(), RunDir: runDir, StateDir: stateDir, PinDir: pinDir, OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir,
+		Root: namespaces.NodeRoot(), RunDir: runDir, StateDir: stateDir, PinDir: pinDir, OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir,
 		AgentRole: agentRole, Ledger: balancerLedger,
 		OVSStorage: config.OVSStorage, OVNStorage: config.OVNStorage,
 	}.Clean(ctx, config.DryRun)

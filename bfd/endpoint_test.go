@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/bfd"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/test/frrtest"
 )
 
@@ -49,7 +49,7 @@ func routed(t *testing.T) (near, far *nstest.Host) {
 	link(router, far, "eth1", "198.51.100.", "2001:db8:1::")
 	near.IP("route add default via 192.0.2.2\nroute add default via 2001:db8::2")
 	far.IP("route add default via 198.51.100.1\nroute add default via 2001:db8:1::1")
-	if err := nspace.Sysctl(router.NS, map[string]string{"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1"}); err != nil {
+	if err := namespaces.Sysctl(router.NS, map[string]string{"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1"}); err != nil {
 		t.Fatal(err)
 	}
 	return near, far
@@ -57,7 +57,7 @@ func routed(t *testing.T) (near, far *nstest.Host) {
 
 func endpointOn(t *testing.T, host *nstest.Host) *bfd.Endpoint {
 	endpoint := bfd.NewEndpoint(bfd.Config{Listen: func(_ string, open func() (net.PacketConn, error)) (conn net.PacketConn, err error) {
-		err = nspace.Do(host.NS, func() error {
+		err = namespaces.Do(host.NS, func() error {
 			conn, err = open()
 			return err
 		})

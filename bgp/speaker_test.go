@@ -21,7 +21,7 @@ import (
 	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/test/frrtest"
 )
 

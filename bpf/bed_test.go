@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bpf/internal/object"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 // The devices' ifindexes. Each port's MAC ends in its ifindex, and its tunnel key is that too.
@@ -82,7 +82,7 @@ func newBedWith(t testing.TB, options Options) *bed {
 
 func (b *bed) load(maxFlows uint32) {
 	b.t.Helper()
-	must(b.t, nspace.Do(b.host.NS, func() (err error) {
+	must(b.t, namespaces.Do(b.host.NS, func() (err error) {
 		// No lease may run out by itself, however slow the machine.
 		b.options.PinDir, b.options.MaxFlows, b.options.Lease = b.pinDir, maxFlows, time.Hour
 		b.FlowCache, err = Load(b.options)
@@ -105,7 +105,7 @@ func (b *bed) load(maxFlows uint32) {
 // setUplink names the tunnel address, and leaves room for the pods' MTU in its family.
 func (b *bed) setUplink(address netip.Addr) {
 	b.t.Helper()
-	must(b.t, nspace.Do(b.host.NS, func() error {
+	must(b.t, namespaces.Do(b.host.NS, func() error {
 		return b.SetUplink(Uplink{Device: uplink, MTU: 1500 + 20*int(bit[uint8](address.Is6())), Address: address})
 	}))
 }
@@ -135,7 +135,7 @@ type skb struct {
 func (b *bed) run(program *ebpf.Program, context skb, data []byte) (verdict uint32, after skb, out []byte) {
 	b.t.Helper()
 	options := ebpf.RunOptions{Data: data, DataOut: make([]byte, len(data)+256), Context: context, ContextOut: &after}
-	must(b.t, nspace.Do(b.host.NS, func() (err error) {
+	must(b.t, namespaces.Do(b.host.NS, func() (err error) {
 		var all, one unix.CPUSet
 		if err := unix.SchedGetaffinity(0, &all); err != nil {
 			return err

@@ -13,7 +13,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/test/bench"
 )
 
@@ -113,7 +113,7 @@ func TestBenchPrograms(t *testing.T) {
 	bench.Record(t, "fastpath_maps_mib_empty", b.mapsMiB())
 	for _, entries := range []int{1000, 250_000} {
 		var took float64
-		must(t, nspace.Do(b.host.NS, func() error {
+		must(t, namespaces.Do(b.host.NS, func() error {
 			legs, err := b.teachMany(entries)
 			if err == nil {
 				took, err = b.timeFlows(legs)

@@ -13,8 +13,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/weftnet/weft/bpf/bpftest"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func eachMechanism(t *testing.T, test func(*testing.T, Options)) {
@@ -30,7 +30,7 @@ type attachment struct {
 // attached returns what the kernel runs on a device's ingress by either mechanism.
 func (b *bed) attached(device int) (all []attachment) {
 	b.t.Helper()
-	must(b.t, nspace.Do(b.host.NS, func() error {
+	must(b.t, namespaces.Do(b.host.NS, func() error {
 		filters, err := netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: device}}, netlink.HANDLE_MIN_INGRESS)
 		for _, f := range filters {
 			if f, ok := f.(*netlink.BpfFilter); ok {
@@ -55,7 +55,7 @@ func (b *bed) attached(device int) (all []attachment) {
 
 func (b *bed) prune() {
 	b.t.Helper()
-	must(b.t, nspace.Do(b.host.NS, b.Prune))
+	must(b.t, namespaces.Do(b.host.NS, b.Prune))
 }
 
 func (b *bed) serviceLinks() []string {
@@ -112,13 +112,13 @@ func testPruneAndUnload(t *testing.T, options Options) {
 	var err error
 	b.FlowCache, err = Load(b.options)
 	must(t, err)
-	must(t, nspace.Do(b.host.NS, func() error { return errors.Join(b.SetPort(Port{Veth: client}), b.SetPort(Port{Veth: twin})) }))
+	must(t, namespaces.Do(b.host.NS, func() error { return errors.Join(b.SetPort(Port{Veth: client}), b.SetPort(Port{Veth: twin})) }))
 	b.prune()
 	if kept, forgotten := b.attached(client), append(b.attached(server), b.attached(uplink)...); len(kept) != 1 || len(forgotten) != 0 {
 		t.Errorf("after Prune the kept port runs %v and the others %v", kept, forgotten)
 	}
 	must(t, os.Remove(b.links.Path(ingress(twin))))
-	must(t, nspace.Do(b.host.NS, func() error { return Unload(b.pinDir) }))
+	must(t, namespaces.Do(b.host.NS, func() error { return Unload(b.pinDir) }))
 	left, err := filepath.Glob(filepath.Join(b.pinDir, "*", "*"))
 	if err != nil || len(left) != 0 || len(b.attached(client)) != 0 {
 		t.Errorf("after Unload, %v is pinned and %v attached: %v", left, b.attached(client), err)
@@ -133,7 +133,7 @@ func testPruneAndUnload(t *testing.T, options Options) {
 
 func TestProbeLoadsThePrograms(t *testing.T) {
 	t.Parallel()
-	must(t, nspace.Do(nstest.NewHost(t).NS, Probe))
+	must(t, namespaces.Do(nstest.NewHost(t).NS, Probe))
 }
 
 func TestSweepKeepsLeasedFlows(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/weftnet/weft/bpf/internal/object"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 func asUDP(f *frame) { f.udp = true }
@@ -310,7 +310,7 @@ func TestWhatEndsALearnedFlow(t *testing.T) {
 	})
 	c.run("its destination's removal", func(b *bed) {
 		b.teach(request, reply)
-		must(b.t, nspace.Do(b.host.NS, func() error { return b.RemovePort(server) }))
+		must(b.t, namespaces.Do(b.host.NS, func() error { return b.RemovePort(server) }))
 		b.expectSlow(request)
 		if verdict, _, _ := b.enter(server, reply.in.bytes()); verdict != dropped {
 			b.t.Errorf("a packet from an unknown port got verdict %d", verdict)

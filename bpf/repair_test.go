@@ -14,12 +14,12 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 func (b *bed) repair() (corrected int) {
 	b.t.Helper()
-	must(b.t, nspace.Do(b.host.NS, func() (err error) {
+	must(b.t, namespaces.Do(b.host.NS, func() (err error) {
 		corrected, err = b.Repair()
 		return err
 	}))
@@ -90,7 +90,7 @@ func testRepairOfLinks(t *testing.T, options Options) {
 	}
 	before := pinnedPaths()
 	if options.Clsact {
-		must(t, nspace.Do(b.host.NS, func() error {
+		must(t, namespaces.Do(b.host.NS, func() error {
 			return netlink.QdiscDel(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: client, Parent: netlink.HANDLE_CLSACT}})
 		}))
 		must(t, os.Remove(b.links.Path(ingress(neighbour))))
@@ -99,7 +99,7 @@ func testRepairOfLinks(t *testing.T, options Options) {
 		must(t, err)
 		must(t, errors.Join(l.Detach(), l.Close()))
 	}
-	must(t, nspace.Do(b.host.NS, func() error { return b.links.Detach(ingress(server)) }))
+	must(t, namespaces.Do(b.host.NS, func() error { return b.links.Detach(ingress(server)) }))
 	must(t, os.RemoveAll(filepath.Join(b.pinDir, servicesFormat)))
 	must(t, os.RemoveAll(b.pins.maps()))
 	b.host.IP("link del port%d", stranger)

@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -57,7 +57,7 @@ func newServiceBed(t *testing.T, ipv6, udp bool, sizes Options) *serviceBed {
 	snat := func(device, host int) SNATInterface {
 		return SNATInterface{Device: device, To: [6]byte(mac(routerMAC)), From: [6]byte(mac(byte(device))), Sources: []netip.Addr{b.at(host, 0).Addr()}}
 	}
-	must(t, nspace.Do(b.host.NS, func() error {
+	must(t, namespaces.Do(b.host.NS, func() error {
 		return b.SetHostNetwork(HostNetwork{
 			ServiceDevice: snat(serviceDevice, relayHost), Interfaces: []int{uplink},
 			Addresses: []netip.Addr{b.at(nodeHost, 0).Addr()}, OtherNodes: []netip.Addr{b.at(otherNodeHost, 0).Addr()},

@@ -15,8 +15,8 @@ import (
 	"github.com/weftnet/weft/bpf/internal/object"
 	"github.com/weftnet/weft/bpf/internal/pinned"
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -122,7 +122,7 @@ func TestAServiceConnectionAvoidsThePortOfADirectOne(t *testing.T) {
 		for _, end := range []netip.AddrPort{taken, backend} {
 			pod.IP("address add %s dev lo nodad", end.Addr())
 		}
-		must(t, nspace.Do(pod.NS, func() error {
+		must(t, namespaces.Do(pod.NS, func() error {
 			for _, address := range []netip.AddrPort{backend, listening} {
 				listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
 				if err != nil {
@@ -136,7 +136,7 @@ func TestAServiceConnectionAvoidsThePortOfADirectOne(t *testing.T) {
 			}
 			return err
 		}))
-		must(t, nspace.Do(b.host.NS, func() error {
+		must(t, namespaces.Do(b.host.NS, func() error {
 			return errors.Join(netlink.SetNetNsIdByFd(int(pod.NS), namespaceID), b.SetPort(Port{
 				Veth: client, MTU: podMTU, MAC: [6]byte(mac(client)), Addresses: []netip.Addr{taken.Addr()}, Vpc: red, PeerNamespace: namespaceID,
 			}))

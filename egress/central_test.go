@@ -9,7 +9,7 @@ import (
 	"time"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
 	"github.com/weftnet/weft/ovn/ovntest"

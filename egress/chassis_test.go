@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/egress/internal/replica"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
 
@@ -75,7 +75,7 @@ func (r *chassisRig) startReplica(gateway, node string) rigReplica {
 }
 
 func runIn(host *nstest.Host, program string, args ...string) error {
-	return nspace.Do(host.NS, func() error {
+	return namespaces.Do(host.NS, func() error {
 		if out, err := exec.Command(program, args...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w: %s", program, err, out)
 		}

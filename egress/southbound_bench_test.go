@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/test/bench"
 	"github.com/weftnet/weft/test/lab"
@@ -108,7 +108,7 @@ func raftLeader(t *testing.T, o *ovntest.OVN, members []*ovntest.Daemon) (leader
 }
 
 func echoUDP(t *testing.T, host *nstest.Host, address netip.AddrPort) error {
-	return nspace.Do(host.NS, func() error {
+	return namespaces.Do(host.NS, func() error {
 		conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
 		if err != nil {
 			return err

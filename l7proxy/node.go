@@ -22,7 +22,7 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/servicecidr"
 	"github.com/weftnet/weft/internal/kubeovn"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/l7proxy/internal/engine"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -184,7 +184,7 @@ func (n *node) engineConfig(ctx context.Context, role *handover.Role) engine.Con
 		}
 		defer ns.Close()
 		return role.Listen("mesh:"+ns.UniqueId()+":"+address.String(), func() (net.Listener, error) {
-			err := nspace.Do(ns, func() error { listener, err = opener.Listen(ctx, "tcp", address.String()); return err })
+			err := namespaces.Do(ns, func() error { listener, err = opener.Listen(ctx, "tcp", address.String()); return err })
 			return listener, err
 		})
 	}

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/services/service"
 )
 
@@ -48,5 +48,5 @@ func keepSilent(ns netns.NsHandle, addresses []Address) error {
 	if !slices.ContainsFunc(addresses, func(a Address) bool { return a.Silent && a.Addr.Is4() }) {
 		return nil
 	}
-	return nspace.Sysctl(ns, map[string]string{"ipv4/conf/all/arp_ignore": "1", "ipv4/conf/all/arp_announce": "2"})
+	return namespaces.Sysctl(ns, map[string]string{"ipv4/conf/all/arp_ignore": "1", "ipv4/conf/all/arp_announce": "2"})
 }

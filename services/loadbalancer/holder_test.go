@@ -14,8 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func TestContest(t *testing.T) {
@@ -72,7 +72,7 @@ func newLAN(t *testing.T) (*nstest.Host, [2]*testNode) {
 		lan.IP("link add port%d up master lan type veth peer eth0 address 02:00:00:00:00:1%[1]d netns %s", i, n.Path)
 		n.IP("link set eth0 up\naddr add 192.0.2.1%d/24 dev eth0\naddr add 2001:db8::1%[1]d/64 dev eth0", i)
 		for _, port := range []int{openPort, privatePort} {
-			check(t, nspace.Do(n.NS, func() error {
+			check(t, namespaces.Do(n.NS, func() error {
 				listener, err := net.Listen("tcp", fmt.Sprint(":", port))
 				t.Cleanup(func() { listener.Close() })
 				return err
@@ -101,7 +101,7 @@ func (n *testNode) startAgent(t *testing.T, rank int, addrs ...netip.Addr) (rout
 }
 
 func dial(from *nstest.Host, addr netip.Addr, port uint16) error {
-	return nspace.Do(from.NS, func() error {
+	return namespaces.Do(from.NS, func() error {
 		conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(addr, port).String(), time.Second)
 		if err == nil {
 			conn.Close()

@@ -18,7 +18,7 @@ import (
 
 	programs "github.com/weftnet/weft/bpf/mesh"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -67,7 +67,7 @@ func (m *Mesh) locked(needed bool, f func() error) (err error) {
 			return err
 		}
 	}
-	return nspace.Do(m.NodeNS, f)
+	return namespaces.Do(m.NodeNS, f)
 }
 
 // SetServices replaces the routed Services. Pods that had none before get them at the next Sync.

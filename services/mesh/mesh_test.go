@@ -20,8 +20,8 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -58,7 +58,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() {
 		r.Close()
 		must(t, unix.Unmount(pins, unix.MNT_DETACH))
-		must(t, nspace.Remove(r.Namespace))
+		must(t, namespaces.Remove(r.Namespace))
 	})
 	return r
 }
@@ -86,7 +86,7 @@ func (r *rig) serve(ns netns.NsHandle, address string, name func(net.Conn) strin
 		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
 	}}
 	opener.SetMultipathTCP(false)
-	must(r.t, nspace.Do(ns, func() (err error) { listener, err = opener.Listen(r.t.Context(), "tcp", address); return err }))
+	must(r.t, namespaces.Do(ns, func() (err error) { listener, err = opener.Listen(r.t.Context(), "tcp", address); return err }))
 	r.t.Cleanup(func() { listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -123,7 +123,7 @@ func (r *rig) route(services ...agentapi.MeshService) {
 func (r *rig) connect(pod *nstest.Host, port int, to netip.AddrPort, want string) (conn net.Conn) {
 	r.t.Helper()
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Timeout: 20 * time.Second}
-	must(r.t, nspace.Do(pod.NS, func() (err error) { conn, err = dialer.Dial("tcp", to.String()); return err }))
+	must(r.t, namespaces.Do(pod.NS, func() (err error) { conn, err = dialer.Dial("tcp", to.String()); return err }))
 	r.t.Cleanup(func() { conn.Close() })
 	r.expect(conn, want)
 	return conn
@@ -145,7 +145,7 @@ func TestConnectionsGoToTheProxyWhileRoutedAndStayWhereTheyAre(t *testing.T) {
 			r := newRig(t)
 			shop, other, blue := r.addPod("red", "shop"), r.addPod("red", "other"), r.addPod("blue", "shop")
 			r.route()
-			if nspace.Exists(r.Namespace) {
+			if namespaces.Exists(r.Namespace) {
 				t.Error("something was set up with no routed Service")
 			}
 			earlier := r.connect(shop, 0, address, "plain")
@@ -201,7 +201,7 @@ func TestSyncRepairsMapsLinksAndPins(t *testing.T) {
 		r.connect(pod, 0, address, "proxy for red/shop")
 	}
 
-	must(t, nspace.Do(r.NodeNS, func() error { return bpf.Unload(r.PinDir) }))
+	must(t, namespaces.Do(r.NodeNS, func() error { return bpf.Unload(r.PinDir) }))
 	must(t, errors.Join(os.RemoveAll(filepath.Join(r.PinDir, "links")), os.RemoveAll(filepath.Join(r.PinDir, "maps-v1"))))
 	r.connect(pod, 0, address, "plain")
 	must(t, r.Sync(t.Context()))

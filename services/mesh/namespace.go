@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 )
 
@@ -26,13 +26,13 @@ var aliases = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/8"), netip.MustParse
 
 // connectProxy makes or repairs the proxy's namespace, in which every address but the aliases is local.
 func (m *Mesh) connectProxy() error {
-	if !nspace.Exists(m.Namespace) {
+	if !namespaces.Exists(m.Namespace) {
 		// The link may still lead to a namespace that has lost its name.
 		if err := veth.Delete(m.NodeNS, outerName); err != nil {
 			return err
 		}
 	}
-	ns, err := nspace.Ensure(m.Namespace)
+	ns, err := namespaces.Ensure(m.Namespace)
 	if err != nil {
 		return err
 	}
@@ -58,8 +58,8 @@ func configure(ns netns.NsHandle, end veth.End) error {
 		return err
 	}
 	// A connection that a cookie stands for has no socket, so the programs would not know it.
-	err = errors.Join(nspace.Sysctl(ns, map[string]string{"ipv4/tcp_syncookies": "0"}), end.LinkSetUp(loopback), end.LinkSetARPOff(end.Link))
-	for _, prefix := range nspace.Usable(aliases) {
+	err = errors.Join(namespaces.Sysctl(ns, map[string]string{"ipv4/tcp_syncookies": "0"}), end.LinkSetUp(loopback), end.LinkSetARPOff(end.Link))
+	for _, prefix := range namespaces.Usable(aliases) {
 		failure := errors.Join(
 			end.RouteReplace(&netlink.Route{
 				Table: unix.RT_TABLE_LOCAL, Dst: ipnet.From(prefix), LinkIndex: end.Link.Attrs().Index, Scope: netlink.SCOPE_LINK,
@@ -83,7 +83,7 @@ func (m *Mesh) connections() (local []netip.AddrPort, err error) {
 		return nil, fmt.Errorf("open %s: %w", m.Namespace, err)
 	}
 	defer ns.Close()
-	err = nspace.Do(ns, func() error {
+	err = namespaces.Do(ns, func() error {
 		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 			sockets, err := veth.Dump(func() ([]*netlink.Socket, error) { return netlink.SocketDiagTCP(family) })
 			if err != nil {

@@ -22,7 +22,7 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -81,7 +81,7 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 		}
 	}
 	// A reply to the node comes from the address that it called, which may be its own or lie beyond another device.
-	if err := nspace.Sysctl(ns, map[string]string{"ipv4/conf/" + device + "/accept_local": "1", "ipv4/conf/" + device + "/rp_filter": "2"}); err != nil {
+	if err := namespaces.Sysctl(ns, map[string]string{"ipv4/conf/" + device + "/accept_local": "1", "ipv4/conf/" + device + "/rp_filter": "2"}); err != nil {
 		return err
 	}
 	node, err := survey(end.Handle)
@@ -93,7 +93,7 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 		return err
 	}
 	node.ServiceDevice, node.OtherNodes = bpf.SNATInterface{Device: end.Link.Attrs().Index, To: deviceMAC, From: deviceMAC, Sources: relays}, want.Nodes
-	err = nspace.Do(ns, func() error { return services.SetHostNetwork(node) })
+	err = namespaces.Do(ns, func() error { return services.SetHostNetwork(node) })
 	for _, relay := range withSecond(relays) {
 		// A UDP backend in the node's own network answers from the route's source, which must be the address that was called.
 		route := netlink.Route{LinkIndex: node.ServiceDevice.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}

@@ -18,8 +18,8 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -84,7 +84,7 @@ func newBed(t *testing.T) *bed {
 	b.node.IP(gateways, "192.0.2.1", "2001:db8::1")
 	b.pod.IP(gateways, "10.16.0.1", "fd16::1")
 	for _, host := range []*nstest.Host{b.router, b.node} {
-		must(t, nspace.Sysctl(host.NS, map[string]string{"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1", "ipv4/conf/all/rp_filter": "1"}))
+		must(t, namespaces.Sysctl(host.NS, map[string]string{"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1", "ipv4/conf/all/rp_filter": "1"}))
 	}
 	// With checksums finished on these links, receivers verify them.
 	run(t, b.node, "ethtool -K eth0 tx off")
@@ -100,7 +100,7 @@ func newBed(t *testing.T) *bed {
 func run(t *testing.T, host *nstest.Host, script string) string {
 	t.Helper()
 	var out []byte
-	if err := nspace.Do(host.NS, func() (err error) { out, err = exec.Command("sh", "-ec", script).CombinedOutput(); return err }); err != nil {
+	if err := namespaces.Do(host.NS, func() (err error) { out, err = exec.Command("sh", "-ec", script).CombinedOutput(); return err }); err != nil {
 		t.Fatalf("%s: %v: %s", script, err, out)
 	}
 	return string(out)
@@ -108,7 +108,7 @@ func run(t *testing.T, host *nstest.Host, script string) string {
 
 func (b *bed) start(t *testing.T) {
 	t.Helper()
-	must(t, nspace.Do(b.node.NS, func() (err error) {
+	must(t, namespaces.Do(b.node.NS, func() (err error) {
 		b.cache, err = bpf.Load(bpf.Options{PinDir: b.pinDir, MaxFlows: 1, Services: true})
 		return err
 	}))
@@ -134,7 +134,7 @@ func label(from net.Addr) []byte {
 func serve(t *testing.T, host *nstest.Host) {
 	var listener net.Listener
 	var socket net.PacketConn
-	must(t, nspace.Do(host.NS, func() (err error) {
+	must(t, namespaces.Do(host.NS, func() (err error) {
 		listener, err = net.Listen("tcp", fmt.Sprint(":", serverPort))
 		if err == nil {
 			socket, err = net.ListenPacket("udp", fmt.Sprint(":", serverPort))
@@ -173,7 +173,7 @@ func (b *bed) expose(t *testing.T, vpc string, address netip.AddrPort, backend n
 }
 
 func dial(from *nstest.Host, protocol string, to netip.AddrPort, timeout time.Duration) (conn net.Conn, err error) {
-	err = nspace.Do(from.NS, func() (err error) { conn, err = net.DialTimeout(protocol, to.String(), timeout); return err })
+	err = namespaces.Do(from.NS, func() (err error) { conn, err = net.DialTimeout(protocol, to.String(), timeout); return err })
 	return conn, err
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
 	"github.com/weftnet/weft/internal/kube/nodeview"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/services/service"
 )

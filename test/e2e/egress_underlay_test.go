@@ -13,7 +13,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/test/frrtest"
 	"github.com/weftnet/weft/test/lab"

@@ -23,8 +23,8 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/test/testenv"
 )
 
@@ -111,7 +111,7 @@ func (r *Router) Run(program string, args ...string) {
 	started, ended := make(chan struct{}), make(chan error, 1)
 	go func() {
 		// Pdeathsig fires when the starting thread ends, so this one waits for the daemon.
-		ended <- nspace.Do(r.ns, func() error {
+		ended <- namespaces.Do(r.ns, func() error {
 			if err := cmd.Start(); err != nil {
 				return err
 			}

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/ovn"
@@ -112,7 +112,7 @@ func relay(t *testing.T, from *nstest.Host, member *host) string {
 				return
 			}
 			var server net.Conn
-			err = nspace.Do(from.NS, func() (err error) {
+			err = namespaces.Do(from.NS, func() (err error) {
 				server, err = new(net.Dialer).DialContext(t.Context(), "tcp", fmt.Sprint(member.address, ":", northboundPort))
 				return err
 			})

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const whoPort = 7000
@@ -19,7 +19,7 @@ const whoPort = 7000
 func (p *pod) serveWho(t *testing.T) {
 	var conn *net.UDPConn
 	var listener *net.TCPListener
-	must(t, nspace.Do(p.NS, func() (err error) {
+	must(t, namespaces.Do(p.NS, func() (err error) {
 		conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: whoPort})
 		if err == nil {
 			listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: whoPort})
@@ -77,7 +77,7 @@ func (a *asker) network() string {
 }
 
 func (a *asker) dial() (conn net.Conn, err error) {
-	err = nspace.Do(a.from.NS, func() (err error) {
+	err = namespaces.Do(a.from.NS, func() (err error) {
 		conn, err = net.DialTimeout(a.network(), netip.AddrPortFrom(a.to, whoPort).String(), answerAge)
 		return err
 	})

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // auditRest is how many times its own length the pause after an audit lasts, so that large maps cost no more CPU than small ones.
@@ -14,7 +14,7 @@ const auditRest = 2000
 func (d *Datapath) audit(ctx context.Context) {
 	for pause(ctx, repairInterval); ctx.Err() == nil; {
 		started, corrected := time.Now(), 0
-		err := nspace.Do(d.host.ns, func() (err error) {
+		err := namespaces.Do(d.host.ns, func() (err error) {
 			corrected, err = d.fast.cache.Repair()
 			return err
 		})

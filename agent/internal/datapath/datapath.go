@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/bpf"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -122,7 +122,7 @@ func (d *Datapath) start(ctx context.Context) (err error) {
 		}
 	}
 	if d.fast.cache != nil {
-		d.warnOf("prune", nspace.Do(d.host.ns, d.fast.cache.Prune))
+		d.warnOf("prune", namespaces.Do(d.host.ns, d.fast.cache.Prune))
 	}
 	d.log.Info("datapath ready", "datapath", d.kind, "hooks", bpf.Attachment(), "tunnel", d.uplink.address.Addr(), "podMTU", d.PodMTU())
 	return nil

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/services/servicehost"

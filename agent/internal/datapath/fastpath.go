@@ -17,7 +17,7 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const sweepInterval = 3 * time.Second
@@ -42,7 +42,7 @@ func (d *Datapath) startFastPath() error {
 	f := &d.fast
 	f.portsChanged, f.warnings = make(chan struct{}, 1), map[string]string{}
 	f.on = d.readChoice()
-	f.unavailable = nspace.Do(d.host.ns, func() (err error) {
+	f.unavailable = namespaces.Do(d.host.ns, func() (err error) {
 		f.cache, err = bpf.Load(bpf.Options{
 			PinDir: d.cfg.PinDir, MaxFlows: uint32(d.cfg.MaxFlows), Lease: d.cfg.lease, Clsact: d.cfg.clsact,
 			Services: d.cfg.Services, MaxConnections: uint32(d.cfg.MaxConnections), MaxBackends: uint32(d.cfg.MaxBackends),
@@ -59,7 +59,7 @@ func (d *Datapath) startFastPath() error {
 		return fmt.Errorf("this node cannot serve Services in eBPF: %w; or use --services=ovn with kube-proxy", f.unavailable)
 	}
 	d.warn("load", "Open vSwitch forwards every packet, because this node cannot run the fast path: "+f.unavailable.Error())
-	return nspace.Do(d.host.ns, func() error { return bpf.Unload(d.cfg.PinDir) })
+	return namespaces.Do(d.host.ns, func() error { return bpf.Unload(d.cfg.PinDir) })
 }
 
 // Services returns nil unless Config.Services is set.

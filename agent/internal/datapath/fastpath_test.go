@@ -15,8 +15,8 @@ import (
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/bpf/bpftest"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
 
@@ -159,7 +159,7 @@ func testSwitchingAndRestarts(t *testing.T, clsact bool) {
 
 func (n *node) filteredDevices() (names []string) {
 	n.t.Helper()
-	must(n.t, nspace.Do(n.NS, func() error {
+	must(n.t, namespaces.Do(n.NS, func() error {
 		devices, err := bpf.FilteredDevices()
 		for _, device := range devices {
 			names = append(names, device.Attrs().Name)

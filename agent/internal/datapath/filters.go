@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // guardFilters puts a device's programs back as soon as someone deletes its tc filters or its
@@ -45,7 +45,7 @@ func (d *Datapath) followDeletions(ctx context.Context) error {
 
 func (d *Datapath) repairDevice(ifindex int) {
 	corrected := 0
-	err := nspace.Do(d.host.ns, func() (err error) {
+	err := namespaces.Do(d.host.ns, func() (err error) {
 		corrected, err = d.fast.cache.RepairDevice(ifindex)
 		return err
 	})

@@ -9,8 +9,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/weftnet/weft/bpf"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 // No audit runs here, so only an event can bring the filters back.
@@ -33,7 +33,7 @@ func TestDeletedFiltersComeBackWithoutAnAudit(t *testing.T) {
 	defer guard.Wait()
 	defer cancel()
 
-	must(t, nspace.Do(n.NS, func() error { return d.fast.cache.SetPort(bpf.Port{Veth: veth}) }))
+	must(t, namespaces.Do(n.NS, func() error { return d.fast.cache.SetPort(bpf.Port{Veth: veth}) }))
 	// The guard may not be listening yet, so a deletion that it has missed is made again.
 	clsact := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: veth, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
 	must(t, d.host.QdiscDel(clsact))

@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 )
 
@@ -81,7 +81,7 @@ func (d *Datapath) reseal(port Port) {
 
 // disableOffload runs an ethtool command such as ETHTOOL_STXCSUM with the value "off".
 func disableOffload(ns netns.NsHandle, ifindex int, command uint32) error {
-	return nspace.Do(ns, func() error {
+	return namespaces.Do(ns, func() error {
 		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("open a socket for ethtool: %w", err)

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bpf"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
@@ -181,7 +181,7 @@ func (d *Datapath) hookPort(port Port, veth netlink.Link, before, now devices) e
 	if port.Forwards {
 		vpc = ""
 	}
-	err := nspace.Do(d.host.ns, func() error {
+	err := namespaces.Do(d.host.ns, func() error {
 		return cache.SetPort(bpf.Port{
 			Veth: now.veth, Tap: now.tap, MTU: now.mtu, MAC: [6]byte(port.MAC), Addresses: port.Addresses,
 			Forwards: port.Forwards, PeerInNode: peerInNode(veth), PeerNamespace: veth.Attrs().NetNsID, Vpc: vpc,
@@ -196,7 +196,7 @@ func (d *Datapath) hookPort(port Port, veth netlink.Link, before, now devices) e
 }
 
 func (d *Datapath) unhookPort(veth int) error {
-	return nspace.Do(d.host.ns, func() error { return d.fast.cache.RemovePort(veth) })
+	return namespaces.Do(d.host.ns, func() error { return d.fast.cache.RemovePort(veth) })
 }
 
 func (d *Datapath) unplug(ctx context.Context, port Port) error {

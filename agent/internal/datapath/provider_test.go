@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
 
@@ -49,7 +49,7 @@ func testProviderPorts(t *testing.T, r *rig) {
 		return h
 	}
 	ping := func(from *nstest.Host, to string) error {
-		return nspace.Do(from.NS, func() error {
+		return namespaces.Do(from.NS, func() error {
 			if out, err := exec.Command("ping", "-n", "-c1", "-W1", to).CombinedOutput(); err != nil {
 				return fmt.Errorf("%w: %s", err, out)
 			}

@@ -17,8 +17,8 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
 	"github.com/weftnet/weft/internal/kube/nodeview"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/ovn"
@@ -141,7 +141,7 @@ func benchKubeProxy(t *testing.T, count int) *serviceBench {
 		node.IP("link add pod%d type veth peer name eth0 netns %s\naddr add 10.0.%[1]d.1/24 dev pod%[1]d\nlink set pod%[1]d up", subnet, pod.Path)
 		pod.IP("addr add 10.0.%d.20/24 dev eth0\nlink set eth0 up\nroute add default via 10.0.%[1]d.1", subnet)
 	}
-	must(t, nspace.Sysctl(node.NS, map[string]string{"ipv4/ip_forward": "1"}))
+	must(t, namespaces.Sysctl(node.NS, map[string]string{"ipv4/ip_forward": "1"}))
 	proxy := toolIn(t, node, "kube-proxy",
 		"--master", api.Serve(listenIn(t, node, "127.0.0.1:0")), "--hostname-override", "node0", "--proxy-mode", "nftables",
 		"--conntrack-max-per-core", "0", "--oom-score-adj", "0")

@@ -17,8 +17,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/test/bench"
 )
 
@@ -122,14 +122,14 @@ func (b *serviceBench) serve(t *testing.T) {
 			}
 		}()
 	}
-	must(t, nspace.Do(b.client.NS, func() error {
+	must(t, namespaces.Do(b.client.NS, func() error {
 		return errors.Join(awaitOffset(0, 0, 10*time.Minute), awaitOffset(b.count-1, 0, 10*time.Minute))
 	}))
 	b.round(t)
 }
 
 func listenIn(t *testing.T, host *nstest.Host, address string) (listener net.Listener) {
-	must(t, nspace.Do(host.NS, func() (err error) {
+	must(t, namespaces.Do(host.NS, func() (err error) {
 		listener, err = net.Listen("tcp4", address)
 		return err
 	}))
@@ -184,7 +184,7 @@ func threadCPU() time.Duration {
 // round calls Services at random, and returns a call's median time and client CPU, in microseconds.
 func (b *serviceBench) round(t *testing.T) (wall, cpu float64) {
 	var walls, cpus []float64
-	must(t, nspace.Do(b.client.NS, func() error {
+	must(t, namespaces.Do(b.client.NS, func() error {
 		for range benchCalls {
 			i, started, used := rand.IntN(b.count), time.Now(), threadCPU()
 			if _, err := callService(i, patience); err != nil {
@@ -205,7 +205,7 @@ func (b *serviceBench) timeChanges(t *testing.T) float64 {
 		i, offset := b.count/2, byte(1-n%2)
 		slice, started := benchSlice(i, offset), time.Now()
 		b.change(i, slice)
-		must(t, nspace.Do(b.client.NS, func() error { return awaitOffset(i, offset, patience) }))
+		must(t, namespaces.Do(b.client.NS, func() error { return awaitOffset(i, offset, patience) }))
 		took = append(took, time.Since(started).Seconds()*1e3)
 	}
 	return bench.Median(took)

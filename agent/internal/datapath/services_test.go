@@ -15,8 +15,8 @@ import (
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/bpf/bpftest"
 	"github.com/weftnet/weft/bpf/servicemap"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/services/servicehost"
@@ -36,9 +36,9 @@ func echoFragments(t *testing.T, from, to *pod, backend, frontend netip.AddrPort
 	t.Helper()
 	var client net.Conn
 	var server net.PacketConn
-	must(t, nspace.Do(to.NS, func() (err error) { server, err = net.ListenPacket("udp", backend.String()); return err }))
+	must(t, namespaces.Do(to.NS, func() (err error) { server, err = net.ListenPacket("udp", backend.String()); return err }))
 	defer server.Close()
-	must(t, nspace.Do(from.NS, func() (err error) { client, err = net.Dial("udp", frontend.String()); return err }))
+	must(t, namespaces.Do(from.NS, func() (err error) { client, err = net.Dial("udp", frontend.String()); return err }))
 	defer client.Close()
 	go func() {
 		buffer := make([]byte, 1<<16)
@@ -107,12 +107,12 @@ func testServices(t *testing.T, clsact bool) {
 	_, frontend := next("red", vip4, "red", near.v4)
 	n.expose("blue", frontend)
 	for _, protocol := range []string{"tcp", "udp"} {
-		if err := nspace.Do(twin.NS, func() error { return knock(protocol, frontend) }); !errors.Is(err, unix.ECONNREFUSED) {
+		if err := namespaces.Do(twin.NS, func() error { return knock(protocol, frontend) }); !errors.Is(err, unix.ECONNREFUSED) {
 			t.Errorf("%s to a Service without backends: %v", protocol, err)
 		}
 	}
 
-	must(t, nspace.Sysctl(n.NS, map[string]string{"ipv4/ip_forward": "1"}))
+	must(t, namespaces.Sysctl(n.NS, map[string]string{"ipv4/ip_forward": "1"}))
 	must(t, servicehost.Apply(n.NS, n.dp.Services(), servicehost.State{Ranges: network.DefaultConfig(), MTU: n.dp.PodMTU()}))
 	backend, frontend := next("blue", vip4, network.DefaultVpc, outside.v4)
 	talk(twin, outside, backend, frontend, n.cfg.NodeAddress)

@@ -20,8 +20,8 @@ import (
 	egressnode "github.com/weftnet/weft/egress/node"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube/kubetest"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/ovn"
@@ -70,7 +70,7 @@ func (n *tenants) runReplicas(on *node) {
 	n.running = append(n.running, replicas)
 	var running sync.WaitGroup
 	running.Go(func() {
-		err := nspace.Do(on.NS, func() error {
+		err := namespaces.Do(on.NS, func() error {
 			if err := replicas.Start(ctx); err != nil {
 				return err
 			}
@@ -85,7 +85,7 @@ func (n *tenants) runReplicas(on *node) {
 		left, err := filepath.Glob(dir + "/*")
 		must(n.t, err)
 		for _, path := range left {
-			must(n.t, nspace.Remove(path))
+			must(n.t, namespaces.Remove(path))
 		}
 	})
 }

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 // conversation is both ends of one flow.
@@ -27,7 +27,7 @@ func connect(t *testing.T, from, to *pod, address, via netip.AddrPort) conversat
 	t.Helper()
 	var c conversation
 	var listener net.Listener
-	must(t, nspace.Do(to.NS, func() (err error) {
+	must(t, namespaces.Do(to.NS, func() (err error) {
 		listener, err = net.Listen("tcp", address.String())
 		return err
 	}))
@@ -36,7 +36,7 @@ func connect(t *testing.T, from, to *pod, address, via netip.AddrPort) conversat
 	if via.IsValid() {
 		target = via.String()
 	}
-	must(t, nspace.Do(from.NS, func() (err error) {
+	must(t, namespaces.Do(from.NS, func() (err error) {
 		c.client, err = net.DialTimeout("tcp", target, patience)
 		return err
 	}))
@@ -120,7 +120,7 @@ func (c conversation) awaitFast(t *testing.T, client, server *pod) {
 func connectUDP(t *testing.T, from, to *pod, port uint16) conversation {
 	t.Helper()
 	dial := func(local, remote *pod) (conn net.Conn) {
-		must(t, nspace.Do(local.NS, func() (err error) {
+		must(t, namespaces.Do(local.NS, func() (err error) {
 			conn, err = net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(local.v4, port)), net.UDPAddrFromAddrPort(netip.AddrPortFrom(remote.v4, port)))
 			return err
 		}))

@@ -10,7 +10,7 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // uplink is the device that carries the tunnels.
@@ -42,7 +42,7 @@ func (d *Datapath) hookUplink(up uplink, tap int) error {
 	if cache == nil {
 		return nil
 	}
-	return nspace.Do(d.host.ns, func() error {
+	return namespaces.Do(d.host.ns, func() error {
 		if err := up.hookable(); err != nil {
 			return errors.Join(err, cache.SetUplink(bpf.Uplink{}))
 		}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func TestTheAddressIsThatOfTheRouteToTheControlPlane(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -150,5 +150,5 @@ func (g *Gateway) forward(want State) error {
 			settings["ipv6/conf/all/forwarding"] = "1"
 		}
 	}
-	return nspace.Sysctl(g.ns, settings)
+	return namespaces.Sysctl(g.ns, settings)
 }

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func state(networks ...Network) State {
@@ -37,7 +37,7 @@ func apply(t *testing.T, g *Gateway, want State) {
 func run(t *testing.T, host *nstest.Host, script string) string {
 	t.Helper()
 	var out []byte
-	err := nspace.Do(host.NS, func() (err error) {
+	err := namespaces.Do(host.NS, func() (err error) {
 		out, err = exec.Command("sh", "-ec", script).CombinedOutput()
 		return err
 	})
@@ -57,12 +57,12 @@ func dump(t *testing.T, node *nstest.Host) string {
 func sourceSeen(t *testing.T, client, server *nstest.Host, source, destination string) string {
 	t.Helper()
 	var listener net.Listener
-	if err := nspace.Do(server.NS, func() (err error) { listener, err = net.Listen("tcp", destination); return err }); err != nil {
+	if err := namespaces.Do(server.NS, func() (err error) { listener, err = net.Listen("tcp", destination); return err }); err != nil {
 		t.Fatal(err)
 	}
 	defer listener.Close()
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}, Timeout: time.Minute}
-	err := nspace.Do(client.NS, func() error {
+	err := namespaces.Do(client.NS, func() error {
 		conn, err := dialer.Dial("tcp", listener.Addr().String())
 		if err == nil {
 			conn.Close()
@@ -117,7 +117,7 @@ func TestPodsReachNeitherTunnelsNorDatabases(t *testing.T) {
 	for _, host := range []string{"192.0.2.1", "[2001:db8::1]"} {
 		sourceSeen(t, vpc, outside, "", host+":6081")
 		for _, closed := range [][2]string{{"udp", ":6081"}, {"tcp", ":6641"}, {"tcp", ":6643"}} {
-			_ = nspace.Do(vpc.NS, func() error { // What arrives is judged below.
+			_ = namespaces.Do(vpc.NS, func() error { // What arrives is judged below.
 				conn, err := net.DialTimeout(closed[0], host+closed[1], 100*time.Millisecond)
 				if err == nil {
 					_, err = conn.Write([]byte("x"))

@@ -8,13 +8,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 // knock sends one packet or a few, and leaves it to the caller to see what arrives.
 func knock(from *nstest.Host, protocol, source, destination string) {
-	_ = nspace.Do(from.NS, func() error {
+	_ = namespaces.Do(from.NS, func() error {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}, Timeout: 100 * time.Millisecond}
 		if protocol == "udp" {
 			dialer.LocalAddr = &net.UDPAddr{IP: net.ParseIP(source)}

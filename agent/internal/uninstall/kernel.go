@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/services/loadbalancer"
 )
@@ -98,8 +98,8 @@ func findNamespaces(context.Context) (found []Leftover, err error) {
 
 // removeNamespace first takes away the legs on the external network, which would go on answering while a process holds the namespace.
 func removeNamespace(path string) error {
-	if !nspace.Exists(path) {
-		return nspace.Remove(path)
+	if !namespaces.Exists(path) {
+		return namespaces.Remove(path)
 	}
 	ns, err := netns.GetFromPath(path)
 	if err != nil {
@@ -117,7 +117,7 @@ func removeNamespace(path string) error {
 			err = errors.Join(err, handle.LinkDel(link))
 		}
 	}
-	return errors.Join(err, nspace.Remove(path))
+	return errors.Join(err, namespaces.Remove(path))
 }
 
 func findTables(context.Context) (found []Leftover, err error) {

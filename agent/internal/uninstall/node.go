@@ -17,7 +17,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/handover"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // patience bounds the waits for an agent to stop, and for Open vSwitch and portmap to answer.
@@ -100,7 +100,7 @@ func ifPresent(kind, root, path string, remove func(string) error) []Leftover {
 func (n Installation) findHostPorts(ctx context.Context) (found []Leftover, _ error) {
 	runtime, _ := cri.Find(ctx) // Without an answer, the ledger tells the folders.
 	var mappings []cniserver.Mapping
-	err := nspace.AmongNodeMounts(func() (err error) {
+	err := namespaces.AmongNodeMounts(func() (err error) {
 		mappings, err = cniserver.Mappings(n.StateDir, libcni.CacheDir, runtime)
 		return err
 	})
@@ -108,7 +108,7 @@ func (n Installation) findHostPorts(ctx context.Context) (found []Leftover, _ er
 		found = append(found, Leftover{"host ports of sandbox", m.Sandbox, func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
-			return nspace.AmongNodeMounts(func() error { return m.Remove(ctx) })
+			return namespaces.AmongNodeMounts(func() error { return m.Remove(ctx) })
 		}})
 	}
 	return found, err
@@ -117,14 +117,14 @@ func (n Installation) findHostPorts(ctx context.Context) (found []Leftover, _ er
 // findCNI works among the node's mounts, since the runtime's folders may lie behind absolute links.
 func (n Installation) findCNI(context.Context) (found []Leftover, _ error) {
 	var files, folders []string
-	err := nspace.AmongNodeMounts(func() (err error) {
+	err := namespaces.AmongNodeMounts(func() (err error) {
 		files, folders, err = cniserver.Installed(n.StateDir)
 		return err
 	})
 	add := func(kind string, paths []string) {
 		for _, path := range paths {
 			found = append(found, Leftover{kind, path, func(context.Context) error {
-				return nspace.AmongNodeMounts(func() error { return os.Remove(path) })
+				return namespaces.AmongNodeMounts(func() error { return os.Remove(path) })
 			}})
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
@@ -162,13 +162,13 @@ func (p *Ports) plumb(ctx context.Context, ranges network.Config, v *network.Vpc
 		return port{}, veth.End{}, err
 	}
 	planned, path := planPort(ranges, v, join).forThisKernel(), p.NamespacePrefix+v.Name
-	if !nspace.Exists(path) {
+	if !namespaces.Exists(path) {
 		// The link may still lead to a namespace that has lost its name.
 		if err := veth.Delete(p.NodeNS, linkName(v.Name)); err != nil {
 			return port{}, veth.End{}, err
 		}
 	}
-	ns, err := nspace.Ensure(path)
+	ns, err := namespaces.Ensure(path)
 	if err != nil {
 		return port{}, veth.End{}, err
 	}
@@ -193,7 +193,7 @@ func (p *Ports) plumb(ctx context.Context, ranges network.Config, v *network.Vpc
 }
 
 func (p *Ports) remove(vpc string) error {
-	err := errors.Join(veth.Delete(p.NodeNS, linkName(vpc)), nspace.Remove(p.NamespacePrefix+vpc))
+	err := errors.Join(veth.Delete(p.NodeNS, linkName(vpc)), namespaces.Remove(p.NamespacePrefix+vpc))
 	if err == nil {
 		delete(p.expires, vpc)
 	}

@@ -21,7 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -114,7 +114,7 @@ func planPort(ranges network.Config, v *network.Vpc, join *network.Record) port 
 
 // forThisKernel leaves out IPv6 where the node lacks it, so that the VPC's IPv4 is still reached. IPv4 comes first in each list.
 func (p port) forThisKernel() port {
-	if !nspace.HasIPv6() && p.gateways[0].Is4() {
+	if !namespaces.HasIPv6() && p.gateways[0].Is4() {
 		p.addresses, p.gateways, p.probes = p.addresses[:1], p.gateways[:1], p.probes[:1]
 	}
 	return p

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/nft"
-	"github.com/weftnet/weft/internal/linux/nspace"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
@@ -139,7 +139,7 @@ func (n *probeRoutes) setSysctls(name string, inside netns.NsHandle, sources []n
 	if slices.ContainsFunc(sources, netip.Addr.Is6) {
 		onNode["ipv6/conf/"+name+"/disable_ipv6"], inVpc["ipv6/conf/all/forwarding"] = "0", "1"
 	}
-	return errors.Join(nspace.Sysctl(n.ns, onNode), nspace.Sysctl(inside, inVpc))
+	return errors.Join(namespaces.Sysctl(n.ns, onNode), namespaces.Sysctl(inside, inVpc))
 }
 
 func (n *probeRoutes) intact(link netlink.Link, inside netns.NsHandle, sources []netip.Addr) bool {

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -77,7 +77,7 @@ func TestADestinationLeadsIntoOneVpc(t *testing.T) {
 func greetFrom(t *testing.T, h *nstest.Host, name string, port uint16) {
 	t.Helper()
 	var listener net.Listener
-	if err := nspace.Do(h.NS, func() (err error) { listener, err = net.Listen("tcp", fmt.Sprint(":", port)); return err }); err != nil {
+	if err := namespaces.Do(h.NS, func() (err error) { listener, err = net.Listen("tcp", fmt.Sprint(":", port)); return err }); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { listener.Close() })
@@ -91,7 +91,7 @@ func greetFrom(t *testing.T, h *nstest.Host, name string, port uint16) {
 
 func greeting(from *nstest.Host, to netip.AddrPort, timeout time.Duration) (string, error) {
 	var text []byte
-	err := nspace.Do(from.NS, func() error {
+	err := namespaces.Do(from.NS, func() error {
 		conn, err := net.DialTimeout("tcp", to.String(), timeout)
 		if err == nil {
 			defer conn.Close()
@@ -144,7 +144,7 @@ func TestProbeRoutesCarryProbesAndNothingBack(t *testing.T) {
 	before := node.IP("link show %s", probeLinkName("red"))
 	// As udev does on some distributions, a moment after a link appears.
 	strict := map[string]string{"ipv4/conf/all/rp_filter": "1", "ipv4/conf/" + probeLinkName("red") + "/rp_filter": "1"}
-	if err := nspace.Sysctl(node.NS, strict); err != nil {
+	if err := namespaces.Sysctl(node.NS, strict); err != nil {
 		t.Fatal(err)
 	}
 	if got, err := greeting(node, netip.AddrPortFrom(addresses[0], ports["red"]), 200*time.Millisecond); err == nil {
@@ -184,12 +184,12 @@ func TestProbeRoutesCarryProbesAndNothingBack(t *testing.T) {
 func firstDatagram(t *testing.T, h *nstest.Host, to netip.AddrPort, senders ...*nstest.Host) string {
 	t.Helper()
 	var socket *net.UDPConn
-	if err := nspace.Do(h.NS, func() (err error) { socket, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(to)); return err }); err != nil {
+	if err := namespaces.Do(h.NS, func() (err error) { socket, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(to)); return err }); err != nil {
 		t.Fatal(err)
 	}
 	defer socket.Close()
 	for _, sender := range senders {
-		_ = nspace.Do(sender.NS, func() error { // The filter may refuse it on the spot.
+		_ = namespaces.Do(sender.NS, func() error { // The filter may refuse it on the spot.
 			conn, err := net.Dial("udp", to.String())
 			if err == nil {
 				_, err = io.WriteString(conn, sender.Path)

@@ -14,8 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 const (
@@ -68,7 +68,7 @@ func eachMechanism(t *testing.T, test func(*bed)) {
 
 func (b *bed) do(f func() error) {
 	b.t.Helper()
-	must(b.t, nspace.Do(b.host.NS, f))
+	must(b.t, namespaces.Do(b.host.NS, f))
 }
 
 // program appends a decimal digit to the trail.
@@ -193,7 +193,7 @@ func TestAnIngressQdiscGivesWayOnlyIfItIsEmpty(t *testing.T) {
 	b := newBed(t, Clsact{})
 	b.addForeign("ingress", 1, unix.ETH_P_ALL, 9)
 	program := b.program(2, verdictNext)
-	err := nspace.Do(b.host.NS, func() error { return b.Attach(cacheHook, program) })
+	err := namespaces.Do(b.host.NS, func() error { return b.Attach(cacheHook, program) })
 	if !strings.Contains(fmt.Sprint(err), "has an ingress qdisc with filters") {
 		t.Errorf("got %v", err)
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // binding is an address on a device.
@@ -83,7 +83,7 @@ func wantedBindings(p *plan.Plan, node string, held failover.Seats, lease time.D
 			add(outsideLink, p.OutsideAddrs(seat), lease)
 		}
 	}
-	if p.Outside.ViaNode && !nspace.HasIPv6() {
+	if p.Outside.ViaNode && !namespaces.HasIPv6() {
 		add(insideLink, []netip.Addr{p.Inside.Hops.Beacon()}, 0)
 	}
 	mine, _ := p.Replica(node)

@@ -5,26 +5,26 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // forThisKernel fits a plan to a kernel without IPv6. Every plan has next hops in both families, used or not.
 func (r *Replica) forThisKernel(p *plan.Plan) (*plan.Plan, error) {
-	if nspace.HasIPv6() {
+	if namespaces.HasIPv6() {
 		return p, nil
 	}
-	if err := nspace.CheckFamilies(ipnet.Addrs(p.Outside.Prefixes)...); err != nil {
+	if err := namespaces.CheckFamilies(ipnet.Addrs(p.Outside.Prefixes)...); err != nil {
 		return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Outside.Subnet), err)
 	}
 	for _, seat := range p.Seats {
-		if err := nspace.CheckFamilies(seat.Internal...); err != nil {
+		if err := namespaces.CheckFamilies(seat.Internal...); err != nil {
 			return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Inside.Subnet), err)
 		}
 	}
 	// The watcher knows an unchanged plan by its pointer.
 	if r.given != p {
 		r.given, r.fitted = p, new(*p)
-		r.fitted.Inside.Hops = nspace.Usable(p.Inside.Hops)
+		r.fitted.Inside.Hops = namespaces.Usable(p.Inside.Hops)
 	}
 	return r.fitted, nil
 }

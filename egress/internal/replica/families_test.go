@@ -11,15 +11,15 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/linux/garp"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
-// It passes as it is on a kernel without IPv6. On any other, only nspace.HasIPv6 says that there is none.
+// It passes as it is on a kernel without IPv6. On any other, only namespaces.HasIPv6 says that there is none.
 func TestAKernelWithoutIPv6RunsIPv4Gateways(t *testing.T) {
-	hasIPv6 := nspace.HasIPv6
-	nspace.HasIPv6 = func() bool { return false }
-	t.Cleanup(func() { nspace.HasIPv6 = hasIPv6 })
+	hasIPv6 := namespaces.HasIPv6
+	namespaces.HasIPv6 = func() bool { return false }
+	t.Cleanup(func() { namespaces.HasIPv6 = hasIPv6 })
 	must := func(err error) {
 		t.Helper()
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // Port is a Vpc's bfdPort: a namespace with the internal leg alone, which forwards nothing.
@@ -34,7 +34,7 @@ func OpenPort(config Config) (*Port, error) {
 // Apply makes the port match p, and repairs drift.
 func (port *Port) Apply(p *plan.Port, mtu int) error {
 	s := port.space
-	if err := nspace.CheckFamilies(p.Addrs...); err != nil {
+	if err := namespaces.CheckFamilies(p.Addrs...); err != nil {
 		return noIPv6(fmt.Sprintf("spec.bfdPort.ip of Vpc %q", p.VPC), err)
 	}
 	if err := errors.Join(s.setSysctls(), s.ensureInside(port.config.HostLink, p.MAC(), mtu)); err != nil {
@@ -50,7 +50,7 @@ func (port *Port) Apply(p *plan.Port, mtu int) error {
 	}
 	_, err = s.setAddresses(addresses)
 	var routes []netlink.Route
-	for _, router := range plan.Hops(nspace.Usable(p.Hops)).RouterAddrs() {
+	for _, router := range plan.Hops(namespaces.Usable(p.Hops)).RouterAddrs() {
 		routes = append(routes, route(unix.RT_TABLE_MAIN, inside, ipnet.Default(router), router))
 		err = errors.Join(err, s.pinNeighbour(inside, router, p.RouterMAC()))
 	}

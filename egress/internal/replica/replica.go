@@ -19,7 +19,7 @@ import (
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const (
@@ -124,7 +124,7 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	if err := r.ensureFirewall(rules); err != nil {
 		return err
 	}
-	if err := errors.Join(r.space.setSysctls(), nspace.Sysctl(r.space.ns, conntrackSysctls)); err != nil {
+	if err := errors.Join(r.space.setSysctls(), namespaces.Sysctl(r.space.ns, conntrackSysctls)); err != nil {
 		return err
 	}
 	if err := r.space.ensureInside(r.config.HostLink, p.InternalMAC(self), mtu); err != nil {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/egress/internal/plan"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func TestSeatMovesWithItsAddressAndConnections(t *testing.T) {
@@ -104,7 +104,7 @@ func TestLeavingHandsOver(t *testing.T) {
 	}
 	r.nodes[0].Replica = nil
 	open()
-	if links := r.nodes[0].IP("link show"); strings.Contains(links, "leg") || nspace.Exists(r.nodes[0].config.Path) {
+	if links := r.nodes[0].IP("link show"); strings.Contains(links, "leg") || namespaces.Exists(r.nodes[0].config.Path) {
 		t.Errorf("the replica left something behind:\n%s", links)
 	}
 }
@@ -161,7 +161,7 @@ func TestUntranslatedSourcesCannotSendToTheTunnelPort(t *testing.T) {
 	r.connect(0, []netip.Addr{pods[0][0], r.plan.Seats[0].External[1]})
 	to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(servers[0], genevePort))
 	var server *net.UDPConn
-	err := nspace.Do(r.outside.NS, func() (err error) {
+	err := namespaces.Do(r.outside.NS, func() (err error) {
 		server, err = net.ListenUDP("udp", to)
 		return err
 	})
@@ -172,7 +172,7 @@ func TestUntranslatedSourcesCannotSendToTheTunnelPort(t *testing.T) {
 	// Each round sends from the routed pod first, so its packet would not be the later to arrive.
 	for range 10 {
 		for _, pod := range pods {
-			err := nspace.Do(r.vpc.NS, func() error {
+			err := namespaces.Do(r.vpc.NS, func() error {
 				conn, err := net.DialUDP("udp", &net.UDPAddr{IP: pod[0].AsSlice()}, to)
 				if err == nil {
 					_, err = conn.Write([]byte("x"))

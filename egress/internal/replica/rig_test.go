@@ -20,8 +20,8 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/linux/garp"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func addrs(list ...string) (parsed []netip.Addr) {
@@ -81,7 +81,7 @@ func newRig(t *testing.T) *rig {
 	// With arp_ignore, a port that is taken out of its bridge answers nothing.
 	settings := map[string]string{"ipv4/conf/all/rp_filter": "0", "ipv4/conf/default/rp_filter": "0", "ipv4/conf/all/arp_ignore": "1"}
 	for _, host := range []*nstest.Host{r.vpc, r.outside} {
-		if err := nspace.Sysctl(host.NS, settings); err != nil {
+		if err := namespaces.Sysctl(host.NS, settings); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -91,7 +91,7 @@ func newRig(t *testing.T) *rig {
 			r.vpc.IP("addr add %s dev lo\nroute add default via %s table %d", addr, r.plan.Inside.Hops.NextHops(seat)[family], 10+seat)
 			rule := netlink.NewRule()
 			rule.Src, rule.Table = netipx.AddrIPNet(addr), 10+seat
-			if err := nspace.Do(r.vpc.NS, func() error { return netlink.RuleAdd(rule) }); err != nil {
+			if err := namespaces.Do(r.vpc.NS, func() error { return netlink.RuleAdd(rule) }); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -179,7 +179,7 @@ func (r *rig) expectHeld(want ...[]int) {
 // serve answers each line with the address that it came from.
 func (r *rig) serve(host *nstest.Host) {
 	var listener net.Listener
-	err := nspace.Do(host.NS, func() (err error) {
+	err := namespaces.Do(host.NS, func() (err error) {
 		listener, err = net.Listen("tcp", fmt.Sprint(":", serverPort))
 		return err
 	})
@@ -201,7 +201,7 @@ func (r *rig) serve(host *nstest.Host) {
 }
 
 func dial(host *nstest.Host, from, to netip.Addr) (conn net.Conn, err error) {
-	err = nspace.Do(host.NS, func() (err error) {
+	err = namespaces.Do(host.NS, func() (err error) {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: from.AsSlice()}, Timeout: 500 * time.Millisecond}
 		conn, err = dialer.Dial("tcp", netip.AddrPortFrom(to, serverPort).String())
 		return err

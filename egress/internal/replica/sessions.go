@@ -12,7 +12,7 @@ import (
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // sessions keeps the BFD sessions of one namespace.
@@ -24,7 +24,7 @@ type sessions struct {
 
 func newSessions(ns netns.NsHandle, changed func(bfd.Status)) *sessions {
 	listen := func(_ string, open func() (net.PacketConn, error)) (conn net.PacketConn, err error) {
-		err = nspace.Do(ns, func() (err error) {
+		err = namespaces.Do(ns, func() (err error) {
 			conn, err = open()
 			return err
 		})

@@ -11,7 +11,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // space is an open network namespace, with the node's beside it.
@@ -23,7 +23,7 @@ type space struct {
 }
 
 func openSpace(path string, host netns.NsHandle, forwards bool) (*space, error) {
-	ns, err := nspace.Ensure(path)
+	ns, err := namespaces.Ensure(path)
 	if err != nil {
 		return nil, err
 	}
@@ -48,12 +48,12 @@ func (s *space) setSysctls() error {
 		forwarding = "1"
 	}
 	return errors.Join(
-		nspace.Sysctl(s.ns, map[string]string{"ipv4/ip_forward": forwarding, "ipv6/conf/all/forwarding": forwarding}),
-		nspace.Sysctl(s.ns, sysctls))
+		namespaces.Sysctl(s.ns, map[string]string{"ipv4/ip_forward": forwarding, "ipv6/conf/all/forwarding": forwarding}),
+		namespaces.Sysctl(s.ns, sysctls))
 }
 
 func openHandle(ns netns.NsHandle, family int) (handle *netlink.Handle, err error) {
-	err = nspace.Do(ns, func() (err error) {
+	err = namespaces.Do(ns, func() (err error) {
 		handle, err = netlink.NewHandle(family)
 		return err
 	})
@@ -75,7 +75,7 @@ func (s *space) close() {
 // Destroy removes the replica at path. Its addresses are gone on return,
 // though the kernel frees the namespace later.
 func Destroy(path string) error {
-	if nspace.Exists(path) {
+	if namespaces.Exists(path) {
 		s, err := openSpace(path, netns.None(), false)
 		if err != nil {
 			return err
@@ -85,7 +85,7 @@ func Destroy(path string) error {
 			return err
 		}
 	}
-	return nspace.Remove(path)
+	return namespaces.Remove(path)
 }
 
 // prefixOf reads netlink's form of a prefix, in which nil means the default route.

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/internal/linux/garp"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // heartbeatEtherType is IEEE 802's first local experimental type. Bare frames
@@ -29,7 +29,7 @@ type wire struct {
 
 func openWire(ns netns.NsHandle, name string) (*wire, error) {
 	w := &wire{}
-	err := nspace.Do(ns, func() error {
+	err := namespaces.Do(ns, func() error {
 		device, err := net.InterfaceByName(name)
 		if err != nil {
 			return err

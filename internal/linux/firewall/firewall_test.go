@@ -12,8 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func must(t *testing.T, err error) {
@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 func run(t *testing.T, host *nstest.Host, script string) string {
 	t.Helper()
 	var out []byte
-	err := nspace.Do(host.NS, func() (err error) {
+	err := namespaces.Do(host.NS, func() (err error) {
 		out, err = exec.Command("sh", "-ec", script).CombinedOutput()
 		return err
 	})
@@ -56,7 +56,7 @@ func newBed(t *testing.T) bed {
 		neighbour.IP("link set eth0 up\naddr add %s/24 dev eth0\naddr add %s/64 dev eth0\nroute add default via %s\nroute add default via %s", far[0], far[1], near[0], near[1])
 		b.neighbours = append(b.neighbours, neighbour)
 	}
-	must(t, nspace.Sysctl(b.node.NS, map[string]string{"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1"}))
+	must(t, namespaces.Sysctl(b.node.NS, map[string]string{"ipv4/ip_forward": "1", "ipv6/conf/all/forwarding": "1"}))
 	return b
 }
 
@@ -79,9 +79,9 @@ func (b bed) passes(t *testing.T, f flow, family int) bool {
 	arrives := func(port uint16, wait time.Duration) error {
 		address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(destination, port))
 		var listener, client *net.UDPConn
-		must(t, nspace.Do(server.NS, func() (err error) { listener, err = net.ListenUDP("udp", address); return err }))
+		must(t, namespaces.Do(server.NS, func() (err error) { listener, err = net.ListenUDP("udp", address); return err }))
 		defer listener.Close()
-		must(t, nspace.Do(b.neighbours[f.from].NS, func() (err error) { client, err = net.DialUDP("udp", nil, address); return err }))
+		must(t, namespaces.Do(b.neighbours[f.from].NS, func() (err error) { client, err = net.DialUDP("udp", nil, address); return err }))
 		defer client.Close()
 		_, err := client.Write([]byte("x"))
 		must(t, err)
@@ -275,7 +275,7 @@ func holdTable(t *testing.T, host *nstest.Host, name string) {
 	owner := exec.CommandContext(t.Context(), "nft", "--interactive")
 	commands, err := owner.StdinPipe()
 	must(t, err)
-	must(t, nspace.Do(host.NS, owner.Start))
+	must(t, namespaces.Do(host.NS, owner.Start))
 	t.Cleanup(func() { _ = owner.Wait() }) // The context has killed it.
 	fmt.Fprintf(commands, "add table inet %s { flags owner; chain through { type filter hook forward priority 10; policy drop; }; }\n", name)
 	nstest.Eventually(t, func() error {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -32,7 +32,7 @@ const (
 // policyEgress gives the zone that each policy's packets go to.
 var policyEgress = map[string]string{forwardPolicy: "ANY", inputPolicy: "HOST"}
 
-var systemBus = func() string { return nspace.NodeRoot() + "/run/dbus/system_bus_socket" }
+var systemBus = func() string { return namespaces.NodeRoot() + "/run/dbus/system_bus_socket" }
 
 type firewalld struct{ bus *dbus.Conn }
 

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/test/testenv"
 )
 
@@ -51,7 +51,7 @@ func startFirewalld(t *testing.T, host *nstest.Host) {
 	daemon.Env = append(os.Environ(), "WORK="+work, "LOWER="+filepath.Join(testenv.Tools(), "debian", "firewalld"))
 	daemon.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	daemon.Stdout, daemon.Stderr = t.Output(), t.Output()
-	must(t, nspace.Do(host.NS, daemon.Start))
+	must(t, namespaces.Do(host.NS, daemon.Start))
 	t.Cleanup(func() {
 		_ = daemon.Wait() // The context has killed it.
 		systemBus = usual

@@ -13,7 +13,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const legacyTimeout = 15 * time.Second
@@ -40,7 +40,7 @@ func legacyChains(ctx context.Context, ns netns.NsHandle) (found []chain, err er
 		t.run = func(suffix, stdin string, args ...string) (string, error) {
 			ctx, cancel := context.WithTimeout(ctx, legacyTimeout)
 			defer cancel()
-			return nspace.RunOnNode(ctx, ns, stdin, t.program+suffix, args...)
+			return namespaces.RunOnNode(ctx, ns, stdin, t.program+suffix, args...)
 		}
 		saved, failure := t.run("-save", "", "--table", "filter")
 		if failure != nil {
@@ -64,7 +64,7 @@ func legacyChains(ctx context.Context, ns netns.NsHandle) (found []chain, err er
 func hasLegacyFilter(ns netns.NsHandle, family string) bool {
 	var names []byte
 	// A kernel without the module lacks the file.
-	_ = nspace.Do(ns, func() (err error) {
+	_ = namespaces.Do(ns, func() (err error) {
 		names, err = os.ReadFile("/proc/thread-self/net/" + family + "_tables_names")
 		return err
 	})

@@ -15,7 +15,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/net/bpf"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // Send announces once that addrs are at the named interface in ns;
@@ -46,7 +46,7 @@ type Link struct {
 // Open opens the named interface in ns.
 func Open(ns netns.NsHandle, name string) (*Link, error) {
 	link := &Link{name: name}
-	if err := nspace.Do(ns, link.listen); err != nil {
+	if err := namespaces.Do(ns, link.listen); err != nil {
 		return nil, fmt.Errorf("open %s for announcements: %w", name, err)
 	}
 	return link, nil

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 const nearMAC, farMAC = "02:00:00:00:00:0a", "02:00:00:00:00:0b"

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // Pair describes a veth pair. The outer end has no address and goes to the
@@ -63,7 +63,7 @@ func Open(ns netns.NsHandle, name string) (End, error) {
 
 // Ensure creates the pair, or corrects it, and returns its inner end, which the caller closes.
 func Ensure(p Pair) (End, error) {
-	if err := nspace.CheckFamilies(ipnet.Addrs(p.Addresses)...); err != nil {
+	if err := namespaces.CheckFamilies(ipnet.Addrs(p.Addresses)...); err != nil {
 		return End{}, err
 	}
 	if err := p.ensureOuter(); err != nil {
@@ -138,7 +138,7 @@ func (p Pair) ensureOuter() error {
 // Seal keeps the node's own stack from answering or routing a tenant's frames on a link,
 // whatever the switch does. On a link with no address, rp_filter drops every IPv4 packet.
 func Seal(ns netns.NsHandle, link string) error {
-	return nspace.Sysctl(ns, map[string]string{
+	return namespaces.Sysctl(ns, map[string]string{
 		"ipv4/conf/" + link + "/rp_filter":    "1",
 		"ipv4/conf/" + link + "/arp_ignore":   "8",
 		"ipv6/conf/" + link + "/disable_ipv6": "1",
@@ -169,8 +169,8 @@ func (p Pair) configureInner(end End) error {
 		// The leader has made the address unique, so detection would only cost a second.
 		conf := "ipv6/conf/" + p.Inner
 		return errors.Join(
-			nspace.Sysctl(p.InnerNS, map[string]string{conf + "/accept_dad": "0", conf + "/accept_ra": "0"}),
-			nspace.Sysctl(p.InnerNS, map[string]string{conf + "/disable_ipv6": "0"}))
+			namespaces.Sysctl(p.InnerNS, map[string]string{conf + "/accept_dad": "0", conf + "/accept_ra": "0"}),
+			namespaces.Sysctl(p.InnerNS, map[string]string{conf + "/disable_ipv6": "0"}))
 	})
 	if err != nil {
 		return err

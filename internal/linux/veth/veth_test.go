@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 func TestEnsureRepairsTheSysctlsOfALinkThatIsUp(t *testing.T) {
@@ -27,7 +27,7 @@ func TestEnsureRepairsTheSysctlsOfALinkThatIsUp(t *testing.T) {
 		{"ipv6/conf/all/disable_ipv6": "1"},
 		{"ipv6/conf/all/disable_ipv6": "0"},
 	} {
-		if err := nspace.Sysctl(node.NS, damage); err != nil {
+		if err := namespaces.Sysctl(node.NS, damage); err != nil {
 			t.Fatal(err)
 		}
 		end, err := Ensure(pair)
@@ -37,7 +37,7 @@ func TestEnsureRepairsTheSysctlsOfALinkThatIsUp(t *testing.T) {
 		end.Close()
 		for key, value := range want {
 			var have []byte
-			err := nspace.Do(node.NS, func() (err error) { have, err = os.ReadFile("/proc/sys/net/" + key); return err })
+			err := namespaces.Do(node.NS, func() (err error) { have, err = os.ReadFile("/proc/sys/net/" + key); return err })
 			if strings.TrimSpace(string(have)) != value {
 				t.Errorf("after %v, %s is %q, %v; want %s", damage, key, have, err, value)
 			}

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/testenv"
 )
@@ -95,7 +95,7 @@ func startAPIServer(t *testing.T) *apiServer {
 	s.client, err = kube.NewClient(&rest.Config{
 		Host: apiURL, BearerToken: "admin", TLSClientConfig: rest.TLSClientConfig{Insecure: true}, QPS: -1,
 		Dial: func(ctx context.Context, kind, address string) (conn net.Conn, err error) {
-			err = nspace.Do(s.host.NS, func() (err error) {
+			err = namespaces.Do(s.host.NS, func() (err error) {
 				conn, err = new(net.Dialer).DialContext(ctx, kind, address)
 				return err
 			})

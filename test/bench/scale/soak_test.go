@@ -19,8 +19,8 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/northbound"
 	"github.com/weftnet/weft/test/bench"
 )
@@ -122,7 +122,7 @@ func (c *cluster) talk(t tenant, client, server *nstest.Host) {
 	service, err := c.api.client.CoreV1().Services(t.name()).Get(c.t.Context(), appOf(1), metav1.GetOptions{})
 	must(c.t, err)
 	var listener net.Listener
-	must(c.t, nspace.Do(server.NS, func() (err error) { listener, err = net.Listen("tcp", ":80"); return err }))
+	must(c.t, namespaces.Do(server.NS, func() (err error) { listener, err = net.Listen("tcp", ":80"); return err }))
 	defer listener.Close()
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -132,7 +132,7 @@ func (c *cluster) talk(t tenant, client, server *nstest.Host) {
 	// Only one of the Service's endpoints exists. The tries that miss it leave entries too.
 	var conn net.Conn
 	nstest.Eventually(c.t, func() error {
-		return nspace.Do(client.NS, func() (err error) {
+		return namespaces.Do(client.NS, func() (err error) {
 			conn, err = net.DialTimeout("tcp", service.Spec.ClusterIP+":80", 50*time.Millisecond)
 			return err
 		})

@@ -12,7 +12,7 @@ import (
 	"github.com/containernetworking/cni/pkg/invoke"
 
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // sandboxDirs are the names of the one folder of network namespaces that the agent can see.
@@ -21,7 +21,7 @@ var sandboxDirs = []string{"/run/netns", "/var/run/netns"}
 // withLayout asks the runtime for its folders, and has judge examine them among the node's mounts.
 func (e *exam) withLayout(ctx context.Context, r *report, judge func(cniserver.Layout)) (fine string) {
 	runtime, askErr := within(ctx, e, e.AskRuntime)
-	err := nspace.AmongNodeMounts(func() error {
+	err := namespaces.AmongNodeMounts(func() error {
 		layout, err := cniserver.Arrange(e.CNIFolders, runtime, askErr)
 		if err != nil {
 			r.failWith("runtime", err)

@@ -18,7 +18,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/ovn/survey"
 )
 
@@ -69,7 +69,7 @@ func TestDriftLeaksAndPressureAreNamed(t *testing.T) {
 	r.here.IP("link add wpffffffffffff type veth peer name stray\nlink set stray up")
 	r.chassis[0].Run("ovs-vsctl", "add-port", "br-int", "stray", "--", "add-port", "br-int", "absent")
 	r.agent.edit(func(a *reports) { a.vpcs = append(a.vpcs, agentapi.Vpc{Name: "red"}) })
-	must(t, nspace.Sysctl(r.here.NS, map[string]string{"ipv4/ip_forward": "0"}))
+	must(t, namespaces.Sysctl(r.here.NS, map[string]string{"ipv4/ip_forward": "0"}))
 	fillMap(t, filepath.Join(r.config.PinDir, "full"), 100)
 	fillMap(t, filepath.Join(r.config.PinDir, "tight"), 90)
 	fillMap(t, filepath.Join(r.config.PinDir, "roomy"), 89)
@@ -109,7 +109,7 @@ func (r *rig) followRemedy(command []string) {
 		r.chassis[0].Run(command[0], command[1:]...)
 		return
 	}
-	must(r.T, nspace.Do(r.here.NS, exec.CommandContext(r.Context(), "ip", command[1:]...).Run))
+	must(r.T, namespaces.Do(r.here.NS, exec.CommandContext(r.Context(), "ip", command[1:]...).Run))
 }
 
 func fillMap(t *testing.T, path string, entries uint32) {

@@ -13,13 +13,13 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 func (e *exam) checkKernel(ctx context.Context, r *report) string {
 	release := "Linux " + kernelRelease()
 	e.judgeBPFMount(r)
-	if err := nspace.Do(e.Netns, func() error { _, err := new(nftables.Conn).ListTables(); return err }); err != nil {
+	if err := namespaces.Do(e.Netns, func() error { _, err := new(nftables.Conn).ListTables(); return err }); err != nil {
 		r.fail("nftables", err.Error(), "load the module nf_tables")
 	}
 	if fast, _ := within(ctx, e, e.agent.FastPath); fast.State == agentapi.FastPathUnavailable {
@@ -56,7 +56,7 @@ func (e *exam) judgeBPFMount(r *report) {
 
 // sysctl reads a number below /proc/sys/net.
 func (e *exam) sysctl(key string) (value int, err error) {
-	err = nspace.Do(e.Netns, func() error {
+	err = namespaces.Do(e.Netns, func() error {
 		text, err := os.ReadFile("/proc/sys/net/" + key)
 		if err == nil {
 			value, err = strconv.Atoi(strings.TrimSpace(string(text)))

@@ -19,8 +19,8 @@ import (
 	"github.com/weftnet/weft/agent/internal/pods/cri"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -45,7 +45,7 @@ func newBed(t *testing.T) *bed {
 func (b *bed) sh(script string) {
 	b.Helper()
 	var out []byte
-	err := nspace.Do(b.node.NS, func() (err error) {
+	err := namespaces.Do(b.node.NS, func() (err error) {
 		out, err = exec.CommandContext(b.Context(), "sh", "-ec", script).CombinedOutput()
 		return err
 	})
@@ -216,7 +216,7 @@ func TestPreflightNamesWhatIsInTheWay(t *testing.T) {
 	b.agent = agentapi.NewClient(t.TempDir() + "/absent")
 	b.says(b.checkPorts, "ok|")
 	b.says(b.checkFirewall, "ok|")
-	must(t, nspace.Do(b.node.NS, func() error {
+	must(t, namespaces.Do(b.node.NS, func() error {
 		taken, err := net.ListenPacket("udp", ":6081")
 		if err == nil {
 			t.Cleanup(func() { taken.Close() })

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const (
@@ -97,7 +97,7 @@ func (e *exam) dialICMP(ctx context.Context, family icmpFamily, to netip.Addr) (
 		})
 		return errors.Join(controlErr, err)
 	}}
-	err = nspace.Do(e.Netns, func() error {
+	err = namespaces.Do(e.Netns, func() error {
 		dialled, err := dialer.DialContext(ctx, family.network, to.String())
 		conn, _ = dialled.(*net.IPConn)
 		return err

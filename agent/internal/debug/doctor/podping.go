@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/agent/internal/nodegateway"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -67,7 +67,7 @@ func (e *exam) openSwitchEnd(to netip.Addr) (conn *packet.Conn, nodeMAC net.Hard
 	if err != nil {
 		return nil, nil, err
 	}
-	err = nspace.Do(e.Netns, func() error {
+	err = namespaces.Do(e.Netns, func() error {
 		near, nearErr := net.InterfaceByName(network.JoinInterface)
 		far, farErr := net.InterfaceByName(nodegateway.SwitchInterface)
 		if err := errors.Join(nearErr, farErr); err != nil {

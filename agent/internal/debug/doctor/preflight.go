@@ -21,7 +21,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/firewall"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/procs"
 	"github.com/weftnet/weft/internal/linux/veth"
 )
@@ -44,7 +44,7 @@ func (e *exam) checkPrograms(_ context.Context, r *report) string {
 		e.judgeIngressQdiscs(r)
 	}
 	cluster, _ := e.Cluster()
-	r.failWith("IPv6", nspace.CheckFamilies(ipnet.Addrs(cluster.Ranges.JoinCIDR)...))
+	r.failWith("IPv6", namespaces.CheckFamilies(ipnet.Addrs(cluster.Ranges.JoinCIDR)...))
 	return fmt.Sprintf("Linux %s loads Weft's programs, and attaches them by %s", kernelRelease(), bpf.Attachment())
 }
 
@@ -178,7 +178,7 @@ func (e *exam) checkPorts(ctx context.Context, r *report) string {
 }
 
 func (e *exam) bind(network string, port int) error {
-	return nspace.Do(e.Netns, func() (err error) {
+	return namespaces.Do(e.Netns, func() (err error) {
 		var socket io.Closer
 		if address := fmt.Sprint(":", port); network == "udp" {
 			socket, err = net.ListenPacket(network, address)

@@ -20,8 +20,8 @@ import (
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/ovn/survey"
 )
@@ -113,7 +113,7 @@ func newRig(t *testing.T) *rig {
 	r.nbctl("ls-add join -- set Logical_Switch join " + weftsOwn + " -- lr-add blue -- set Logical_Router blue " + weftsOwn)
 	r.addNode("here", r.here, 1)
 	r.addNode("there", r.there, 2)
-	must(t, nspace.Sysctl(r.here.NS, map[string]string{"ipv4/ip_forward": "1"}))
+	must(t, namespaces.Sysctl(r.here.NS, map[string]string{"ipv4/ip_forward": "1"}))
 	r.agent.reports = reports{
 		status: agentapi.Status{PodMTU: podMTU, Leader: "here", JoinAddresses: []netip.Prefix{netip.MustParsePrefix("100.64.0.1/24")}},
 		vpcs:   []agentapi.Vpc{{Name: "blue", Subnets: []agentapi.Subnet{{Name: "join"}}}},

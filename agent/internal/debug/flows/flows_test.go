@@ -18,8 +18,8 @@ import (
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/agent/internal/debug/tap"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/problem"
 )
 
@@ -203,7 +203,7 @@ func newLink(t *testing.T) (*Node, *nstest.Host) {
 }
 
 func sendUDP(t *testing.T, from *nstest.Host, to string, payload []byte) {
-	if err := nspace.Do(from.NS, func() error {
+	if err := namespaces.Do(from.NS, func() error {
 		conn, err := net.Dial("udp", to)
 		if err == nil {
 			_, err = conn.Write(payload)

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // Options say what to copy.
@@ -84,7 +84,7 @@ func inNamespace(path string, f func() error) error {
 		return err
 	}
 	defer ns.Close()
-	return nspace.Do(ns, f)
+	return namespaces.Do(ns, f)
 }
 
 func configure(fd int, o Options) error {

@@ -22,8 +22,8 @@ import (
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/netpolicy"
 	"github.com/weftnet/weft/internal/network/networktest"
@@ -229,7 +229,7 @@ func (r *rig) startPod(spec podSpec) *pod {
 		Name: p.record.Name, Version: string(p.record.PodUID), Interface: p.veth, Netns: p.Path, VPC: p.record.Vpc, MAC: p.record.MAC, Addresses: p.record.Addrs(),
 	}))
 	for _, port := range servedPorts {
-		must(t, nspace.Do(p.NS, func() error { return r.answer(spec.name, int(port)) }))
+		must(t, namespaces.Do(p.NS, func() error { return r.answer(spec.name, int(port)) }))
 	}
 	return p
 }
@@ -261,7 +261,7 @@ func (r *rig) answer(name string, port int) error {
 // call makes one connection from a pod, and returns the answer. A datagram carries text.
 func (p *pod) call(protocol string, to netip.AddrPort, text string, timeout time.Duration) (string, error) {
 	var conn net.Conn
-	if err := nspace.Do(p.NS, func() (err error) {
+	if err := namespaces.Do(p.NS, func() (err error) {
 		conn, err = net.DialTimeout(protocol, to.String(), timeout)
 		return err
 	}); err != nil {

@@ -16,8 +16,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/ovn/ovnstate"
 	"github.com/weftnet/weft/ovn/ovntest"
@@ -171,7 +171,7 @@ func (n *node) says(t *testing.T, command string, words ...string) error {
 func checkFastPath(t *testing.T, r *rig) {
 	const command = "test/client test/db:80 udp"
 	var conn net.Conn
-	must(t, nspace.Do(r.pods["client"].NS, func() (err error) {
+	must(t, namespaces.Do(r.pods["client"].NS, func() (err error) {
 		conn, err = net.Dial("udp", "10.0.2.10:80")
 		return err
 	}))

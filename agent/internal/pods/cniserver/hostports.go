@@ -12,7 +12,7 @@ import (
 	"github.com/containernetworking/cni/pkg/invoke"
 
 	"github.com/weftnet/weft/agent/internal/pods/cri"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/procs"
 )
 
@@ -23,9 +23,9 @@ var portmapConfig = pluginConfig{Type: Portmap, Capabilities: map[string]bool{po
 // programDirs is where the runtime's plugins find iptables and nft. k3s brings its own.
 func (l Layout) programDirs() []string {
 	if daemon, found := procs.Find("/", strings.ReplaceAll(l.Runtime.Name, "-", "")); found {
-		return slices.Concat(daemon.SearchPath(), nspace.ProgramDirs)
+		return slices.Concat(daemon.SearchPath(), namespaces.ProgramDirs)
 	}
-	return nspace.ProgramDirs
+	return namespaces.ProgramDirs
 }
 
 // HostPorts says why a pod with a hostPort cannot start, or returns nil. Other pods need neither program.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/agent/internal/pods/cri"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const (
@@ -79,7 +79,7 @@ func (i *Installer) Install(ctx context.Context) error {
 	if asking {
 		i.ask(ctx)
 	}
-	return nspace.AmongNodeMounts(func() error {
+	return namespaces.AmongNodeMounts(func() error {
 		layout, err := Arrange(i.Set, i.runtime, i.askErr)
 		if err != nil {
 			i.settled = ""

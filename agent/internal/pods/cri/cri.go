@@ -21,7 +21,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	runtimev1 "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 const askTimeout = 10 * time.Second
@@ -41,7 +41,7 @@ type Runtime struct {
 // Find asks the runtime that the kubelet uses.
 func Find(ctx context.Context) (Runtime, error) {
 	var sockets []string
-	err := nspace.AmongNodeMounts(func() error {
+	err := namespaces.AmongNodeMounts(func() error {
 		sockets = candidateSockets("/")
 		return nil
 	})
@@ -109,7 +109,7 @@ func (r *Runtime) ask(ctx context.Context) error {
 
 // dial resolves the socket's path as the node does, since /var/run is a link there.
 func (r *Runtime) dial(ctx context.Context) (conn net.Conn, err error) {
-	err = nspace.AmongNodeMounts(func() error {
+	err = namespaces.AmongNodeMounts(func() error {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", r.Socket)
 		return err
 	})

@@ -13,7 +13,7 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/linux/garp"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -48,7 +48,7 @@ func (m *Manager) Add(ctx context.Context, request cniapi.Request) (cniapi.Resul
 	if err := checkHostPorts(pod, record); err != nil {
 		return cniapi.Result{}, err
 	}
-	if err := nspace.CheckFamilies(record.Addrs()...); err != nil {
+	if err := namespaces.CheckFamilies(record.Addrs()...); err != nil {
 		return cniapi.Result{}, fmt.Errorf("join Subnet %q: %w", record.Subnet, err)
 	}
 	result, err := m.connect(ctx, request, sandbox, pod, record)
@@ -61,14 +61,14 @@ func (m *Manager) Add(ctx context.Context, request cniapi.Request) (cniapi.Resul
 }
 
 func (m *Manager) openSandbox(path string) (netns.NsHandle, error) {
-	if !nspace.Exists(path) {
+	if !namespaces.Exists(path) {
 		return netns.None(), fmt.Errorf("the agent sees no network namespace at %q; the runtime must keep them in /run/netns", path)
 	}
 	sandbox, err := netns.GetFromPath(path)
 	if err != nil {
 		return netns.None(), fmt.Errorf("open %s: %w", path, err)
 	}
-	err = nspace.Do(m.NodeNS, func() error {
+	err = namespaces.Do(m.NodeNS, func() error {
 		node, err := netns.GetFromPath("/proc/thread-self/ns/net")
 		if err != nil {
 			return err

@@ -19,8 +19,8 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
@@ -182,8 +182,8 @@ func wantDelivery(t *testing.T, from, to *sandbox) {
 	for _, addr := range to.record.Addrs() {
 		var server, client *net.UDPConn
 		target := net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 9000))
-		check(t, nspace.Do(to.NS, func() (err error) { server, err = net.ListenUDP("udp", target); return err }))
-		check(t, nspace.Do(from.NS, func() (err error) { client, err = net.DialUDP("udp", nil, target); return err }))
+		check(t, namespaces.Do(to.NS, func() (err error) { server, err = net.ListenUDP("udp", target); return err }))
+		check(t, namespaces.Do(from.NS, func() (err error) { client, err = net.DialUDP("udp", nil, target); return err }))
 		_, writeErr := client.Write([]byte("x"))
 		deadlineErr := server.SetReadDeadline(time.Now().Add(30 * time.Second))
 		_, readErr := server.Read(make([]byte, 1))

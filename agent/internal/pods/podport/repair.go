@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -72,7 +72,7 @@ func (m *Manager) mendOrphan(ctx context.Context, port datapath.Port, pod *corev
 	if exists, err := m.linkExists(port.Interface); exists || err != nil {
 		return err
 	}
-	if pod != nil && pod.Status.Phase == corev1.PodRunning && nspace.Exists(port.Netns) {
+	if pod != nil && pod.Status.Phase == corev1.PodRunning && namespaces.Exists(port.Netns) {
 		if record, err := m.recordOf(pod); err == nil {
 			return m.relink(ctx, port, pod, record)
 		}

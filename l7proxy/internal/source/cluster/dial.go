@@ -14,7 +14,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -129,7 +129,7 @@ func moveSocket(raw syscall.RawConn, protocol string, ns netns.NsHandle) error {
 		kind = unix.SOCK_DGRAM
 	}
 	var inside int
-	err := nspace.Do(ns, func() (err error) {
+	err := namespaces.Do(ns, func() (err error) {
 		inside, err = unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		return err
 	})

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/linux/nspace"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
@@ -20,7 +20,7 @@ func serveName(t *testing.T, h *nstest.Host, name string) {
 	t.Helper()
 	for _, port := range []string{":80", ":6641", ":10679"} {
 		var listener net.Listener
-		if err := nspace.Do(h.NS, func() (err error) { listener, err = net.Listen("tcp", port); return err }); err != nil {
+		if err := namespaces.Do(h.NS, func() (err error) { listener, err = net.Listen("tcp", port); return err }); err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { listener.Close() })
@@ -82,7 +82,7 @@ func TestBackendsCannotBorrowTheNodesStanding(t *testing.T) {
 		{"tcp", "10.16.0.9:6641", "outside", "outside"},
 	} {
 		var unguarded, got string
-		err := nspace.Do(node.NS, func() error {
+		err := namespaces.Do(node.NS, func() error {
 			unguarded = nameOf(net.Dial(c.protocol, c.address))
 			got = nameOf(dialer.Dial(t.Context(), network.DefaultVpc, c.protocol, netip.MustParseAddrPort(c.address)))
 			return nil

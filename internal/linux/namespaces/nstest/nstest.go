@@ -12,7 +12,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/linux/nspace"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
 // Host is a network namespace that lasts as long as its test.
@@ -32,17 +32,17 @@ func NewHost(t testing.TB) *Host {
 	}
 	h := &Host{Path: filepath.Join(t.TempDir(), "netns"), t: t}
 	var err error
-	h.NS, err = nspace.Ensure(h.Path)
+	h.NS, err = namespaces.Ensure(h.Path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
 		h.NS.Close()
-		if err := nspace.Remove(h.Path); err != nil {
+		if err := namespaces.Remove(h.Path); err != nil {
 			t.Error(err)
 		}
 	})
-	if err := nspace.Sysctl(h.NS, map[string]string{"ipv6/conf/default/accept_dad": "0"}); err != nil {
+	if err := namespaces.Sysctl(h.NS, map[string]string{"ipv6/conf/default/accept_dad": "0"}); err != nil {
 		t.Fatal(err)
 	}
 	h.IP("link set lo up")
@@ -56,7 +56,7 @@ func (h *Host) IP(format string, args ...any) string {
 	cmd := exec.Command("ip", "-batch", "-")
 	cmd.Stdin = strings.NewReader(script + "\n")
 	var out []byte
-	err := nspace.Do(h.NS, func() (err error) {
+	err := namespaces.Do(h.NS, func() (err error) {
 		out, err = cmd.CombinedOutput()
 		return err
 	})

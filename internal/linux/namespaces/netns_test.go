@@ -1,4 +1,4 @@
-package nspace
+package namespaces
 
 import (
 	"net"

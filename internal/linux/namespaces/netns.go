@@ -1,6 +1,9 @@
-// Package nspace manages network namespaces that are bound to a path, as
-// "ip netns add" makes them, and so outlive the process that created them.
-package nspace
+// Package namespaces runs code in other Linux namespaces: a network namespace, or the node's mount
+// namespace when the agent is in a container. It also creates network namespaces that are bound to a
+// path, as "ip netns add" makes them, and so outlive the process.
+//
+// It touches the kernel (mounts and network sysctls) and may run the node's own programs.
+package namespaces
 
 import (
 	"errors"
