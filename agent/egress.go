@@ -71,9 +71,9 @@ func (s egressSwitch) PruneProviderPorts(ctx context.Context, keep []string) err
 	return s.datapath.PruneProviderPorts(ctx, keep)
 }
 
-func (s egressSwitch) Attach(ctx context.Context, leg egressnode.Leg) error {
+func (s egressSwitch) Attach(ctx context.Context, port egressnode.LogicalPort) error {
 	return s.datapath.Attach(ctx, datapath.Port{
-		Name: leg.Port, VPC: leg.VPC, Interface: leg.Interface, Netns: leg.Netns, MAC: leg.MAC,
+		Name: port.Port, VPC: port.VPC, Interface: port.Interface, Netns: port.Netns, MAC: port.MAC,
 		Forwards: true, Labels: map[string]string{egressLabel: "true"},
 	})
 }

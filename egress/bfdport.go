@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
-// planPorts places each Vpc's bfdPort and gives it a session with every seat of the gateways that ask for one.
+// planPorts places each Vpc's bfdPort and gives it a session with every egress IP of the gateways that ask for one.
 func (r *Round) planPorts() (units []*northbound.Unit) {
 	for _, vpc := range r.Model.SortedVpcs() {
 		if vpc.BFDPort == nil {
@@ -24,11 +24,12 @@ func (r *Round) planPorts() (units []*northbound.Unit) {
 		}
 		name := store.PortName(vpc.Name)
 		d := r.before[name]
-		port := &plan.Port{Format: plan.Format, VPC: vpc.Name, Addrs: vpc.BFDPort.Addrs, Node: portHost(vpc.BFDPort.Candidates(r.Nodes), d.Port)}
+		port := &plan.Port{Format: plan.Format, VPC: vpc.Name, Addrs: vpc.BFDPort.Addrs}
+		port.Node = portHost(vpc.BFDPort.Candidates(r.Nodes), d.Port)
 		port.Hops, _ = r.Model.Config.EgressBlock(portBlock) // the first block always fits
 		for _, g := range r.gateways {
 			if g.vpc == vpc {
-				port.Sessions = append(port.Sessions, seatSessions(r.after[g.storeName()].Gateway)...)
+				port.Sessions = append(port.Sessions, replicaSessions(r.after[g.storeName()].Gateway)...)
 			}
 		}
 		watchHops(port, vpc.WatchedHops)
@@ -38,7 +39,8 @@ func (r *Round) planPorts() (units []*northbound.Unit) {
 			_, port.Silent = d.SilentHops()
 		}
 		d.Port = port
-		r.after[name], units = d, append(units, portRows(port))
+		r.after[name] = d
+		units = append(units, portRows(port))
 	}
 	return units
 }
@@ -49,7 +51,8 @@ func portHost(candidates []*corev1.Node, previous *plan.Port) string {
 		return ""
 	}
 	rank := func(node *corev1.Node) (rank int) {
-		for _, drawback := range []bool{!isReady(node), node.Spec.Unschedulable, previous == nil || previous.Node != node.Name} {
+		moves := previous == nil || previous.Node != node.Name
+		for _, drawback := range []bool{!isReady(node), node.Spec.Unschedulable, moves} { // the worst first
 			rank *= 2
 			if drawback {
 				rank++
@@ -60,10 +63,10 @@ func portHost(candidates []*corev1.Node, previous *plan.Port) string {
 	return slices.MinFunc(candidates, func(a, b *corev1.Node) int { return rank(a) - rank(b) }).Name
 }
 
-func seatSessions(p *plan.Plan) (sessions []plan.Session) {
-	for _, seat := range p.Seats {
+func replicaSessions(p *plan.Plan) (sessions []plan.Session) {
+	for _, egressIP := range p.EgressIPs {
 		for _, local := range p.Inside.BFDPort {
-			if peer := ipnet.SameFamily(seat.Internal, local); peer.IsValid() && seat.Home != "" {
+			if peer := ipnet.SameFamily(egressIP.Internal, local); peer.IsValid() && egressIP.Home != "" {
 				sessions = append(sessions, plan.Session{Local: local, Peer: peer, Timers: p.Timers})
 			}
 		}
@@ -85,7 +88,7 @@ func watchHops(port *plan.Port, hops []netip.Addr) {
 	}
 }
 
-// portRows hangs the port off the router on a switch of its own, out of the tenants' reach at layer 2.
+// portRows connects the port to the router by a switch of its own, so that tenants cannot reach it at layer 2.
 func portRows(port *plan.Port) *northbound.Unit {
 	u := northbound.NewUnit(problem.Ref{Kind: "Vpc", Name: port.VPC})
 	link, hops := port.LinkName(), port.Hops.NextHops(0)

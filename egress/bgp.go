@@ -9,8 +9,9 @@ import (
 	"github.com/weftnet/weft/internal/ipnet"
 )
 
-// sideVia names the addresses that serve as BGP next hops. A router refuses a route whose next hop is its own destination.
-const sideVia = "via"
+// roleVia names the addresses that serve as BGP next hops. An egress IP cannot be its own
+// next hop, because a router refuses a route whose next hop is that route's destination.
+const roleVia = "via"
 
 func (g *gateway) resolveBGP(objects Objects) {
 	const field = "spec.bgpConf"
@@ -18,14 +19,15 @@ func (g *gateway) resolveBGP(objects Objects) {
 	if name == "" {
 		return
 	}
-	g.via = side{name: sideVia, subnet: g.external.subnet}
+	g.via = addressRequest{name: roleVia, subnet: g.external.subnet}
 	if conf, ok := named(objects.BgpConfs, "", name); !ok {
 		g.report().Unresolved(field, "BgpConfNotFound", "BgpConf %q does not exist; create it or correct the name", name)
 	} else if _, problems := bgpconf.Parse(conf); len(problems) > 0 {
 		g.report().Unresolved(field, "InvalidBgpConf", "BgpConf %q is refused: %s", name, problems[0].Detail())
 	}
 	if slices.ContainsFunc(g.sources.routed.Prefixes(), ipnet.IsDefaultRoute) {
-		g.report().Warning(field, "DefaultRouteNotAnnounced", "a policy without snat covers every address, which is not announced; list the sources' own prefixes")
+		g.report().Warning(field, "DefaultRouteNotAnnounced",
+			"a policy without snat covers every address, which is not announced; list the sources' own prefixes")
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
@@ -18,9 +17,9 @@ import (
 )
 
 // A centralized Subnet's gateway has replicas on the join Subnet that forward
-// nothing. They only agree who holds each seat, and a holder tells the router
-// that the seat's next hop is at its node's port. The node then routes and
-// masquerades as it does for its own pods.
+// nothing. Its egress IPs are only next hops, with no address of their own. The
+// replicas elect a holder for each, which tells the router that the next hop is at
+// its node's port. The node then routes and masquerades as it does for its own pods.
 
 func resolveCentrals(model *network.Model, nodes []*corev1.Node) (centrals []*gateway) {
 	vpc := model.Vpcs[network.DefaultVpc]
@@ -29,8 +28,8 @@ func resolveCentrals(model *network.Model, nodes []*corev1.Node) (centrals []*ga
 			continue
 		}
 		g := &gateway{
-			object: &kubeovnv1.VpcEgressGateway{ObjectMeta: metav1.ObjectMeta{Name: s.Name, UID: types.UID("central:" + s.Name + ":" + string(s.Object.UID))}},
-			vpc:    vpc, central: s, seats: 1, timers: externalTimers,
+			object: syntheticGateway(s.Name, "central:"+s.Name+":"+string(s.Object.UID)),
+			vpc:    vpc, central: s, ipCount: 1, timers: externalTimers,
 			nodes: nodeRules{terms: []nodeTerm{namedNodes(s.Central.Nodes...)}, preferred: s.Central.Nodes, anyTaint: true},
 		}
 		for _, selector := range s.Central.Selectors {
@@ -38,7 +37,7 @@ func resolveCentrals(model *network.Model, nodes []*corev1.Node) (centrals []*ga
 		}
 		if s.Central.ECMP {
 			chosen := slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool { return !g.nodes.selects(node) })
-			g.seats = min(max(len(chosen), 1), maxSeats)
+			g.ipCount = min(max(len(chosen), 1), maxEgressIPs)
 		}
 		centrals = append(centrals, g)
 	}
@@ -46,13 +45,16 @@ func resolveCentrals(model *network.Model, nodes []*corev1.Node) (centrals []*ga
 }
 
 func namedNodes(names ...string) nodeTerm {
-	return nodeTerm{labels: labels.Everything(), names: []corev1.NodeSelectorRequirement{{Operator: corev1.NodeSelectorOpIn, Values: names}}}
+	isNamed := corev1.NodeSelectorRequirement{Operator: corev1.NodeSelectorOpIn, Values: names}
+	return nodeTerm{labels: labels.Everything(), names: []corev1.NodeSelectorRequirement{isNamed}}
 }
 
 func (r *Round) planCentral(g *gateway, grant Grant, load map[string]int) *plan.Plan {
-	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.before[g.storeName()].Reports
+	p, previous := r.newPlan(g), r.previousPlan(g)
+	reported := r.before[g.storeName()].Reports
 	p.Outside.ViaNode = true
-	if join := r.Model.Subnets[network.JoinSubnet]; join == nil || !r.planInside(g, p, join) {
+	join := r.Model.Subnets[network.JoinSubnet]
+	if join == nil || !r.planInside(g, p, join) {
 		return p
 	}
 	macs := map[string]plan.MAC{}
@@ -65,17 +67,17 @@ func (r *Round) planCentral(g *gateway, grant Grant, load map[string]int) *plan.
 	})
 	placed := placer{gateway: g, previous: previous, reports: reported, load: load}.place(joined)
 	for index, home := range placed.homes {
-		p.Seats = append(p.Seats, plan.Seat{Index: index, Home: home})
+		p.EgressIPs = append(p.EgressIPs, plan.EgressIP{Index: index, Home: home})
 	}
 	for _, replica := range placed.replicas {
 		replica.NodeMAC = macs[replica.Node]
 		p.Replicas = append(p.Replicas, replica)
 	}
-	p.Slots = spreadSlots(previous.Slots, servingSeats(p.Seats, previous.Slots, reported))
+	p.Buckets = spreadBuckets(previous.Buckets, servingEgressIPs(p.EgressIPs, previous.Buckets, reported))
 	return p
 }
 
-// centralRows takes what would otherwise leave through the sender's node, and drops it while no node runs the gateway.
+// centralRows reroutes the traffic that would otherwise leave through the sender's node, or drops it while no node runs the gateway.
 func centralRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	u := northbound.NewUnit(g.ref())
 	if len(p.Replicas) > 0 {
@@ -84,12 +86,15 @@ func centralRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	for _, prefix := range g.central.Prefixes() {
 		family := prefix.Addr()
 		match := fmt.Sprintf("%s.src == %s && outport == %q", network.MatchFamily(family), prefix, northbound.UnroutedPort(g.vpc.Name))
-		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: plan.PriorityCentralDrop, Match: match, Action: kubeovnv1.ActionDrop, ExternalIDs: northbound.From("spec.gatewayType")})
-		for _, seat := range p.Seats {
-			if slots, serving := slotMatch(p.Slots, seat.Index, family); serving && len(p.Replicas) > 0 {
-				hop := ipnet.SameFamily(p.Inside.Hops.NextHops(seat.Index), family)
+		u.AddPolicy(g.vpc.Name, northbound.Policy{
+			Priority: plan.PriorityCentralDrop, Match: match, Action: kubeovnv1.ActionDrop,
+			ExternalIDs: northbound.From("spec.gatewayType"),
+		})
+		for _, egressIP := range p.EgressIPs {
+			if buckets, serving := bucketMatch(p.Buckets, egressIP.Index, family); serving && len(p.Replicas) > 0 {
+				hop := ipnet.SameFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
 				u.AddPolicy(g.vpc.Name, northbound.Policy{
-					Priority: network.PriorityCentralGateway, Match: match + slots, Action: kubeovnv1.ActionReroute,
+					Priority: network.PriorityCentralGateway, Match: match + buckets, Action: kubeovnv1.ActionReroute,
 					NextHops: []string{hop.String()}, ExternalIDs: northbound.From("spec.gatewayType"),
 				})
 			}
@@ -98,10 +103,12 @@ func centralRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	return u
 }
 
-// centralProblems is only a warning while every seat is held, wherever that is.
+// centralProblems says why a centralized gateway is not ready. While some node holds every next hop, that is only a warning.
 func (r *Round) centralProblems(g *gateway) problem.List {
-	d, field, report := r.after[g.storeName()], g.central.Central.Field, g.report().Unresolved
-	if len(heldSeats(d)) == g.seats {
+	d := r.after[g.storeName()]
+	field := g.central.Central.Field
+	report := g.report().Unresolved
+	if len(heldEgressIPs(d)) == g.ipCount {
 		report = g.report().Warning
 	}
 	for _, name := range g.nodes.preferred {
@@ -118,11 +125,11 @@ func (r *Round) centralProblems(g *gateway) problem.List {
 	return g.problems
 }
 
-// ActiveGateways follows Translate, and returns the node in use for each centralized Subnet without ECMP.
+// ActiveGateways returns the active node of each centralized Subnet without ECMP. Call it after Translate.
 func (r *Round) ActiveGateways() map[string]string {
 	active := map[string]string{}
 	for _, g := range r.centrals {
-		if d := r.after[g.storeName()]; !g.central.Central.ECMP && len(heldSeats(d)) > 0 {
+		if d := r.after[g.storeName()]; !g.central.Central.ECMP && len(heldEgressIPs(d)) > 0 {
 			active[g.central.Name] = d.Reports.Holder(0)
 		}
 	}

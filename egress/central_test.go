@@ -65,7 +65,7 @@ func TestCentralGatewayOnRealOVN(t *testing.T) {
 		}
 		r.reach("198.51.100.1", "2001:db8:9::1")
 
-		// A replica that only restarts keeps the seat, for longer than the detection time.
+		// A replica that only restarts keeps the egress IP, for longer than the detection time.
 		nstest.Eventually(t, func() error {
 			if len(replicas[0].Status().Held) == 0 || !replicas[1].Status().Peers["n1"].Internal || !replicas[0].Status().Peers["n2"].Internal {
 				return errors.New("the replicas have not settled")

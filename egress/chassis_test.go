@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/ovn/ovntest"
 )
 
-// chassisRig has a pod and the replicas of nodes n1 and n2 on one real chassis, which is enough to show that OVN learns a seat's move.
+// chassisRig has a pod and the replicas of nodes n1 and n2 on one real chassis, which is enough to show that OVN learns an egress IP's move.
 type chassisRig struct {
 	*tracer
 	node, pod, outside *nstest.Host
@@ -53,7 +53,7 @@ func (r *chassisRig) startReplica(gateway, node string) rigReplica {
 	p, netns := r.plan(gateway), filepath.Join(r.t.TempDir(), node)
 	running, err := replica.Open(replica.Config{
 		Node: node, Path: netns, Host: r.node.NS, HostLink: node,
-		Backbone: func(context.Context) error { return nil }, Changed: func() {}, Logger: slog.New(slog.DiscardHandler),
+		NodeNetwork: func(context.Context) error { return nil }, Changed: func() {}, Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		r.t.Fatal(err)

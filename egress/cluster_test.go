@@ -145,7 +145,7 @@ func (c *cluster) report(name, node string, fault plan.Fault, held ...int) {
 	})
 }
 
-// settle runs rounds in which every replica takes its own seats, until nothing changes.
+// settle runs rounds in which every replica takes its own egress IPs, until nothing changes.
 func (c *cluster) settle() {
 	c.t.Helper()
 	for range 5 {
@@ -153,8 +153,8 @@ func (c *cluster) settle() {
 		for _, g := range c.Gateways {
 			for _, replica := range c.plan(g.Name).Replicas {
 				var held []int
-				for _, seat := range c.plan(g.Name).HomeSeats(replica.Node) {
-					held = append(held, seat.Index)
+				for _, egressIP := range c.plan(g.Name).EgressIPsHomedOn(replica.Node) {
+					held = append(held, egressIP.Index)
 				}
 				c.report(g.Name, replica.Node, plan.Fault{}, held...)
 			}
@@ -165,12 +165,12 @@ func (c *cluster) settle() {
 	}
 }
 
-// expectLayout compares the seats' homes, then the replicas' nodes, with text such as "n1 - on n1 n2!". A yielding replica has the mark.
+// expectLayout compares the egress IPs' homes, then the replicas' nodes, with text such as "n1 - on n1 n2!". A yielding replica has the mark.
 func (c *cluster) expectLayout(name, want string) {
 	c.t.Helper()
 	var words []string
-	for _, seat := range c.plan(name).Seats {
-		words = append(words, map[bool]string{true: "-", false: seat.Home}[seat.Home == ""])
+	for _, egressIP := range c.plan(name).EgressIPs {
+		words = append(words, map[bool]string{true: "-", false: egressIP.Home}[egressIP.Home == ""])
 	}
 	words = append(words, "on")
 	for _, replica := range c.plan(name).Replicas {

@@ -1,14 +1,16 @@
-// Package egress implements VpcEgressGateway.
+// Package egress is the model of egress gateways: VpcEgressGateways, routers'
+// external ports, centralized Subnets and bfdPorts. It does no I/O.
 //
-// Each of spec.replicas is a seat: an external address, and a virtual next hop
-// in the VPC that leads to it. Sources are split by their low bits into slots,
-// and OVN's routing policies send each slot to one seat, so a pod keeps one
-// address. A replica is a network namespace on a node, and holds any number of
-// seats. When one dies another takes its seats by announcing their addresses,
-// which needs neither the leader nor the northbound database.
+// A gateway has one egress IP for each of spec.replicas. Each egress IP comes
+// with a virtual next hop in the VPC. Source addresses are hashed into buckets by
+// their low bits, and OVN's routing policies send each bucket to one next hop, so
+// a pod always leaves by the same egress IP.
 //
-// This package is the model: its Planner decides without I/O. Package controller
-// runs it on the leader, and stores a plan for each gateway in a ConfigMap. Package
-// node runs the replicas that the plans give a node, and adds its reports to the
-// same ConfigMaps.
+// A replica is a network namespace on a node, and holds any number of egress IPs.
+// When one dies, another takes over its egress IPs and their next hops by gratuitous
+// ARP, which needs neither the leader nor the northbound database.
+//
+// Package controller runs the Planner on the leader, and stores a plan for each
+// gateway in a ConfigMap. Package node runs the replicas that the plans give a
+// node, and adds its reports to the same ConfigMaps.
 package egress

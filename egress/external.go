@@ -8,7 +8,6 @@ import (
 	"go4.org/netipx"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
@@ -19,7 +18,7 @@ import (
 )
 
 // A router's port on an external Subnet, which a Vpc's enableExternal asks for,
-// is a gateway with one seat. The Vpc's own routes lead to it, it forwards
+// is a gateway with one egress IP. The Vpc's own routes lead to it, it forwards
 // every source as it is, and OvnSnatRules add its translations.
 
 // labelExternalGateway set to "true" lets a node host such ports, as in Kube-OVN.
@@ -39,9 +38,9 @@ func resolveExternalPorts(model *network.Model, objects Objects) (ports []*gatew
 		for _, link := range vpc.Externals {
 			name := vpc.Name + ":" + link.Subnet.Name
 			g := &gateway{
-				object: &kubeovnv1.VpcEgressGateway{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name + ":" + string(vpc.Object.UID))}},
-				vpc:    vpc, link: &link, seats: 1, timers: externalTimers,
-				external: side{name: "external", subnet: link.Subnet},
+				object: syntheticGateway(name, name+":"+string(vpc.Object.UID)),
+				vpc:    vpc, link: &link, ipCount: 1, timers: externalTimers,
+				external: addressRequest{name: "external", subnet: link.Subnet},
 				nodes:    nodeRules{terms: []nodeTerm{{labels: labels.Set{labelExternalGateway: "true"}.AsSelector()}}, anyTaint: true},
 			}
 			g.nodeEIPs = map[string]*eip{}
@@ -59,8 +58,8 @@ func resolveExternalPorts(model *network.Model, objects Objects) (ports []*gatew
 	return ports
 }
 
-// externalRows joins the router to a switch for the port's replicas. It is there
-// even when none runs, since OVN passes over a reroute to a next hop that no port faces.
+// externalRows connects the router to a switch for the port's replicas. The switch exists even
+// when no replica runs, since OVN ignores a reroute to a next hop that is on no router port's network.
 func externalRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	u := northbound.NewUnit(g.ref())
 	u.AddSwitch(northbound.Switch{Name: p.Inside.Subnet})
@@ -75,15 +74,18 @@ func (r *Round) externalProblems(g *gateway) problem.List {
 	}
 	d := r.after[g.storeName()]
 	if _, silent := d.SilentHops(); len(silent) > 0 {
-		g.report().Warning("spec.enableBfd", "GatewayBfdDown", "%s holds no BFD session with the port on Subnet %q, so only a dead link or node moves the port; set one up on that router",
+		g.report().Warning("spec.enableBfd", "GatewayBfdDown",
+			"%s holds no BFD session with the port on Subnet %q, so only a dead link or node moves the port; set one up on that router",
 			network.Join(silent), g.link.Subnet.Name)
 	}
 	switch ready := r.readiness(g, d); {
 	case ready.Reason == reasonNoEligibleNode && g.link.BFD:
-		g.report().Unresolved(g.link.Field, ready.Reason, "no ready node on the network of Subnet %q has an OvnEip of type lsp named after it, or the label %s=true; give two nodes either",
+		g.report().Unresolved(g.link.Field, ready.Reason,
+			"no ready node on the network of Subnet %q has an OvnEip of type lsp named after it, or the label %s=true; give two nodes either",
 			g.link.Subnet.Name, labelExternalGateway)
 	case ready.Reason == reasonNoEligibleNode:
-		g.report().Unresolved(g.link.Field, ready.Reason, "no ready node on the network of Subnet %q has the label %s=true; label one, or two for a standby",
+		g.report().Unresolved(g.link.Field, ready.Reason,
+			"no ready node on the network of Subnet %q has the label %s=true; label one, or two for a standby",
 			g.link.Subnet.Name, labelExternalGateway)
 	case ready.Status != metav1.ConditionTrue:
 		g.report().Unresolved(g.link.Field, ready.Reason, "the port on Subnet %q does not forward: %s", g.link.Subnet.Name, ready.Message)
@@ -91,7 +93,7 @@ func (r *Round) externalProblems(g *gateway) problem.List {
 	return g.problems
 }
 
-// NetworkProblems follows Translate, and returns what keeps the Vpcs' external ports and the centralized Subnets from working.
+// NetworkProblems returns what keeps the Vpcs' external ports and the centralized Subnets from working. Call it after Translate.
 func (r *Round) NetworkProblems() (problems problem.List) {
 	for _, g := range r.ports {
 		problems = append(problems, r.externalProblems(g)...)
@@ -102,12 +104,13 @@ func (r *Round) NetworkProblems() (problems problem.List) {
 	return problems
 }
 
-// inForce reports whether the holder of a port's seat runs its latest plan.
+// inForce reports whether the holder of a port's egress IP runs its latest plan.
 func (r *Round) inForce(g *gateway) bool {
 	d := r.after[g.storeName()]
 	return !g.blocked && r.readiness(g, d).Status == metav1.ConditionTrue
 }
 
+// readyUnless returns the conditions for problems, led by Ready. That is false if one of them is a fault, or if waiting gives a reason.
 func readyUnless(problems problem.List, waiting string) []kubeovnv1.Condition {
 	conditions := kube.ProblemConditions(problems)
 	ready := kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionTrue, Reason: "ReconcileSuccess"}

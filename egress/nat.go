@@ -17,14 +17,14 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// maxSnatRules bounds the rules of one external port, which a connection's first packet walks in order.
+// maxSnatRules bounds the rules of one external port, because a connection's first packet is matched against each in turn.
 const maxSnatRules = 256
 
 // eip is a checked OvnEip.
 type eip struct {
 	object   *kubeovnv1.OvnEip
 	problems problem.List
-	side
+	addressRequest
 	// port is the external port that answers for the address, if any does. own is true if it is that port's own.
 	port *gateway
 	own  bool
@@ -69,10 +69,12 @@ func resolveEIPs(model *network.Model, objects []*kubeovnv1.OvnEip, ports []*gat
 			case e.subnet != port.external.subnet:
 			case e.forNode && port.link.BFD:
 				// The node serves every such port, and the first one's replica has the address.
-				e.port, port.nodeEIPs[object.Name] = cmp.Or(e.port, port), e
+				e.port = cmp.Or(e.port, port)
+				port.nodeEIPs[object.Name] = e
 				port.nodes.terms = append(port.nodes.terms, namedNodes(object.Name))
 			case !e.forNode && object.Name == portEIPName(port.vpc.Name, e.subnet.Name):
-				e.port, e.own, port.external.fixed = port, true, e.fixed
+				e.port, e.own = port, true
+				port.external.fixed = e.fixed
 			}
 		}
 		eips = append(eips, e)
@@ -86,7 +88,8 @@ func resolveEIP(model *network.Model, object *kubeovnv1.OvnEip) *eip {
 	report, name := e.report(), cmp.Or(spec.ExternalSubnet, model.Config.UsualExternalSubnet())
 	subnet := model.Subnets[name]
 	if subnet == nil || subnet.Deleting() || !subnet.External {
-		report.Unresolved("spec.externalSubnet", "ExternalSubnetNotFound", "there is no external Subnet %q; create it or correct the name", name)
+		report.Unresolved("spec.externalSubnet", "ExternalSubnetNotFound",
+			"there is no external Subnet %q; create it or correct the name", name)
 		subnet = nil
 	}
 	var fixed []netip.Addr
@@ -110,10 +113,11 @@ func resolveEIP(model *network.Model, object *kubeovnv1.OvnEip) *eip {
 	default:
 		report.Invalid("spec.type", "InvalidType", "%q is unknown; use nat, lrp or lsp", spec.Type)
 	}
-	if mac, err := net.ParseMAC(spec.MACAddress); err == nil && len(mac) == 6 && mac[0]&1 == 0 && slices.Max(mac) > 0 {
+	if mac, err := net.ParseMAC(spec.MACAddress); err == nil && isUnicastEthernet(mac) {
 		e.mac = plan.MAC(mac.String())
 	} else if spec.MACAddress != "" {
-		report.Invalid("spec.macAddress", "InvalidMAC", "%q is not a unicast Ethernet address; write one such as 02:00:00:00:00:01", spec.MACAddress)
+		report.Invalid("spec.macAddress", "InvalidMAC",
+			"%q is not a unicast Ethernet address; write one such as 02:00:00:00:00:01", spec.MACAddress)
 	}
 	if !slices.ContainsFunc(e.problems, problem.Problem.IsFault) {
 		e.subnet = subnet
@@ -122,6 +126,10 @@ func resolveEIP(model *network.Model, object *kubeovnv1.OvnEip) *eip {
 		}
 	}
 	return e
+}
+
+func isUnicastEthernet(mac net.HardwareAddr) bool {
+	return len(mac) == 6 && mac[0]&1 == 0 && slices.Max(mac) > 0
 }
 
 // resolveSnatRule reads the sources. record looks up an IP object, and is nil offline.
@@ -192,7 +200,9 @@ func (s *snatRule) findAddress(eips []*eip, ports []*gateway) (port *gateway, cl
 	case e.forNode:
 		s.report().Invalid(field, "OvnEipInUse", "OvnEip %q is a node's own, of type lsp; use one of type nat", name)
 	case port == nil:
-		s.report().Unresolved(field, "VpcNotExternal", "Vpc %q is not on Subnet %q; set its spec.enableExternal, and spec.extraExternalSubnets if need be", s.vpc, e.subnet.Name)
+		s.report().Unresolved(field, "VpcNotExternal",
+			"Vpc %q is not on Subnet %q; set its spec.enableExternal, and spec.extraExternalSubnets if need be",
+			s.vpc, e.subnet.Name)
 	case e.port != nil && e.port != port:
 		s.report().Invalid(field, "OvnEipInUse", "OvnEip %q serves Vpc %q; use another", name, e.port.vpc.Name)
 	default:
@@ -203,7 +213,8 @@ func (s *snatRule) findAddress(eips []*eip, ports []*gateway) (port *gateway, cl
 }
 
 // resolveSnatRules gives the external ports their translations. grant is nil offline.
-func resolveSnatRules(model *network.Model, objects []*kubeovnv1.OvnSnatRule, eips []*eip, ports []*gateway, grant Grant) (rules []*snatRule) {
+func resolveSnatRules(model *network.Model, objects []*kubeovnv1.OvnSnatRule, eips []*eip, ports []*gateway, grant Grant) []*snatRule {
+	var rules []*snatRule
 	for _, object := range oldestFirst(objects) {
 		s := resolveSnatRule(model, object, grant)
 		rules = append(rules, s)
@@ -213,7 +224,7 @@ func resolveSnatRules(model *network.Model, objects []*kubeovnv1.OvnSnatRule, ei
 		switch port, claim := s.findAddress(eips, ports); {
 		case port == nil:
 		case grant == nil:
-			// Any address in each of the Subnet's families shows the conflicts and the limit.
+			// Offline the address is unknown. Any address of the same families finds the conflicts and tests the limit.
 			s.addTo(port, port.link.Subnet.Gateways())
 		default:
 			if record, _ := grant(claim); record != nil && record.Subnet == port.link.Subnet.Name {
@@ -241,7 +252,8 @@ func (s *snatRule) addTo(port *gateway, addrs []netip.Addr) {
 	case len(port.translations)+len(added) > maxSnatRules:
 		s.report().Invalid("spec", "TooManyRules", "a Vpc translates at most %d prefixes on one external Subnet; merge rules", maxSnatRules)
 	default:
-		s.port, s.addrs, port.translations = port, addrs, append(port.translations, added...)
+		s.port, s.addrs = port, addrs
+		port.translations = append(port.translations, added...)
 		slices.SortStableFunc(port.translations, func(a, b plan.Translation) int { return cmp.Compare(b.Source.Bits(), a.Source.Bits()) })
 	}
 }
@@ -263,16 +275,20 @@ func (r *Round) translateNAT(grant Grant) {
 		switch {
 		case !e.forNode || e.subnet == nil:
 		case !slices.ContainsFunc(r.Nodes, func(node *corev1.Node) bool { return node.Name == e.object.Name }):
-			e.report().Unresolved("metadata.name", "NodeNotFound", "there is no node %q; name an OvnEip of type lsp after its node", e.object.Name)
+			e.report().Unresolved("metadata.name", "NodeNotFound",
+				"there is no node %q; name an OvnEip of type lsp after its node", e.object.Name)
 		case e.port == nil:
-			e.report().Warning("spec.type", "OnlyReserved", "the address is only reserved until a Vpc on Subnet %q sets spec.enableBfd", e.subnet.Name)
+			e.report().Warning("spec.type", "OnlyReserved",
+				"the address is only reserved until a Vpc on Subnet %q sets spec.enableBfd", e.subnet.Name)
 		}
 	}
 }
 
 // chooseMACs gives each port the MAC that its own OvnEip asks for, or else the oldest of its others. All its addresses share it.
 func (r *Round) chooseMACs() {
-	for _, asks := range []func(*eip) bool{func(e *eip) bool { return e.own }, func(e *eip) bool { return !e.forNode }} {
+	isOwn := func(e *eip) bool { return e.own }
+	movesWithPort := func(e *eip) bool { return !e.forNode }
+	for _, asks := range []func(*eip) bool{isOwn, movesWithPort} {
 		for _, e := range r.eips {
 			if e.port != nil && asks(e) {
 				e.port.mac = cmp.Or(e.port.mac, e.mac)
@@ -284,7 +300,9 @@ func (r *Round) chooseMACs() {
 			continue
 		}
 		if e.mac != "" && (e.forNode || e.mac != e.port.mac) {
-			e.report().Unsupported("spec.macAddress", "is not acted on: the holder of the port of Vpc %q answers for every address with %s; remove one of the two", e.port.vpc.Name, e.port.mac)
+			e.report().Unsupported("spec.macAddress",
+				"is not acted on: the holder of the port of Vpc %q answers for every address with %s; remove one of the two",
+				e.port.vpc.Name, e.port.mac)
 		}
 		e.mac = e.port.mac
 		if e.forNode {
@@ -293,7 +311,7 @@ func (r *Round) chooseMACs() {
 	}
 }
 
-// EIPStatuses judges every OvnEip.
+// EIPStatuses returns the status that each OvnEip should have.
 func (r *Round) EIPStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.OvnEip]) {
 	for _, e := range r.eips {
 		edited, waiting := e.object.DeepCopy(), ""
@@ -301,7 +319,8 @@ func (r *Round) EIPStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.OvnE
 			waiting = "waiting for an address"
 		}
 		conditions := kube.StampConditions(edited.Status.Conditions, readyUnless(e.problems, waiting), edited.Generation, now)
-		edited.Status = kubeovnv1.OvnEipStatus{Conditions: conditions, Ready: conditions[0].Status == metav1.ConditionTrue, Type: cmp.Or(edited.Spec.Type, "nat")}
+		edited.Status = kubeovnv1.OvnEipStatus{Conditions: conditions, Ready: conditions[0].Status == metav1.ConditionTrue}
+		edited.Status.Type = cmp.Or(edited.Spec.Type, "nat")
 		edited.Status.V4IP, edited.Status.V6IP = byFamily(e.addrs, netip.Addr.Unmap)
 		edited.Status.MACAddress = string(e.mac)
 		if slices.ContainsFunc(r.rules, func(s *snatRule) bool { return s.port != nil && s.object.Spec.OvnEip == edited.Name }) {
@@ -312,7 +331,7 @@ func (r *Round) EIPStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.OvnE
 	return verdicts
 }
 
-// SnatStatuses judges every OvnSnatRule.
+// SnatStatuses returns the status that each OvnSnatRule should have.
 func (r *Round) SnatStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.OvnSnatRule]) {
 	for _, s := range r.rules {
 		edited, waiting := s.object.DeepCopy(), ""

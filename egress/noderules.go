@@ -19,9 +19,9 @@ type nodeRules struct {
 	// terms are alternatives. With none, any node will do.
 	terms       []nodeTerm
 	tolerations []corev1.Toleration
-	// share lets a node be home to several seats.
+	// share lets a node be home to several egress IPs.
 	share bool
-	// anyTaint leaves the choice to the terms and to cordons.
+	// anyTaint tolerates every taint. A cordon still counts.
 	anyTaint bool
 	// preferred nodes are chosen first, in this order.
 	preferred []string
@@ -78,7 +78,8 @@ func resolveNodeTerm(entry kubeovnv1.EgressNodeSelector, field string, report pr
 		}
 	}
 	for i, match := range entry.MatchFields {
-		if match.Key != metav1.ObjectNameField || (match.Operator != corev1.NodeSelectorOpIn && match.Operator != corev1.NodeSelectorOpNotIn) {
+		inOrNotIn := match.Operator == corev1.NodeSelectorOpIn || match.Operator == corev1.NodeSelectorOpNotIn
+		if match.Key != metav1.ObjectNameField || !inOrNotIn {
 			report.Invalid(fmt.Sprintf("%s.matchFields[%d]", field, i), reason, "use the key metadata.name with the operator In or NotIn")
 		}
 	}
@@ -99,7 +100,9 @@ func (r nodeRules) selects(node *corev1.Node) bool {
 // taint keeps new replicas off; a cordon also moves those already there.
 func (r nodeRules) objection(node *corev1.Node, alreadyThere bool) string {
 	tolerated := func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(r.tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), &taint, false) })
+		return slices.ContainsFunc(r.tolerations, func(t corev1.Toleration) bool {
+			return t.ToleratesTaint(klog.Background(), &taint, false)
+		})
 	}
 	switch {
 	case !r.selects(node):

@@ -13,15 +13,15 @@ import (
 	"github.com/weftnet/weft/egress/internal/store"
 )
 
-// maxReplicas bounds the search for a node whose uplink works.
+// maxReplicas bounds how many nodes are tried in search of one whose uplink works.
 const maxReplicas = 16
 
 // placement is where one gateway runs.
 type placement struct {
-	// homes has a node, or "", for each seat.
+	// homes has a node, or "", for each egress IP.
 	homes    []string
 	replicas []plan.Replica
-	// shortage explains a seat without a home.
+	// shortage explains an egress IP without a home.
 	shortage string
 }
 
@@ -30,13 +30,13 @@ type placer struct {
 	*gateway
 	previous *plan.Plan
 	reports  store.Reports
-	// load counts the seats that each node is home to, over all gateways.
+	// load counts the egress IPs that each node is home to, over all gateways.
 	load map[string]int
 }
 
-// place gives each seat a home, moving as little as it can.
+// place gives each egress IP a home, moving as little as it can.
 func (p placer) place(nodes []*corev1.Node) placement {
-	if p.seats == 0 {
+	if p.ipCount == 0 {
 		return placement{}
 	}
 	usable, broken, objections := p.sortNodes(nodes)
@@ -47,11 +47,11 @@ func (p placer) place(nodes []*corev1.Node) placement {
 	}
 
 	running := map[string]bool{}
-	for _, node := range slices.Concat(result.homes, broken) { // a broken replica stays to say when it is mended
+	for _, node := range slices.Concat(result.homes, broken) { // a broken replica keeps running, to report its recovery
 		running[node] = true
 	}
 	// A lone replica gets a standby, so that it too can fail over without the leader.
-	if spare := slices.IndexFunc(usable, func(node string) bool { return !running[node] }); p.seats == 1 && spare >= 0 {
+	if spare := slices.IndexFunc(usable, func(node string) bool { return !running[node] }); p.ipCount == 1 && spare >= 0 {
 		running[usable[spare]] = true
 	}
 	for _, node := range usable {
@@ -63,24 +63,26 @@ func (p placer) place(nodes []*corev1.Node) placement {
 		switch {
 		case running[node.Name]:
 			result.replicas = append(result.replicas, plan.Replica{Node: node.Name, Uplink: uplink})
-		case wasThere && p.holdsSeat(node.Name):
-			// It leaves once its seats have moved. Those that have a home go there when that is ready.
+		case wasThere && p.holdsEgressIP(node.Name):
+			// The replica stays until its egress IPs have moved. Each moves to its new home node when that is ready.
+			// If one has no home node, the replica yields to any peer.
 			result.replicas = append(result.replicas, plan.Replica{Node: node.Name, Uplink: old.Uplink, Yield: homeless})
 		}
 	}
 	return result
 }
 
-func (p placer) holdsSeat(node string) bool {
-	for seat := range p.seats {
-		if p.reports.Holder(seat) == node {
+func (p placer) holdsEgressIP(node string) bool {
+	for egressIP := range p.ipCount {
+		if p.reports.Holder(egressIP) == node {
 			return true
 		}
 	}
 	return false
 }
 
-// sortNodes returns the nodes that can be homes, best first, those whose replica cannot be set up, and why the rest are out.
+// sortNodes returns the nodes that can be home nodes, best first; those whose replica cannot be set up;
+// and the remaining nodes, grouped by why they are excluded.
 func (p placer) sortNodes(nodes []*corev1.Node) (usable, broken []string, objections map[string][]string) {
 	objections = map[string][]string{}
 	for _, node := range nodes {
@@ -106,38 +108,44 @@ func (p placer) sortNodes(nodes []*corev1.Node) (usable, broken []string, object
 	}
 	rank := func(node string) int { return slices.Index(p.nodes.preferred, node) }
 	slices.SortFunc(usable, func(a, b string) int {
-		return cmp.Or(cmp.Compare(newcomer(a), newcomer(b)), cmp.Compare(rank(a), rank(b)), cmp.Compare(p.load[a], p.load[b]), cmp.Compare(a, b))
+		return cmp.Or(
+			cmp.Compare(newcomer(a), newcomer(b)),
+			cmp.Compare(rank(a), rank(b)),
+			cmp.Compare(p.load[a], p.load[b]),
+			cmp.Compare(a, b),
+		)
 	})
 	return usable, broken, objections
 }
 
 func (p placer) chooseHomes(usable []string) []string {
-	homes, homed := make([]string, p.seats), map[string]int{}
-	settle := func(seat int, node string, limit int) {
-		if homes[seat] == "" && slices.Contains(usable, node) && homed[node] < limit {
-			homes[seat] = node
+	homes, homed := make([]string, p.ipCount), map[string]int{}
+	// settle makes node an egress IP's home, unless the IP has one or the node is already home to limit of them.
+	settle := func(egressIP int, node string, limit int) {
+		if homes[egressIP] == "" && slices.Contains(usable, node) && homed[node] < limit {
+			homes[egressIP] = node
 			homed[node]++
 		}
 	}
-	previousHomes := make([]string, p.seats)
-	for _, seat := range p.previous.Seats {
-		if seat.Index < p.seats {
-			previousHomes[seat.Index] = seat.Home
+	previousHomes := make([]string, p.ipCount)
+	for _, egressIP := range p.previous.EgressIPs {
+		if egressIP.Index < p.ipCount {
+			previousHomes[egressIP.Index] = egressIP.Home
 		}
 	}
-	// A standby that has taken over keeps the seat, which spares its connections a second move.
-	for seat := range homes {
-		if holder := p.reports.Holder(seat); !slices.Contains(previousHomes, holder) {
-			settle(seat, holder, 1)
+	// A standby that has taken over keeps the egress IP, which spares its connections a second move.
+	for egressIP := range homes {
+		if holder := p.reports.Holder(egressIP); !slices.Contains(previousHomes, holder) {
+			settle(egressIP, holder, 1)
 		}
 	}
-	for limit := 1; limit == 1 || (p.nodes.share && limit <= p.seats); limit++ {
-		for seat, home := range previousHomes {
-			settle(seat, home, limit)
+	for limit := 1; limit == 1 || (p.nodes.share && limit <= p.ipCount); limit++ {
+		for egressIP, home := range previousHomes {
+			settle(egressIP, home, limit)
 		}
-		for seat := range homes {
+		for egressIP := range homes {
 			for _, node := range usable {
-				settle(seat, node, limit)
+				settle(egressIP, node, limit)
 			}
 		}
 	}

@@ -67,7 +67,7 @@ type Round struct {
 	rules           []*snatRule
 	// before is what was in force as the round began, and after what it has decided.
 	before, after map[string]store.Document
-	// shortages explains, for each gateway, a seat that has no home.
+	// shortages explains, for each gateway, an egress IP that has no home.
 	shortages map[*gateway]string
 }
 
@@ -115,8 +115,8 @@ func (r *Round) resolve(object *kubeovnv1.VpcEgressGateway) *gateway {
 
 func (g *gateway) storeName() string { return store.Name(string(g.object.UID)) }
 
-func (g *gateway) claimName(s side, seat int) string {
-	return fmt.Sprintf("egress-%s-%s-%d", plan.Tag(string(g.object.UID)), s.name, seat)
+func (g *gateway) claimName(s addressRequest, egressIP int) string {
+	return fmt.Sprintf("egress-%s-%s-%d", plan.Tag(string(g.object.UID)), s.name, egressIP)
 }
 
 // Claims lists the addresses that the gateways need. One that cannot run keeps
@@ -128,9 +128,9 @@ func (r *Round) Claims() (claims []controlplane.Claim) {
 		}
 	}
 	for _, g := range slices.Concat(r.gateways, r.ports) {
-		for _, s := range []side{g.internal, g.external, g.via} {
-			for seat := 0; s.subnet != nil && !s.refused && seat < min(g.seats, maxSeats); seat++ {
-				claims = append(claims, g.claim(s, seat))
+		for _, s := range []addressRequest{g.internal, g.external, g.via} {
+			for egressIP := 0; s.subnet != nil && !s.refused && egressIP < min(g.ipCount, maxEgressIPs); egressIP++ {
+				claims = append(claims, g.claim(s, egressIP))
 			}
 		}
 	}
@@ -147,8 +147,8 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 	shareOutSources(r.gateways, pods)
 	load := map[string]int{}
 	for _, g := range slices.Concat(r.gateways, r.ports, r.centrals) {
-		for _, seat := range r.previousPlan(g).Seats {
-			load[seat.Home]++
+		for _, egressIP := range r.previousPlan(g).EgressIPs {
+			load[egressIP.Home]++
 		}
 	}
 	rows := map[string]steering{}
@@ -226,27 +226,27 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 		}
 	}
 	for index, home := range placed.homes {
-		seat := plan.Seat{Index: index, Home: home, Internal: g.granted(g.internal, index, grant), External: g.granted(g.external, index, grant)}
-		seat.Via = g.granted(g.via, index, grant)
-		if (seat.Internal != nil || g.link != nil) && seat.External != nil {
-			p.Seats = append(p.Seats, seat)
+		egressIP := plan.EgressIP{Index: index, Home: home, Internal: g.granted(g.internal, index, grant), External: g.granted(g.external, index, grant)}
+		egressIP.Via = g.granted(g.via, index, grant)
+		if (egressIP.Internal != nil || g.link != nil) && egressIP.External != nil {
+			p.EgressIPs = append(p.EgressIPs, egressIP)
 		}
-		if !slices.ContainsFunc(previous.Seats, func(s plan.Seat) bool { return s.Index == index }) {
+		if !slices.ContainsFunc(previous.EgressIPs, func(s plan.EgressIP) bool { return s.Index == index }) {
 			load[home]++
 		}
 	}
-	if len(p.Seats) > 0 {
-		p.Replicas, p.Slots = placed.replicas, spreadSlots(previous.Slots, servingSeats(p.Seats, previous.Slots, reported))
+	if len(p.EgressIPs) > 0 {
+		p.Replicas, p.Buckets = placed.replicas, spreadBuckets(previous.Buckets, servingEgressIPs(p.EgressIPs, previous.Buckets, reported))
 	}
 	p.Routed, p.Local = g.sources.routed.Prefixes(), g.spec.TrafficPolicy == kubeovnv1.TrafficPolicyLocal
 	return p
 }
 
-func (g *gateway) granted(s side, seat int, grant Grant) []netip.Addr {
+func (g *gateway) granted(s addressRequest, egressIP int, grant Grant) []netip.Addr {
 	if s.subnet == nil {
 		return nil
 	}
-	record, err := grant(g.claimName(s, seat))
+	record, err := grant(g.claimName(s, egressIP))
 	if err != nil {
 		field, what := "spec."+s.name+"Subnet", "address"
 		switch {
@@ -254,15 +254,15 @@ func (g *gateway) granted(s side, seat int, grant Grant) []netip.Addr {
 			field = g.link.Field
 		case len(s.fixed) > 0:
 			field = "spec." + s.name + "IPs"
-		case g.claim(s, seat).Inherited:
+		case g.claim(s, egressIP).Inherited:
 			field, what = "status."+s.name+"IPs", "address; free the one that it had under Kube-OVN, or list others in spec."+s.name+"IPs"
-		case s.name == sideVia:
+		case s.name == roleVia:
 			field, what = "spec.bgpConf", "second external address to announce as its next hop"
 		}
 		if record != nil {
 			what = "listed address, and keeps " + network.Join(record.Addrs())
 		}
-		g.report().Unresolved(field, "AddressUnavailable", "replica %d has no %s: %v", seat, what, err)
+		g.report().Unresolved(field, "AddressUnavailable", "replica %d has no %s: %v", egressIP, what, err)
 	}
 	if record == nil || record.Subnet != s.subnet.Name {
 		return nil

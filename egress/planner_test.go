@@ -38,7 +38,7 @@ func TestPlacementFollowsTheSpec(t *testing.T) {
 	}
 }
 
-func TestCordonedNodeStaysUntilItsSeatHasMoved(t *testing.T) {
+func TestCordonedNodeStaysUntilItsEgressIPHasMoved(t *testing.T) {
 	c := newCluster(t, 3)
 	c.addGateway("g", "replicas: 2")
 	c.settle()
@@ -92,47 +92,47 @@ func TestNodeWithoutTheUplinkIsAvoided(t *testing.T) {
 	c.expectCondition("g", "Ready", "UplinkNotFound", "node n1: no eth1")
 }
 
-func TestNewSeatGetsSlotsOnlyOnceItIsHeld(t *testing.T) {
+func TestNewEgressIPGetsBucketsOnlyOnceItIsHeld(t *testing.T) {
 	c := newCluster(t, 3)
 	g := c.addGateway("g", "replicas: 2")
 	c.settle()
-	before := c.plan("g").Slots
+	before := c.plan("g").Buckets
 	c.edit(g, "replicas: 3")
 	c.round()
-	if got := c.plan("g").Slots; !slices.Equal(got, before) {
-		t.Fatalf("slots moved to a replica that does not run: %v", got)
+	if got := c.plan("g").Buckets; !slices.Equal(got, before) {
+		t.Fatalf("buckets moved to a replica that does not run: %v", got)
 	}
 	c.settle()
-	if got := c.plan("g").Slots; !slices.Contains(got, 2) {
-		t.Errorf("the new seat has no slots: %v", got)
+	if got := c.plan("g").Buckets; !slices.Contains(got, 2) {
+		t.Errorf("the new egress IP has no buckets: %v", got)
 	}
 }
 
-func TestScalingMovesTheFewestSlots(t *testing.T) {
+func TestScalingMovesTheFewestBuckets(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var slots []int
+	var buckets []int
 	for range 500 {
-		seats := make([]int, 1+random.IntN(maxSeats))
-		for i := range seats {
-			seats[i] = i
+		egressIPs := make([]int, 1+random.IntN(maxEgressIPs))
+		for i := range egressIPs {
+			egressIPs[i] = i
 		}
-		next := spreadSlots(slots, seats)
-		owned, gained, lost := make([]int, len(seats)), map[int]bool{}, map[int]bool{}
-		for slot, seat := range next {
-			owned[seat]++
-			if slots != nil && slots[slot] != seat {
-				gained[seat], lost[slots[slot]] = true, true
+		next := spreadBuckets(buckets, egressIPs)
+		owned, gained, lost := make([]int, len(egressIPs)), map[int]bool{}, map[int]bool{}
+		for bucket, egressIP := range next {
+			owned[egressIP]++
+			if buckets != nil && buckets[bucket] != egressIP {
+				gained[egressIP], lost[buckets[bucket]] = true, true
 			}
 		}
 		if slices.Max(owned)-slices.Min(owned) > 1 {
 			t.Fatalf("uneven shares %v", owned)
 		}
-		for seat := range gained {
-			if lost[seat] {
-				t.Fatalf("from %v to %v, seat %d both gains and loses", slots, next, seat)
+		for egressIP := range gained {
+			if lost[egressIP] {
+				t.Fatalf("from %v to %v, egress IP %d both gains and loses", buckets, next, egressIP)
 			}
 		}
-		slots = next
+		buckets = next
 	}
 }
 

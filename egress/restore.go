@@ -11,8 +11,8 @@ import (
 	"github.com/weftnet/weft/egress/internal/store"
 )
 
-// Restored is what a backup's plans amount to in a cluster whose objects have other UIDs.
-// The names of plans, and of the IP objects that hold gateways' addresses, derive from those.
+// Restored holds a backup's plans, adapted to a cluster whose objects have new UIDs. The names
+// of plans, and of the IP objects that hold gateways' addresses, derive from those UIDs.
 type Restored struct {
 	// tags maps the tag in each old name to its successor.
 	tags map[string]string

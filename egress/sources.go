@@ -32,7 +32,7 @@ type sources struct {
 	selectors      []podSelector
 	// namespace, if set, is the only one whose pods are taken, by selectors and by listed alike.
 	namespace string
-	// captured is what the gateway gets once older ones have had their share: prefixes, then selected pods.
+	// captured is the sources that no older gateway selects: first prefixes, then selected pods' addresses.
 	captured []netip.Prefix
 }
 
@@ -56,7 +56,9 @@ func resolveSources(model *network.Model, vpc *network.Vpc, spec kubeovnv1.VpcEg
 		prefixes := policyPrefixes(model, vpc, policy, field, report)
 		room -= len(prefixes)
 		if room < 0 {
-			report.Invalid(field, "TooManySources", "a gateway has at most %d prefixes, so this policy and those after it are left out; merge prefixes", maxSourceEntries)
+			report.Invalid(field, "TooManySources",
+				"a gateway has at most %d prefixes, so this policy and those after it are left out; merge prefixes",
+				maxSourceEntries)
 			break
 		}
 		for _, prefix := range prefixes {
@@ -91,7 +93,9 @@ func entrySelector(given *metav1.LabelSelector, field string, report problem.Rep
 	return nil, false
 }
 
-func policyPrefixes(model *network.Model, vpc *network.Vpc, policy kubeovnv1.EgressPolicy, field string, report problem.Reporter) (prefixes []netip.Prefix) {
+func policyPrefixes(
+	model *network.Model, vpc *network.Vpc, policy kubeovnv1.EgressPolicy, field string, report problem.Reporter,
+) (prefixes []netip.Prefix) {
 	if len(policy.IPBlocks)+len(policy.Subnets) == 0 {
 		report.Invalid(field, "NoSources", "selects no traffic; set ipBlocks or subnets")
 	}
@@ -110,24 +114,26 @@ func policyPrefixes(model *network.Model, vpc *network.Vpc, policy kubeovnv1.Egr
 			continue
 		}
 		if vpc != nil && subnet.Vpc != vpc.Name {
-			report.Warning(at, "SubnetInOtherVpc", "Subnet %q is not in Vpc %q, so only traffic that enters this Vpc from its addresses is taken", name, vpc.Name)
+			report.Warning(at, "SubnetInOtherVpc",
+				"Subnet %q is not in Vpc %q, so only traffic that enters this Vpc from its addresses is taken", name, vpc.Name)
 		}
 		prefixes = append(prefixes, subnet.Prefixes()...)
 	}
 	return prefixes
 }
 
-// widen also takes what other selects.
+// widen adds the sources that other selects.
 func (s *sources) widen(other sources) {
 	var listed netipx.IPSetBuilder
 	listed.AddSet(s.listed)
 	listed.AddSet(other.listed)
-	s.listed, s.selectors = network.Build(&listed), slices.Concat(s.selectors, other.selectors)
+	s.listed = network.Build(&listed)
+	s.selectors = slices.Concat(s.selectors, other.selectors)
 }
 
 func (s *sources) needPods() bool { return len(s.selectors) > 0 || s.namespace != "" }
 
-// take returns those of a pod's addresses that are taken one by one.
+// take returns those of a pod's addresses that the gateway captures singly, and not as part of a prefix.
 func (s *sources) take(pod Pod) []netip.Addr {
 	selects := func(selector podSelector) bool {
 		return selector.namespace.Matches(labels.Set(pod.NamespaceLabels)) && selector.pod.Matches(labels.Set(pod.Labels))
@@ -228,8 +234,13 @@ func (g *gateway) reportLostFamilies() {
 	}
 	for _, source := range g.sources.captured {
 		if _, ok := network.OfFamily(subnet.Prefixes(), source.Addr()); !ok {
-			family := map[bool]string{true: "IPv4", false: "IPv6"}[source.Addr().Is4()]
-			g.report().Warning("spec.externalSubnet", "FamilyNotServed", "Subnet %q has no %[2]s range, so the sources' %[2]s traffic to the outside is dropped; add a range to serve it", subnet.Name, family)
+			family := "IPv6"
+			if source.Addr().Is4() {
+				family = "IPv4"
+			}
+			g.report().Warning("spec.externalSubnet", "FamilyNotServed",
+				"Subnet %q has no %[2]s range, so the sources' %[2]s traffic to the outside is dropped; add a range to serve it",
+				subnet.Name, family)
 			return
 		}
 	}

@@ -47,7 +47,7 @@ func TestBenchSouthboundLeader(t *testing.T) {
 	for range bench.Runs(t, 10) {
 		nstest.Eventually(t, func() error {
 			if len(home.Status().Held) == 0 || len(standby.Status().Held) > 0 {
-				return errors.New("the seat is not at home")
+				return errors.New("the egress IP is not at home")
 			}
 			return nil
 		})

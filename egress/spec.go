@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	maxSeats = 10
+	maxEgressIPs = 10
 	// Limits of the timers. BFD's multiplier is one byte.
 	minIntervalMillis = 10
 	maxIntervalMillis = 3_600_000
@@ -33,7 +34,7 @@ type Objects struct {
 	EIPs             []*kubeovnv1.OvnEip
 	SnatRules        []*kubeovnv1.OvnSnatRule
 	BgpConfs         []*kubeovnv1.BgpConf
-	// Confine, if set, holds each gateway to the VPC and the pods of its own namespace, which it looks up.
+	// Confine looks up a namespace. If it is set, each gateway is restricted to the VPC and the pods of its own namespace.
 	Confine func(namespace string) network.Namespace
 }
 
@@ -88,10 +89,11 @@ type gateway struct {
 	// blocked means that no replica can run. The sources are captured all the same, and dropped.
 	blocked bool
 
-	seats              int
-	internal, external side
+	// ipCount is how many egress IPs the gateway should have: spec.replicas.
+	ipCount            int
+	internal, external addressRequest
 	// via has a Subnet only if the gateway uses BGP.
-	via     side
+	via     addressRequest
 	uplinks uplinks
 	sources sources
 	nodes   nodeRules
@@ -109,8 +111,13 @@ type gateway struct {
 	central *network.Subnet
 }
 
-// side is one of a gateway's two Subnets, with the addresses to use on it.
-type side struct {
+// syntheticGateway stands in for the object of a gateway that a Vpc or a Subnet asks for.
+func syntheticGateway(name, uid string) *kubeovnv1.VpcEgressGateway {
+	return &kubeovnv1.VpcEgressGateway{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(uid)}}
+}
+
+// addressRequest says where one kind of a gateway's addresses comes from: a Subnet, and in it a fixed list or a pool.
+type addressRequest struct {
 	// name is "internal" or "external", as the spec's fields begin, or "via".
 	name   string
 	subnet *network.Subnet
@@ -135,23 +142,24 @@ func (g *gateway) report() problem.Reporter { return g.problems.For(g.ref()) }
 func (g *gateway) failed() bool { return slices.ContainsFunc(g.problems, problem.Problem.IsFault) }
 
 func resolve(model *network.Model, objects Objects, object *kubeovnv1.VpcEgressGateway, spec kubeovnv1.VpcEgressGatewaySpec) *gateway {
-	g := &gateway{object: object, spec: spec, seats: 1}
-	report, vpc := g.report(), cmp.Or(spec.Vpc, network.DefaultVpc)
+	g := &gateway{object: object, spec: spec, ipCount: 1}
+	report := g.report()
+	vpc := cmp.Or(spec.Vpc, network.DefaultVpc)
 	g.vpc = model.Vpcs[vpc]
 	if g.vpc == nil {
 		report.Unresolved("spec.vpc", "VpcNotFound", "Vpc %q does not exist; create it or correct the name", vpc)
 	}
 	if spec.Replicas != nil {
-		g.seats = int(*spec.Replicas)
+		g.ipCount = int(*spec.Replicas)
 	}
-	if g.seats < 0 || g.seats > maxSeats {
-		report.Invalid("spec.replicas", "InvalidReplicas", "%d is outside 0 to %d", g.seats, maxSeats)
+	if g.ipCount < 0 || g.ipCount > maxEgressIPs {
+		report.Invalid("spec.replicas", "InvalidReplicas", "%d is outside 0 to %d", g.ipCount, maxEgressIPs)
 	}
-	g.internal = side{name: "internal", subnet: g.internalSubnet(model), pool: spec.InternalIPPool}
+	g.internal = addressRequest{name: "internal", subnet: g.internalSubnet(model), pool: spec.InternalIPPool}
 	if objects.Confine != nil {
-		g.confinePlace(model, objects.Confine(object.Namespace))
+		g.confineInternalSubnet(model, objects.Confine(object.Namespace))
 	}
-	g.external = side{name: "external", subnet: g.externalSubnet(model), pool: spec.ExternalIPPool}
+	g.external = addressRequest{name: "external", subnet: g.externalSubnet(model), pool: spec.ExternalIPPool}
 	g.resolveAddresses(model, &g.internal, spec.InternalIPs)
 	g.resolveAddresses(model, &g.external, spec.ExternalIPs)
 	if g.external.subnet != nil {
@@ -160,7 +168,7 @@ func resolve(model *network.Model, objects Objects, object *kubeovnv1.VpcEgressG
 	g.nodes = resolveNodeRules(spec, report)
 	g.blocked = g.failed()
 
-	// A fault in the rest costs only the entry that has it.
+	// A fault in the remaining fields disables only the entry that has it, and the replicas still run.
 	g.sources = resolveSources(model, g.vpc, spec, report)
 	if objects.Confine != nil {
 		g.confineSources(model)
@@ -215,17 +223,19 @@ func (g *gateway) externalSubnet(model *network.Model) *network.Subnet {
 	}
 	subnet := g.findSubnet(model, field, "ExternalSubnetNotFound", g.spec.ExternalSubnet)
 	if subnet != nil && !subnet.External {
-		g.report().Invalid(field, "SubnetNotExternal", "Subnet %q is part of Vpc %q; name one whose spec.provider is a macvlan attachment, or that has spec.vlan", subnet.Name, subnet.Vpc)
+		g.report().Invalid(field, "SubnetNotExternal",
+			"Subnet %q is part of Vpc %q; name one whose spec.provider is a macvlan attachment, or that has spec.vlan",
+			subnet.Name, subnet.Vpc)
 		return nil
 	}
 	return subnet
 }
 
-func (g *gateway) resolveAddresses(model *network.Model, s *side, entries []string) {
-	report, list, poolField := g.report(), "spec."+s.name+"IPs", "spec."+s.name+"IPPool"
-	defer func(known int) { s.refused = len(g.problems) > known }(len(g.problems))
-	if len(entries) > 0 && len(entries) < g.seats {
-		report.Invalid(list, "TooFewAddresses", "has %d entries for %d replicas; list one for each, or none", len(entries), g.seats)
+func (g *gateway) resolveAddresses(model *network.Model, s *addressRequest, entries []string) {
+	report, problemsBefore := g.report(), len(g.problems)
+	list, poolField := "spec."+s.name+"IPs", "spec."+s.name+"IPPool"
+	if len(entries) > 0 && len(entries) < g.ipCount {
+		report.Invalid(list, "TooFewAddresses", "has %d entries for %d replicas; list one for each, or none", len(entries), g.ipCount)
 	}
 	seen := map[netip.Addr]bool{}
 	for i, entry := range entries {
@@ -253,12 +263,14 @@ func (g *gateway) resolveAddresses(model *network.Model, s *side, entries []stri
 	case s.subnet != nil && pool.Subnet != s.subnet.Name:
 		report.Invalid(poolField, "IPPoolInOtherSubnet", "IPPool %q is in Subnet %q; name one in %q", s.pool, pool.Subnet, s.subnet.Name)
 	}
+	s.refused = len(g.problems) > problemsBefore
 }
 
 func checkHostAddress(subnet *network.Subnet, addr netip.Addr, field string, report problem.Reporter) {
 	switch r, ok := subnet.RangeOf(addr); {
 	case !ok || !r.Hosts().Contains(addr):
-		report.Invalid(field, "AddressOutsideSubnet", "%s is not a host address of Subnet %q, %s; choose one that is", addr, subnet.Name, network.Join(subnet.Prefixes()))
+		report.Invalid(field, "AddressOutsideSubnet",
+			"%s is not a host address of Subnet %q, %s; choose one that is", addr, subnet.Name, network.Join(subnet.Prefixes()))
 	case addr == r.Gateway:
 		report.Invalid(field, "InvalidAddress", "%s is the gateway of Subnet %q; choose another address", addr, subnet.Name)
 	}
@@ -272,7 +284,8 @@ func (g *gateway) resolveBFD() {
 		if given < 0 || given > maxIntervalMillis {
 			report.Invalid("spec.bfd."+field, "InvalidTimer", "%d is outside 1 to %d", given, maxIntervalMillis)
 		} else if used != given {
-			report.Warning("spec.bfd."+field, "TimerAdjusted", "%d is used in place of %d; choose from %d to %d", used, given, lowest, highest)
+			report.Warning("spec.bfd."+field, "TimerAdjusted",
+				"%d is used in place of %d; choose from %d to %d", used, given, lowest, highest)
 		}
 		return used
 	}
@@ -285,7 +298,8 @@ func (g *gateway) resolveBFD() {
 		return
 	}
 	if g.vpc.BFDPort == nil {
-		report.Unresolved("spec.bfd.enabled", "VpcBfdPortNotEnabled", "Vpc %q has no working bfdPort; set its spec.bfdPort.enabled and spec.bfdPort.ip", g.vpc.Name)
+		report.Unresolved("spec.bfd.enabled", "VpcBfdPortNotEnabled",
+			"Vpc %q has no working bfdPort; set its spec.bfdPort.enabled and spec.bfdPort.ip", g.vpc.Name)
 		return
 	}
 	if g.internal.subnet == nil {
@@ -296,7 +310,8 @@ func (g *gateway) resolveBFD() {
 		return !shared
 	})
 	if len(g.bfdPort) == 0 {
-		report.Unresolved("spec.bfd.enabled", "VpcBfdPortNotEnabled", "the bfdPort of Vpc %q has no address in a family of Subnet %q; add one", g.vpc.Name, g.internal.subnet.Name)
+		report.Unresolved("spec.bfd.enabled", "VpcBfdPortNotEnabled",
+			"the bfdPort of Vpc %q has no address in a family of Subnet %q; add one", g.vpc.Name, g.internal.subnet.Name)
 	}
 }
 

@@ -27,12 +27,12 @@ type Verdict[T kube.Object] struct {
 	Problems       problem.List
 }
 
-// Statuses judges every gateway. conflicts and applyErr are the result of writing the rows.
+// Statuses returns the status that each gateway should have. conflicts and applyErr are the result of writing the rows.
 func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time) (verdicts []Verdict[*kubeovnv1.VpcEgressGateway]) {
 	conflictsOf := conflicts.ByObject()
 	for _, g := range r.gateways {
 		g.problems = append(g.problems, conflictsOf[g.ref()]...)
-		// What OVN already has goes on working while its database is away.
+		// While the northbound database cannot be written, the previous plan stays in force.
 		d := r.after[g.storeName()]
 		if applyErr != nil {
 			d.Gateway = r.previousPlan(g)
@@ -50,7 +50,8 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 		}
 		status := describe(g, d)
 		keepFormerStatus(g, d, &status)
-		status.Conditions = kube.StampConditions(g.object.Status.Conditions, append([]kubeovnv1.Condition{ready}, conditions...), g.object.Generation, now)
+		conditions = slices.Insert(conditions, 0, ready)
+		status.Conditions = kube.StampConditions(g.object.Status.Conditions, conditions, g.object.Generation, now)
 		status.Ready = ready.Status == metav1.ConditionTrue
 		if status.Ready {
 			status.Phase = kubeovnv1.PhaseCompleted
@@ -62,38 +63,45 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 	return verdicts
 }
 
-// readiness is true when every seat is held at its home and has its slots.
+// readiness is true when every egress IP is held by its home node and has its buckets.
 func (r *Round) readiness(g *gateway, d store.Document) kubeovnv1.Condition {
 	p := d.Gateway
 	waiting := func(reason, format string, args ...any) kubeovnv1.Condition {
-		return kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf(format, args...)}
+		message := fmt.Sprintf(format, args...)
+		return kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	}
-	if len(p.Seats) < g.seats {
+	if len(p.EgressIPs) < g.ipCount {
 		return waiting("Processing", "waiting for addresses")
 	}
-	for _, seat := range p.Seats {
-		holder, home := d.Reports.Holder(seat.Index), d.Reports[seat.Home]
+	for _, egressIP := range p.EgressIPs {
+		holder, home := d.Reports.Holder(egressIP.Index), d.Reports[egressIP.Home]
 		switch {
-		case seat.Home == "":
+		case egressIP.Home == "":
 			for _, replica := range p.Replicas {
 				if d.Reports.Broken(replica.Node) {
 					fault := d.Reports[replica.Node].Fault
 					return waiting(fault.Reason, "node %s: %s", replica.Node, fault.Message)
 				}
 			}
-			return waiting(reasonNoEligibleNode, "%d replicas need a node each (%s); lower spec.replicas, admit more nodes, or set spec.podAntiAffinity: Preferred", g.seats, r.shortages[g])
+			return waiting(reasonNoEligibleNode,
+				"%d replicas need a node each (%s); lower spec.replicas, admit more nodes, or set spec.podAntiAffinity: Preferred",
+				g.ipCount, r.shortages[g])
 		case home != nil && home.Fault.Reason != "":
-			return waiting(home.Fault.Reason, "node %s: %s", seat.Home, home.Fault.Message)
-		case home != nil && holder != "" && holder != seat.Home:
-			return waiting("ReplicaMoved", "node %s holds %s in place of node %s; if this lasts, check that node and its agent", holder, cmp.Or(network.Join(seat.External), "a share"), seat.Home)
-		case r.AgentsDown[seat.Home]:
-			return waiting("AgentNotReady", "the agent on node %s is not ready, and no other replica has taken over; see that pod, and admit a second node to stand by", seat.Home)
-		case holder != seat.Home || home.Generation != p.Generation || !slices.Contains(p.Slots, seat.Index):
-			return waiting("Processing", "waiting for the agent on node %s", seat.Home)
+			return waiting(home.Fault.Reason, "node %s: %s", egressIP.Home, home.Fault.Message)
+		case home != nil && holder != "" && holder != egressIP.Home:
+			return waiting("ReplicaMoved",
+				"node %s holds %s in place of node %s; if this lasts, check that node and its agent",
+				holder, cmp.Or(network.Join(egressIP.External), "a share"), egressIP.Home)
+		case r.AgentsDown[egressIP.Home]:
+			return waiting("AgentNotReady",
+				"the agent on node %s is not ready, and no other replica has taken over; see that pod, and admit a second node to stand by",
+				egressIP.Home)
+		case holder != egressIP.Home || home.Generation != p.Generation || !slices.Contains(p.Buckets, egressIP.Index):
+			return waiting("Processing", "waiting for the agent on node %s", egressIP.Home)
 		}
 	}
 	ready := kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionTrue, Reason: "ReconcileSuccess"}
-	if g.seats == 0 {
+	if g.ipCount == 0 {
 		ready.Message = "there are no replicas, so the selected traffic is dropped"
 	}
 	return ready
@@ -106,23 +114,24 @@ func describe(g *gateway, d store.Document) kubeovnv1.VpcEgressGatewayStatus {
 		Workload:      kubeovnv1.EgressWorkload{APIVersion: "apps/v1", Kind: "DaemonSet", Name: agentDaemonSet},
 	}
 	if !g.blocked {
-		status.Replicas = int32(g.seats)
+		status.Replicas = int32(g.ipCount)
 	}
-	for _, seat := range heldSeats(d) {
-		status.InternalIPs = append(status.InternalIPs, network.Join(seat.Internal))
-		status.ExternalIPs = append(status.ExternalIPs, network.Join(seat.External))
-		status.Workload.Nodes = append(status.Workload.Nodes, d.Reports.Holder(seat.Index))
+	for _, egressIP := range heldEgressIPs(d) {
+		status.InternalIPs = append(status.InternalIPs, network.Join(egressIP.Internal))
+		status.ExternalIPs = append(status.ExternalIPs, network.Join(egressIP.External))
+		status.Workload.Nodes = append(status.Workload.Nodes, d.Reports.Holder(egressIP.Index))
 	}
 	slices.Sort(status.Workload.Nodes)
 	status.Workload.Nodes = slices.Compact(status.Workload.Nodes)
 	return status
 }
 
-func heldSeats(d store.Document) []plan.Seat {
-	return slices.DeleteFunc(slices.Clone(d.Gateway.Seats), func(seat plan.Seat) bool { return !d.RunsOn(d.Reports.Holder(seat.Index)) })
+func heldEgressIPs(d store.Document) []plan.EgressIP {
+	unheld := func(egressIP plan.EgressIP) bool { return !d.RunsOn(d.Reports.Holder(egressIP.Index)) }
+	return slices.DeleteFunc(slices.Clone(d.Gateway.EgressIPs), unheld)
 }
 
-// BgpConfStatuses judges every BgpConf's spec. Its Secret and its sessions are each node's to report.
+// BgpConfStatuses returns the status that each BgpConf should have. It covers only the spec: nodes report on the Secret and the sessions.
 func (r *Round) BgpConfStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.BgpConf]) {
 	for _, object := range r.BgpConfs {
 		edited := object.DeepCopy()

@@ -18,32 +18,34 @@ import (
 
 var families = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 
-// steer returns a gateway's rows. With no seats in the plan they only drop its sources' traffic.
+// steer returns a gateway's rows. With no egress IPs in the plan they only drop its sources' traffic.
 func steer(model *network.Model, g *gateway, p *plan.Plan) *northbound.Unit {
 	u := northbound.NewUnit(g.ref())
 	if g.vpc == nil {
 		return u
 	}
-	if len(p.Seats) > 0 {
+	if len(p.EgressIPs) > 0 {
 		addPorts(u, p, p.RouterPortName())
 	}
 	peers := peerDestinations(model, g.vpc)
 	for _, family := range families {
 		match := captureMatch(u, g, peers, family)
 		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: plan.PriorityDrop, Match: match, Action: kubeovnv1.ActionDrop})
-		for _, seat := range p.Seats {
-			if !ipnet.SameFamily(seat.External, family).IsValid() {
+		for _, egressIP := range p.EgressIPs {
+			if !ipnet.SameFamily(egressIP.External, family).IsValid() {
 				continue
 			}
-			hop := ipnet.SameFamily(p.Inside.Hops.NextHops(seat.Index), family)
+			hop := ipnet.SameFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
 			reroute := func(priority int, match string) {
-				u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: priority, Match: match, Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()}})
+				u.AddPolicy(g.vpc.Name, northbound.Policy{
+					Priority: priority, Match: match, Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()},
+				})
 			}
-			if slots, serving := slotMatch(p.Slots, seat.Index, family); serving {
-				reroute(plan.PriorityCluster, match+slots)
-				// The router runs on the sender's node, so this holds just where the replica's port is.
-				if plan.IsLocalChoice(p, seat) {
-					reroute(plan.PriorityLocal, fmt.Sprintf("%s && is_chassis_resident(%q)", match, p.PortName(seat.Home)))
+			if buckets, serving := bucketMatch(p.Buckets, egressIP.Index, family); serving {
+				reroute(plan.PriorityCluster, match+buckets)
+				// OVN routes a packet on the sender's node, so this matches only senders on the replica's node.
+				if plan.IsLocalChoice(p, egressIP) {
+					reroute(plan.PriorityLocal, fmt.Sprintf("%s && is_chassis_resident(%q)", match, p.PortName(egressIP.Home)))
 				}
 			}
 		}
@@ -60,10 +62,10 @@ func addPorts(u *northbound.Unit, p *plan.Plan, routerPort string) {
 		// There is no port security. A replica forwards the outside's addresses and takes over
 		// its peers' next hops, and with MACs alone pinned OVN 23.03 drops its neighbour advertisements.
 		addresses := []string{p.InternalMAC(id).String()}
-		for _, seat := range p.Seats {
-			entry := []string{p.SeatMAC(id, seat.Index).String()}
-			if seat.Home == replica.Node {
-				entry = append(entry, network.Strings(seat.Internal)...)
+		for _, egressIP := range p.EgressIPs {
+			entry := []string{p.NextHopMAC(id, egressIP.Index).String()}
+			if egressIP.Home == replica.Node {
+				entry = append(entry, network.Strings(egressIP.Internal)...)
 			}
 			addresses = append(addresses, strings.Join(entry, " "))
 		}
@@ -106,18 +108,18 @@ func captureMatch(u *northbound.Unit, g *gateway, peers *netipx.IPSet, family ne
 	return match
 }
 
-// slotMatch returns the clause that narrows a match to a seat's slots, and whether it has any.
-func slotMatch(slots []int, seat int, family netip.Addr) (clause string, serving bool) {
-	mine := plan.SlotsOf(slots, seat)
-	if len(mine) == len(slots) {
+// bucketMatch returns the clause that narrows a match to an egress IP's buckets, and whether it has any.
+func bucketMatch(buckets []int, egressIP int, family netip.Addr) (clause string, serving bool) {
+	mine := plan.BucketsOf(buckets, egressIP)
+	if len(mine) == len(buckets) {
 		return "", len(mine) > 0
 	}
-	topBit := bits.Len(plan.SlotCount-1) - 1
+	topBit := bits.Len(plan.BucketCount-1) - 1
 	return fmt.Sprintf(" && %s.src[0..%d] == {%s}", network.MatchFamily(family), topBit, strings.Join(mine, ", ")), len(mine) > 0
 }
 
-// peerDestinations returns the peers' Subnets, as far as a route leads to them.
-// Without one, traffic that a gateway let pass could leave by another way.
+// peerDestinations returns the parts of the peered VPCs' Subnets that a route leads to. Gateways do not capture
+// traffic to them. The parts without a route stay captured, or that traffic could leave the VPC by another way.
 func peerDestinations(model *network.Model, vpc *network.Vpc) *netipx.IPSet {
 	var reached netipx.IPSetBuilder
 	for _, peering := range vpc.Peerings {

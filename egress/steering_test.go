@@ -67,8 +67,8 @@ func TestSteeringOnRealOVN(t *testing.T) {
 		tr.apply()
 
 		c.expectCondition("b-rest", "Warning", "SourceConflict", "ns/a-selected", "10.0.0.7")
-		hop := func(gateway string, seat, family int) string {
-			return "= " + c.plan(gateway).Inside.Hops.NextHops(seat)[family].String() + ";"
+		hop := func(gateway string, egressIP, family int) string {
+			return "= " + c.plan(gateway).Inside.Hops.NextHops(egressIP)[family].String() + ";"
 		}
 		tr.expect("10.0.0.7", "198.51.100.1", hop("a-selected", 0, 0))
 		tr.expect("10.0.0.16", "198.51.100.1", hop("b-rest", 0, 0))

@@ -12,31 +12,41 @@ import (
 )
 
 // A gateway that Kube-OVN ran keeps the addresses in its status. That status is
-// their only record, so it stays until each has been granted to a seat.
+// their only record, so it stays until each has been allocated to the gateway again.
 
-// claim asks for a seat's address on one side.
-func (g *gateway) claim(s side, seat int) controlplane.Claim {
-	claim := controlplane.Claim{Name: g.claimName(s, seat), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool, Keep: g.link == nil && len(s.fixed) > 0}
-	former := g.formerAddresses(s, seat)
-	switch at := slices.IndexFunc(s.fixed, func(entry []netip.Addr) bool { return len(former) > 0 && slices.Contains(entry, former[0]) }); {
+// claim asks for an egress IP's internal, external or BGP address.
+func (g *gateway) claim(s addressRequest, egressIP int) controlplane.Claim {
+	claim := controlplane.Claim{Name: g.claimName(s, egressIP), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool}
+	claim.Keep = g.link == nil && len(s.fixed) > 0
+	former := g.formerAddresses(s, egressIP)
+	if former == nil {
+		return claim
+	}
+	switch at := slices.IndexFunc(s.fixed, func(entry []netip.Addr) bool { return slices.Contains(entry, former[0]) }); {
 	case at >= 0:
 		claim.Choices, claim.Inherited = s.fixed[at:at+1], true
-	case former != nil && len(s.fixed) == 0:
+	case len(s.fixed) == 0:
 		claim.Choices, claim.Inherited = [][]netip.Addr{former}, true
 	}
 	return claim
 }
 
 // formerAddresses returns nil if Kube-OVN had no such replica, or had it in another Subnet.
-func (g *gateway) formerAddresses(s side, seat int) []netip.Addr {
+func (g *gateway) formerAddresses(s addressRequest, egressIP int) []netip.Addr {
 	if !kubeovn.RanGateway(g.object) {
 		return nil
 	}
-	entries := map[string][]string{g.internal.name: g.object.Status.InternalIPs, g.external.name: g.object.Status.ExternalIPs}[s.name]
-	if seat >= len(entries) {
+	var entries []string
+	switch s.name {
+	case g.internal.name:
+		entries = g.object.Status.InternalIPs
+	case g.external.name:
+		entries = g.object.Status.ExternalIPs
+	}
+	if egressIP >= len(entries) {
 		return nil
 	}
-	addrs, err := network.ParseAddrPair(entries[seat])
+	addrs, err := network.ParseAddrPair(entries[egressIP])
 	if err != nil {
 		return nil
 	}
@@ -50,14 +60,15 @@ func (g *gateway) formerAddresses(s side, seat int) []netip.Addr {
 func (r *Round) awaitFormerPods(g *gateway) {
 	if pod := r.FormerPods[g.object.UID]; pod != "" {
 		g.blocked = true
-		g.report().Unresolved("status.workload", "KubeOVNReplicaRunning", "Kube-OVN's pod %s still has this gateway's addresses; delete its Deployment %s",
+		g.report().Unresolved("status.workload", "KubeOVNReplicaRunning",
+			"Kube-OVN's pod %s still has this gateway's addresses; delete its Deployment %s",
 			pod, g.object.Status.Workload.Name)
 	}
 }
 
-// keepFormerStatus carries Kube-OVN's part over into status until the gateway has a plan with all of its seats.
+// keepFormerStatus carries Kube-OVN's part over into status until the gateway has a plan with all of its egress IPs.
 func keepFormerStatus(g *gateway, d store.Document, status *kubeovnv1.VpcEgressGatewayStatus) {
-	if former := g.object.Status; kubeovn.RanGateway(g.object) && (g.blocked || len(d.Gateway.Seats) < g.seats) {
+	if former := g.object.Status; kubeovn.RanGateway(g.object) && (g.blocked || len(d.Gateway.EgressIPs) < g.ipCount) {
 		status.InternalIPs, status.ExternalIPs, status.Workload = former.InternalIPs, former.ExternalIPs, former.Workload
 	}
 }

@@ -19,9 +19,17 @@ func checkProviderNetwork(object *kubeovnv1.ProviderNetwork) (problems problem.L
 	if _, err := selectorOrAll(spec.NodeSelector); err != nil {
 		report.Invalid("spec.nodeSelector", "InvalidSelector", "%v", err)
 	}
-	for i, set := range []bool{spec.ExchangeLinkName, spec.AutoCreateVlanSubinterfaces, spec.PreserveVlanInterfaces, len(spec.VlanInterfaces) > 0} {
-		if field := []string{"exchangeLinkName", "autoCreateVlanSubinterfaces", "preserveVlanInterfaces", "vlanInterfaces"}[i]; set {
-			report.Unsupported("spec."+field, "is not acted on: the interface keeps its name, its addresses and its own VLAN devices")
+	for _, f := range []struct {
+		field string
+		set   bool
+	}{
+		{"exchangeLinkName", spec.ExchangeLinkName},
+		{"autoCreateVlanSubinterfaces", spec.AutoCreateVlanSubinterfaces},
+		{"preserveVlanInterfaces", spec.PreserveVlanInterfaces},
+		{"vlanInterfaces", len(spec.VlanInterfaces) > 0},
+	} {
+		if f.set {
+			report.Unsupported("spec."+f.field, "is not acted on: the interface keeps its name, its addresses and its own VLAN devices")
 		}
 	}
 	return problems
@@ -34,7 +42,8 @@ func checkVlan(object *kubeovnv1.Vlan, objects Objects) (problems problem.List) 
 		report.Invalid("spec.id", "InvalidVlanID", "%d is outside 0 to %d", id, highestID)
 	}
 	if _, ok := named(objects.ProviderNetworks, "", spec.Provider); !ok {
-		report.Unresolved("spec.provider", "ProviderNetworkNotFound", "ProviderNetwork %q does not exist; create it or correct the name", spec.Provider)
+		report.Unresolved("spec.provider", "ProviderNetworkNotFound",
+			"ProviderNetwork %q does not exist; create it or correct the name", spec.Provider)
 	}
 	if spec.ProviderInterfaceName != "" {
 		report.Unsupported("spec.providerInterfaceName", "is not acted on: the ProviderNetwork names the interface")
@@ -42,7 +51,8 @@ func checkVlan(object *kubeovnv1.Vlan, objects Objects) (problems problem.List) 
 	return problems
 }
 
-// ProviderStatuses judges every ProviderNetwork. Nothing is set up on a node until a replica needs it, so nodes are not listed.
+// ProviderStatuses returns the status that each ProviderNetwork should have.
+// Nothing is set up on a node until a replica needs it, so nodes are not listed.
 func (r *Round) ProviderStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.ProviderNetwork]) {
 	for _, object := range r.ProviderNetworks {
 		edited, problems := object.DeepCopy(), checkProviderNetwork(object)
@@ -65,11 +75,12 @@ func (r *Round) ProviderStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1
 	return verdicts
 }
 
-// VlanStatuses judges every Vlan.
+// VlanStatuses returns the status that each Vlan should have.
 func (r *Round) VlanStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.Vlan]) {
 	for _, object := range r.Vlans {
 		edited, problems := object.DeepCopy(), checkVlan(object, r.Objects)
-		edited.Status = kubeovnv1.VlanStatus{Conditions: kube.StampConditions(object.Status.Conditions, readyUnless(problems, ""), object.Generation, now)}
+		conditions := kube.StampConditions(object.Status.Conditions, readyUnless(problems, ""), object.Generation, now)
+		edited.Status = kubeovnv1.VlanStatus{Conditions: conditions}
 		for name, subnet := range r.Model.Subnets {
 			if subnet.Object.Spec.Vlan == object.Name {
 				edited.Status.Subnets = append(edited.Status.Subnets, name)

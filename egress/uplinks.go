@@ -36,7 +36,8 @@ func (u uplinks) on(node *corev1.Node) (plan.Uplink, bool) {
 			break
 		}
 	}
-	return uplink, u.selector.Matches(labels.Set(node.Labels)) && !slices.Contains(u.provider.Spec.ExcludeNodes, node.Name)
+	excluded := slices.Contains(u.provider.Spec.ExcludeNodes, node.Name)
+	return uplink, u.selector.Matches(labels.Set(node.Labels)) && !excluded
 }
 
 // resolveUplinks follows an external Subnet to its interface. Problems are reported against field, which names the Subnet.
@@ -62,12 +63,14 @@ func named[T metav1.Object](objects []T, namespace, name string) (found T, ok bo
 func vlanUplinks(objects Objects, subnet *network.Subnet, field string, report problem.Reporter) uplinks {
 	vlan, ok := named(objects.Vlans, "", subnet.Object.Spec.Vlan)
 	if !ok {
-		report.Unresolved(field, "VlanNotFound", "Subnet %q is on Vlan %q, which does not exist; create it", subnet.Name, subnet.Object.Spec.Vlan)
+		report.Unresolved(field, "VlanNotFound",
+			"Subnet %q is on Vlan %q, which does not exist; create it", subnet.Name, subnet.Object.Spec.Vlan)
 		return uplinks{}
 	}
 	provider, ok := named(objects.ProviderNetworks, "", vlan.Spec.Provider)
 	if !ok {
-		report.Unresolved(field, "ProviderNetworkNotFound", "Vlan %q is on ProviderNetwork %q, which does not exist; create it", vlan.Name, vlan.Spec.Provider)
+		report.Unresolved(field, "ProviderNetworkNotFound",
+			"Vlan %q is on ProviderNetwork %q, which does not exist; create it", vlan.Name, vlan.Spec.Provider)
 		return uplinks{}
 	}
 	selector, err := selectorOrAll(provider.Spec.NodeSelector)
@@ -97,7 +100,9 @@ func macvlanUplink(objects Objects, subnet *network.Subnet, field string, report
 	}
 	attachment, ok := named(objects.Attachments, namespace, name)
 	if !ok {
-		report.Unresolved(field, "AttachmentNotFound", "Subnet %q has provider %q, but NetworkAttachmentDefinition %s/%s does not exist; create it", subnet.Name, provider, namespace, name)
+		report.Unresolved(field, "AttachmentNotFound",
+			"Subnet %q has provider %q, but NetworkAttachmentDefinition %s/%s does not exist; create it",
+			subnet.Name, provider, namespace, name)
 		return plan.Uplink{}
 	}
 	refuse := func(fault string, value any) {
@@ -107,7 +112,8 @@ func macvlanUplink(objects Objects, subnet *network.Subnet, field string, report
 	err := json.Unmarshal([]byte(attachment.Spec.Config), &config)
 	if len(config.Plugins) > 0 {
 		for _, chained := range config.Plugins[1:] {
-			report.Unsupported(field, "the chained plugin %q of NetworkAttachmentDefinition %s/%s is not run", chained.Type, namespace, name)
+			report.Unsupported(field,
+				"the chained plugin %q of NetworkAttachmentDefinition %s/%s is not run", chained.Type, namespace, name)
 		}
 		config = config.Plugins[0]
 	}

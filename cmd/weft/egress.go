@@ -25,8 +25,8 @@ func newEgressCommand() *cobra.Command {
 which are named VPC:SUBNET, and centralized Subnets' gateways, named SUBNET.
 
 The first table has a row for each external address. HOME is the node meant to
-hold it and HOLDER the one that does; they differ after a takeover. SLOTS is its
-share of the sources, out of 16.
+hold it and HOLDER the one that does; they differ after a takeover. SLOTS is how
+many of the 16 hash buckets of source addresses it serves.
 
 The second has a row for each replica. On a node that runs one, the states come
 from its heartbeats and are current even without the API server. Elsewhere they

@@ -23,17 +23,17 @@ type BGP interface {
 	Err(owner string) error
 }
 
-// bgpRoutes lists what the holder of some seats announces: their addresses, and the sources that keep their own.
+// bgpRoutes lists what the holder of some egress IPs announces: their addresses, and the sources that keep their own.
 func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 	// Once the external address is itself a BGP route, FRR may not install a route that leads to it. So the second one goes first.
 	var hops []netip.Addr
-	for _, seat := range p.Seats {
-		if !slices.Contains(held, seat.Index) {
+	for _, egressIP := range p.EgressIPs {
+		if !slices.Contains(held, egressIP.Index) {
 			continue
 		}
-		hops = slices.Concat(hops, seat.Via, seat.External)
-		for _, addr := range seat.External {
-			if via := ipnet.SameFamily(seat.Via, addr); via.IsValid() {
+		hops = slices.Concat(hops, egressIP.Via, egressIP.External)
+		for _, addr := range egressIP.External {
+			if via := ipnet.SameFamily(egressIP.Via, addr); via.IsValid() {
 				routes = append(routes, Route{ipnet.Host(addr), via})
 			}
 		}
@@ -49,10 +49,10 @@ func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 // announceRoutes also covers a replica that holds nothing, so that its sessions are up before it takes over.
 func (n *Node) announceRoutes() {
 	announced := map[string]bool{}
-	for _, m := range n.members {
-		if p := m.document.Gateway; m.replica != nil && p.BGPConf != "" {
-			owner := m.document.Owner().String()
-			n.config.BGP.Announce(owner, p.BGPConf, bgpRoutes(p, m.replica.Status().Held))
+	for _, inst := range n.instances {
+		if p := inst.document.Gateway; inst.replica != nil && p.BGPConf != "" {
+			owner := inst.document.Owner().String()
+			n.config.BGP.Announce(owner, p.BGPConf, bgpRoutes(p, inst.replica.Status().Held))
 			announced[owner] = true
 		}
 	}

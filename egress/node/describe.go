@@ -18,15 +18,15 @@ import (
 // Gateways describes every gateway. Where this node has a replica, what that
 // hears outranks the stored reports, so the answer is right without the API server.
 func (n *Node) Gateways() []agentapi.EgressGateway {
-	members, gateways := n.snapshot(), []agentapi.EgressGateway{}
+	instances, gateways := n.snapshot(), []agentapi.EgressGateway{}
 	for _, object := range n.plans.List() {
 		d, _ := store.Decode(object) // sync has logged the error
 		if d.Gateway == nil {
 			continue
 		}
 		v := view{Document: d, node: n.config.Name, netns: filepath.Join(n.config.NetnsDir, object.Name)}
-		if m := members[object.Name]; m != nil && m.replica != nil {
-			v.live, v.fault = new(m.replica.Status()), m.fault()
+		if inst := instances[object.Name]; inst != nil && inst.replica != nil {
+			v.live, v.fault = new(inst.replica.Status()), inst.fault()
 		}
 		gateways = append(gateways, v.describe())
 	}
@@ -45,16 +45,16 @@ type view struct {
 	fault plan.Fault
 }
 
-func (v view) holder(seat int) string {
+func (v view) holder(egressIP int) string {
 	if v.live == nil {
-		return v.Reports.Holder(seat)
+		return v.Reports.Holder(egressIP)
 	}
 	for _, node := range slices.Sorted(maps.Keys(v.live.Peers)) {
-		if v.live.Peers[node].Held.Has(seat) {
+		if v.live.Peers[node].Held.Has(egressIP) {
 			return node
 		}
 	}
-	if slices.Contains(v.live.Held, seat) {
+	if slices.Contains(v.live.Held, egressIP) {
 		return v.node
 	}
 	return ""
@@ -70,12 +70,12 @@ func (v view) describe() agentapi.EgressGateway {
 		g.Translations = append(g.Translations, agentapi.EgressTranslation(t))
 	}
 	active := map[string]bool{}
-	for _, seat := range p.Seats {
-		address := agentapi.EgressAddress{External: append([]netip.Addr{}, seat.External...), Internal: append([]netip.Addr{}, seat.Internal...), Home: seat.Home, Holder: v.holder(seat.Index), Slots: []int{}}
-		address.NextHops = p.Inside.Hops.NextHops(seat.Index)
-		for slot, owner := range p.Slots {
-			if owner == seat.Index {
-				address.Slots = append(address.Slots, slot)
+	for _, egressIP := range p.EgressIPs {
+		address := agentapi.EgressAddress{External: append([]netip.Addr{}, egressIP.External...), Internal: append([]netip.Addr{}, egressIP.Internal...), Home: egressIP.Home, Holder: v.holder(egressIP.Index), Slots: []int{}}
+		address.NextHops = p.Inside.Hops.NextHops(egressIP.Index)
+		for bucket, owner := range p.Buckets {
+			if owner == egressIP.Index {
+				address.Slots = append(address.Slots, bucket)
 			}
 		}
 		g.Addresses, active[address.Holder] = append(g.Addresses, address), true
@@ -100,7 +100,7 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 		case peer.Restarting:
 			return agentapi.EgressReplica{Node: node, State: "Restarting", Message: "its kernel forwards while its agent restarts"}
 		case !peer.Internal && !peer.External:
-			return agentapi.EgressReplica{Node: node, State: "Silent", Message: "no heartbeat arrives on either leg"}
+			return agentapi.EgressReplica{Node: node, State: "Silent", Message: "no heartbeat arrives on either interface"}
 		case !peer.Internal:
 			r.Message = "no heartbeat arrives through the VPC"
 		case !peer.External:
@@ -119,7 +119,7 @@ var (
 	gatewayLabels   = []string{"namespace", "gateway"}
 	metricUp        = prometheus.NewDesc("weft_egress_replica_up", "1 if this node's replica can forward.", gatewayLabels, nil)
 	metricHeld      = prometheus.NewDesc("weft_egress_addresses_held", "How many of the gateway's replicas' addresses this node holds. The sum over nodes should equal spec.replicas.", gatewayLabels, nil)
-	metricSilent    = prometheus.NewDesc("weft_egress_peers_silent", "Other replicas whose heartbeats are missing on a leg.", gatewayLabels, nil)
+	metricSilent    = prometheus.NewDesc("weft_egress_peers_silent", "Other replicas whose heartbeats are missing on an interface.", gatewayLabels, nil)
 	metricTakeovers = prometheus.NewDesc("weft_egress_takeovers_total", "Times that this node took over an address whose home is another.", gatewayLabels, nil)
 )
 
@@ -134,17 +134,17 @@ func (n *Node) Describe(out chan<- *prometheus.Desc) {
 func (n *Node) Collect(out chan<- prometheus.Metric) {
 	// A gateway that has been made again has two replicas here for a moment.
 	seen := map[[2]string]bool{}
-	for _, m := range n.snapshot() {
-		p := m.document.Gateway
-		if m.replica == nil || seen[[2]string{p.Namespace, p.Name}] {
+	for _, inst := range n.snapshot() {
+		p := inst.document.Gateway
+		if inst.replica == nil || seen[[2]string{p.Namespace, p.Name}] {
 			continue
 		}
 		seen[[2]string{p.Namespace, p.Name}] = true
 		send := func(desc *prometheus.Desc, kind prometheus.ValueType, value int) {
 			out <- prometheus.MustNewConstMetric(desc, kind, float64(value), p.Namespace, p.Name)
 		}
-		status, up, silent := m.replica.Status(), 0, 0
-		if m.fault().Reason == "" {
+		status, up, silent := inst.replica.Status(), 0, 0
+		if inst.fault().Reason == "" {
 			up = 1
 		}
 		for _, peer := range status.Peers {

@@ -29,12 +29,12 @@ import (
 const (
 	repairInterval = 5 * time.Second
 	switchTimeout  = 5 * time.Second
-	// legPrefix starts the names of the node's ends of the internal legs.
-	legPrefix = "we"
+	// hostLinkPrefix starts the names of the node's ends of the internal interfaces.
+	hostLinkPrefix = "we"
 )
 
-// Leg is a logical port on this node, and the veth pair behind it.
-type Leg struct {
+// LogicalPort is a logical port on this node, and the veth pair behind it.
+type LogicalPort struct {
 	Port, VPC string
 	// Interface is the pair's end in the node's namespace, and Netns the path of the other end's.
 	Interface, Netns string
@@ -43,7 +43,7 @@ type Leg struct {
 
 // Switch is the node's virtual switch.
 type Switch interface {
-	Attach(ctx context.Context, leg Leg) error
+	Attach(ctx context.Context, port LogicalPort) error
 	// Detach unbinds an interface, if it is attached.
 	Detach(ctx context.Context, iface string) error
 	// Interfaces lists those that Attach has attached, also in an earlier process.
@@ -90,12 +90,12 @@ type Node struct {
 	announced map[string]bool
 
 	mu sync.Mutex
-	// members is keyed by the name of the ConfigMap, which is also the namespace's. Only Run changes it.
-	members map[string]*member
+	// instances is keyed by the name of the ConfigMap, which is also the namespace's. Only Run changes it.
+	instances map[string]*instance
 }
 
-// member is a replica or a bfdPort on this node.
-type member struct {
+// instance is a replica or a bfdPort on this node.
+type instance struct {
 	// One of the two is set, unless its namespace could not be opened.
 	replica *replica.Replica
 	port    *replica.Port
@@ -113,12 +113,12 @@ type running interface {
 	Leave() error
 }
 
-func (m *member) running() running {
+func (inst *instance) running() running {
 	switch {
-	case m.replica != nil:
-		return m.replica
-	case m.port != nil:
-		return m.port
+	case inst.replica != nil:
+		return inst.replica
+	case inst.port != nil:
+		return inst.port
 	default:
 		return nil
 	}
@@ -126,7 +126,7 @@ func (m *member) running() running {
 
 // New starts watching the plans until ctx ends.
 func New(ctx context.Context, config Config) *Node {
-	n := &Node{config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), members: map[string]*member{}}
+	n := &Node{config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), instances: map[string]*instance{}}
 	n.plans = kube.Watch[corev1.ConfigMap](ctx, config.Kube.CoreV1().RESTClient(), "configmaps", kube.Filter{Namespace: config.Namespace, Labels: store.Label})
 	n.plans.Notify(func() {
 		n.replan.Fire()
@@ -163,8 +163,8 @@ func (n *Node) Run(ctx context.Context) error {
 		n.announceRoutes()
 	}
 	reporter.Wait()
-	for name, m := range n.members {
-		if r := m.running(); r != nil {
+	for name, inst := range n.instances {
+		if r := inst.running(); r != nil {
 			n.warnIf(r.Suspend(), "cannot prepare an egress replica for a restart", name)
 		}
 	}
@@ -181,11 +181,11 @@ func (n *Node) warnIf(err error, message, name string) {
 func (n *Node) sync(ctx context.Context, everything bool) {
 	wanted := map[string]bool{}
 	for _, object := range n.plans.List() {
-		m, text := n.members[object.Name], object.Data[store.KeyGateway]+object.Data[store.KeyPort]
-		if m != nil && m.text == text {
+		inst, text := n.instances[object.Name], object.Data[store.KeyGateway]+object.Data[store.KeyPort]
+		if inst != nil && inst.text == text {
 			wanted[object.Name] = true
 			if everything {
-				n.apply(ctx, object.Name, *m)
+				n.apply(ctx, object.Name, *inst)
 			}
 			continue
 		}
@@ -194,15 +194,15 @@ func (n *Node) sync(ctx context.Context, everything bool) {
 		wanted[object.Name] = err != nil || d.RunsOn(n.config.Name)
 		n.warnIf(err, "passing over an egress plan", object.Name)
 		if err == nil && wanted[object.Name] {
-			var next member
-			if m != nil {
-				next = *m
+			var next instance
+			if inst != nil {
+				next = *inst
 			}
 			next.text, next.document = text, d
 			n.apply(ctx, object.Name, next)
 		}
 	}
-	unwanted := slices.Collect(maps.Keys(n.members))
+	unwanted := slices.Collect(maps.Keys(n.instances))
 	if everything {
 		unwanted = append(unwanted, n.leftovers(ctx)...)
 	}
@@ -221,12 +221,12 @@ func (n *Node) sync(ctx context.Context, everything bool) {
 func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
 	var keep []string
 	for name, runs := range wanted {
-		switch m := n.members[name]; {
+		switch inst := n.instances[name]; {
 		case !runs:
-		case m == nil || m.err != nil && !errors.As(m.err, new(plan.Fault)):
+		case inst == nil || inst.err != nil && !errors.As(inst.err, new(plan.Fault)):
 			return
-		case m.replica != nil:
-			keep = append(keep, m.replica.Parent())
+		case inst.replica != nil:
+			keep = append(keep, inst.replica.Parent())
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
@@ -234,32 +234,32 @@ func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
 	_ = n.config.Switch.PruneProviderPorts(ctx, keep) // the next repair tries again
 }
 
-func legName(name string) string { return legPrefix + strings.TrimPrefix(name, store.Prefix) }
+func hostLinkName(name string) string { return hostLinkPrefix + strings.TrimPrefix(name, store.Prefix) }
 
-// apply takes a copy of the member and publishes it whole, so that readers need the lock only to fetch it.
-func (n *Node) apply(ctx context.Context, name string, m member) {
-	err := n.setUp(ctx, name, &m)
+// apply takes a copy of the instance and publishes it whole, so that readers need the lock only to fetch it.
+func (n *Node) apply(ctx context.Context, name string, inst instance) {
+	err := n.setUp(ctx, name, &inst)
 	if ctx.Err() != nil {
-		err = m.err
+		err = inst.err
 	}
-	if fmt.Sprint(err) != fmt.Sprint(m.err) {
+	if fmt.Sprint(err) != fmt.Sprint(inst.err) {
 		n.warnIf(err, "cannot set up an egress replica", name)
 	}
-	m.err = err
-	if m.hideSessions == nil && m.running() != nil {
-		m.hideSessions = n.config.ShowSessions(m.document.Owner().String(), m.running().Sessions)
+	inst.err = err
+	if inst.hideSessions == nil && inst.running() != nil {
+		inst.hideSessions = n.config.ShowSessions(inst.document.Owner().String(), inst.running().Sessions)
 	}
 	n.mu.Lock()
-	n.members[name] = &m
+	n.instances[name] = &inst
 	n.mu.Unlock()
 	n.changed.Fire()
 }
 
-func (n *Node) setUp(ctx context.Context, name string, m *member) (err error) {
-	leg := Leg{Interface: legName(name), Netns: filepath.Join(n.config.NetnsDir, name)}
+func (n *Node) setUp(ctx context.Context, name string, inst *instance) (err error) {
+	port := LogicalPort{Interface: hostLinkName(name), Netns: filepath.Join(n.config.NetnsDir, name)}
 	config := replica.Config{
-		Node: n.config.Name, Path: leg.Netns, Host: netns.None(), HostLink: leg.Interface,
-		Backbone: backboneProbe(n.config.Southbound), Hosts: n.config.Hosts, Logger: n.config.Logger,
+		Node: n.config.Name, Path: port.Netns, Host: netns.None(), HostLink: port.Interface,
+		NodeNetwork: nodeNetworkProbe(n.config.Southbound), Hosts: n.config.Hosts, Logger: n.config.Logger,
 		Bridge: func(iface string, vlan int, claim bool) (string, error) {
 			ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 			defer cancel()
@@ -270,23 +270,23 @@ func (n *Node) setUp(ctx context.Context, name string, m *member) (err error) {
 			n.moved.Fire()
 		},
 	}
-	if p := m.document.Gateway; p != nil {
-		leg.Port, leg.VPC, leg.MAC = p.PortName(n.config.Name), p.VPC, p.InternalMAC(plan.ReplicaID(n.config.Name))
-		if m.replica == nil {
+	if p := inst.document.Gateway; p != nil {
+		port.Port, port.VPC, port.MAC = p.PortName(n.config.Name), p.VPC, p.InternalMAC(plan.ReplicaID(n.config.Name))
+		if inst.replica == nil {
 			config.Logger = config.Logger.With("gateway", p.Namespace+"/"+p.Name)
-			m.replica, err = replica.Open(config)
+			inst.replica, err = replica.Open(config)
 		}
 		if err == nil {
-			err = m.replica.Apply(p, n.config.Switch.MTU())
+			err = inst.replica.Apply(p, n.config.Switch.MTU())
 		}
 	} else {
-		p := m.document.Port
-		leg.Port, leg.VPC, leg.MAC = p.PortName(), p.VPC, p.MAC()
-		if m.port == nil {
-			m.port, err = replica.OpenPort(config)
+		p := inst.document.Port
+		port.Port, port.VPC, port.MAC = p.PortName(), p.VPC, p.MAC()
+		if inst.port == nil {
+			inst.port, err = replica.OpenPort(config)
 		}
 		if err == nil {
-			err = m.port.Apply(p, n.config.Switch.MTU())
+			err = inst.port.Apply(p, n.config.Switch.MTU())
 		}
 	}
 	// A replica without its uplink is attached all the same, to tell its peers.
@@ -295,7 +295,7 @@ func (n *Node) setUp(ctx context.Context, name string, m *member) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	return errors.Join(err, n.config.Switch.Attach(ctx, leg))
+	return errors.Join(err, n.config.Switch.Attach(ctx, port))
 }
 
 // leftovers names the namespaces and ports that exist, whoever made them.
@@ -308,29 +308,29 @@ func (n *Node) leftovers(ctx context.Context) (names []string) {
 	}
 	attached, _ := n.config.Switch.Interfaces(ctx) // the next repair looks again
 	for _, iface := range attached {
-		names = append(names, store.Prefix+strings.TrimPrefix(iface, legPrefix))
+		names = append(names, store.Prefix+strings.TrimPrefix(iface, hostLinkPrefix))
 	}
 	return names
 }
 
 func (n *Node) remove(ctx context.Context, name string) (err error) {
 	n.mu.Lock()
-	m := n.members[name]
-	delete(n.members, name)
+	inst := n.instances[name]
+	delete(n.instances, name)
 	n.mu.Unlock()
-	if m != nil && m.running() != nil {
-		m.hideSessions()
-		err = m.running().Leave()
+	if inst != nil && inst.running() != nil {
+		inst.hideSessions()
+		err = inst.running().Leave()
 	} else {
 		err = replica.Destroy(filepath.Join(n.config.NetnsDir, name))
 	}
 	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	return errors.Join(err, n.config.Switch.Detach(ctx, legName(name)))
+	return errors.Join(err, n.config.Switch.Detach(ctx, hostLinkName(name)))
 }
 
-func (n *Node) snapshot() map[string]*member {
+func (n *Node) snapshot() map[string]*instance {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return maps.Clone(n.members)
+	return maps.Clone(n.instances)
 }

@@ -32,8 +32,8 @@ func (n *Node) keepReporting(ctx context.Context) {
 		case <-n.changed:
 		}
 		var err error
-		for name, m := range n.snapshot() {
-			err = n.report(ctx, name, m)
+		for name, inst := range n.snapshot() {
+			err = n.report(ctx, name, inst)
 			if err != nil {
 				time.AfterFunc(reportRetry, n.changed.Fire)
 				break
@@ -46,28 +46,28 @@ func (n *Node) keepReporting(ctx context.Context) {
 	}
 }
 
-func (m *member) fault() (fault plan.Fault) {
+func (inst *instance) fault() (fault plan.Fault) {
 	switch {
-	case errors.As(m.err, &fault):
-	case m.err != nil:
-		fault = plan.Fault{Reason: "ReconcileWorkloadFailed", Message: m.err.Error()}
-	case m.replica != nil:
-		fault = m.replica.Status().Fault
+	case errors.As(inst.err, &fault):
+	case inst.err != nil:
+		fault = plan.Fault{Reason: "ReconcileWorkloadFailed", Message: inst.err.Error()}
+	case inst.replica != nil:
+		fault = inst.replica.Status().Fault
 	}
 	return fault
 }
 
-// report stores a member's state if the stored one differs.
-func (n *Node) report(ctx context.Context, name string, m *member) error {
+// report stores an instance's state if the stored one differs.
+func (n *Node) report(ctx context.Context, name string, inst *instance) error {
 	object, ok := n.plans.Get(n.config.Namespace, name)
-	if !ok || object.Data[store.KeyGateway]+object.Data[store.KeyPort] != m.text {
+	if !ok || object.Data[store.KeyGateway]+object.Data[store.KeyPort] != inst.text {
 		return nil // the next plan comes first, and may not have this node in it
 	}
-	report := &plan.Report{Format: plan.Format, Node: n.config.Name, Fault: m.fault()}
-	if m.replica != nil {
-		status := m.replica.Status()
+	report := &plan.Report{Format: plan.Format, Node: n.config.Name, Fault: inst.fault()}
+	if inst.replica != nil {
+		status := inst.replica.Status()
 		report.Generation, report.Held = status.Generation, status.Held
-		if m.document.Gateway.BGPConf != "" && n.config.BGP.Err(m.document.Owner().String()) != nil {
+		if inst.document.Gateway.BGPConf != "" && n.config.BGP.Err(inst.document.Owner().String()) != nil {
 			// The cause changes with each attempt to connect, and is not worth a write each time.
 			report.BGPFault = "no BGP session is established; 'weft bgp' on that node says why"
 		}
@@ -76,17 +76,17 @@ func (n *Node) report(ctx context.Context, name string, m *member) error {
 	stored, err := plan.Decode[plan.Report](object.Data[key])
 	if err != nil {
 		stored = &plan.Report{}
-		if port := m.document.Port; port != nil {
+		if port := inst.document.Port; port != nil {
 			stored.Silent = port.Silent
 		}
 	}
 	switch {
-	case m.port != nil:
-		report.Silent = silentHops(m.document.Port.Watched, m.port.Sessions(), stored.Silent, time.Now())
-	case m.document.Port != nil:
+	case inst.port != nil:
+		report.Silent = silentHops(inst.document.Port.Watched, inst.port.Sessions(), stored.Silent, time.Now())
+	case inst.document.Port != nil:
 		report.Silent = stored.Silent // a port that is not running learns nothing
-	case m.replica != nil && m.document.Gateway.Outside.BFD:
-		report.Silent = silentHops(m.document.Gateway.Outside.Gateways, m.replica.Sessions(), stored.Silent, time.Now())
+	case inst.replica != nil && inst.document.Gateway.Outside.BFD:
+		report.Silent = silentHops(inst.document.Gateway.Outside.Gateways, inst.replica.Sessions(), stored.Silent, time.Now())
 	}
 	// A replica that has been adopted is starting only in name, and the gateway stays ready.
 	adopted := report.Fault.Reason == plan.ReasonStarting && len(report.Held) > 0

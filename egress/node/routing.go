@@ -35,24 +35,24 @@ func describePolicies(d store.Document) (policies []agentapi.Policy) {
 	add := func(priority int, action, match string, hops []netip.Addr) {
 		policies = append(policies, agentapi.Policy{Priority: priority, Action: action, Match: match, NextHops: hops, Origin: origin})
 	}
-	for _, seat := range p.Seats {
+	for _, egressIP := range p.EgressIPs {
 		var hops []netip.Addr
-		for _, hop := range p.Inside.Hops.NextHops(seat.Index) {
-			if ipnet.SameFamily(seat.External, hop).IsValid() || p.Outside.ViaNode {
+		for _, hop := range p.Inside.Hops.NextHops(egressIP.Index) {
+			if ipnet.SameFamily(egressIP.External, hop).IsValid() || p.Outside.ViaNode {
 				hops = append(hops, hop)
 			}
 		}
-		slots, to := plan.SlotsOf(p.Slots, seat.Index), cmp.Or(network.Join(seat.External), "node "+cmp.Or(d.Reports.Holder(seat.Index), "(none)"))
-		switch len(slots) {
+		buckets, to := plan.BucketsOf(p.Buckets, egressIP.Index), cmp.Or(network.Join(egressIP.External), "node "+cmp.Or(d.Reports.Holder(egressIP.Index), "(none)"))
+		switch len(buckets) {
 		case 0:
 			continue
-		case plan.SlotCount:
+		case plan.BucketCount:
 			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s: out by %s", sources, to), hops)
 		default:
-			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s, in slots %s: out by %s", sources, strings.Join(slots, ","), to), hops)
+			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s, in buckets %s: out by %s", sources, strings.Join(buckets, ","), to), hops)
 		}
-		if plan.IsLocalChoice(p, seat) {
-			add(plan.PriorityLocal, kubeovnv1.ActionReroute, fmt.Sprintf("%s, on node %s: out by %s", sources, seat.Home, to), hops)
+		if plan.IsLocalChoice(p, egressIP) {
+			add(plan.PriorityLocal, kubeovnv1.ActionReroute, fmt.Sprintf("%s, on node %s: out by %s", sources, egressIP.Home, to), hops)
 		}
 	}
 	add(drop, kubeovnv1.ActionDrop, sources, nil)

@@ -59,18 +59,18 @@ func cutPower(c *Cluster, victim lab.Host, _ string) {
 	c.Must(c.Lab.Stop(c.Context(), victim))
 }
 
-// killReplica cuts both legs and, in the same shell, stops the agent that would mend them.
+// killReplica cuts both interfaces and, in the same shell, stops the agent that would mend them.
 // Stopping the agent first would start the peers' clocks while the kernel still forwards.
 func killReplica(c *Cluster, victim lab.Host, netns string) {
 	agent := strings.TrimSpace(c.Host(victim).Run("pgrep", "--full", string(Agent)))
 	inReplica := func(script string) string { return c.Host(victim).Run("nsenter", "--net="+netns, "sh", "-ec", script) }
-	const setLegs = "printf 'link set inside %[1]s\\nlink set outside %[1]s\\n' | ip -batch -; kill -s %[2]s %[3]s"
-	inReplica(fmt.Sprintf(setLegs, "down", "STOP", agent))
+	const setInterfaces = "printf 'link set inside %[1]s\\nlink set outside %[1]s\\n' | ip -batch -; kill -s %[2]s %[3]s"
+	inReplica(fmt.Sprintf(setInterfaces, "down", "STOP", agent))
 	c.T.Cleanup(func() {
 		if up := inReplica("ip -brief link show up"); strings.Contains(up, "\ninside") || strings.Contains(up, "\noutside") {
 			c.T.Errorf("the replica was mended, so no death was measured:\n%s", up)
 		}
-		inReplica(fmt.Sprintf(setLegs, "up", "CONT", agent))
+		inReplica(fmt.Sprintf(setInterfaces, "up", "CONT", agent))
 	})
 }
 
@@ -204,8 +204,8 @@ func (b *failoverBench) awaitHolders(c *Cluster, node, holder lab.Host) (view ag
 
 func (b *failoverBench) measure(c *Cluster, fault failoverFault, victim, survivor lab.Host) time.Duration {
 	view := b.awaitHolders(c, victim, "")
-	seat := slices.IndexFunc(view.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == string(victim) })
-	pod := b.pods[slices.IndexFunc(b.pods, func(p *Pod) bool { return slices.Contains(view.Addresses[seat].Slots, int(p.IPv4.As4()[3]%16)) })].In(c)
+	egressIP := slices.IndexFunc(view.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == string(victim) })
+	pod := b.pods[slices.IndexFunc(b.pods, func(p *Pod) bool { return slices.Contains(view.Addresses[egressIP].Slots, int(p.IPv4.As4()[3]%16)) })].In(c)
 	netns := view.Replicas[slices.IndexFunc(view.Replicas, func(r agentapi.EgressReplica) bool { return r.Netns != "" })].Netns
 
 	ctx, cancel := context.WithTimeout(c.Context(), Patience)

@@ -58,7 +58,7 @@ func TestEgressRoutesByBGP(t *testing.T) {
 	pod := c.AwaitPod(tenant.Name, "pod")
 	external.SeenAs(pod, pod.IPv4.String()+","+pod.IPv6.String())
 
-	// The next hop moves with the seat, so the standby's routes are the same.
+	// The next hop moves with the egress IP, so the standby's routes are the same.
 	stream, holder := pod.Stream(Internet[0], external.Port), c.EgressView(lab.Node1, g).Addresses[0].Holder
 	plug := c.Unplug(lab.Host(holder), "eth1")
 	egressEcho(c, stream)

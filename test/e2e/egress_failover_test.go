@@ -179,7 +179,7 @@ func TestEgressAgentRestartsMoveNothing(t *testing.T) {
 	Slow(t)
 	c := Disruptive(t)
 	r := newFailoverRig(c, 2)
-	// A holder flushes its connections when a seat leaves it, so an entry that is still there shows that none did.
+	// A holder flushes its connections when an egress IP leaves it, so an entry that is still there shows that none did.
 	r.pods[0].Stream(Internet[0], r.external.Port)
 	tracked := func() string {
 		for _, replica := range c.EgressView(r.victim, r.gateway).Replicas {

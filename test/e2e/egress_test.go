@@ -24,7 +24,7 @@ const (
 	egressWholeTenant = "vpc: %s, internalSubnet: %[2]s, policies: [{snat: true, subnets: [%[2]s]}], "
 )
 
-// egressPods starts pods at consecutive addresses, and so in consecutive slots, going round the nodes.
+// egressPods starts pods at consecutive addresses, and so in consecutive buckets, going round the nodes.
 func egressPods(c *Cluster, namespace string, count int, nodes ...lab.Host) (pods []*Pod) {
 	c.T.Helper()
 	for i := range count {
@@ -105,7 +105,7 @@ func TestEgressInCustomVpc(t *testing.T) {
 		egressAwaitSessions(c, tenant.Name, 8, lab.Nodes...)
 	})
 
-	// Slots 0 and 1 stay with their seats when a third is added.
+	// Buckets 0 and 1 stay with their egress IPs when a third is added.
 	for _, replicas := range []int{3, 2} {
 		c.Kubectl("scale", "--namespace", g.Namespace, "vpc-egress-gateways", g.Name, fmt.Sprint("--replicas=", replicas))
 		c.AwaitGateway(g)
@@ -272,7 +272,7 @@ func TestEgressLocalRoutedAndPeered(t *testing.T) {
 	plain := external.Gateway(peer.Name, "routed", "vpc: %s, internalSubnet: %s, externalIPs: [%q], policies: [{ipBlocks: [%s]}]",
 		peer.Name, peer.Subnet.Name, external.Address(200), routed)
 	c.CreatePod(peer.Name, "far", Annotated("ovn.kubernetes.io/ip_address", routed))
-	// Pods 0 and 1 are in different seats' slots, and so are 2 and 3.
+	// Pods 0 and 1 are in different egress IPs' buckets, and so are 2 and 3.
 	pods, far := egressPods(c, tenant.Name, 5, lab.Node1, lab.Node1, lab.Node2, lab.Node2, lab.Node3), c.AwaitPod(peer.Name, "far")
 	c.AwaitGateway(local)
 	for _, address := range c.EgressView(lab.Node1, local).Addresses {

@@ -137,7 +137,7 @@ func (w *workload) start(c *Cluster) *load {
 	c.T.Helper()
 	outside, plain := c.Host(lab.Outside), w.plain.In(c)
 	l := &load{c: c, holder: awaitBalancerHolders(c, w.edge.ipv4, 1)[0], egress: w.external.In(c).Record()}
-	seats := c.EgressView(lab.Node2, w.egress).Addresses
+	egressIPs := c.EgressView(lab.Node2, w.egress).Addresses
 	for i, pod := range w.pods {
 		next, family := (i+1)%len(w.pods), i%2
 		from, peer, service := pod.In(c), w.pods[next], w.services[next]
@@ -151,8 +151,8 @@ func (w *workload) start(c *Cluster) *load {
 			}
 			return err
 		}, pod.Node, peer.Node)
-		slot := int(pod.IPv4.As4()[3] % 16)
-		replica := lab.Host(seats[slices.IndexFunc(seats, func(a agentapi.EgressAddress) bool { return slices.Contains(a.Slots, slot) })].Home)
+		bucket := int(pod.IPv4.As4()[3] % 16)
+		replica := lab.Host(egressIPs[slices.IndexFunc(egressIPs, func(a agentapi.EgressAddress) bool { return slices.Contains(a.Slots, bucket) })].Home)
 		l.hold("egress", from, netip.AddrPortFrom(Internet[family], w.external.Port), pod.Node, replica).replica = replica
 	}
 	l.hold("masqueraded", plain, netip.AddrPortFrom(lab.InternetIPv4, w.external.Port), w.plain.Node)

@@ -119,8 +119,8 @@ func TestRoguePodTakesNoNextHopAndEndsNoBFDSession(t *testing.T) {
 	}
 
 	// Port security would allow a MAC that the pod had been given.
-	seatMAC := strings.Fields(honest.Run("sh", "-c", fmt.Sprintf("ping -n -c 1 -W 30 %[1]s >/dev/null; ip neigh show %[1]s", replica[0])))[4]
-	c.AwaitEvent(c.CreatePod(tenant.Name, "twin", On(lab.Node3), Annotated(network.AnnotationMACAddress, seatMAC)), "egress gateways'")
+	nextHopMAC := strings.Fields(honest.Run("sh", "-c", fmt.Sprintf("ping -n -c 1 -W 30 %[1]s >/dev/null; ip neigh show %[1]s", replica[0])))[4]
+	c.AwaitEvent(c.CreatePod(tenant.Name, "twin", On(lab.Node3), Annotated(network.AnnotationMACAddress, nextHopMAC)), "egress gateways'")
 
 	send, own, router, box := rawSender(c, rogue), mustMAC(c, podMAC(rogue)), gatewayMAC(c, rogue), openMailbox(honest.Place, port)
 	// Version 1, state AdminDown, and no discriminator of the receiver's, which RFC 5880 then finds by address.

@@ -95,8 +95,8 @@ type replicaSwitch struct{ *Datapath }
 
 func (s replicaSwitch) MTU() int { return s.PodMTU() }
 
-func (s replicaSwitch) Attach(ctx context.Context, leg egressnode.Leg) error {
-	return s.Datapath.Attach(ctx, Port{Name: leg.Port, VPC: leg.VPC, Interface: leg.Interface, Netns: leg.Netns, MAC: leg.MAC, Forwards: true})
+func (s replicaSwitch) Attach(ctx context.Context, port egressnode.LogicalPort) error {
+	return s.Datapath.Attach(ctx, Port{Name: port.Port, VPC: port.VPC, Interface: port.Interface, Netns: port.Netns, MAC: port.MAC, Forwards: true})
 }
 
 func (s replicaSwitch) Detach(ctx context.Context, iface string) error {

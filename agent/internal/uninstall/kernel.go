@@ -96,7 +96,7 @@ func findNamespaces(context.Context) (found []Leftover, err error) {
 	return found, err
 }
 
-// removeNamespace first takes away the legs on the external network, which would go on answering while a process holds the namespace.
+// removeNamespace first takes away the interfaces on the external network, which would go on answering while a process holds the namespace.
 func removeNamespace(path string) error {
 	if !namespaces.Exists(path) {
 		return namespaces.Remove(path)

@@ -11,26 +11,26 @@ import (
 	"time"
 )
 
-// MaxSeats is the most seats that a heartbeat can describe.
-const MaxSeats = 16
+// MaxEgressIPs is the most egress IPs that a heartbeat can describe.
+const MaxEgressIPs = 16
 
-// Seats is a set of seat numbers.
-type Seats uint16
+// EgressIPSet is a set of egress IP numbers.
+type EgressIPSet uint16
 
-// Has reports whether seat is in the set.
-func (s Seats) Has(seat int) bool { return s&(1<<seat) != 0 }
+// Has reports whether egress IP is in the set.
+func (s EgressIPSet) Has(ip int) bool { return s&(1<<ip) != 0 }
 
-// With returns the set with seat added.
-func (s Seats) With(seat int) Seats { return s | 1<<seat }
+// With returns the set with egress IP added.
+func (s EgressIPSet) With(ip int) EgressIPSet { return s | 1<<ip }
 
-// Len counts the seats.
-func (s Seats) Len() int { return bits.OnesCount16(uint16(s)) }
+// Len counts the egress IPs.
+func (s EgressIPSet) Len() int { return bits.OnesCount16(uint16(s)) }
 
-// All yields the seats in rising order.
-func (s Seats) All() iter.Seq[int] {
+// All yields the egress IPs in rising order.
+func (s EgressIPSet) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for seat := range MaxSeats {
-			if s.Has(seat) && !yield(seat) {
+		for ip := range MaxEgressIPs {
+			if s.Has(ip) && !yield(ip) {
 				return
 			}
 		}
@@ -43,18 +43,18 @@ type ID uint64
 // Heartbeat is a replica's whole state, so losing one costs nothing but time.
 type Heartbeat struct {
 	Sender ID
-	// Sequence orders a sender's heartbeats across both legs and across restarts.
+	// Sequence orders a sender's heartbeats across both interfaces and across restarts.
 	Sequence uint64
 	// Hold is how long the sender may be silent before it counts as dead.
 	Hold time.Duration
-	// Fit is true when the sender can forward and is willing to.
-	Fit bool
+	// Eligible is true when the sender can forward and is willing to.
+	Eligible bool
 	// Restarting announces a planned silence, during which the kernel goes on forwarding.
 	Restarting bool
 	// Held is what the sender answers for, and Home what its plan gives it.
-	Held, Home Seats
-	// Terms counts each held seat's changes of holder. The higher count wins a conflict.
-	Terms [MaxSeats]uint32
+	Held, Home EgressIPSet
+	// Terms counts each held egress IP's changes of holder. The higher count wins a conflict.
+	Terms [MaxEgressIPs]uint32
 }
 
 // wireVersion must change only when old agents may no longer act on a
@@ -62,30 +62,30 @@ type Heartbeat struct {
 const wireVersion = 1
 
 const (
-	flagFit = 1 << iota
+	flagEligible = 1 << iota
 	flagRestarting
 )
 
 // wire is a heartbeat's layout, in network byte order. A truncated HMAC follows it.
 type wire struct {
 	Version, Flags uint8
-	Held, Home     Seats
+	Held, Home     EgressIPSet
 	HoldMillis     uint32
 	Sender         ID
 	Sequence       uint64
-	Terms          [MaxSeats]uint32
+	Terms          [MaxEgressIPs]uint32
 }
 
 const tagLen = 16
 
-// Seal encodes the heartbeat and signs it, because tenants share the internal leg.
-func (h Heartbeat) Seal(key []byte) []byte {
+// Sign encodes the heartbeat and signs it, because tenants share the internal interface.
+func (h Heartbeat) Sign(key []byte) []byte {
 	w := wire{
 		Version: wireVersion, Held: h.Held, Home: h.Home, Sender: h.Sender, Sequence: h.Sequence, Terms: h.Terms,
 		HoldMillis: uint32(min(h.Hold.Milliseconds(), math.MaxUint32)),
 	}
-	if h.Fit {
-		w.Flags |= flagFit
+	if h.Eligible {
+		w.Flags |= flagEligible
 	}
 	if h.Restarting {
 		w.Flags |= flagRestarting
@@ -94,8 +94,8 @@ func (h Heartbeat) Seal(key []byte) []byte {
 	return append(body, tag(key, body)...)
 }
 
-// Unseal checks and decodes a heartbeat. Padding after it is ignored.
-func Unseal(packet, key []byte) (Heartbeat, error) {
+// Verify checks and decodes a heartbeat. Padding after it is ignored.
+func Verify(packet, key []byte) (Heartbeat, error) {
 	var w wire
 	n, err := binary.Decode(packet, binary.BigEndian, &w)
 	switch {
@@ -108,7 +108,7 @@ func Unseal(packet, key []byte) (Heartbeat, error) {
 	}
 	return Heartbeat{
 		Sender: w.Sender, Sequence: w.Sequence, Hold: time.Duration(w.HoldMillis) * time.Millisecond,
-		Fit: w.Flags&flagFit != 0, Restarting: w.Flags&flagRestarting != 0,
+		Eligible: w.Flags&flagEligible != 0, Restarting: w.Flags&flagRestarting != 0,
 		Held: w.Held, Home: w.Home, Terms: w.Terms,
 	}, nil
 }

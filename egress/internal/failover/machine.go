@@ -1,13 +1,13 @@
-// Package failover decides which of a gateway's seats a replica holds, from the
-// heartbeats that replicas exchange on both of their legs. It does no I/O and
+// Package failover decides which of a gateway's egress IPs a replica holds, from the
+// heartbeats that replicas exchange on both of their interfaces. It does no I/O and
 // is given the time.
 //
-// The rules that keep a seat with one holder:
-//   - A seat is taken only when no living peer claims it. A peer lives while either leg carries its heartbeats.
-//   - A replica that hears no peer on a leg must get an answer from a witness there, or it is unfit.
-//   - An unfit replica takes nothing, and yields what it holds as soon as it hears a fit peer.
+// The rules that keep an egress IP with one holder:
+//   - An egress IP is taken only when no living peer claims it. A peer lives while either interface carries its heartbeats.
+//   - A replica that hears no peer on an interface must get an answer from a witness there, or it is ineligible.
+//   - An ineligible replica takes nothing, and yields what it holds as soon as it hears an eligible peer.
 //   - A replica that has just started or recovered listens before it takes or announces anything.
-//   - When two do hold a seat, the later taker keeps it and announces it again.
+//   - When two do hold an egress IP, the later taker keeps it and announces it again.
 package failover
 
 import (
@@ -19,10 +19,10 @@ import (
 const (
 	// RestartGrace is how long a planned restart may take before peers give up on it.
 	RestartGrace = time.Minute
-	// settleTime is how long a replica must look well before it gets its own seat back.
+	// settleTime is how long a replica must look well before it gets its own egress IP back.
 	settleTime = 2 * time.Second
-	// newSeatGrace leaves a new seat to its home, which may be slower to start than the others.
-	newSeatGrace = 10 * time.Second
+	// newIPGrace leaves a new egress IP to its home, which may be slower to start than the others.
+	newIPGrace = 10 * time.Second
 
 	firstAnnounceGap = 20 * time.Millisecond
 	lastAnnounceGap  = 10 * time.Second
@@ -34,9 +34,9 @@ type Config struct {
 	// Peers are the other replicas. Any others that are heard count as well,
 	// because a new plan reaches the nodes at different times.
 	Peers []ID
-	// Seats are the gateway's, and Home those meant for this replica.
-	Seats, Home Seats
-	// Yield makes the replica give its seats to any fit peer.
+	// EgressIPs are the gateway's, and Home those meant for this replica.
+	EgressIPs, Home EgressIPSet
+	// Yield makes the replica give its egress IPs to any eligible peer.
 	Yield      bool
 	Interval   time.Duration
 	Multiplier int
@@ -48,15 +48,15 @@ func (c Config) Hold() time.Duration { return c.Interval * time.Duration(max(c.M
 
 // Actions is what the caller must do after a Step.
 type Actions struct {
-	// Beat asks for Heartbeat to be sent to Recipients on both legs.
+	// Beat asks for Heartbeat to be sent to Recipients on both interfaces.
 	Beat bool
 	// Ask lists the witnesses to query.
 	Ask []Witness
-	// Check lists seats whose holder is restarting. Query their external
+	// Check lists egress IPs whose holder is restarting. Query their external
 	// addresses, and pass answers to KernelAnswered.
-	Check Seats
-	// Announce lists the seats whose addresses to announce.
-	Announce Seats
+	Check EgressIPSet
+	// Announce lists the egress IPs whose addresses to announce.
+	Announce EgressIPSet
 }
 
 // Machine is one replica's state. It is not safe for concurrent use.
@@ -66,12 +66,12 @@ type Machine struct {
 	// answered and asked hold the latest exchange with each witness.
 	answered, asked [witnessCount]time.Time
 
-	held  Seats
-	seats [MaxSeats]seatState
+	held  EgressIPSet
+	ips   [MaxEgressIPs]ipState
 	fault Fault
-	// lastHeard is when each leg last carried any peer's heartbeat.
-	lastHeard [legCount]time.Time
-	// splitSince is zero unless heartbeats arrive on the external leg alone.
+	// lastHeard is when each interface last carried any peer's heartbeat.
+	lastHeard [interfaceCount]time.Time
+	// splitSince is zero unless heartbeats arrive on the external interface alone.
 	splitSince time.Time
 
 	started     time.Time
@@ -85,17 +85,17 @@ type Machine struct {
 	announceGap  time.Duration
 }
 
-type seatState struct {
-	// term is ours while we hold the seat, and otherwise the highest heard.
+type ipState struct {
+	// term is ours while we hold the egress IP, and otherwise the highest heard.
 	term uint32
-	// used is true once anyone has been seen to hold the seat.
+	// used is true once anyone has been seen to hold the egress IP.
 	used bool
 	// freeSince is zero while someone holds it.
 	freeSince time.Time
 }
 
 // New starts a Machine. held is what the kernel already answers for.
-func New(config Config, held Seats, now time.Time) *Machine {
+func New(config Config, held EgressIPSet, now time.Time) *Machine {
 	m := &Machine{peers: map[ID]*peer{}, held: held, fault: Starting, started: now, deadline: now}
 	m.Configure(config)
 	return m
@@ -103,18 +103,18 @@ func New(config Config, held Seats, now time.Time) *Machine {
 
 // Configure applies a new plan. Call Step afterwards.
 func (m *Machine) Configure(config Config) {
-	for seat := range (m.config.Seats &^ config.Seats).All() {
-		m.seats[seat] = seatState{}
+	for ip := range (m.config.EgressIPs &^ config.EgressIPs).All() {
+		m.ips[ip] = ipState{}
 	}
 	if config.Interval != m.config.Interval {
 		m.nextBeat = time.Time{}
 	}
 	m.config = config
-	m.held &= config.Seats
+	m.held &= config.EgressIPs
 }
 
-// Held returns the seats that this replica answers for.
-func (m *Machine) Held() Seats { return m.held }
+// Held returns the egress IPs that this replica answers for.
+func (m *Machine) Held() EgressIPSet { return m.held }
 
 // Fault says why the replica cannot forward, if so.
 func (m *Machine) Fault() Fault { return m.fault }
@@ -136,7 +136,7 @@ func (m *Machine) Reannounce() { m.nextAnnounce, m.announceGap = time.Time{}, 0 
 func (m *Machine) Step(now time.Time) Actions {
 	m.forgiveStall(now)
 	m.judgePeers(now)
-	m.judgeLegs(now)
+	m.judgeInterfaces(now)
 	m.release(now)
 	m.take(now)
 
@@ -144,7 +144,7 @@ func (m *Machine) Step(now time.Time) Actions {
 	due := !now.Before(m.nextBeat)
 	if due {
 		m.nextBeat = now.Add(m.config.Interval)
-		actions.Check = m.restartingSeats(now)
+		actions.Check = m.heldByRestartingPeers(now)
 	}
 	if state := m.state(); due || state != m.sent {
 		m.sent, actions.Beat = state, true
@@ -167,20 +167,20 @@ func (m *Machine) Heartbeat(now time.Time) Heartbeat {
 }
 
 func (m *Machine) state() Heartbeat {
-	h := Heartbeat{Sender: m.config.Self, Hold: m.config.Hold(), Fit: m.fit(), Held: m.held, Home: m.config.Home}
-	for seat := range m.held.All() {
-		h.Terms[seat] = m.seats[seat].term
+	h := Heartbeat{Sender: m.config.Self, Hold: m.config.Hold(), Eligible: m.eligible(), Held: m.held, Home: m.config.Home}
+	for ip := range m.held.All() {
+		h.Terms[ip] = m.ips[ip].term
 	}
 	return h
 }
 
-func (m *Machine) fit() bool { return m.fault == None && !m.config.Yield }
+func (m *Machine) eligible() bool { return m.fault == None && !m.config.Yield }
 
 func (m *Machine) mayAnnounce(now time.Time) bool {
 	return m.held != 0 && m.fault == None && !m.listening(now)
 }
 
-// listening reports whether some peer may yet turn out to hold our seats.
+// listening reports whether some peer may yet turn out to hold our egress IPs.
 func (m *Machine) listening(now time.Time) bool {
 	return now.Sub(m.listenSince) < m.config.Hold() && slices.ContainsFunc(m.config.Peers, func(id ID) bool {
 		p := m.peers[id]
@@ -224,10 +224,10 @@ func (m *Machine) nextDeadline(now time.Time) time.Time {
 	if m.mayAnnounce(now) {
 		consider(m.nextAnnounce)
 	}
-	for leg := range legCount {
-		consider(m.lastHeard[leg].Add(m.overdue()))
+	for iface := range interfaceCount {
+		consider(m.lastHeard[iface].Add(m.overdue()))
 		for _, p := range m.peers {
-			consider(p.heard[leg].Add(p.Hold))
+			consider(p.heard[iface].Add(p.Hold))
 		}
 	}
 	for _, p := range m.peers {

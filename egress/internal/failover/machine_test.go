@@ -16,7 +16,7 @@ func TestSurvivorTakesOverWithinTheDetectionTimeAndGivesBack(t *testing.T) {
 		"agent stops":   {func(r *simReplica, b bool) { r.stopped = b }, None},
 		"uplink is cut": {func(r *simReplica, b bool) { r.cut[External] = b }, GatewaySilent},
 		"switch dies":   {func(r *simReplica, b bool) { r.cut[Internal] = b }, RouterSilent},
-		"tunnel is cut": {func(r *simReplica, b bool) { r.tunnelCut = b }, BackboneSilent},
+		"tunnel is cut": {func(r *simReplica, b bool) { r.tunnelCut = b }, NodeNetworkSilent},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for phase := time.Duration(0); phase < interval; phase += 7 * time.Millisecond {
@@ -35,7 +35,7 @@ func TestSurvivorTakesOverWithinTheDetectionTimeAndGivesBack(t *testing.T) {
 				}
 				s.run(5 * time.Second)
 				if s.everShared {
-					t.Error("two replicas held one seat")
+					t.Error("two replicas held one egress IP")
 				}
 
 				test.set(s.replicas[0], false)
@@ -57,12 +57,12 @@ func TestStandbyIsFirstToTakeOver(t *testing.T) {
 
 func TestIsolatedReplicaNeitherTakesNorAnnouncesOnItsReturn(t *testing.T) {
 	s := newSim(t, 2, 2)
-	s.replicas[0].cut = [legCount]bool{true, true}
+	s.replicas[0].cut = [interfaceCount]bool{true, true}
 	s.run(10 * time.Second)
 	if s.replicas[0].Held().Has(1) {
-		t.Fatal("the isolated replica took its peer's seat")
+		t.Fatal("the isolated replica took its peer's egress IP")
 	}
-	s.replicas[0].cut = [legCount]bool{}
+	s.replicas[0].cut = [interfaceCount]bool{}
 	for range 1000 {
 		s.run(time.Millisecond)
 		if s.learnt[0] != 1 || s.learnt[1] != 1 {
@@ -78,7 +78,7 @@ func TestStallOfAllReplicasMovesNothing(t *testing.T) {
 	s.run(time.Second)
 	s.expect(0, 1, 2)
 	if s.everShared {
-		t.Error("two replicas held one seat")
+		t.Error("two replicas held one egress IP")
 	}
 }
 
@@ -125,7 +125,7 @@ func TestFirstHeartbeatMayArriveOutsideFirst(t *testing.T) {
 	s.expect(0, 1)
 }
 
-func TestYieldingReplicaKeepsItsSeatUntilAPeerIsFit(t *testing.T) {
+func TestYieldingReplicaKeepsItsEgressIPUntilAPeerIsEligible(t *testing.T) {
 	s := newSim(t, 2, 1)
 	s.replicas[1].cut[External] = true
 	s.run(time.Second)
@@ -162,9 +162,9 @@ func TestAnyHistoryOfFaultsSettles(t *testing.T) {
 		s.run(3 * time.Second)
 		well := func(r *simReplica) bool { return !r.stopped && r.reaches(Internal) && r.reaches(External) }
 		for _, r := range s.replicas {
-			for seat := 0; well(r) && seat < 3; seat++ {
-				if holder := s.replicas[s.learnt[seat]]; !well(holder) || !holder.Held().Has(seat) {
-					t.Fatalf("seed %d: seat %d points at replica %d, though %d is well", seed, seat, holder.index, r.index)
+			for ip := 0; well(r) && ip < 3; ip++ {
+				if holder := s.replicas[s.learnt[ip]]; !well(holder) || !holder.Held().Has(ip) {
+					t.Fatalf("seed %d: egress IP %d points at replica %d, though %d is well", seed, ip, holder.index, r.index)
 				}
 			}
 		}
@@ -180,16 +180,16 @@ func TestAnyHistoryOfFaultsSettles(t *testing.T) {
 
 func FuzzUnseal(f *testing.F) {
 	key := []byte("key")
-	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Fit: true, Restarting: true, Held: 5, Home: 1, Terms: [MaxSeats]uint32{3, 0, 4}}
-	sealed := want.Seal(key)
-	if got, err := Unseal(append(sealed, 0, 0), key); err != nil || got != want {
+	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Eligible: true, Restarting: true, Held: 5, Home: 1, Terms: [MaxEgressIPs]uint32{3, 0, 4}}
+	signed := want.Sign(key)
+	if got, err := Verify(append(signed, 0, 0), key); err != nil || got != want {
 		f.Fatalf("round trip gave %+v, %v", got, err)
 	}
-	f.Add(sealed)
-	f.Add(sealed[:len(sealed)-1])
-	f.Add(Heartbeat{Sender: 8}.Seal([]byte("another key")))
+	f.Add(signed)
+	f.Add(signed[:len(signed)-1])
+	f.Add(Heartbeat{Sender: 8}.Sign([]byte("another key")))
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		if got, err := Unseal(packet, key); err == nil && got != want {
+		if got, err := Verify(packet, key); err == nil && got != want {
 			t.Errorf("accepted a forgery: %+v", got)
 		}
 	})

@@ -5,28 +5,28 @@ import (
 	"time"
 )
 
-// Leg is one of a replica's two interfaces.
-type Leg int
+// Interface is one of a replica's two interfaces.
+type Interface int
 
-// The legs.
+// The interfaces.
 const (
-	Internal Leg = iota
+	Internal Interface = iota
 	External
-	legCount
+	interfaceCount
 )
 
 type peer struct {
 	Heartbeat
-	heard [legCount]time.Time
-	// wellSince starts the peer's current spell of being fit and heard on both legs.
+	heard [interfaceCount]time.Time
+	// wellSince starts the peer's current spell of being eligible and heard on both interfaces.
 	wellSince time.Time
-	// unfitSince and restartingSince are zero unless the peer says that it is so.
-	unfitSince, restartingSince time.Time
+	// ineligibleSince and restartingSince are zero unless the peer says that it is so.
+	ineligibleSince, restartingSince time.Time
 }
 
 func (p *peer) lastHeard() time.Time { return latest(p.heard[Internal], p.heard[External]) }
 
-func (p *peer) heardOn(leg Leg, now time.Time) bool { return now.Sub(p.heard[leg]) < p.Hold }
+func (p *peer) heardOn(iface Interface, now time.Time) bool { return now.Sub(p.heard[iface]) < p.Hold }
 
 func (p *peer) alive(now time.Time) bool {
 	if p.Restarting && now.Sub(p.restartingSince) >= RestartGrace {
@@ -35,17 +35,17 @@ func (p *peer) alive(now time.Time) bool {
 	return now.Sub(p.lastHeard()) < p.Hold
 }
 
-// able reports whether the peer would take a seat.
-func (p *peer) able(now time.Time) bool { return p.Fit && !p.Restarting && p.alive(now) }
+// able reports whether the peer would take an egress IP.
+func (p *peer) able(now time.Time) bool { return p.Eligible && !p.Restarting && p.alive(now) }
 
-// claims reports whether the peer's hold on seat must be respected. One that
-// stays unfit without yielding cannot be hearing us.
-func (p *peer) claims(seat int, now time.Time) bool {
-	return p.Held.Has(seat) && p.alive(now) && (p.Fit || p.Restarting || now.Sub(p.unfitSince) < 2*p.Hold)
+// claims reports whether the peer's hold on egress IP must be respected. One that
+// stays ineligible without yielding cannot be hearing us.
+func (p *peer) claims(ip int, now time.Time) bool {
+	return p.Held.Has(ip) && p.alive(now) && (p.Eligible || p.Restarting || now.Sub(p.ineligibleSince) < 2*p.Hold)
 }
 
-// Heard records a heartbeat that arrived on leg.
-func (m *Machine) Heard(leg Leg, h Heartbeat, now time.Time) {
+// Heard records a heartbeat that arrived on interface.
+func (m *Machine) Heard(iface Interface, h Heartbeat, now time.Time) {
 	if h.Sender == m.config.Self {
 		return
 	}
@@ -58,10 +58,10 @@ func (m *Machine) Heard(leg Leg, h Heartbeat, now time.Time) {
 	// A peer that comes back from the dead may have a clock that went backwards.
 	if h.Sequence > p.Sequence || !p.alive(now) {
 		p.Heartbeat = h
-		p.unfitSince = since(p.unfitSince, !h.Fit && !h.Restarting, now)
+		p.ineligibleSince = since(p.ineligibleSince, !h.Eligible && !h.Restarting, now)
 		p.restartingSince = since(p.restartingSince, h.Restarting, now)
 	}
-	p.heard[leg], m.lastHeard[leg] = now, now
+	p.heard[iface], m.lastHeard[iface] = now, now
 }
 
 // KernelAnswered records that a peer's kernel answered for an external
@@ -72,13 +72,13 @@ func (m *Machine) KernelAnswered(id ID, now time.Time) {
 	}
 }
 
-func (m *Machine) restartingSeats(now time.Time) (seats Seats) {
+func (m *Machine) heldByRestartingPeers(now time.Time) (ips EgressIPSet) {
 	for _, p := range m.peers {
 		if p.Restarting && p.alive(now) {
-			seats |= p.Held
+			ips |= p.Held
 		}
 	}
-	return seats & m.config.Seats
+	return ips & m.config.EgressIPs
 }
 
 func (m *Machine) judgePeers(now time.Time) {
@@ -102,10 +102,10 @@ func (m *Machine) anyPeer(test func(*peer) bool) bool {
 
 // PeerView is what a replica knows of another.
 type PeerView struct {
-	// Internal and External say which legs carry its heartbeats.
+	// Internal and External say which interfaces carry its heartbeats.
 	Internal, External bool
 	Restarting         bool
-	Held               Seats
+	Held               EgressIPSet
 }
 
 // Peer returns the view of one peer.

@@ -18,28 +18,28 @@ type sim struct {
 	now      time.Time
 	replicas []*simReplica
 	inFlight []func()
-	// learnt is the replica that neighbours send each seat's traffic to.
+	// learnt is the replica that neighbours send each egress IP's traffic to.
 	learnt map[int]int
-	// everShared is set if two running replicas held one seat at any time.
+	// everShared is set if two running replicas held one egress IP at any time.
 	everShared bool
 }
 
 type simReplica struct {
 	*Machine
 	index int
-	// stopped silences the agent; its kernel still answers unless a leg is cut.
+	// stopped silences the agent; its kernel still answers unless an interface is cut.
 	stopped bool
-	cut     [legCount]bool
+	cut     [interfaceCount]bool
 	// tunnelCut leaves the local router reachable, but nothing on other nodes.
 	tunnelCut bool
 }
 
-// newSim starts the replicas and lets them settle. Replica i is home to seat i.
-func newSim(t *testing.T, replicas, seats int) *sim {
+// newSim starts the replicas and lets them settle. Replica i is home to egress IP i.
+func newSim(t *testing.T, replicas, ips int) *sim {
 	s := &sim{t: t, now: time.Unix(1e9, 0), learnt: map[int]int{}}
 	for i := range replicas {
-		config := Config{Self: ID(i), Seats: 1<<seats - 1, Interval: interval, Multiplier: 3}
-		if i < seats {
+		config := Config{Self: ID(i), EgressIPs: 1<<ips - 1, Interval: interval, Multiplier: 3}
+		if i < ips {
 			config.Home = config.Home.With(i)
 		}
 		for j := range replicas {
@@ -61,7 +61,7 @@ func (s *sim) run(d time.Duration) {
 		for _, deliver := range arriving {
 			deliver()
 		}
-		var held Seats
+		var held EgressIPSet
 		for _, r := range s.replicas {
 			if r.stopped {
 				continue
@@ -84,14 +84,16 @@ func (s *sim) later(to *simReplica, input func()) {
 	})
 }
 
-func (r *simReplica) reaches(leg Leg) bool { return !r.cut[leg] && (leg == External || !r.tunnelCut) }
+func (r *simReplica) reaches(iface Interface) bool {
+	return !r.cut[iface] && (iface == External || !r.tunnelCut)
+}
 
 func (s *sim) send(from *simReplica, h Heartbeat) {
 	for _, id := range from.Recipients() {
 		to := s.replicas[id]
-		for leg := range legCount {
-			if from.reaches(leg) && to.reaches(leg) {
-				s.later(to, func() { to.Heard(leg, h, s.now) })
+		for iface := range interfaceCount {
+			if from.reaches(iface) && to.reaches(iface) {
+				s.later(to, func() { to.Heard(iface, h, s.now) })
 			}
 		}
 	}
@@ -103,7 +105,7 @@ func (s *sim) step(r *simReplica) {
 		s.send(r, r.Heartbeat(s.now))
 	}
 	for _, w := range actions.Ask {
-		if !r.cut[w.leg()] && (w != Backbone || !r.tunnelCut) {
+		if !r.cut[w.iface()] && (w != NodeNetwork || !r.tunnelCut) {
 			s.later(r, func() { r.Answered(w, s.now) })
 		}
 	}
@@ -113,8 +115,8 @@ func (s *sim) step(r *simReplica) {
 		}
 	}
 	if r.reaches(Internal) || r.reaches(External) {
-		for seat := range actions.Announce.All() {
-			s.learnt[seat] = r.index
+		for ip := range actions.Announce.All() {
+			s.learnt[ip] = r.index
 		}
 	}
 }
@@ -127,21 +129,21 @@ func (s *sim) stopForRestart(r *simReplica) {
 	r.stopped = true
 }
 
-// holders lists who holds a seat, leaving out stopped replicas.
-func (s *sim) holders(seat int) (holders []int) {
+// holders lists who holds an egress IP, leaving out stopped replicas.
+func (s *sim) holders(ip int) (holders []int) {
 	for _, r := range s.replicas {
-		if !r.stopped && r.Held().Has(seat) {
+		if !r.stopped && r.Held().Has(ip) {
 			holders = append(holders, r.index)
 		}
 	}
 	return holders
 }
 
-// check tests that seat i is held by want[i] alone, and that neighbours know it.
+// check tests that egress IP i is held by want[i] alone, and that neighbours know it.
 func (s *sim) check(want ...int) error {
-	for seat, holder := range want {
-		if got := s.holders(seat); !slices.Equal(got, []int{holder}) || s.learnt[seat] != holder {
-			return fmt.Errorf("seat %d: held by %v and last announced by %d, want %d", seat, got, s.learnt[seat], holder)
+	for ip, holder := range want {
+		if got := s.holders(ip); !slices.Equal(got, []int{holder}) || s.learnt[ip] != holder {
+			return fmt.Errorf("egress IP %d: held by %v and last announced by %d, want %d", ip, got, s.learnt[ip], holder)
 		}
 	}
 	return nil

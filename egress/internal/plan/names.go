@@ -34,13 +34,13 @@ func deriveMAC(parts ...string) net.HardwareAddr {
 	return network.ReservedMAC(digest(parts...))
 }
 
-// RouterMAC belongs to the router port that faces the seats' next hops.
+// RouterMAC belongs to the router port that faces the egress IPs' next hops.
 func (p *Plan) RouterMAC() net.HardwareAddr { return p.mac(0, "router") }
 
-// InternalMAC belongs to a replica's leg in the VPC.
+// InternalMAC belongs to a replica's interface in the VPC.
 func (p *Plan) InternalMAC(replica uint64) net.HardwareAddr { return p.mac(replica, "internal") }
 
-// ExternalMAC belongs to a replica's leg on the external network.
+// ExternalMAC belongs to a replica's interface on the external network.
 func (p *Plan) ExternalMAC(replica uint64) net.HardwareAddr {
 	for _, r := range p.Replicas {
 		if r.MAC != "" && ReplicaID(r.Node) == replica {
@@ -71,31 +71,31 @@ func (m MAC) Bytes() net.HardwareAddr {
 	return mac
 }
 
-// SeatMAC is where a replica receives one seat's traffic. A MAC for each seat
+// NextHopMAC is where a replica receives one egress IP's traffic. A MAC for each egress IP
 // tells the replica which next hop the router chose, and so which address to use.
-func (p *Plan) SeatMAC(replica uint64, seat int) net.HardwareAddr {
-	return p.mac(replica, "seat"+strconv.Itoa(seat))
+func (p *Plan) NextHopMAC(replica uint64, egressIP int) net.HardwareAddr {
+	return p.mac(replica, "seat"+strconv.Itoa(egressIP))
 }
 
-// RouterPortName names the router port that faces the seats' next hops.
+// RouterPortName names the router port that faces the egress IPs' next hops.
 func (p *Plan) RouterPortName() string { return "egress:" + p.Namespace + ":" + p.Name }
 
 // PortName names the logical port of a node's replica.
 func (p *Plan) PortName(node string) string { return p.RouterPortName() + ":" + node }
 
 // Hops holds a block of the reserved range for each family: the router's
-// address, then a next hop for each seat.
+// address, then a next hop for each egress IP.
 type Hops []netip.Prefix
 
 // RouterAddrs returns the router's address in each family's block.
 func (h Hops) RouterAddrs() []netip.Addr { return h.nth(1) }
 
-// Beacon returns an IPv4 address that nothing is routed to. A replica that has no other address on its
-// leg, not even an IPv6 link-local one, answers ARP for it to show that its kernel lives.
-func (h Hops) Beacon() netip.Addr { return h.nth(0)[0] }
+// ProbeAddr returns an IPv4 address that nothing is routed to. A replica that has no other address on its
+// interface, not even an IPv6 link-local one, answers ARP for it to show that its kernel lives.
+func (h Hops) ProbeAddr() netip.Addr { return h.nth(0)[0] }
 
-// NextHops returns a seat's address in each family's block.
-func (h Hops) NextHops(seat int) []netip.Addr { return h.nth(2 + seat) }
+// NextHops returns an egress IP's address in each family's block.
+func (h Hops) NextHops(egressIP int) []netip.Addr { return h.nth(2 + egressIP) }
 
 func (h Hops) nth(n int) []netip.Addr {
 	addrs := make([]netip.Addr, len(h))

@@ -14,8 +14,8 @@ import (
 // Format is the version of the stored Plan, Port and Report.
 const Format = 1
 
-// SlotCount is how many groups a gateway's sources are split into.
-const SlotCount = 16
+// BucketCount is how many hash buckets a gateway's sources are split into. The hash is the address's low bits.
+const BucketCount = 16
 
 // Plan is everything that a node needs to run its replica of one gateway.
 type Plan struct {
@@ -35,20 +35,20 @@ type Plan struct {
 	Outside Outside `json:"outside"`
 	// Routed are the sources that keep their own address.
 	Routed []netip.Prefix `json:"routed,omitempty"`
-	// Translations, narrowest first, outrank Routed. Only a plan with one seat has them, and that seat answers for their addresses.
+	// Translations, narrowest first, outrank Routed. Only a plan with one egress IP has them, and that egress IP answers for their addresses.
 	Translations []Translation `json:"translations,omitempty"`
 
-	Seats    []Seat    `json:"seats,omitempty"`
-	Replicas []Replica `json:"replicas,omitempty"`
-	// Slots gives the seat that serves each group of sources.
-	Slots []int `json:"slots,omitempty"`
-	// Local prefers a seat whose home is the sender's node.
+	EgressIPs []EgressIP `json:"seats,omitempty"`
+	Replicas  []Replica  `json:"replicas,omitempty"`
+	// Buckets gives, for each hash bucket of sources, the index of the egress IP that serves it.
+	Buckets []int `json:"slots,omitempty"`
+	// Local prefers an egress IP whose home is the sender's node.
 	Local bool `json:"local,omitempty"`
-	// BGPConf names the BgpConf whose neighbours each holder tells about its seats.
+	// BGPConf names the BgpConf whose neighbours each holder tells about its egress IPs.
 	BGPConf string `json:"bgpConf,omitempty"`
 }
 
-// Translation gives some sources an address other than their seat's.
+// Translation gives some sources an address other than their egress IP's.
 type Translation struct {
 	Source netip.Prefix `json:"source"`
 	To     netip.Addr   `json:"to"`
@@ -66,7 +66,7 @@ func (t Timers) Interval() time.Duration {
 	return time.Duration(max(t.MinRXMillis, t.MinTXMillis)) * time.Millisecond
 }
 
-// Inside describes the leg in the VPC.
+// Inside describes the interface in the VPC.
 type Inside struct {
 	Subnet string `json:"subnet"`
 	// SubnetRouterMAC belongs to the Subnet's own router port.
@@ -78,35 +78,35 @@ type Inside struct {
 	BFDPort []netip.Addr `json:"bfdPort,omitempty"`
 }
 
-// Outside describes the leg on the external network.
+// Outside describes the interface on the external network.
 type Outside struct {
 	Subnet   string         `json:"subnet"`
 	Prefixes []netip.Prefix `json:"prefixes"`
 	Gateways []netip.Addr   `json:"gateways"`
-	// BFD makes a seat's holder keep a session with each of Gateways.
+	// BFD makes an egress IP's holder keep a session with each of Gateways.
 	BFD bool `json:"bfd,omitempty"`
-	// MAC, if set, moves with the plan's only seat.
+	// MAC, if set, moves with the plan's only egress IP.
 	MAC MAC `json:"mac,omitempty"`
-	// ViaNode means that there is no such leg, and that seats have no addresses
+	// ViaNode means that there is no such interface, and that egress IPs have no addresses
 	// of their own. A holder points its next hops at its node's port in the VPC.
 	ViaNode bool `json:"viaNode,omitempty"`
 }
 
-// Seat is one of spec.replicas: an external address with the next hop that
-// leads to it. A seat moves between replicas as a whole.
-type Seat struct {
+// EgressIP is one of a gateway's spec.replicas external addresses, or one of each family, with the virtual
+// next hop in the VPC that leads to it. The address and the next hop move between replicas together.
+type EgressIP struct {
 	Index int `json:"index"`
-	// Home is the node that holds the seat while all is well. It is empty if no node is free.
+	// Home is the node that holds the egress IP while all is well. It is empty if no node is free.
 	Home     string       `json:"home,omitempty"`
 	Internal []netip.Addr `json:"internal"`
 	External []netip.Addr `json:"external"`
 	// Via is a second address on the external network, for BGP to name as the next hop
-	// to External and to Routed. It moves with the seat, so a dead node's routes stay right.
+	// to External and to Routed. It moves with the egress IP, so a dead node's routes stay right.
 	Via []netip.Addr `json:"via,omitempty"`
 }
 
-// OutsideAddrs returns all the addresses on the external network that move with a seat.
-func (p *Plan) OutsideAddrs(s Seat) []netip.Addr {
+// OutsideAddrs returns all the addresses on the external network that move with an egress IP.
+func (p *Plan) OutsideAddrs(s EgressIP) []netip.Addr {
 	addrs := slices.Concat(s.External, s.Via)
 	for _, t := range p.Translations {
 		if !slices.Contains(addrs, t.To) {
@@ -116,11 +116,11 @@ func (p *Plan) OutsideAddrs(s Seat) []netip.Addr {
 	return addrs
 }
 
-// Replica is the gateway's network namespace on one node. One that is home to no seat stands by.
+// Replica is the gateway's network namespace on one node. One that is home to no egress IP stands by.
 type Replica struct {
 	Node   string `json:"node"`
 	Uplink Uplink `json:"uplink"`
-	// Yield makes the replica hand its seats to any other that is fit.
+	// Yield makes the replica hand its egress IPs to any other that is eligible.
 	Yield bool `json:"yield,omitempty"`
 	// Addrs stay with this replica on the external network. MAC replaces its derived one there.
 	Addrs []netip.Addr `json:"addrs,omitempty"`
@@ -149,20 +149,20 @@ func (p *Plan) Replica(node string) (Replica, bool) {
 	return p.Replicas[i], true
 }
 
-// HomeSeats returns the seats whose home is node.
-func (p *Plan) HomeSeats(node string) []Seat {
-	return slices.DeleteFunc(slices.Clone(p.Seats), func(s Seat) bool { return s.Home != node })
+// EgressIPsHomedOn returns the egress IPs whose home is node.
+func (p *Plan) EgressIPsHomedOn(node string) []EgressIP {
+	return slices.DeleteFunc(slices.Clone(p.EgressIPs), func(s EgressIP) bool { return s.Home != node })
 }
 
 // Report is what a replica last said about itself. A dead node's stays as it was.
 type Report struct {
 	Format int    `json:"format"`
 	Node   string `json:"node"`
-	// Time is when the Report was written. Of two that claim a seat, the later is right.
+	// Time is when the Report was written. Of two that claim an egress IP, the later is right.
 	Time time.Time `json:"time"`
 	// Generation is that of the Plan in force.
 	Generation int64 `json:"generation"`
-	// Held lists the seats that the replica answers for.
+	// Held lists the egress IPs that the replica answers for.
 	Held  []int `json:"held,omitempty"`
 	Fault Fault `json:"fault,omitzero"`
 	// Silent lists the watched next hops that do not answer BFD.
@@ -171,7 +171,7 @@ type Report struct {
 	BGPFault string `json:"bgpFault,omitempty"`
 }
 
-// ReasonStarting is the Fault of a replica that has yet to test its legs.
+// ReasonStarting is the Fault of a replica that has yet to test its interfaces.
 const ReasonStarting = "Processing"
 
 // Fault says why a replica does not forward.

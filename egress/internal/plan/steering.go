@@ -16,16 +16,16 @@ const (
 // PriorityCentralDrop is just below the policy that it backs up.
 const PriorityCentralDrop = network.PriorityCentralGateway - 1
 
-// IsLocalChoice reports whether the senders on a seat's home prefer it.
-func IsLocalChoice(p *Plan, seat Seat) bool {
-	return p.Local && seat.Home != "" && p.HomeSeats(seat.Home)[0].Index == seat.Index
+// IsLocalChoice reports whether the senders on an egress IP's home prefer it.
+func IsLocalChoice(p *Plan, egressIP EgressIP) bool {
+	return p.Local && egressIP.Home != "" && p.EgressIPsHomedOn(egressIP.Home)[0].Index == egressIP.Index
 }
 
-// SlotsOf lists the slots that lead to a seat.
-func SlotsOf(slots []int, seat int) (mine []string) {
-	for slot, owner := range slots {
-		if owner == seat {
-			mine = append(mine, strconv.Itoa(slot))
+// BucketsOf lists the buckets that lead to an egress IP.
+func BucketsOf(buckets []int, egressIP int) (mine []string) {
+	for bucket, owner := range buckets {
+		if owner == egressIP {
+			mine = append(mine, strconv.Itoa(bucket))
 		}
 	}
 	return mine

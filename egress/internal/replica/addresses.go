@@ -46,45 +46,45 @@ func (s *space) bindings() (map[binding]int, error) {
 	return found, nil
 }
 
-// heldSeats returns the seats that an earlier agent left this replica answering for.
-func (s *space) heldSeats(p *plan.Plan) (held failover.Seats, err error) {
+// heldEgressIPs returns the egress IPs that an earlier agent left this replica answering for.
+func (s *space) heldEgressIPs(p *plan.Plan) (held failover.EgressIPSet, err error) {
 	have, err := s.bindings()
-	for _, seat := range p.Seats {
-		mark := binding{loopbackLink, p.Inside.Hops.NextHops(seat.Index)[0]}
+	for _, egressIP := range p.EgressIPs {
+		mark := binding{loopbackLink, p.Inside.Hops.NextHops(egressIP.Index)[0]}
 		if !p.Outside.ViaNode {
-			mark = binding{outsideLink, seat.External[0]}
+			mark = binding{outsideLink, egressIP.External[0]}
 		}
 		if _, ok := have[mark]; ok {
-			held = held.With(seat.Index)
+			held = held.With(egressIP.Index)
 		}
 	}
 	return held, err
 }
 
 // wantedBindings maps each address to its lifetime, which is 0 for one that no other replica may take.
-func wantedBindings(p *plan.Plan, node string, held failover.Seats, lease time.Duration) map[binding]time.Duration {
+func wantedBindings(p *plan.Plan, node string, held failover.EgressIPSet, lease time.Duration) map[binding]time.Duration {
 	want := map[binding]time.Duration{}
 	add := func(device string, addrs []netip.Addr, lifetime time.Duration) {
 		for _, addr := range addrs {
 			want[binding{device, addr}] = lifetime
 		}
 	}
-	for _, seat := range p.Seats {
-		if seat.Home == node {
-			add(seatLink(seat.Index), seat.Internal, 0)
+	for _, egressIP := range p.EgressIPs {
+		if egressIP.Home == node {
+			add(nextHopLink(egressIP.Index), egressIP.Internal, 0)
 		}
 		switch {
-		case !held.Has(seat.Index):
+		case !held.Has(egressIP.Index):
 		case p.Outside.ViaNode:
 			// There they answer no one, and only tell the next agent what is held.
-			add(loopbackLink, p.Inside.Hops.NextHops(seat.Index), lease)
+			add(loopbackLink, p.Inside.Hops.NextHops(egressIP.Index), lease)
 		default:
-			add(seatLink(seat.Index), p.Inside.Hops.NextHops(seat.Index), lease)
-			add(outsideLink, p.OutsideAddrs(seat), lease)
+			add(nextHopLink(egressIP.Index), p.Inside.Hops.NextHops(egressIP.Index), lease)
+			add(outsideLink, p.OutsideAddrs(egressIP), lease)
 		}
 	}
 	if p.Outside.ViaNode && !namespaces.HasIPv6() {
-		add(insideLink, []netip.Addr{p.Inside.Hops.Beacon()}, 0)
+		add(insideLink, []netip.Addr{p.Inside.Hops.ProbeAddr()}, 0)
 	}
 	mine, _ := p.Replica(node)
 	add(outsideLink, mine.Addrs, 0)

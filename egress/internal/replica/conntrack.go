@@ -40,7 +40,7 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 }
 
 // forgetStaleFlows lets the next packet of each such connection be translated afresh.
-func (s *space) forgetStaleFlows(p *plan.Plan, held failover.Seats) error {
+func (s *space) forgetStaleFlows(p *plan.Plan, held failover.EgressIPSet) error {
 	var routed netipx.IPSetBuilder
 	for _, prefix := range p.Routed {
 		routed.AddPrefix(prefix)
@@ -51,9 +51,9 @@ func (s *space) forgetStaleFlows(p *plan.Plan, held failover.Seats) error {
 	if err != nil {
 		return err
 	}
-	for _, seat := range p.Seats {
-		if held.Has(seat.Index) {
-			filter.held = append(filter.held, seat.External...)
+	for _, egressIP := range p.EgressIPs {
+		if held.Has(egressIP.Index) {
+			filter.held = append(filter.held, egressIP.External...)
 		}
 	}
 	handle, err := openHandle(s.ns, unix.NETLINK_NETFILTER)

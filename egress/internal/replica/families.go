@@ -16,8 +16,8 @@ func (r *Replica) forThisKernel(p *plan.Plan) (*plan.Plan, error) {
 	if err := namespaces.CheckFamilies(ipnet.Addrs(p.Outside.Prefixes)...); err != nil {
 		return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Outside.Subnet), err)
 	}
-	for _, seat := range p.Seats {
-		if err := namespaces.CheckFamilies(seat.Internal...); err != nil {
+	for _, egressIP := range p.EgressIPs {
+		if err := namespaces.CheckFamilies(egressIP.Internal...); err != nil {
 			return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Inside.Subnet), err)
 		}
 	}

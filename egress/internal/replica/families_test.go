@@ -31,10 +31,10 @@ func TestAKernelWithoutIPv6RunsIPv4Gateways(t *testing.T) {
 	node.IP("link add eth1 up type veth peer eth0 netns %s", outside.Path)
 	outside.IP("link set eth0 up\naddr add 192.0.2.1/24 dev eth0\naddr add %s dev lo", servers[0])
 	(&rig{t: t}).serve(outside)
-	p := twoSeatPlan()
+	p := twoIPPlan()
 	config := Config{
-		Node: "node0", Path: filepath.Join(t.TempDir(), "replica"), Host: node.NS, HostLink: "leg",
-		Backbone: func(context.Context) error { return nil }, Changed: func() {}, Logger: slog.New(slog.DiscardHandler),
+		Node: "node0", Path: filepath.Join(t.TempDir(), "replica"), Host: node.NS, HostLink: "hostend",
+		NodeNetwork: func(context.Context) error { return nil }, Changed: func() {}, Logger: slog.New(slog.DiscardHandler),
 	}
 	replica, err := Open(config)
 	must(err)
@@ -43,19 +43,19 @@ func TestAKernelWithoutIPv6RunsIPv4Gateways(t *testing.T) {
 		t.Errorf("a dual-stack gateway has the fault %+v", fault)
 	}
 
-	p = twoSeatPlan()
+	p = twoIPPlan()
 	p.Outside.Prefixes, p.Outside.Gateways, p.Replicas = p.Outside.Prefixes[:1], p.Outside.Gateways[:1], p.Replicas[:1]
-	p.Seats = []plan.Seat{{Home: "node0", Internal: p.Seats[0].Internal[:1], External: p.Seats[0].External[:1]}}
+	p.EgressIPs = []plan.EgressIP{{Home: "node0", Internal: p.EgressIPs[0].Internal[:1], External: p.EgressIPs[0].External[:1]}}
 	must(replica.Apply(p, 1400))
 	// The node stands in for the VPC's router and its pod.
-	node.IP("link set leg address %s\naddr add 100.65.0.1/28 dev leg\naddr add %s dev lo\nroute add default via 100.65.0.2", p.RouterMAC(), pods[0][0])
+	node.IP("link set hostend address %s\naddr add 100.65.0.1/28 dev hostend\naddr add %s dev lo\nroute add default via 100.65.0.2", p.RouterMAC(), pods[0][0])
 	nstest.Eventually(t, func() error {
 		conn, err := dial(node, pods[0][0], servers[0])
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		return seenAs(conn, p.Seats[0].External[0])
+		return seenAs(conn, p.EgressIPs[0].External[0])
 	})
 	bindings, err := replica.space.bindings()
 	must(err)
@@ -67,14 +67,14 @@ func TestAKernelWithoutIPv6RunsIPv4Gateways(t *testing.T) {
 
 	// A centralized gateway's peers can tell that this kernel lives while its agent restarts.
 	central := *p
-	central.Outside, central.Seats = plan.Outside{ViaNode: true}, []plan.Seat{{Home: "node0"}}
+	central.Outside, central.EgressIPs = plan.Outside{ViaNode: true}, []plan.EgressIP{{Home: "node0"}}
 	must(replica.Apply(&central, 1400))
-	link, err := garp.Open(node.NS, "leg")
+	link, err := garp.Open(node.NS, "hostend")
 	must(err)
 	defer link.Close()
 	answers := make(chan garp.Answer, 1)
 	link.Listen(func(answer garp.Answer) {
-		if answer.Addr == p.Inside.Hops.Beacon() {
+		if answer.Addr == p.Inside.Hops.ProbeAddr() {
 			select {
 			case answers <- answer:
 			default:
@@ -82,9 +82,9 @@ func TestAKernelWithoutIPv6RunsIPv4Gateways(t *testing.T) {
 		}
 	})
 	nstest.Eventually(t, func() error {
-		must(link.Query(p.Inside.Hops.Beacon()))
+		must(link.Query(p.Inside.Hops.ProbeAddr()))
 		if len(answers) == 0 {
-			return fmt.Errorf("nothing answers for %s", p.Inside.Hops.Beacon())
+			return fmt.Errorf("nothing answers for %s", p.Inside.Hops.ProbeAddr())
 		}
 		return nil
 	})

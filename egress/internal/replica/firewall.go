@@ -22,7 +22,7 @@ import (
 const (
 	// markInside is on whatever came from the VPC.
 	markInside = 0x100
-	// markSteered is on what the VPC's router sent to a seat, whose number is in the low byte.
+	// markSteered is on what the VPC's router sent to an egress IP, whose number is in the low byte.
 	markSteered = 0x200
 )
 
@@ -38,13 +38,13 @@ type Hosts struct {
 	Ports []uint16
 }
 
-// firewall is all that the rules depend on. Which seats are held is not part
+// firewall is all that the rules depend on. Which egress IPs are held is not part
 // of it, so a takeover changes no rule.
 type firewall struct {
 	routers      []net.HardwareAddr
 	routed       []netip.Prefix
 	translations []plan.Translation
-	// external holds each seat's addresses.
+	// external holds each egress IP's addresses.
 	external map[int][]netip.Addr
 	// gatewayBFD admits the external gateway's BFD.
 	gatewayBFD bool
@@ -61,8 +61,8 @@ func firewallFor(p *plan.Plan) firewall {
 	if mac, err := net.ParseMAC(p.Inside.SubnetRouterMAC); err == nil {
 		f.routers = append(f.routers, mac)
 	}
-	for _, seat := range p.Seats {
-		f.external[seat.Index] = seat.External
+	for _, egressIP := range p.EgressIPs {
+		f.external[egressIP.Index] = egressIP.External
 	}
 	return f
 }
@@ -178,19 +178,19 @@ func (b *ruleBuilder) chain(name string, kind nftables.ChainType, hook *nftables
 }
 
 // classify marks packets from the VPC. A pod on the same Subnet can reach a
-// seat's MAC directly, past the router's policies; such packets get no seat.
+// egress IP's MAC directly, past the router's policies; such packets get no egress IP.
 func (b *ruleBuilder) classify(f firewall) {
 	rule := b.chain("classify", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityMangle, nftables.ChainPolicyAccept)
 	rule(device(expr.MetaKeyIIFNAME, outsideLink), setMark(0), accept)
 	rule(setMark(markInside))
-	for seat := range f.external {
+	for egressIP := range f.external {
 		for _, router := range f.routers {
-			rule(device(expr.MetaKeyIIFNAME, seatLink(seat)), fromMAC(router), setMark(seatMark(seat)), accept)
+			rule(device(expr.MetaKeyIIFNAME, nextHopLink(egressIP)), fromMAC(router), setMark(egressIPMark(egressIP)), accept)
 		}
 	}
 }
 
-func seatMark(seat int) uint32 { return markInside | markSteered | uint32(seat) }
+func egressIPMark(egressIP int) uint32 { return markInside | markSteered | uint32(egressIP) }
 
 func (b *ruleBuilder) filter(f firewall) {
 	// Stray packets are dropped, not refused: a reset would end a connection
@@ -236,10 +236,10 @@ func (b *ruleBuilder) translate(f firewall) {
 		nat(routed, accept)
 		guard(routed, accept)
 	}
-	for seat, addrs := range f.external {
+	for egressIP, addrs := range f.external {
 		for _, addr := range addrs {
 			family := ipFamilyOf(addr)
-			nat(metaIs(expr.MetaKeyMARK, native32(seatMark(seat))...), family.match(), translateTo(addr))
+			nat(metaIs(expr.MetaKeyMARK, native32(egressIPMark(egressIP))...), family.match(), translateTo(addr))
 			guard(family.loadSource(), equals(addr.AsSlice()), accept)
 		}
 	}

@@ -18,17 +18,17 @@ import (
 const (
 	insideLink  = "inside"
 	outsideLink = "outside"
-	// watchLink carries the external heartbeats where outsideLink's MAC moves with the seat.
-	watchLink    = "watch"
-	loopbackLink = "lo"
-	seatPrefix   = "seat"
+	// watchLink carries the external heartbeats where outsideLink's MAC moves with the egress IP.
+	watchLink         = "watch"
+	loopbackLink      = "lo"
+	nextHopLinkPrefix = "seat"
 )
 
-func seatLink(seat int) string { return seatPrefix + strconv.Itoa(seat) }
+func nextHopLink(egressIP int) string { return nextHopLinkPrefix + strconv.Itoa(egressIP) }
 
 // sysctls are first set before any device exists, so that each inherits the defaults.
 var sysctls = map[string]string{
-	// Traffic comes in on a seat's device and goes back on the leg beneath it.
+	// Traffic comes in on an egress IP's device and goes back on the interface beneath it.
 	"ipv4/conf/all/rp_filter":     "0",
 	"ipv4/conf/default/rp_filter": "0",
 	// Only the device that has an address may answer for it.
@@ -44,7 +44,7 @@ var sysctls = map[string]string{
 	"ipv6/conf/default/accept_ra":     "0",
 	"ipv6/conf/default/disable_ipv6":  "0",
 	"ipv6/conf/default/addr_gen_mode": "0",
-	// The kernel's own replies go back out of the leg that the packet came in on.
+	// The kernel's own replies go back out of the interface that the packet came in on.
 	"ipv4/fwmark_reflect": "1",
 	"ipv6/fwmark_reflect": "1",
 }
@@ -154,16 +154,16 @@ func (s *space) setMAC(name string, mac net.HardwareAddr) error {
 	return nil
 }
 
-// ensureSeats gives every seat a device, held or not, so that a takeover creates nothing.
-func (s *space) ensureSeats(p *plan.Plan, self uint64) error {
+// ensureNextHopLinks gives every egress IP a device, held or not, so that a takeover creates nothing.
+func (s *space) ensureNextHopLinks(p *plan.Plan, self uint64) error {
 	links, err := s.links.LinkList()
 	if err != nil {
 		return fmt.Errorf("list devices: %w", err)
 	}
 	for _, link := range links {
 		name := link.Attrs().Name
-		wanted := slices.ContainsFunc(p.Seats, func(seat plan.Seat) bool { return seatLink(seat.Index) == name })
-		if strings.HasPrefix(name, seatPrefix) && !wanted {
+		wanted := slices.ContainsFunc(p.EgressIPs, func(egressIP plan.EgressIP) bool { return nextHopLink(egressIP.Index) == name })
+		if strings.HasPrefix(name, nextHopLinkPrefix) && !wanted {
 			if err := deleteLink(s.links, name); err != nil {
 				return err
 			}
@@ -173,11 +173,11 @@ func (s *space) ensureSeats(p *plan.Plan, self uint64) error {
 	if err != nil {
 		return fmt.Errorf("look up device %s: %w", insideLink, err)
 	}
-	for _, seat := range p.Seats {
+	for _, egressIP := range p.EgressIPs {
 		if p.Outside.ViaNode { // its traffic goes straight to the node
 			break
 		}
-		attrs := netlink.LinkAttrs{Name: seatLink(seat.Index), HardwareAddr: p.SeatMAC(self, seat.Index), MTU: inside.Attrs().MTU}
+		attrs := netlink.LinkAttrs{Name: nextHopLink(egressIP.Index), HardwareAddr: p.NextHopMAC(self, egressIP.Index), MTU: inside.Attrs().MTU}
 		if err := s.ensureMacvlan(s.links, inside, netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_PRIVATE}); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
-// Port is a Vpc's bfdPort: a namespace with the internal leg alone, which forwards nothing.
+// Port is a Vpc's bfdPort: a namespace with the internal interface alone, which forwards nothing.
 type Port struct {
 	config   Config
 	space    *space

@@ -1,6 +1,6 @@
 // Package replica runs one gateway's forwarder on a node: a network namespace
-// with a leg in the VPC, a leg on the external network and kernel SNAT between
-// them. The namespace outlives the agent. The seats' addresses do not: they
+// with an interface in the VPC, an interface on the external network and kernel SNAT between
+// them. The namespace outlives the agent. The egress IPs' addresses do not: they
 // expire unless renewed, so a replica whose agent is dead stops answering for
 // what a peer has taken over.
 package replica
@@ -35,10 +35,10 @@ type Config struct {
 	Path string
 	// Host is the node's namespace; netns.None() means the process's own.
 	Host netns.NsHandle
-	// HostLink names the node's end of the internal leg.
+	// HostLink names the node's end of the internal interface.
 	HostLink string
-	// Backbone returns nil if something across the node network answers.
-	Backbone func(context.Context) error
+	// NodeNetwork returns nil if something across the node network answers.
+	NodeNetwork func(context.Context) error
 	// Bridge is nil on a node without Open vSwitch.
 	Bridge Bridge
 	// Hosts, if set, is asked at each Apply.
@@ -55,7 +55,7 @@ type Replica struct {
 	watcher  *watcher
 	firewall firewall
 	sessions *sessions
-	// parent names the node's device beneath the external leg.
+	// parent names the node's device beneath the external interface.
 	parent string
 
 	renew, sweep chan struct{}
@@ -77,7 +77,7 @@ func Open(config Config) (*Replica, error) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &Replica{config: config, space: space, cancel: cancel, renew: make(chan struct{}, 1), sweep: make(chan struct{}, 1)}
-	r.watcher = &watcher{node: config.Node, backbone: config.Backbone, log: config.Logger, changed: func() {
+	r.watcher = &watcher{node: config.Node, probeNodeNetwork: config.NodeNetwork, log: config.Logger, changed: func() {
 		wake(r.renew)
 		config.Changed()
 	}}
@@ -100,7 +100,7 @@ func wake(signal chan<- struct{}) {
 }
 
 // Apply makes the replica match p, which must not be modified afterwards, and
-// repairs drift. mtu is the internal leg's. An error that wraps a plan.Fault
+// repairs drift. mtu is the internal interface's. An error that wraps a plan.Fault
 // says what to mend on the node.
 func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	p, err := r.forThisKernel(p)
@@ -130,17 +130,17 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	if err := r.space.ensureInside(r.config.HostLink, p.InternalMAC(self), mtu); err != nil {
 		return err
 	}
-	if err := errors.Join(r.space.ensureSeats(p, self), r.ensureWire(failover.Internal, insideLink)); err != nil {
+	if err := errors.Join(r.space.ensureNextHopLinks(p, self), r.ensureSockets(failover.Internal, insideLink)); err != nil {
 		return err
 	}
-	// Without its uplink a replica still runs, to tell its peers that it is unfit.
+	// Without its uplink a replica still runs, to tell its peers that it is ineligible.
 	if parent != nil {
 		outsideErr = r.ensureOutside(p, parent)
 	}
 	if errors.As(outsideErr, new(plan.Fault)) {
 		r.parent, outsideErr = "", errors.Join(outsideErr, r.space.removeOutside())
 	}
-	held, err := r.space.heldSeats(p)
+	held, err := r.space.heldEgressIPs(p)
 	if err != nil {
 		return err
 	}
@@ -155,10 +155,10 @@ func (r *Replica) ensureOutside(p *plan.Plan, parent netlink.Link) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.ensureWire(failover.External, device), r.space.ensureRoutes(p))
+	return errors.Join(r.ensureSockets(failover.External, device), r.space.ensureRoutes(p))
 }
 
-// Parent names the node's device that the external leg was last put on.
+// Parent names the node's device that the external interface was last put on.
 func (r *Replica) Parent() string { return r.parent }
 
 func (r *Replica) setSessions() error {
@@ -184,19 +184,19 @@ func (r *Replica) ensureFirewall(want firewall) error {
 	return nil
 }
 
-func (r *Replica) ensureWire(leg failover.Leg, name string) error {
+func (r *Replica) ensureSockets(iface failover.Interface, name string) error {
 	link, err := findLink(r.space.links, name)
-	if link == nil || r.watcher.wiredTo(leg, link.Attrs().Index, link.Attrs().HardwareAddr) {
+	if link == nil || r.watcher.boundTo(iface, link.Attrs().Index, link.Attrs().HardwareAddr) {
 		return err
 	}
-	wire, err := openWire(r.space.ns, name)
+	sockets, err := openSockets(r.space.ns, name)
 	if err == nil {
-		r.watcher.setWire(leg, wire)
+		r.watcher.setSockets(iface, sockets)
 	}
 	return err
 }
 
-// keepAddresses makes the kernel answer for the seats that the watcher holds, a few seconds at a time.
+// keepAddresses makes the kernel answer for the egress IPs that the watcher holds, a few seconds at a time.
 func (r *Replica) keepAddresses(ctx context.Context) {
 	ticker := time.NewTicker(renewInterval)
 	defer ticker.Stop()
@@ -223,7 +223,7 @@ func (r *Replica) keepAddresses(ctx context.Context) {
 	}
 }
 
-func (r *Replica) lease(p *plan.Plan, held failover.Seats, lifetime time.Duration) error {
+func (r *Replica) lease(p *plan.Plan, held failover.EgressIPSet, lifetime time.Duration) error {
 	changed, err := r.space.setAddresses(wantedBindings(p, r.config.Node, held, lifetime))
 	if p.Outside.MAC != "" {
 		err = errors.Join(err, r.space.setMAC(outsideLink, p.ForwardingMAC(plan.ReplicaID(r.config.Node), held != 0)))
@@ -259,7 +259,7 @@ func (r *Replica) sweepConnections(ctx context.Context) {
 }
 
 // Suspend stops the replica's part in this process and leaves the kernel
-// forwarding. Peers wait watch.RestartGrace for the next agent, so long as the node answers.
+// forwarding. Peers wait failover.RestartGrace for the next agent, so long as the node answers.
 func (r *Replica) Suspend() error {
 	defer r.space.close()
 	r.stopWorkers()
@@ -272,9 +272,9 @@ func (r *Replica) Suspend() error {
 	return r.lease(p, held, failover.RestartGrace)
 }
 
-// Leave hands the replica's seats to its peers and destroys it.
+// Leave hands the replica's egress IPs to its peers and destroys it.
 func (r *Replica) Leave() error {
-	r.watcher.stop(func(h *failover.Heartbeat) { h.Fit, h.Held = false, 0 })
+	r.watcher.stop(func(h *failover.Heartbeat) { h.Eligible, h.Held = false, 0 })
 	r.stopWorkers()
 	r.sessions.endpoint.Close()
 	r.space.close()

@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
-func TestSeatMovesWithItsAddressAndConnections(t *testing.T) {
+func TestEgressIPMovesWithItsAddressAndConnections(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]struct {
 		cause, repair func(*rig)
@@ -31,7 +31,7 @@ func TestSeatMovesWithItsAddressAndConnections(t *testing.T) {
 			repair: func(r *rig) { r.outside.IP("link set port0 master br0") },
 			reason: "ExternalNetworkUnreachable",
 		},
-		"internal leg is cut": {
+		"internal interface is cut": {
 			cause:  func(r *rig) { r.vpc.IP("link set port0 nomaster") },
 			repair: func(r *rig) { r.vpc.IP("link set port0 master br0") },
 			reason: "WorkloadNetworkNotReady",
@@ -39,7 +39,7 @@ func TestSeatMovesWithItsAddressAndConnections(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			moved, untouched := r.connect(0, r.plan.Seats[0].External), r.connect(1, r.plan.Seats[1].External)
+			moved, untouched := r.connect(0, r.plan.EgressIPs[0].External), r.connect(1, r.plan.EgressIPs[1].External)
 			fault.cause(r)
 			r.expectHeld(nil, []int{0, 1})
 			moved()
@@ -60,7 +60,7 @@ func TestSeatMovesWithItsAddressAndConnections(t *testing.T) {
 
 func TestPartitionHealsToOneHolder(t *testing.T) {
 	r := newRig(t)
-	open := r.connect(0, r.plan.Seats[0].External)
+	open := r.connect(0, r.plan.EgressIPs[0].External)
 	r.outside.IP("link set port0 nomaster")
 	r.vpc.IP("link set port0 nomaster")
 	r.expectHeld([]int{0}, []int{0, 1})
@@ -72,7 +72,7 @@ func TestPartitionHealsToOneHolder(t *testing.T) {
 
 func TestPlannedRestartMovesNothing(t *testing.T) {
 	r := newRig(t)
-	open := r.connect(0, r.plan.Seats[0].External)
+	open := r.connect(0, r.plan.EgressIPs[0].External)
 	takeovers := r.nodes[1].Status().Takeovers
 	if err := r.nodes[0].Suspend(); err != nil {
 		t.Fatal(err)
@@ -98,13 +98,13 @@ func TestPlannedRestartMovesNothing(t *testing.T) {
 
 func TestLeavingHandsOver(t *testing.T) {
 	r := newRig(t)
-	open := r.connect(0, r.plan.Seats[0].External)
+	open := r.connect(0, r.plan.EgressIPs[0].External)
 	if err := r.nodes[0].Leave(); err != nil {
 		t.Fatal(err)
 	}
 	r.nodes[0].Replica = nil
 	open()
-	if links := r.nodes[0].IP("link show"); strings.Contains(links, "leg") || namespaces.Exists(r.nodes[0].config.Path) {
+	if links := r.nodes[0].IP("link show"); strings.Contains(links, "hostend") || namespaces.Exists(r.nodes[0].config.Path) {
 		t.Errorf("the replica left something behind:\n%s", links)
 	}
 }
@@ -112,7 +112,7 @@ func TestLeavingHandsOver(t *testing.T) {
 func TestRoutedSourcesKeepTheirAddressAndCanBeReached(t *testing.T) {
 	r := newRig(t)
 	r.serve(r.vpc)
-	untouched := r.connect(1, r.plan.Seats[1].External)
+	untouched := r.connect(1, r.plan.EgressIPs[1].External)
 	r.outside.IP("route add 10.0.0.0/24 via 192.0.2.10\nroute add fd10::/64 via 2001:db8:1::10")
 	r.replan(func(p *plan.Plan) {
 		p.Routed = prefixes("10.0.0.10/32", "fd10::10/128")
@@ -137,11 +137,11 @@ func TestRoutedSourcesKeepTheirAddressAndCanBeReached(t *testing.T) {
 	}
 }
 
-func TestNarrowestTranslationWinsAndMovesWithTheSeat(t *testing.T) {
+func TestNarrowestTranslationWinsAndMovesWithTheEgressIP(t *testing.T) {
 	r := newRig(t)
 	narrow, wide := addrs("192.0.2.30", "2001:db8:1::30"), addrs("192.0.2.31", "2001:db8:1::31")
 	r.replan(func(p *plan.Plan) {
-		p.Seats, p.Routed = p.Seats[:1], prefixes("0.0.0.0/0", "::/0")
+		p.EgressIPs, p.Routed = p.EgressIPs[:1], prefixes("0.0.0.0/0", "::/0")
 		for i, source := range prefixes("10.0.0.10/32", "fd10::10/128", "10.0.0.0/24", "fd10::/64") {
 			p.Translations = append(p.Translations, plan.Translation{Source: source, To: slices.Concat(narrow, wide)[i]})
 		}
@@ -158,7 +158,7 @@ func TestUntranslatedSourcesCannotSendToTheTunnelPort(t *testing.T) {
 	r := newRig(t)
 	r.replan(func(p *plan.Plan) { p.Routed = prefixes("10.0.0.10/32") })
 	r.outside.IP("route add 10.0.0.0/24 via 192.0.2.10")
-	r.connect(0, []netip.Addr{pods[0][0], r.plan.Seats[0].External[1]})
+	r.connect(0, []netip.Addr{pods[0][0], r.plan.EgressIPs[0].External[1]})
 	to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(servers[0], genevePort))
 	var server *net.UDPConn
 	err := namespaces.Do(r.outside.NS, func() (err error) {
@@ -185,7 +185,7 @@ func TestUntranslatedSourcesCannotSendToTheTunnelPort(t *testing.T) {
 			}
 		}
 		_ = server.SetDeadline(time.Now().Add(30 * time.Second))
-		if _, from, err := server.ReadFromUDPAddrPort(make([]byte, 1)); err != nil || from.Addr() != r.plan.Seats[1].External[0] {
+		if _, from, err := server.ReadFromUDPAddrPort(make([]byte, 1)); err != nil || from.Addr() != r.plan.EgressIPs[1].External[0] {
 			t.Fatalf("got a packet from %v (%v), want only the translated pod's", from, err)
 		}
 	}
@@ -227,22 +227,22 @@ func TestTenantsNeitherPoseAsHostsNorReachWeftsPorts(t *testing.T) {
 
 func TestNewExternalAddressReplacesTheOld(t *testing.T) {
 	r := newRig(t)
-	r.connect(0, r.plan.Seats[0].External)
-	untouched := r.connect(1, r.plan.Seats[1].External)
-	r.replan(func(p *plan.Plan) { p.Seats[0].External = addrs("192.0.2.20", "2001:db8:1::20") })
-	r.connect(0, r.plan.Seats[0].External)
+	r.connect(0, r.plan.EgressIPs[0].External)
+	untouched := r.connect(1, r.plan.EgressIPs[1].External)
+	r.replan(func(p *plan.Plan) { p.EgressIPs[0].External = addrs("192.0.2.20", "2001:db8:1::20") })
+	r.connect(0, r.plan.EgressIPs[0].External)
 	untouched()
 	nstest.Eventually(t, func() error {
-		if have, err := r.nodes[0].space.heldSeats(twoSeatPlan()); err != nil || have != 0 {
+		if have, err := r.nodes[0].space.heldEgressIPs(twoIPPlan()); err != nil || have != 0 {
 			return fmt.Errorf("the old address is still there (%w)", err)
 		}
 		return nil
 	})
 }
 
-func TestOnlyTheRouterMaySendThroughASeat(t *testing.T) {
+func TestOnlyTheRouterMaySendThroughAnEgressIP(t *testing.T) {
 	r := newRig(t)
-	r.connect(0, r.plan.Seats[0].External)
+	r.connect(0, r.plan.EgressIPs[0].External)
 	r.vpc.IP("link set br0 address 02:00:00:00:00:99") // now it is any pod on the Subnet
 	r.vpc.IP("link add old link br0 address %s up type macvlan", r.plan.RouterMAC())
 	if conn, err := dial(r.vpc, pods[0][0], servers[0]); err == nil {
@@ -266,29 +266,29 @@ func TestMissingUplinkIsNamedAndMended(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.expectHeld([]int{0}, []int{1})
-	r.connect(0, r.plan.Seats[0].External)
+	r.connect(0, r.plan.EgressIPs[0].External)
 }
 
-func TestFixedMACMovesWithTheSeat(t *testing.T) {
+func TestFixedMACMovesWithTheEgressIP(t *testing.T) {
 	r := newRig(t)
-	r.replan(func(p *plan.Plan) { p.Seats, p.Outside.MAC = p.Seats[:1], "02:00:00:00:00:77" })
+	r.replan(func(p *plan.Plan) { p.EgressIPs, p.Outside.MAC = p.EgressIPs[:1], "02:00:00:00:00:77" })
 	r.expectOneAnswer(0, "node0")
-	open := r.connect(0, r.plan.Seats[0].External)
+	open := r.connect(0, r.plan.EgressIPs[0].External)
 	r.vpc.IP("link set port0 nomaster")
 	r.expectHeld(nil, []int{0})
 	open()
 	r.expectOneAnswer(0, "node1")
-	r.replan(func(p *plan.Plan) { p.Seats = p.Seats[:1] })
+	r.replan(func(p *plan.Plan) { p.EgressIPs = p.EgressIPs[:1] })
 	r.expectOneAnswer(0, "node1")
 	open()
 }
 
 func TestHolderStepsAsideWhenItsGatewaySessionFails(t *testing.T) {
 	r := newRig(t)
-	r.replan(func(p *plan.Plan) { p.Seats, p.Outside.BFD = p.Seats[:1], true })
+	r.replan(func(p *plan.Plan) { p.EgressIPs, p.Outside.BFD = p.EgressIPs[:1], true })
 	router := newSessions(r.outside.NS, func(bfd.Status) {})
 	defer router.endpoint.Close()
-	session := []plan.Session{{Local: r.plan.Outside.Gateways[0], Peer: r.plan.Seats[0].External[0], Timers: r.plan.Timers, OnLink: true}}
+	session := []plan.Session{{Local: r.plan.Outside.Gateways[0], Peer: r.plan.EgressIPs[0].External[0], Timers: r.plan.Timers, OnLink: true}}
 	upWith := func(n *rigNode) {
 		t.Helper()
 		if err := router.set(session, false); err != nil {
@@ -302,7 +302,7 @@ func TestHolderStepsAsideWhenItsGatewaySessionFails(t *testing.T) {
 		})
 	}
 	upWith(r.nodes[0])
-	open := r.connect(0, r.plan.Seats[0].External)
+	open := r.connect(0, r.plan.EgressIPs[0].External)
 	if err := router.set(nil, true); err != nil {
 		t.Fatal(err)
 	}
@@ -314,7 +314,7 @@ func TestHolderStepsAsideWhenItsGatewaySessionFails(t *testing.T) {
 func TestNothingLeavesWithoutTheFirewall(t *testing.T) {
 	r := newRig(t)
 	r.outside.IP("route add 10.0.0.0/24 via 192.0.2.10\nroute add fd10::/64 via 2001:db8:1::10")
-	r.connect(0, r.plan.Seats[0].External)
+	r.connect(0, r.plan.EgressIPs[0].External)
 	conn, err := r.nodes[0].space.nftables()
 	if err == nil {
 		conn.DelTable(table)
@@ -330,5 +330,5 @@ func TestNothingLeavesWithoutTheFirewall(t *testing.T) {
 		}
 	}
 	r.replan(func(*plan.Plan) {})
-	r.connect(0, r.plan.Seats[0].External)
+	r.connect(0, r.plan.EgressIPs[0].External)
 }

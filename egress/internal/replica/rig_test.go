@@ -38,7 +38,7 @@ func prefixes(list ...string) (parsed []netip.Prefix) {
 	return parsed
 }
 
-// Pod i's traffic is steered to seat i. Both lists hold IPv4, then IPv6.
+// Pod i's traffic is steered to egress IP i. Both lists hold IPv4, then IPv6.
 var (
 	pods    = [][]netip.Addr{addrs("10.0.0.10", "fd10::10"), addrs("10.0.0.11", "fd10::11")}
 	servers = addrs("198.51.100.1", "2001:db8::1")
@@ -62,12 +62,12 @@ type rigNode struct {
 	config Config
 }
 
-func twoSeatPlan() *plan.Plan {
+func twoIPPlan() *plan.Plan {
 	return &plan.Plan{
 		UID: "uid", Key: []byte("key"), Generation: 1, Timers: plan.Timers{MinRXMillis: 200, MinTXMillis: 200, Multiplier: 5},
 		Inside:  plan.Inside{Hops: prefixes("100.65.0.0/28", "fd65::/124")},
 		Outside: plan.Outside{Prefixes: prefixes("192.0.2.0/24", "2001:db8:1::/64"), Gateways: addrs("192.0.2.1", "2001:db8:1::1")},
-		Seats: []plan.Seat{
+		EgressIPs: []plan.EgressIP{
 			{Index: 0, Home: "node0", Internal: addrs("10.0.0.2", "fd10::2"), External: addrs("192.0.2.10", "2001:db8:1::10")},
 			{Index: 1, Home: "node1", Internal: addrs("10.0.0.3", "fd10::3"), External: addrs("192.0.2.11", "2001:db8:1::11")},
 		},
@@ -77,7 +77,7 @@ func twoSeatPlan() *plan.Plan {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := &rig{t: t, plan: twoSeatPlan(), vpc: nstest.NewHost(t), outside: nstest.NewHost(t)}
+	r := &rig{t: t, plan: twoIPPlan(), vpc: nstest.NewHost(t), outside: nstest.NewHost(t)}
 	// With arp_ignore, a port that is taken out of its bridge answers nothing.
 	settings := map[string]string{"ipv4/conf/all/rp_filter": "0", "ipv4/conf/default/rp_filter": "0", "ipv4/conf/all/arp_ignore": "1"}
 	for _, host := range []*nstest.Host{r.vpc, r.outside} {
@@ -86,11 +86,11 @@ func newRig(t *testing.T) *rig {
 		}
 	}
 	r.vpc.IP("link add br0 address %s up type bridge mcast_snooping 0\naddr add 100.65.0.1/28 dev br0\naddr add fd65::1/124 dev br0", r.plan.RouterMAC())
-	for seat, pod := range pods {
+	for egressIP, pod := range pods {
 		for family, addr := range pod {
-			r.vpc.IP("addr add %s dev lo\nroute add default via %s table %d", addr, r.plan.Inside.Hops.NextHops(seat)[family], 10+seat)
+			r.vpc.IP("addr add %s dev lo\nroute add default via %s table %d", addr, r.plan.Inside.Hops.NextHops(egressIP)[family], 10+egressIP)
 			rule := netlink.NewRule()
-			rule.Src, rule.Table = netipx.AddrIPNet(addr), 10+seat
+			rule.Src, rule.Table = netipx.AddrIPNet(addr), 10+egressIP
 			if err := namespaces.Do(r.vpc.NS, func() error { return netlink.RuleAdd(rule) }); err != nil {
 				t.Fatal(err)
 			}
@@ -109,8 +109,8 @@ func newRig(t *testing.T) *rig {
 func (r *rig) addNode(i int) {
 	n := &rigNode{Host: nstest.NewHost(r.t)}
 	n.config = Config{
-		Node: fmt.Sprint("node", i), Path: filepath.Join(r.t.TempDir(), "replica"), Host: n.NS, HostLink: "leg",
-		Backbone: func(context.Context) error { return nil }, Changed: func() {}, Logger: slog.New(slog.DiscardHandler),
+		Node: fmt.Sprint("node", i), Path: filepath.Join(r.t.TempDir(), "replica"), Host: n.NS, HostLink: "hostend",
+		NodeNetwork: func(context.Context) error { return nil }, Changed: func() {}, Logger: slog.New(slog.DiscardHandler),
 		Hosts: func() Hosts { return r.hosts },
 	}
 	n.IP("link add eth1 up type veth peer port%d netns %s", i, r.outside.Path)
@@ -119,7 +119,7 @@ func (r *rig) addNode(i int) {
 	r.vpc.IP("link set port%d master br0 up", i)
 	r.nodes = append(r.nodes, n)
 	r.start(n)
-	n.IP("link set leg master br0")
+	n.IP("link set hostend master br0")
 	r.t.Cleanup(func() {
 		n.crash()
 		if err := Destroy(n.config.Path); err != nil {
@@ -154,7 +154,7 @@ func (n *rigNode) crash() {
 // replan applies an edited plan everywhere.
 func (r *rig) replan(edit func(*plan.Plan)) {
 	r.t.Helper()
-	r.plan = twoSeatPlan()
+	r.plan = twoIPPlan()
 	edit(r.plan)
 	for _, n := range r.nodes {
 		if err := n.Apply(r.plan, 1400); err != nil {
@@ -163,13 +163,13 @@ func (r *rig) replan(edit func(*plan.Plan)) {
 	}
 }
 
-// expectHeld waits until each running node holds the given seats.
+// expectHeld waits until each running node holds the given egress IPs.
 func (r *rig) expectHeld(want ...[]int) {
 	r.t.Helper()
 	nstest.Eventually(r.t, func() error {
 		for i, n := range r.nodes {
 			if n.Replica != nil && !slices.Equal(n.Status().Held, want[i]) {
-				return fmt.Errorf("node%d: %+v, want seats %v", i, n.Status(), want[i])
+				return fmt.Errorf("node%d: %+v, want egress IPs %v", i, n.Status(), want[i])
 			}
 		}
 		return nil
@@ -247,8 +247,8 @@ func (r *rig) connect(pod int, want []netip.Addr) (stillOpen func()) {
 	return stillOpen
 }
 
-// expectOneAnswer waits until only node's replica answers for a seat's external addresses.
-func (r *rig) expectOneAnswer(seat int, node string) {
+// expectOneAnswer waits until only node's replica answers for an egress IP's external addresses.
+func (r *rig) expectOneAnswer(egressIP int, node string) {
 	r.t.Helper()
 	link, err := garp.Open(r.outside.NS, "br0")
 	if err != nil {
@@ -264,7 +264,7 @@ func (r *rig) expectOneAnswer(seat int, node string) {
 	})
 	// Five answers in a row from one MAC span several queries, each of which a second holder would have answered.
 	want := slices.Repeat([]string{r.plan.ForwardingMAC(plan.ReplicaID(node), true).String()}, 5)
-	for _, addr := range r.plan.Seats[seat].External {
+	for _, addr := range r.plan.EgressIPs[egressIP].External {
 		nstest.Eventually(r.t, func() error {
 			if err := link.Query(addr); err != nil {
 				return err

@@ -68,8 +68,8 @@ func (s *sessions) set(want []plan.Session, moved bool) error {
 	return errors.Join(errs...)
 }
 
-// wantedSessions lists those between a node's own seats and the Vpc's bfdPort, and between the seats that it holds and the external gateway.
-func wantedSessions(p *plan.Plan, node string, held failover.Seats) (list []plan.Session) {
+// wantedSessions lists those between a node's own egress IPs and the Vpc's bfdPort, and between the egress IPs that it holds and the external gateway.
+func wantedSessions(p *plan.Plan, node string, held failover.EgressIPSet) (list []plan.Session) {
 	add := func(own, peers []netip.Addr, onLink bool) {
 		for _, peer := range peers {
 			if local := ipnet.SameFamily(own, peer); local.IsValid() {
@@ -77,12 +77,12 @@ func wantedSessions(p *plan.Plan, node string, held failover.Seats) (list []plan
 			}
 		}
 	}
-	for _, seat := range p.Seats {
-		if seat.Home == node {
-			add(seat.Internal, p.Inside.BFDPort, false)
+	for _, egressIP := range p.EgressIPs {
+		if egressIP.Home == node {
+			add(egressIP.Internal, p.Inside.BFDPort, false)
 		}
-		if p.Outside.BFD && held.Has(seat.Index) {
-			add(seat.External, p.Outside.Gateways, true)
+		if p.Outside.BFD && held.Has(egressIP.Index) {
+			add(egressIP.External, p.Outside.Gateways, true)
 		}
 	}
 	return list

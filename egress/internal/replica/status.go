@@ -17,7 +17,7 @@ type Status struct {
 	Fault      plan.Fault
 	// Peers has an entry for each other node in the plan.
 	Peers map[string]failover.PeerView
-	// Takeovers counts the times that it took a seat whose home is elsewhere.
+	// Takeovers counts the times that it took an egress IP whose home is elsewhere.
 	Takeovers int
 }
 
@@ -43,7 +43,7 @@ func (r *Replica) Status() Status {
 
 func describe(fault failover.Fault, p *plan.Plan) plan.Fault {
 	if fault == failover.GatewaySilent && p.Outside.ViaNode {
-		fault = failover.BackboneSilent
+		fault = failover.NodeNetworkSilent
 	}
 	switch fault {
 	case failover.Starting:
@@ -53,7 +53,7 @@ func describe(fault failover.Fault, p *plan.Plan) plan.Fault {
 			"neither the gateway %s nor another replica answers on the uplink; check the link and Subnet %q", p.Outside.Gateways[0], p.Outside.Subnet)}
 	case failover.RouterSilent:
 		return plan.Fault{Reason: "WorkloadNetworkNotReady", Message: "the VPC's router does not answer yet; if this lasts, check ovs-vswitchd and ovn-controller"}
-	case failover.BackboneSilent:
+	case failover.NodeNetworkSilent:
 		return plan.Fault{Reason: "NodeNetworkUnreachable", Message: "neither the southbound database nor another replica answers on the node network; check the tunnel interface"}
 	default:
 		return plan.Fault{}

@@ -54,7 +54,7 @@ func (s *space) findParent(uplink plan.Uplink, bridge Bridge) (netlink.Link, err
 	return tagged, nil
 }
 
-// ensureOutside makes the leg on the external network, and returns the device for its heartbeats.
+// ensureOutside makes the interface on the external network, and returns the device for its heartbeats.
 // A macvlan leaves the parent's own addresses and routes as they are.
 func (s *space) ensureOutside(p *plan.Plan, node string, parent netlink.Link) (device string, err error) {
 	mine, _ := p.Replica(node)
@@ -74,7 +74,7 @@ func (s *space) ensureOutside(p *plan.Plan, node string, parent netlink.Link) (d
 	if p.Outside.MAC == "" {
 		return outsideLink, errors.Join(deleteLink(s.links, watchLink), ensure(outsideLink, p.ExternalMAC(self)))
 	}
-	held, err := s.heldSeats(p)
+	held, err := s.heldEgressIPs(p)
 	if err != nil {
 		return "", err
 	}

@@ -15,24 +15,24 @@ import (
 	"github.com/weftnet/weft/internal/linux/garp"
 )
 
-// watcher connects a watch.Machine to the legs. It never waits for netlink,
+// watcher connects a failover.Machine to the interfaces. It never waits for netlink,
 // which other work on the node can block for longer than a detection time.
 type watcher struct {
-	node     string
-	backbone func(context.Context) error
-	// changed is called, without blocking, when the held seats or the fault change.
+	node             string
+	probeNodeNetwork func(context.Context) error
+	// changed is called, without blocking, when the held egress IPs or the fault change.
 	changed func()
 	log     *slog.Logger
 
-	askingBackbone atomic.Bool
+	askingNodeNetwork atomic.Bool
 
 	mu        sync.Mutex
 	plan      *plan.Plan
 	machine   *failover.Machine // nil until start and after stop
-	wires     [2]*wire          // by watch.Leg
+	sockets   [2]*sockets       // by failover.Interface
 	timer     *time.Timer
 	takeovers int
-	// asideUntil is when a replica that has stepped aside may hold seats again.
+	// asideUntil is when a replica that has stepped aside may hold egress IPs again.
 	asideUntil time.Time
 }
 
@@ -51,17 +51,17 @@ func watchConfig(p *plan.Plan, node string) failover.Config {
 			config.Peers = append(config.Peers, failover.ID(plan.ReplicaID(replica.Node)))
 		}
 	}
-	for _, seat := range p.Seats {
-		config.Seats = config.Seats.With(seat.Index)
-		if seat.Home == node {
-			config.Home = config.Home.With(seat.Index)
+	for _, egressIP := range p.EgressIPs {
+		config.EgressIPs = config.EgressIPs.With(egressIP.Index)
+		if egressIP.Home == node {
+			config.Home = config.Home.With(egressIP.Index)
 		}
 	}
 	return config
 }
 
 // configure puts a plan in force. held matters only the first time.
-func (w *watcher) configure(p *plan.Plan, held failover.Seats) {
+func (w *watcher) configure(p *plan.Plan, held failover.EgressIPSet) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.plan == p {
@@ -83,10 +83,10 @@ func (w *watcher) reconfigure(now time.Time) {
 	w.machine.Configure(config)
 }
 
-// asideTime lets the leader make the new holder the seat's home.
+// asideTime lets the leader make the new holder the egress IP's home.
 const asideTime = 10 * time.Second
 
-// stepAside offers the seats to the peers for a while. With no fit peer they stay.
+// stepAside offers the egress IPs to the peers for a while. With no eligible peer they stay.
 func (w *watcher) stepAside() {
 	w.input(func(now time.Time) {
 		w.asideUntil = now.Add(asideTime)
@@ -95,18 +95,18 @@ func (w *watcher) stepAside() {
 	time.AfterFunc(asideTime, func() { w.input(w.reconfigure) })
 }
 
-// wiredTo reports whether a leg's sockets are bound to a device as it now is.
-func (w *watcher) wiredTo(leg failover.Leg, index int, mac net.HardwareAddr) bool {
+// boundTo reports whether an interface's sockets are bound to a device as it now is.
+func (w *watcher) boundTo(iface failover.Interface, index int, mac net.HardwareAddr) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.wires[leg] != nil && w.wires[leg].index == index && bytes.Equal(w.wires[leg].mac, mac)
+	return w.sockets[iface] != nil && w.sockets[iface].index == index && bytes.Equal(w.sockets[iface].mac, mac)
 }
 
-// setWire replaces a leg's sockets; nil only closes them.
-func (w *watcher) setWire(leg failover.Leg, next *wire) {
+// setSockets replaces an interface's sockets; nil only closes them.
+func (w *watcher) setSockets(iface failover.Interface, next *sockets) {
 	w.mu.Lock()
-	previous := w.wires[leg]
-	w.wires[leg] = next
+	previous := w.sockets[iface]
+	w.sockets[iface] = next
 	w.mu.Unlock()
 	if previous != nil {
 		previous.close()
@@ -114,18 +114,18 @@ func (w *watcher) setWire(leg failover.Leg, next *wire) {
 	if next == nil {
 		return
 	}
-	go next.receive(func(sealed []byte) {
+	go next.receive(func(signed []byte) {
 		w.input(func(now time.Time) {
-			if heartbeat, err := failover.Unseal(sealed, w.plan.Key); err == nil {
-				w.machine.Heard(leg, heartbeat, now)
-				if w.plan.Outside.ViaNode { // the one leg stands for both
+			if heartbeat, err := failover.Verify(signed, w.plan.Key); err == nil {
+				w.machine.Heard(iface, heartbeat, now)
+				if w.plan.Outside.ViaNode { // the one interface stands for both
 					w.machine.Heard(failover.External, heartbeat, now)
 				}
 			}
 		})
 	})
 	next.neighbours.Listen(func(answer garp.Answer) {
-		w.input(func(now time.Time) { w.answered(leg, answer, now) })
+		w.input(func(now time.Time) { w.answered(iface, answer, now) })
 	})
 }
 
@@ -140,13 +140,13 @@ func (w *watcher) input(f func(now time.Time)) {
 	}
 }
 
-func (w *watcher) answered(leg failover.Leg, answer garp.Answer, now time.Time) {
+func (w *watcher) answered(iface failover.Interface, answer garp.Answer, now time.Time) {
 	switch {
-	case leg == failover.Internal && bytes.Equal(answer.MAC, w.plan.RouterMAC()):
+	case iface == failover.Internal && bytes.Equal(answer.MAC, w.plan.RouterMAC()):
 		w.machine.Answered(failover.Router, now)
-	case leg == failover.External && slices.Contains(w.plan.Outside.Gateways, answer.Addr):
+	case iface == failover.External && slices.Contains(w.plan.Outside.Gateways, answer.Addr):
 		w.machine.Answered(failover.Gateway, now)
-	case leg == failover.External || w.plan.Outside.ViaNode:
+	case iface == failover.External || w.plan.Outside.ViaNode:
 		for _, id := range w.machine.Recipients() {
 			mac := w.plan.ForwardingMAC(uint64(id), w.machine.Peer(id, now).Held != 0)
 			if w.plan.Outside.ViaNode {
@@ -167,12 +167,12 @@ func (w *watcher) step(now time.Time) {
 		w.beat(w.machine.Heartbeat(now))
 	}
 	// Failures to send are left to the witnesses to show.
-	for _, seat := range w.plan.Seats {
-		if actions.Announce.Has(seat.Index) {
-			w.announce(seat)
+	for _, egressIP := range w.plan.EgressIPs {
+		if actions.Announce.Has(egressIP.Index) {
+			w.announce(egressIP)
 		}
-		if actions.Check.Has(seat.Index) {
-			w.checkHolder(seat, now)
+		if actions.Check.Has(egressIP.Index) {
+			w.checkHolder(egressIP, now)
 		}
 	}
 	for _, witness := range actions.Ask {
@@ -182,29 +182,29 @@ func (w *watcher) step(now time.Time) {
 }
 
 // announce tells the router directly, because OVN delays learning from a broadcast.
-func (w *watcher) announce(seat plan.Seat) {
-	p, self, inside, outside := w.plan, plan.ReplicaID(w.node), w.wires[failover.Internal], w.wires[failover.External]
-	switch hops := p.Inside.Hops.NextHops(seat.Index); {
+func (w *watcher) announce(egressIP plan.EgressIP) {
+	p, self, inside, outside := w.plan, plan.ReplicaID(w.node), w.sockets[failover.Internal], w.sockets[failover.External]
+	switch hops := p.Inside.Hops.NextHops(egressIP.Index); {
 	case inside == nil:
 	case p.Outside.ViaNode:
 		if mine, _ := p.Replica(w.node); mine.NodeMAC != "" {
 			_ = inside.neighbours.Claim(mine.NodeMAC.Bytes(), p.RouterMAC(), hops...)
 		}
 	case outside != nil:
-		_ = inside.neighbours.Claim(p.SeatMAC(self, seat.Index), p.RouterMAC(), hops...)
-		_ = outside.neighbours.Claim(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(seat)...)
+		_ = inside.neighbours.Claim(p.NextHopMAC(self, egressIP.Index), p.RouterMAC(), hops...)
+		_ = outside.neighbours.Claim(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(egressIP)...)
 	}
 }
 
-// checkHolder asks the kernel of a seat's holder, whose agent is restarting, for a sign of life.
-func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
-	switch inside, outside := w.wires[failover.Internal], w.wires[failover.External]; {
+// checkHolder asks the kernel of an egress IP's holder, whose agent is restarting, for a sign of life.
+func (w *watcher) checkHolder(egressIP plan.EgressIP, now time.Time) {
+	switch inside, outside := w.sockets[failover.Internal], w.sockets[failover.External]; {
 	case outside != nil:
-		_ = outside.neighbours.Query(seat.External[0])
+		_ = outside.neighbours.Query(egressIP.External[0])
 	case inside != nil && w.plan.Outside.ViaNode:
-		_ = inside.neighbours.Query(w.plan.Inside.Hops.Beacon())
+		_ = inside.neighbours.Query(w.plan.Inside.Hops.ProbeAddr())
 		for _, id := range w.machine.Recipients() {
-			if w.machine.Peer(id, now).Held.Has(seat.Index) {
+			if w.machine.Peer(id, now).Held.Has(egressIP.Index) {
 				_ = inside.neighbours.Query(garp.LinkLocal(w.plan.InternalMAC(uint64(id))))
 			}
 		}
@@ -212,7 +212,7 @@ func (w *watcher) checkHolder(seat plan.Seat, now time.Time) {
 }
 
 func (w *watcher) ask(witness failover.Witness, now time.Time) {
-	switch inside, outside := w.wires[failover.Internal], w.wires[failover.External]; {
+	switch inside, outside := w.sockets[failover.Internal], w.sockets[failover.External]; {
 	case witness == failover.Router:
 		if inside != nil {
 			_ = inside.neighbours.Query(w.plan.Inside.Hops.RouterAddrs()[0])
@@ -223,46 +223,46 @@ func (w *watcher) ask(witness failover.Witness, now time.Time) {
 		}
 	case witness == failover.Gateway && len(w.plan.Replicas) == 1: // there is no one to be cut off from
 		w.machine.Answered(witness, now)
-	case w.askingBackbone.CompareAndSwap(false, true):
-		go w.askBackbone(witness)
+	case w.askingNodeNetwork.CompareAndSwap(false, true):
+		go w.askNodeNetwork(witness)
 	}
 }
 
-func (w *watcher) noteChanges(held failover.Seats, fault failover.Fault) {
+func (w *watcher) noteChanges(held failover.EgressIPSet, fault failover.Fault) {
 	if w.machine.Held() == held && w.machine.Fault() == fault {
 		return
 	}
 	w.takeovers += (w.machine.Held() &^ held &^ watchConfig(w.plan, w.node).Home).Len()
 	w.changed()
 	// Logging can block on a full pipe.
-	go w.log.Info("egress replica changed", "seats", slices.Collect(w.machine.Held().All()), "fault", describe(w.machine.Fault(), w.plan).Reason)
+	go w.log.Info("egress replica changed", "held", slices.Collect(w.machine.Held().All()), "fault", describe(w.machine.Fault(), w.plan).Reason)
 }
 
-// askBackbone also stands in for the gateway where the way out is the node network.
-func (w *watcher) askBackbone(witness failover.Witness) {
-	defer w.askingBackbone.Store(false)
+// askNodeNetwork also stands in for the gateway where the way out is the node network.
+func (w *watcher) askNodeNetwork(witness failover.Witness) {
+	defer w.askingNodeNetwork.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if w.backbone(ctx) == nil {
+	if w.probeNodeNetwork(ctx) == nil {
 		w.input(func(now time.Time) { w.machine.Answered(witness, now) })
 	}
 }
 
 func (w *watcher) beat(heartbeat failover.Heartbeat) {
-	sealed := heartbeat.Seal(w.plan.Key)
+	signed := heartbeat.Sign(w.plan.Key)
 	macs := [...]func(uint64) net.HardwareAddr{failover.Internal: w.plan.InternalMAC, failover.External: w.plan.ExternalMAC}
 	for _, id := range w.machine.Recipients() {
-		for leg, wire := range w.wires {
-			if wire != nil {
-				wire.send(sealed, macs[leg](uint64(id)))
+		for iface, sockets := range w.sockets {
+			if sockets != nil {
+				sockets.send(signed, macs[iface](uint64(id)))
 			}
 		}
 	}
 }
 
 // stop sends a last heartbeat, as edited by farewell if that is not nil, and
-// closes the sockets. It returns the seats that were held.
-func (w *watcher) stop(farewell func(*failover.Heartbeat)) (held failover.Seats) {
+// closes the sockets. It returns the egress IPs that were held.
+func (w *watcher) stop(farewell func(*failover.Heartbeat)) (held failover.EgressIPSet) {
 	w.mu.Lock()
 	if w.machine != nil {
 		held = w.machine.Held()
@@ -277,13 +277,13 @@ func (w *watcher) stop(farewell func(*failover.Heartbeat)) (held failover.Seats)
 		w.machine = nil
 	}
 	w.mu.Unlock()
-	w.setWire(failover.Internal, nil)
-	w.setWire(failover.External, nil)
+	w.setSockets(failover.Internal, nil)
+	w.setSockets(failover.External, nil)
 	return held
 }
 
-// holding returns the plan in force, which is nil at first, and the seats held under it.
-func (w *watcher) holding() (*plan.Plan, failover.Seats) {
+// holding returns the plan in force, which is nil at first, and the egress IPs held under it.
+func (w *watcher) holding() (*plan.Plan, failover.EgressIPSet) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.machine == nil {

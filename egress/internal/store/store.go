@@ -161,10 +161,10 @@ func (d Document) SilentHops() (vpc string, hops []netip.Addr) {
 // Reports holds one gateway's latest Report from each node.
 type Reports map[string]*plan.Report
 
-// Holder returns the node that last said it holds a seat, or "".
-func (r Reports) Holder(seat int) (holder string) {
+// Holder returns the node that last said it holds an egress IP, or "".
+func (r Reports) Holder(egressIP int) (holder string) {
 	for _, node := range slices.Sorted(maps.Keys(r)) {
-		if slices.Contains(r[node].Held, seat) && (holder == "" || r[node].Time.After(r[holder].Time)) {
+		if slices.Contains(r[node].Held, egressIP) && (holder == "" || r[node].Time.After(r[holder].Time)) {
 			holder = node
 		}
 	}

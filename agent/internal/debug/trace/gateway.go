@@ -21,8 +21,8 @@ func (v *View) replicaAt(p *port) (*agentapi.EgressGateway, agentapi.EgressRepli
 }
 
 func (v *View) gatewayRouterPort(g *agentapi.EgressGateway) *port {
-	for _, seat := range g.Addresses {
-		for _, hop := range seat.NextHops {
+	for _, egressIP := range g.Addresses {
+		for _, hop := range egressIP.NextHops {
 			if p, ok := find(v.ports, func(p *port) bool { return p.Datapath.Router && p.vpc == g.Vpc && p.faces(hop) }); ok {
 				return p
 			}
@@ -41,43 +41,43 @@ func (v *View) gatewayBehind(p *port) *agentapi.EgressGateway {
 	return nil
 }
 
-// seatAt returns the seat that a next hop leads to. A router's external port has but one.
-func seatAt(g *agentapi.EgressGateway, hop netip.Addr) agentapi.EgressAddress {
-	seat, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool {
+// egressIPAt returns the egress IP that a next hop leads to. A router's external port has but one.
+func egressIPAt(g *agentapi.EgressGateway, hop netip.Addr) agentapi.EgressAddress {
+	egressIP, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool {
 		return slices.Contains(s.NextHops, hop) || slices.Contains(s.Internal, hop)
 	})
 	if !ok && len(g.Addresses) > 0 {
 		return g.Addresses[0]
 	}
-	return seat
+	return egressIP
 }
 
-// localSeat returns the seat for a source under trafficPolicy: Local.
-func localSeat(g *agentapi.EgressGateway, node string, source netip.Addr) agentapi.EgressAddress {
+// localEgressIP returns the egress IP for a source under trafficPolicy: Local.
+func localEgressIP(g *agentapi.EgressGateway, node string, source netip.Addr) agentapi.EgressAddress {
 	const slots = 16
-	seat, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool { return s.Home == node && len(s.Slots) > 0 })
+	egressIP, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool { return s.Home == node && len(s.Slots) > 0 })
 	if !ok {
-		seat, _ = find(g.Addresses, func(s agentapi.EgressAddress) bool { return slices.Contains(s.Slots, int(source.As16()[15])%slots) })
+		egressIP, _ = find(g.Addresses, func(s agentapi.EgressAddress) bool { return slices.Contains(s.Slots, int(source.As16()[15])%slots) })
 	}
-	return seat
+	return egressIP
 }
 
-func (v *View) holderOf(g *agentapi.EgressGateway, seat agentapi.EgressAddress) *port {
+func (v *View) holderOf(g *agentapi.EgressGateway, egressIP agentapi.EgressAddress) *port {
 	if g.ExternalSubnet == "" { // a centralized Subnet's, whose holder points the router at its node
-		return v.nodePort(seat.Holder)
+		return v.nodePort(egressIP.Holder)
 	}
-	replica, _ := find(g.Replicas, func(r agentapi.EgressReplica) bool { return r.Node == seat.Holder })
+	replica, _ := find(g.Replicas, func(r agentapi.EgressReplica) bool { return r.Node == egressIP.Holder })
 	return v.byName[replica.Port]
 }
 
-// goToSeat resumes a walk on its way to the replica that answers for a seat.
-func (w *walk) goToSeat(g *agentapi.EgressGateway, seat agentapi.EgressAddress) {
-	holder := w.j.holderOf(g, seat)
+// goToEgressIP resumes a walk on its way to the replica that answers for an egress IP.
+func (w *walk) goToEgressIP(g *agentapi.EgressGateway, egressIP agentapi.EgressAddress) {
+	holder := w.j.holderOf(g, egressIP)
 	if holder == nil {
 		w.end = gatewayDown(w.outport.object, "has no gateway replica that answers for this source")
 		return
 	}
-	w.nextHop = ipnet.SameFamily(seat.NextHops, w.packet.dst.Addr())
+	w.nextHop = ipnet.SameFamily(egressIP.NextHops, w.packet.dst.Addr())
 	w.resume = &frame{w.packet, w.j.byName[w.outport.Peer], w.outport.mac, holder.mac}
 }
 
@@ -86,17 +86,17 @@ func gatewayDown(gateway problem.Ref, trouble string) *finding {
 }
 
 func (j *journey) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.EgressReplica, w *walk) *finding {
-	object, source, seat := w.receiver.object, w.packet.src.Addr(), seatAt(g, w.nextHop)
+	object, source, egressIP := w.receiver.object, w.packet.src.Addr(), egressIPAt(g, w.nextHop)
 	if w.receiver.has(w.packet.dst.Addr()) {
 		return j.arrive(w.receiver, w.packet)
 	}
-	if seat.Holder != replica.Node {
+	if egressIP.Holder != replica.Node {
 		j.drift("OVN sends %s to the replica on %s, which %s last knew as %s", w.nextHop, replica.Node, j.Node, replica.State)
 		if replica.State == "Silent" || replica.State == "Faulty" {
 			return gatewayDown(object, fmt.Sprintf("gets it at its replica on %s, where %s", replica.Node, replica.Message))
 		}
 	}
-	seen := ipnet.SameFamily(seat.External, source)
+	seen := ipnet.SameFamily(egressIP.External, source)
 	if t, ok := find(g.Translations, func(t agentapi.EgressTranslation) bool { return t.Source.Contains(source) }); ok {
 		seen = t.To
 	} else if ipnet.Covers(g.Routed, source) {
@@ -124,7 +124,7 @@ func (v *View) gatewayInto(vpc string, addr netip.Addr) *port {
 		if g.Vpc != vpc || !ipnet.Covers(g.Routed, addr) || v.holder(vpc, addr) == nil {
 			continue
 		}
-		if holder := v.holderOf(&g, localSeat(&g, "", addr)); holder != nil {
+		if holder := v.holderOf(&g, localEgressIP(&g, "", addr)); holder != nil {
 			return holder
 		}
 	}

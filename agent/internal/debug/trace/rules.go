@@ -198,7 +198,7 @@ func (w *walk) policy(f, chosen flow) {
 		// ovn-trace takes every port to be on the sender's node.
 		g := j.gatewayBehind(w.outport)
 		j.step("policy", origin, "reroute: the gateway selects %s, and prefers a replica on %s", w.packet.src.Addr(), w.from.Node)
-		w.goToSeat(g, localSeat(g, w.from.Node, w.packet.src.Addr()))
+		w.goToEgressIP(g, localEgressIP(g, w.from.Node, w.packet.src.Addr()))
 	case kind == kindGateway && drops:
 		j.step("policy", origin, "drop: the gateway selects %s, and has no replica for it", w.packet.src.Addr())
 		w.blame = gatewayDown(origin.Object, "has no replica for this source or its family")

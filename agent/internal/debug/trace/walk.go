@@ -271,7 +271,7 @@ func (j *journey) routerAt(in *port, addr netip.Addr) *port {
 func (w *walk) askNeighbour() {
 	far := w.j.byName[w.outport.Peer]
 	if g := w.j.gatewayBehind(w.outport); g != nil {
-		w.goToSeat(g, seatAt(g, w.nextHop))
+		w.goToEgressIP(g, egressIPAt(g, w.nextHop))
 		return
 	}
 	if w.outport.Name == northbound.UnroutedPort(w.outport.vpc) || far == nil {

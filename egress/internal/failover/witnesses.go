@@ -10,9 +10,9 @@ const (
 	Router Witness = iota
 	// Gateway is the external network's gateway.
 	Gateway
-	// Backbone is something across the node network. It is asked when peers
+	// NodeNetwork is something across the node network. It is asked when peers
 	// live but the tunnels do not carry their heartbeats.
-	Backbone
+	NodeNetwork
 	witnessCount
 )
 
@@ -25,7 +25,7 @@ const (
 	Starting
 	RouterSilent
 	GatewaySilent
-	BackboneSilent
+	NodeNetworkSilent
 )
 
 // witnessRefresh spaces the queries of a replica that stays alone.
@@ -34,16 +34,16 @@ const witnessRefresh = time.Second
 // Answered records a witness's answer.
 func (m *Machine) Answered(w Witness, now time.Time) { m.answered[w] = now }
 
-func (w Witness) leg() Leg {
+func (w Witness) iface() Interface {
 	if w == Gateway {
 		return External
 	}
 	return Internal
 }
 
-// vouches reports whether w has answered within the given time, and since its leg fell silent.
+// vouches reports whether w has answered within the given time, and since its interface fell silent.
 func (m *Machine) vouches(w Witness, within time.Duration, now time.Time) bool {
-	return m.answered[w].After(m.lastHeard[w.leg()].Add(m.config.Interval)) && now.Sub(m.answered[w]) < within
+	return m.answered[w].After(m.lastHeard[w.iface()].Add(m.config.Interval)) && now.Sub(m.answered[w]) < within
 }
 
 // split reports whether heartbeats go on outside after stopping inside.
@@ -55,8 +55,8 @@ func (m *Machine) split(now time.Time) bool {
 
 func (m *Machine) witnessesToAsk(now time.Time) (ask []Witness) {
 	for w := range witnessCount {
-		silent := now.Sub(m.lastHeard[w.leg()]) >= m.overdue()
-		if !silent || (w == Backbone && !m.split(now)) || m.vouches(w, witnessRefresh, now) {
+		silent := now.Sub(m.lastHeard[w.iface()]) >= m.overdue()
+		if !silent || (w == NodeNetwork && !m.split(now)) || m.vouches(w, witnessRefresh, now) {
 			continue
 		}
 		if now.Sub(m.asked[w]) >= m.config.Interval/2 {
@@ -67,10 +67,10 @@ func (m *Machine) witnessesToAsk(now time.Time) (ask []Witness) {
 	return ask
 }
 
-func (m *Machine) judgeLegs(now time.Time) {
+func (m *Machine) judgeInterfaces(now time.Time) {
 	hold := m.config.Hold()
 	works := func(w Witness) bool {
-		return now.Sub(m.lastHeard[w.leg()]) < hold || m.vouches(w, witnessRefresh+m.config.Interval+hold, now)
+		return now.Sub(m.lastHeard[w.iface()]) < hold || m.vouches(w, witnessRefresh+m.config.Interval+hold, now)
 	}
 	// The two copies of a heartbeat never arrive together, so a split counts only once it has lasted.
 	m.splitSince = since(m.splitSince, m.split(now), now)
@@ -80,8 +80,8 @@ func (m *Machine) judgeLegs(now time.Time) {
 		fault = GatewaySilent
 	case !works(Router):
 		fault = RouterSilent
-	case !m.splitSince.IsZero() && now.Sub(m.splitSince) >= hold-m.config.Interval && !works(Backbone):
-		fault = BackboneSilent
+	case !m.splitSince.IsZero() && now.Sub(m.splitSince) >= hold-m.config.Interval && !works(NodeNetwork):
+		fault = NodeNetworkSilent
 	}
 	if fault != None && m.fault == Starting && now.Sub(m.started) < hold {
 		return

@@ -8,9 +8,9 @@ import (
 	"syscall"
 )
 
-// backboneProbe returns a test of whether the node network leads anywhere: to
+// nodeNetworkProbe returns a test of whether the node network leads anywhere: to
 // a southbound database on another host, which a takeover needs in any case.
-func backboneProbe(southbound string) func(context.Context) error {
+func nodeNetworkProbe(southbound string) func(context.Context) error {
 	var addresses []string
 	for endpoint := range strings.SplitSeq(southbound, ",") {
 		if scheme, address, _ := strings.Cut(strings.TrimSpace(endpoint), ":"); scheme == "tcp" || scheme == "ssl" {

@@ -18,8 +18,8 @@ import (
 // need no address on either network, and pass neither ACLs nor conntrack.
 const heartbeatEtherType = 0x88b5
 
-// wire holds one leg's sockets.
-type wire struct {
+// wire holds one interface's sockets.
+type sockets struct {
 	// index and mac are the device's when the sockets were opened.
 	index      int
 	mac        net.HardwareAddr
@@ -27,8 +27,8 @@ type wire struct {
 	neighbours *garp.Link
 }
 
-func openWire(ns netns.NsHandle, name string) (*wire, error) {
-	w := &wire{}
+func openSockets(ns netns.NsHandle, name string) (*sockets, error) {
+	w := &sockets{}
 	err := namespaces.Do(ns, func() error {
 		device, err := net.InterfaceByName(name)
 		if err != nil {
@@ -49,19 +49,19 @@ func openWire(ns netns.NsHandle, name string) (*wire, error) {
 	return w, nil
 }
 
-func (w *wire) close() {
+func (w *sockets) close() {
 	w.heartbeats.Close()
 	w.neighbours.Close()
 }
 
-// send reports no error: peers and witnesses show a broken leg, whatever its cause.
-func (w *wire) send(heartbeat []byte, to net.HardwareAddr) {
+// send reports no error: peers and witnesses show a broken interface, whatever its cause.
+func (w *sockets) send(heartbeat []byte, to net.HardwareAddr) {
 	_ = w.heartbeats.SetWriteDeadline(time.Now().Add(5 * time.Millisecond))
 	_, _ = w.heartbeats.WriteTo(heartbeat, &packet.Addr{HardwareAddr: to})
 }
 
 // receive passes each heartbeat to heard until the wire is closed.
-func (w *wire) receive(heard func(sealed []byte)) {
+func (w *sockets) receive(heard func(signed []byte)) {
 	buffer := make([]byte, 256)
 	for {
 		n, _, err := w.heartbeats.ReadFrom(buffer)

@@ -1,0 +1,97 @@
+package failover
+
+import (
+	"cmp"
+	"time"
+)
+
+// release gives up the egress IPs that another replica has, or should have.
+func (m *Machine) release(now time.Time) {
+	// A peer that is overdue may be dead, and is no one to yield to.
+	present := func(p *peer) bool { return p.able(now) && now.Sub(p.lastHeard()) < m.overdue() }
+	if !m.eligible() && m.fault != Starting && m.anyPeer(present) {
+		m.held = 0
+	}
+	for ip := range m.held.All() {
+		wantsItBack := func(p *peer) bool {
+			return present(p) && p.Home.Has(ip) && !p.wellSince.IsZero() && now.Sub(p.wellSince) >= settleTime
+		}
+		if m.losesConflict(ip, now) || (!m.config.Home.Has(ip) && m.anyPeer(wantsItBack)) {
+			m.held &^= EgressIPSet(0).With(ip)
+		}
+	}
+}
+
+// losesConflict settles an egress IP that a peer holds too. Both sides reach the same verdict.
+func (m *Machine) losesConflict(ip int, now time.Time) bool {
+	return m.anyPeer(func(p *peer) bool {
+		if !p.claims(ip, now) {
+			return false
+		}
+		theirs := cmp.Or(
+			compareBool(p.Eligible && !p.Restarting, m.eligible()),
+			cmp.Compare(p.Terms[ip], m.ips[ip].term),
+			cmp.Compare(p.Sender, m.config.Self),
+		) > 0
+		if !theirs && m.announceGap > m.config.Interval {
+			m.Reannounce() // neighbours may have learnt the loser's MAC
+		}
+		return theirs
+	})
+}
+
+// take claims the free egress IPs that fall to this replica.
+func (m *Machine) take(now time.Time) {
+	for ip := range m.config.EgressIPs.All() {
+		state, taken := &m.ips[ip], m.held.Has(ip)
+		for _, p := range m.peers {
+			if p.Held.Has(ip) && !m.held.Has(ip) {
+				state.term = max(state.term, p.Terms[ip])
+			}
+			taken = taken || p.claims(ip, now)
+		}
+		state.used = state.used || taken
+		state.freeSince = since(state.freeSince, !taken, now)
+		if !taken && m.eligible() && !m.listening(now) && m.myTurn(ip, now) {
+			state.term++
+			state.used, state.freeSince = true, time.Time{}
+			m.held = m.held.With(ip)
+			m.Reannounce()
+		}
+	}
+}
+
+func (m *Machine) myTurn(ip int, now time.Time) bool {
+	state, wait := m.ips[ip], time.Duration(0)
+	if !state.used && !m.config.Home.Has(ip) {
+		wait = newIPGrace
+	}
+	self := m.state()
+	if m.anyPeer(func(p *peer) bool { return p.able(now) && precedes(p.Heartbeat, self, ip) }) {
+		wait += m.config.Hold() // in case that peer's plan lacks the egress IP
+	}
+	return now.Sub(state.freeSince) >= wait
+}
+
+// precedes orders the candidates for an egress IP: its home, then the least loaded,
+// then by a mix that spreads several egress IPs over several replicas.
+func precedes(a, b Heartbeat, ip int) bool {
+	const goldenRatio = 0x9e3779b97f4a7c15
+	mix := func(id ID) uint64 { return (uint64(id) ^ uint64(ip+1)*goldenRatio) * goldenRatio }
+	return cmp.Or(
+		compareBool(b.Home.Has(ip), a.Home.Has(ip)),
+		cmp.Compare(a.Home.Len(), b.Home.Len()),
+		cmp.Compare(mix(a.Sender), mix(b.Sender)),
+	) < 0
+}
+
+func compareBool(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	default:
+		return -1
+	}
+}
