@@ -5,11 +5,12 @@ import (
 	"encoding/binary"
 
 	"github.com/weftnet/weft/bpf/internal/object"
+	"github.com/weftnet/weft/internal/maglev"
 )
 
 const maglevChunk = len(object.CacheMaglevChunk{}.Backend)
 
-// maglevSize returns a prime that gives each of up to 1,000 backends at least 63 places, or 0 if there is no choice to make.
+// maglevSize returns a prime that gives each of up to 1,000 backends at least 63 slots, or 0 if there is no choice to make.
 func maglevSize(backends int) uint32 {
 	switch {
 	case backends < 2:
@@ -25,25 +26,25 @@ func maglevSize(backends int) uint32 {
 
 func maglevChunks(size uint32) int { return (int(size) + maglevChunk - 1) / maglevChunk }
 
-// maglevTable lets the backends take turns to claim their most preferred free place. Preferences
-// depend on a backend's address alone, so every node builds the same table, and a change moves few places.
+// maglevTable returns the table as the map stores it. Each slot holds an index into backends.
+// Only a backend's address and port are hashed, so every node builds the same table.
 func maglevTable(backends []object.CacheBackend, size uint32) []object.CacheMaglevChunk {
 	if size == 0 {
 		return nil
 	}
-	next, skip := make([]uint32, len(backends)), make([]uint32, len(backends))
+	hashed := make([]maglev.Backend[uint16], len(backends))
 	for i, b := range backends {
 		sum := sha256.Sum256(binary.BigEndian.AppendUint16(decodeAddress(b.Address).AsSlice(), swapPort(b.Port)))
-		next[i], skip[i] = binary.BigEndian.Uint32(sum[:])%size, binary.BigEndian.Uint32(sum[4:])%(size-1)+1
-	}
-	table, taken := make([]object.CacheMaglevChunk, maglevChunks(size)), make([]bool, size)
-	for turn := range int(size) {
-		i := turn % len(backends)
-		for taken[next[i]] {
-			next[i] = (next[i] + skip[i]) % size
+		hashed[i] = maglev.Backend[uint16]{
+			ID:         uint16(i),
+			OffsetHash: uint64(binary.BigEndian.Uint32(sum[:])),
+			SkipHash:   uint64(binary.BigEndian.Uint32(sum[4:])),
 		}
-		place := int(next[i])
-		taken[place], table[place/maglevChunk].Backend[place%maglevChunk] = true, uint16(i)
 	}
-	return table
+	slots := maglev.Table(int(size), hashed)
+	chunks := make([]object.CacheMaglevChunk, maglevChunks(size))
+	for i := range chunks {
+		copy(chunks[i].Backend[:], slots[i*maglevChunk:])
+	}
+	return chunks
 }

@@ -8,13 +8,14 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/weftnet/weft/internal/maglev"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 const defaultMaglevSize = 65537
 
-// maglevTable returns the lookup table of Eisenbud et al., "Maglev" (NSDI 2016), section 3.4.
+// maglevTable returns a lookup table whose slots hold indexes of members.
 // It depends only on the set of endpoints, so every proxy computes the same one.
 func (c *cluster) maglevTable(size int) []int32 {
 	c.mu.Lock()
@@ -26,43 +27,21 @@ func (c *cluster) maglevTable(size int) []int32 {
 		if c.maglevs == nil {
 			c.maglevs = map[int][]int32{}
 		}
-		c.maglevs[size] = c.fillMaglev(nextPrime(uint64(max(size, 2))))
+		c.maglevs[size] = c.fillMaglev(maglev.Size(size))
 	}
 	return c.maglevs[size]
 }
 
-func (c *cluster) fillMaglev(size uint64) []int32 {
-	type walk struct {
-		member     int32
-		key        string
-		slot, skip uint64
-	}
-	walks := make([]walk, len(c.serving))
+func (c *cluster) fillMaglev(size int) []int32 {
+	keys := make([]string, len(c.members))
+	backends := make([]maglev.Backend[int32], len(c.serving))
 	for i, member := range c.serving {
 		key := hostKey(c.members[member].Endpoint)
-		walks[i] = walk{member, key, xxhash.Sum64String(key) % size, xxhash.Sum64String("skip|"+key)%(size-1) + 1}
+		keys[member] = key
+		backends[i] = maglev.Backend[int32]{ID: member, OffsetHash: xxhash.Sum64String(key), SkipHash: xxhash.Sum64String("skip|" + key)}
 	}
-	slices.SortFunc(walks, func(a, b walk) int { return strings.Compare(a.key, b.key) })
-
-	slots := slices.Repeat([]int32{-1}, int(size))
-	for filled := range slots {
-		w := &walks[filled%len(walks)]
-		for slots[w.slot] >= 0 {
-			w.slot = (w.slot + w.skip) % size
-		}
-		slots[w.slot] = w.member
-	}
-	return slots
-}
-
-// nextPrime guards the table's size: with any other, a walk could miss the free slots for ever.
-func nextPrime(n uint64) uint64 {
-	for divisor := uint64(2); divisor*divisor <= n; divisor++ {
-		if n%divisor == 0 {
-			return nextPrime(n + 1)
-		}
-	}
-	return n
+	slices.SortFunc(backends, func(a, b maglev.Backend[int32]) int { return strings.Compare(keys[a.ID], keys[b.ID]) })
+	return maglev.Table(size, backends)
 }
 
 // hashRequest returns zero if req has nothing to hash. If it mints a cookie, it returns the Set-Cookie value.
