@@ -65,8 +65,7 @@ type node struct {
 	podReadiness []podport.ReadinessCheck
 	bgp          *bgp.Announcer
 	serviceView  *syncer.Watcher
-	// allNodes has only the addresses of each Node.
-	allNodes *kube.Cache[*corev1.Node]
+	allNodes     *kube.Cache[*corev1.Node]
 	// services is nil with --services=ovn.
 	services servicemap.Programmer
 	// serviceDatapath says what keeps the node around the maps from serving Services.

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/bgp/bgpconf"
@@ -50,20 +49,12 @@ func (a *annotated) routes(ctx context.Context, isSpeaker bool) (routes []Route,
 
 func (a *annotated) watch(ctx context.Context) {
 	ctx, a.stop = context.WithCancel(ctx)
-	client := a.config.Kube
+	shared := a.config.Kube.Informers
 	// A pod is announced only once it can answer.
-	a.pods = kube.Watch[corev1.Pod](ctx, client.CoreV1().RESTClient(), "pods", kube.Filter{Fields: "status.phase=Running"}, trimPod)
-	a.records = kube.Watch[kubeovnv1.IP](ctx, client.KubeOVN, kubeovnv1.IPResource.Resource, kube.Filter{})
+	a.pods = shared.Pods(ctx).Where(func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	a.records = shared.IPs(ctx)
 	notify(ctx, a.pods, a.wake)
 	notify(ctx, a.records, a.wake)
-}
-
-func trimPod(pod *corev1.Pod) {
-	kept := metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion}
-	if value, annotated := pod.Annotations[network.AnnotationBGP]; annotated {
-		kept.Annotations = map[string]string{network.AnnotationBGP: value}
-	}
-	*pod = corev1.Pod{ObjectMeta: kept}
 }
 
 // record returns a pod's addresses as the leader gave them, or nil. The pod's

@@ -30,7 +30,7 @@ type secretWatch struct {
 }
 
 func watchConfs(ctx context.Context, config Config, wake func()) *confs {
-	cache := kube.Watch[kubeovnv1.BgpConf](ctx, config.Kube.KubeOVN, kubeovnv1.BgpConfResource.Resource, kube.Filter{})
+	cache := config.Kube.Informers.BgpConfs(ctx)
 	notify(ctx, cache, wake)
 	return &confs{Cache: cache, config: config, wake: wake, lastGood: make(map[string]bgpconf.Conf), secrets: make(map[string]*secretWatch)}
 }

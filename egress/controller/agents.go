@@ -23,10 +23,8 @@ type agents struct {
 }
 
 func watchAgents(ctx context.Context, t *controlplane.Term, namespace string) *agents {
-	filter := kube.Filter{Namespace: namespace, Labels: "app.kubernetes.io/name=weft-agent"}
-	a := &agents{term: t, Cache: kube.Watch(ctx, t.Kube.CoreV1().RESTClient(), "pods", filter, func(pod *corev1.Pod) {
-		pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName}
-	})}
+	isAgent := func(pod *corev1.Pod) bool { return pod.Namespace == namespace && kube.IsAgent(pod) }
+	a := &agents{term: t, Cache: t.Kube.Informers.Pods(ctx).Where(isAgent)}
 	a.Notify(t.Wake)
 	return a
 }

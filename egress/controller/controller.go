@@ -64,10 +64,10 @@ func Feature(namespace string, confine bool) controlplane.StartFeature {
 			eips:        watchKind[kubeovnv1.OvnEip](ctx, t, "ovn-eips"),
 			snatRules:   watchKind[kubeovnv1.OvnSnatRule](ctx, t, "ovn-snat-rules"),
 			attachments: kube.Watch[nadv1.NetworkAttachmentDefinition](ctx, cni, nadv1.Resource.Resource, all),
-			bgpConfs:    watchKind[kubeovnv1.BgpConf](ctx, t, "bgp-confs"),
-			plans:       kube.Watch[corev1.ConfigMap](ctx, t.Kube.CoreV1().RESTClient(), "configmaps", kube.Filter{Namespace: namespace, Labels: store.Label}),
+			bgpConfs:    newKind(t, "bgp-confs", t.Kube.Informers.BgpConfs(ctx)),
+			plans:       t.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: namespace, Labels: store.Label}),
 		}
-		if err := kube.WaitForSync(ctx, f.gateways, f.providers, f.vlans, f.eips, f.snatRules, f.attachments, f.bgpConfs, f.plans, f.agents); err != nil {
+		if err := kube.CatchUp(ctx, f.gateways, f.providers, f.vlans, f.eips, f.snatRules, f.attachments, f.bgpConfs, f.plans, f.agents); err != nil {
 			return nil, err
 		}
 		f.attachments.Notify(t.Wake)

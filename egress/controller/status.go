@@ -29,7 +29,14 @@ func watchKind[T any, P interface {
 	*T
 	kube.Object
 }](ctx context.Context, t *controlplane.Term, resource string) *kind[T, P] {
-	k := &kind[T, P]{Cache: kube.Watch[T, P](ctx, t.Kube.KubeOVN, resource, kube.Filter{}), term: t, resource: resource}
+	return newKind(t, resource, kube.Watch[T, P](ctx, t.Kube.KubeOVN, resource, kube.Filter{}))
+}
+
+func newKind[T any, P interface {
+	*T
+	kube.Object
+}](t *controlplane.Term, resource string, cache *kube.Cache[P]) *kind[T, P] {
+	k := &kind[T, P]{Cache: cache, term: t, resource: resource}
 	k.Notify(t.Wake)
 	return k
 }

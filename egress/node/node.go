@@ -127,7 +127,7 @@ func (inst *instance) running() running {
 // New starts watching the plans until ctx ends.
 func New(ctx context.Context, config Config) *Node {
 	n := &Node{config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), instances: map[string]*instance{}}
-	n.plans = kube.Watch[corev1.ConfigMap](ctx, config.Kube.CoreV1().RESTClient(), "configmaps", kube.Filter{Namespace: config.Namespace, Labels: store.Label})
+	n.plans = config.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: config.Namespace, Labels: store.Label})
 	n.plans.Notify(func() {
 		n.replan.Fire()
 		n.changed.Fire()

@@ -49,42 +49,28 @@ type Term struct {
 func StartTerm(ctx context.Context, client *kube.Client, node string, log *slog.Logger) (*Term, error) {
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
-	core, all := client.CoreV1().RESTClient(), kube.Filter{}
 	t := &Term{
 		Kube: client, Log: log,
 		Events:     events.NewRecorder(kube.Scheme, corev1.EventSource{Component: "weft", Host: node}),
-		Vpcs:       kube.Watch[kubeovnv1.Vpc](ctx, client.KubeOVN, "vpcs", all),
-		Subnets:    kube.Watch[kubeovnv1.Subnet](ctx, client.KubeOVN, "subnets", all),
-		IPPools:    kube.Watch[kubeovnv1.IPPool](ctx, client.KubeOVN, "ippools", all),
-		Namespaces: kube.Watch[corev1.Namespace](ctx, core, "namespaces", all),
-		Nodes:      kube.Watch(ctx, core, "nodes", all, func(n *corev1.Node) { n.Status.Images = nil }),
-		Pods:       kube.Watch(ctx, core, "pods", all, trimPod),
+		Vpcs:       client.Informers.Vpcs(ctx),
+		Subnets:    client.Informers.Subnets(ctx),
+		IPPools:    client.Informers.IPPools(ctx),
+		Namespaces: client.Informers.Namespaces(ctx),
+		Nodes:      client.Informers.Nodes(ctx),
+		Pods:       client.Informers.Pods(ctx),
 		wake:       kube.NewTrigger(),
 		writes:     startWriteQueue(ctx, log),
 	}
 	t.Vpcs.Notify(t.Wake)
 	t.Subnets.OnChange(func(before, after *kubeovnv1.Subnet) { t.WakeUnless(onlyRecounted(before, after)) })
 	t.IPPools.Notify(t.Wake)
-	return t, kube.WaitForSync(ctx, t.Vpcs, t.Subnets, t.IPPools, t.Namespaces, t.Nodes, t.Pods)
+	return t, kube.CatchUp(ctx, t.Vpcs, t.Subnets, t.IPPools, t.Namespaces, t.Nodes, t.Pods)
 }
 
 func onlyRecounted(before, after *kubeovnv1.Subnet) bool {
 	return before != nil && after != nil && before.UID == after.UID && before.Generation == after.Generation &&
 		(before.DeletionTimestamp == nil) == (after.DeletionTimestamp == nil) && network.InUse(before) == network.InUse(after) &&
 		(before.Status.V4UsingIPs != after.Status.V4UsingIPs || before.Status.V6UsingIPs != after.Status.V6UsingIPs)
-}
-
-func trimPod(pod *corev1.Pod) {
-	var withPorts []corev1.Container
-	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
-		for _, c := range containers {
-			if len(c.Ports) > 0 {
-				withPorts = append(withPorts, corev1.Container{Ports: c.Ports})
-			}
-		}
-	}
-	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Containers: withPorts}
-	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase}
 }
 
 // Wake asks for a pass, and never blocks.

@@ -4,54 +4,46 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 )
 
-// Filter narrows a watch. The zero value selects everything.
-type Filter struct {
-	Namespace string
-	Labels    string
-	Fields    string
-}
+// syncPoll is how often a wait looks at a cache. Start-up waits for several in turn.
+const syncPoll = 20 * time.Millisecond
 
-// Cache mirrors one resource. The objects that it returns must not be modified.
+// Cache is one user's view of an informer. The objects that it returns must not be modified.
 type Cache[P Object] struct {
-	informer cache.SharedIndexInformer
+	informer *informer
+	// user is the context with which the view was asked for. Its handlers end with it.
+	user context.Context
+	// startedInformer is true if the informer's first listing began after the view was asked for.
+	startedInformer bool
+	// keep is nil for a view of every object.
+	keep func(P) bool
 }
 
-// Watch starts mirroring a resource until ctx ends, and returns at once:
-//
-//	pods := kube.Watch[corev1.Pod](ctx, c.CoreV1().RESTClient(), "pods", kube.Filter{})
-//
-// Each trim function may drop what no reader needs from an object before it is stored.
-func Watch[T any, P interface {
-	*T
-	Object
-}](ctx context.Context, group rest.Interface, resource string, filter Filter, trim ...func(P)) *Cache[P] {
-	source := cache.NewFilteredListWatchFromClient(group, resource, filter.Namespace, func(o *metav1.ListOptions) {
-		o.LabelSelector, o.FieldSelector = filter.Labels, filter.Fields
-		// "0" lets a lagging server answer, and readers delete what they do not see.
-		if o.ResourceVersion == "0" && !o.Watch {
-			o.ResourceVersion = ""
-		}
-	})
-	informer := cache.NewSharedIndexInformer(source, P(new(T)), 0,
-		cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-	// SetTransform fails only on an informer that has started.
-	_ = informer.SetTransform(func(item any) (any, error) {
-		if object, ok := item.(P); ok {
-			object.SetManagedFields(nil)
-			for _, f := range trim {
-				f(object)
-			}
-		}
-		return item, nil
-	})
-	go informer.RunWithContext(ctx)
-	return &Cache[P]{informer: informer}
+// Where returns a view of only the objects that keep accepts, as a selector would give from the
+// API server: to its handlers, an object that ceases to match is deleted.
+func (c *Cache[P]) Where(keep func(P) bool) *Cache[P] {
+	narrowed := *c
+	narrowed.keep = func(object P) bool { return c.shows(object) && keep(object) }
+	return &narrowed
+}
+
+func (c *Cache[P]) shows(object P) bool { return c.keep == nil || c.keep(object) }
+
+// visible returns the object that an item of the store stands for, or nil and false if the view has none.
+func (c *Cache[P]) visible(item any) (none P, _ bool) {
+	if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+		item = tombstone.Obj
+	}
+	object, ok := item.(P)
+	if !ok || !c.shows(object) {
+		return none, false
+	}
+	return object, true
 }
 
 // HasSynced reports whether the first listing has arrived.
@@ -60,24 +52,35 @@ func (c *Cache[P]) HasSynced() bool { return c.informer.HasSynced() }
 // Get returns an object by name. The namespace is empty for cluster-scoped kinds.
 func (c *Cache[P]) Get(namespace, name string) (P, bool) {
 	item, _, _ := c.informer.GetStore().GetByKey(cache.NewObjectName(namespace, name).String())
-	object, ok := item.(P)
-	return object, ok
+	return c.visible(item)
 }
 
 // List returns every object, ordered by namespace and name.
-func (c *Cache[P]) List() []P { return sorted[P](c.informer.GetStore().List()) }
+func (c *Cache[P]) List() []P { return c.sorted(c.informer.GetStore().List()) }
 
 // InNamespace returns one namespace's objects, ordered by name.
 func (c *Cache[P]) InNamespace(namespace string) []P {
-	// ByIndex fails only on an unknown index.
-	items, _ := c.informer.GetIndexer().ByIndex(cache.NamespaceIndex, namespace)
-	return sorted[P](items)
+	return c.byIndex(cache.NamespaceIndex, namespace)
 }
 
-func sorted[P Object](items []any) []P {
+// Index files each object under the keys that keysOf gives it. It returns the look-up, whose cost
+// does not grow with the cache. An index lasts as long as the informer, and a later user who asks
+// for the same name gets the same index, so keysOf must depend on nothing but the object.
+func (c *Cache[P]) Index(name string, keysOf func(P) []string) func(key string) []P {
+	// AddIndexers fails only if the index exists or the informer has stopped.
+	_ = c.informer.AddIndexers(cache.Indexers{name: func(item any) ([]string, error) { return keysOf(item.(P)), nil }})
+	return func(key string) []P { return c.byIndex(name, key) }
+}
+
+func (c *Cache[P]) byIndex(name, key string) []P {
+	items, _ := c.informer.GetIndexer().ByIndex(name, key) // It fails only on an unknown index.
+	return c.sorted(items)
+}
+
+func (c *Cache[P]) sorted(items []any) []P {
 	objects := make([]P, 0, len(items))
 	for _, item := range items {
-		if object, ok := item.(P); ok {
+		if object, ok := c.visible(item); ok {
 			objects = append(objects, object)
 		}
 	}
@@ -87,37 +90,49 @@ func sorted[P Object](items []any) []P {
 	return objects
 }
 
-// OnChange calls f after each change, starting with the objects already
-// there. before is nil for a creation, and after for a deletion. Calls come
-// from one goroutine, and may trail the cache's content.
-func (c *Cache[P]) OnChange(f func(before, after P)) {
-	typed := func(item any) P {
-		if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
-			item = tombstone.Obj
+// OnChange calls f after each change, starting with the objects already there, until the user's
+// context ends. before is nil for a creation, and after for a deletion. Calls come from one
+// goroutine, and may trail the cache's content. The result has synced once f has returned for
+// each of the initial objects.
+func (c *Cache[P]) OnChange(f func(before, after P)) Syncer {
+	changed := func(oldItem, newItem any) {
+		before, existed := c.visible(oldItem)
+		after, exists := c.visible(newItem)
+		if (existed || exists) && c.user.Err() == nil {
+			f(before, after)
 		}
-		object, _ := item.(P)
-		return object
 	}
-	// AddEventHandler fails only once the watch has stopped, when there is nothing to report.
-	_, _ = c.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(item any) { f(typed(nil), typed(item)) },
-		UpdateFunc: func(before, after any) { f(typed(before), typed(after)) },
-		DeleteFunc: func(item any) { f(typed(item), typed(nil)) },
+	handler, err := c.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(item any) { changed(nil, item) },
+		UpdateFunc: changed,
+		DeleteFunc: func(item any) { changed(item, nil) },
 	})
+	if err != nil {
+		return neverSynced{} // The informer has stopped, so the user's context has ended.
+	}
+	context.AfterFunc(c.user, func() {
+		_ = c.informer.RemoveEventHandler(handler) // It fails only on another informer's handler.
+	})
+	return handler
 }
 
 // Notify calls wake after each change.
 func (c *Cache[P]) Notify(wake func()) { c.OnChange(func(P, P) { wake() }) }
 
-// Syncer is any Cache.
+// Syncer is a Cache, or a handler of one.
 type Syncer interface{ HasSynced() bool }
 
-// WaitForSync returns once every cache holds its first listing, or with ctx's error.
+type neverSynced struct{}
+
+func (neverSynced) HasSynced() bool { return false }
+
+// WaitForSync returns once every cache or handler has had its first listing, or with ctx's error.
 func WaitForSync(ctx context.Context, caches ...Syncer) error {
-	for _, c := range caches {
-		if !cache.WaitForCacheSync(ctx.Done(), c.HasSynced) {
-			return ctx.Err()
-		}
-	}
-	return nil
+	return poll(ctx, func() bool {
+		return !slices.ContainsFunc(caches, func(c Syncer) bool { return !c.HasSynced() })
+	})
+}
+
+func poll(ctx context.Context, done func() bool) error {
+	return wait.PollUntilContextCancel(ctx, syncPoll, true, func(context.Context) (bool, error) { return done(), nil })
 }

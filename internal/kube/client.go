@@ -1,9 +1,10 @@
-// Package kube holds the API clients, typed caches and status helpers that
-// Weft's components share.
+// Package kube holds the API clients, informers and status helpers that
+// Weft's components share. It touches only the API server.
 package kube
 
 import (
 	"fmt"
+	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -40,6 +41,8 @@ type Client struct {
 	Config *rest.Config
 	// KubeOVN serves the kubeovn.io/v1 group.
 	KubeOVN rest.Interface
+	// Informers are the process's shared informers.
+	Informers *Informers
 }
 
 // Connect builds a Client from a kubeconfig file, or from the pod's service
@@ -73,7 +76,23 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	c := &Client{Interface: clientset, Config: config}
 	c.KubeOVN, err = c.Group(schema.GroupVersion{Group: "kubeovn.io", Version: "v1"})
-	return c, err
+	if err != nil {
+		return nil, err
+	}
+	c.Informers = newInformers(c)
+	return c, nil
+}
+
+// WithTransport returns a client whose own requests pass through wrap. It shares c's Informers.
+func (c *Client) WithTransport(wrap func(http.RoundTripper) http.RoundTripper) (*Client, error) {
+	config := rest.CopyConfig(c.Config)
+	config.Wrap(wrap)
+	wrapped, err := NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	wrapped.Informers = c.Informers
+	return wrapped, nil
 }
 
 // Group returns a REST client for a custom group whose kinds are in Scheme.

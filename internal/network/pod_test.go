@@ -148,7 +148,7 @@ func TestLongNamesStayValidAndDistinct(t *testing.T) {
 	if faults := validation.IsDNS1123Subdomain(one); len(faults) > 0 || one == two {
 		t.Errorf("%q and %q: %v", one, two, faults)
 	}
-	_, value, _ := strings.Cut(network.NodeSelector(long), "=")
+	value := (&network.Record{Node: long}).Object().Labels["ovn.kubernetes.io/node-name"]
 	if faults := validation.IsValidLabelValue(value); len(faults) > 0 {
 		t.Errorf("%q: %v", value, faults)
 	}

@@ -72,9 +72,6 @@ func PodRecordName(namespace, pod string) string { return fitName(pod + "." + na
 // NodeRecordName names the IP object and OVN port of a node's join address.
 func NodeRecordName(node string) string { return fitName("node-" + node) }
 
-// NodeSelector is the label selector for one node's IP objects.
-func NodeSelector(node string) string { return labelNode + "=" + fitLabel(node) }
-
 func fitName(name string) string   { return shorten(name, validation.DNS1123SubdomainMaxLength) }
 func fitLabel(value string) string { return shorten(value, validation.LabelValueMaxLength) }
 

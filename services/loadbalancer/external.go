@@ -12,8 +12,10 @@ import (
 	"github.com/weftnet/weft/services/service"
 )
 
-// gatewayServices selects the Services that Weft's proxy makes for its Gateways.
-const gatewayServices = "app.kubernetes.io/managed-by=weft-gateway"
+// isMadeByProxy accepts the Services that Weft's proxy makes for its Gateways.
+func isMadeByProxy(s *corev1.Service) bool {
+	return s.Labels["app.kubernetes.io/managed-by"] == "weft-gateway"
+}
 
 // ExternalPlanner follows the addresses that another balancer, such as MetalLB, gives to Gateways.
 // Every node takes them in silence, and that balancer decides which gets the traffic.
@@ -23,7 +25,7 @@ type ExternalPlanner struct {
 
 // NewExternalPlanner returns once its cache has synced. It calls wake, which must not block, when Plan may have changed.
 func NewExternalPlanner(ctx context.Context, client *kube.Client, wake func()) (*ExternalPlanner, error) {
-	p := &ExternalPlanner{kube.Watch[corev1.Service](ctx, client.CoreV1().RESTClient(), "services", kube.Filter{Labels: gatewayServices})}
+	p := &ExternalPlanner{client.Informers.Services(ctx).Where(isMadeByProxy)}
 	p.services.Notify(wake)
 	return p, kube.WaitForSync(ctx, p.services)
 }

@@ -36,7 +36,7 @@ func Feature(ranges *netipx.IPSet, everyVpc bool) controlplane.StartFeature {
 			return f, nil
 		}
 		f.services = watchServices(ctx, term.Kube, f.changed.Fire)
-		if err := kube.WaitForSync(ctx, f.services); err != nil {
+		if err := f.services.CatchUp(ctx); err != nil {
 			return nil, err
 		}
 		term.Pods.OnChange(func(before, after *corev1.Pod) {
@@ -51,7 +51,7 @@ func Feature(ranges *netipx.IPSet, everyVpc bool) controlplane.StartFeature {
 
 // watchServices wakes only for Services that are, or have been, of concern.
 func watchServices(ctx context.Context, client *kube.Client, wake func()) *kube.Cache[*corev1.Service] {
-	services := kube.Watch[corev1.Service](ctx, client.CoreV1().RESTClient(), "services", kube.Filter{})
+	services := client.Informers.Services(ctx)
 	services.OnChange(func(before, after *corev1.Service) {
 		if before != nil && isOurs(before) || after != nil && (isOurs(after) || meta.FindStatusCondition(after.Status.Conditions, Condition) != nil) {
 			wake()

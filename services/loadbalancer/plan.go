@@ -45,15 +45,8 @@ type Planner struct {
 func NewPlanner(ctx context.Context, client *kube.Client, node string, ranges *netipx.IPSet, proxies labels.Selector, wake func()) (*Planner, error) {
 	p := &Planner{
 		node: node, ranges: ranges, proxies: proxies, services: watchServices(ctx, client, wake),
-		nodes: kube.Watch(ctx, client.CoreV1().RESTClient(), "nodes", kube.Filter{}, func(n *corev1.Node) {
-			n.Annotations, n.Status = nil, corev1.NodeStatus{Conditions: n.Status.Conditions}
-		}),
-		endpoints: kube.Watch(ctx, client.DiscoveryV1().RESTClient(), "endpointslices",
-			kube.Filter{Labels: "!" + corev1.IsHeadlessService}, func(s *discoveryv1.EndpointSlice) {
-				for i, e := range s.Endpoints {
-					s.Endpoints[i] = discoveryv1.Endpoint{NodeName: e.NodeName, Conditions: e.Conditions}
-				}
-			}),
+		nodes:     client.Informers.Nodes(ctx),
+		endpoints: client.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice),
 	}
 	p.nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || isReady(before) != isReady(after) || !maps.Equal(before.Labels, after.Labels) {

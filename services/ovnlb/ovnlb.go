@@ -50,11 +50,10 @@ func Feature(settings service.Settings) controlplane.StartFeature {
 }
 
 func start(ctx context.Context, t *controlplane.Term, settings service.Settings) (controlplane.Feature, error) {
-	endpoints := kube.Watch[discoveryv1.EndpointSlice](ctx, t.Kube.DiscoveryV1().RESTClient(), "endpointslices", kube.Filter{Labels: "!" + corev1.IsHeadlessService})
-	ours := kube.Filter{Labels: service.Selector}
+	endpoints := t.Kube.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice)
 	s := &feature{
 		term:       t,
-		services:   kube.Watch[corev1.Service](ctx, t.Kube.CoreV1().RESTClient(), "services", ours),
+		services:   t.Kube.Informers.Services(ctx).Where(service.IsProxied),
 		settings:   settings,
 		slicesOf:   endpoints.Index("service", func(s *discoveryv1.EndpointSlice) []string { return []string{service.OwnerOf(s).String()} }),
 		translated: map[types.NamespacedName]translatedService{},
@@ -82,7 +81,7 @@ func start(ctx context.Context, t *controlplane.Term, settings service.Settings)
 		}
 	})
 	t.Namespaces.OnChange(func(before, after *corev1.Namespace) { mark(cmp.Or(after, before).Name, "") })
-	return s, kube.WaitForSync(ctx, s.services, endpoints)
+	return s, kube.CatchUp(ctx, s.services, endpoints)
 }
 
 func (*feature) Claims(*controlplane.Pass) []controlplane.Claim { return nil }

@@ -20,8 +20,8 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// Selector leaves out the Services whose labels tell kube-proxy, and so Weft, to leave them alone.
-const Selector = "!service.kubernetes.io/service-proxy-name,!" + corev1.IsHeadlessService
+// labelProxyName gives a Service to a proxy other than kube-proxy.
+const labelProxyName = "service.kubernetes.io/service-proxy-name"
 
 const labelGateway = "gateway.networking.k8s.io/gateway-name"
 
@@ -116,6 +116,19 @@ func Resolve(m *network.Model, settings Settings, in Input) (*Service, problem.L
 		s.reportOVNLimits(report)
 	}
 	return s, problems
+}
+
+// IsProxied is false for the Services whose labels tell kube-proxy, and so Weft, to leave them alone.
+func IsProxied(s *corev1.Service) bool {
+	_, hasOtherProxy := s.Labels[labelProxyName]
+	_, headless := s.Labels[corev1.IsHeadlessService]
+	return !hasOtherProxy && !headless
+}
+
+// IsProxiedSlice is false for the EndpointSlices of headless Services.
+func IsProxiedSlice(s *discoveryv1.EndpointSlice) bool {
+	_, headless := s.Labels[corev1.IsHeadlessService]
+	return !headless
 }
 
 // NameOf returns a Service's key.

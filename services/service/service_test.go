@@ -12,7 +12,7 @@ import (
 	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/bpf/servicemap"
@@ -233,12 +233,9 @@ var scenarios = map[string]scenario{
 }
 
 func TestALabelLeavesAServiceAlone(t *testing.T) {
-	selector, err := labels.Parse(service.Selector)
-	if err != nil {
-		t.Fatal(err)
-	}
 	for label, want := range map[string]bool{"app": true, "service.kubernetes.io/service-proxy-name": false, corev1.IsHeadlessService: false} {
-		if got := selector.Matches(labels.Set{label: ""}); got != want {
+		object := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{label: ""}}}
+		if got := service.IsProxied(object); got != want {
 			t.Errorf("with the label %s a Service is served: %t, want %t", label, got, want)
 		}
 	}

@@ -76,7 +76,7 @@ func newBed(t *testing.T, objects ...kube.Object) *bed {
 	b.api.Put(append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test"}})...)
 	client := b.api.Client()
 	view := nodeview.Watch(t.Context(), client, "node1", networktest.Config(t))
-	nodes := kube.Watch[corev1.Node](t.Context(), client.CoreV1().RESTClient(), "nodes", kube.Filter{})
+	nodes := client.Informers.Nodes(t.Context())
 	if err := kube.WaitForSync(t.Context(), view, nodes); err != nil {
 		t.Fatal(err)
 	}

@@ -45,14 +45,13 @@ type Watcher struct {
 func Watch(
 	ctx context.Context, client *kube.Client, view *nodeview.View, nodes *kube.Cache[*corev1.Node], node string, settings service.Settings,
 ) (*Watcher, error) {
-	core := client.CoreV1().RESTClient()
 	w := &Watcher{
 		settings: settings, nodeName: node, view: view, nodes: nodes,
-		Services:   kube.Watch[corev1.Service](ctx, core, "services", kube.Filter{Labels: service.Selector}),
-		namespaces: kube.Watch[corev1.Namespace](ctx, core, "namespaces", kube.Filter{}),
-		slices:     kube.Watch[discoveryv1.EndpointSlice](ctx, client.DiscoveryV1().RESTClient(), "endpointslices", kube.Filter{Labels: "!" + corev1.IsHeadlessService}),
+		Services:   client.Informers.Services(ctx).Where(service.IsProxied),
+		namespaces: client.Informers.Namespaces(ctx),
+		slices:     client.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice),
 		// Only a pod's record says which VPC its address is in.
-		records: kube.Watch[kubeovnv1.IP](ctx, client.KubeOVN, "ips", kube.Filter{}, func(ip *kubeovnv1.IP) { ip.Labels = nil }),
+		records: client.Informers.IPs(ctx),
 	}
 	w.claiming = w.Services.Index("claim", service.Claims)
 	w.slicesOf = w.slices.Index("service", func(s *discoveryv1.EndpointSlice) []string { return []string{service.OwnerOf(s).String()} })

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/weftnet/weft/internal/controlplane"
@@ -89,9 +88,7 @@ func (l *lease) confirm(ctx context.Context) error {
 
 // fencedClient returns a client that can change objects only while the lease is held.
 func (l *lease) fencedClient() (*kube.Client, error) {
-	config := rest.CopyConfig(l.client.Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fence{l, next} })
-	return kube.NewClient(config)
+	return l.client.WithTransport(func(next http.RoundTripper) http.RoundTripper { return fence{l, next} })
 }
 
 type fence struct {

@@ -44,7 +44,7 @@ type recordStore struct {
 
 func newRecordStore(ctx context.Context, t *controlplane.Term, book *ipam.Book) (*recordStore, error) {
 	s := &recordStore{
-		book: book, client: t.Kube.IPs(), cache: kube.Watch[kubeovnv1.IP](ctx, t.Kube.KubeOVN, "ips", kube.Filter{}),
+		book: book, client: t.Kube.IPs(), cache: t.Kube.Informers.IPs(ctx),
 		unsaved: map[string]bool{}, stored: map[string]*kubeovnv1.IP{}, published: map[string]*network.Record{},
 		inherited: map[string]bool{}, abandoned: map[string]bool{},
 	}
@@ -52,7 +52,7 @@ func newRecordStore(ctx context.Context, t *controlplane.Term, book *ipam.Book) 
 		s.changed.Mark(cmp.Or(after, before).Name)
 		t.WakeUnless(before == nil)
 	})
-	return s, kube.WaitForSync(ctx, s.cache)
+	return s, s.cache.CatchUp(ctx)
 }
 
 // load returns the stored Records, oldest first. An object that cannot be read is

@@ -1,5 +1,5 @@
-// Package nodeview mirrors what every node needs from the API server: the
-// networks, and only its own Node, Pods and address records.
+// Package nodeview shows what every node needs from the API server: the networks,
+// and only its own Node, Pods and IP objects. It reads the API server and writes nothing.
 package nodeview
 
 import (
@@ -40,14 +40,15 @@ type View struct {
 
 // Watch starts the caches of the named node and returns at once.
 func Watch(ctx context.Context, client *kube.Client, node string, ranges network.Config) *View {
-	core := client.CoreV1().RESTClient()
+	shared := client.Informers
 	v := &View{
-		Node:    kube.Watch[corev1.Node](ctx, core, "nodes", kube.Filter{Fields: "metadata.name=" + node}),
-		Pods:    kube.Watch[corev1.Pod](ctx, core, "pods", kube.Filter{Fields: "spec.nodeName=" + node}),
-		IPs:     kube.Watch[kubeovnv1.IP](ctx, client.KubeOVN, "ips", kube.Filter{Labels: network.NodeSelector(node)}),
-		Vpcs:    kube.Watch[kubeovnv1.Vpc](ctx, client.KubeOVN, "vpcs", kube.Filter{}),
-		Subnets: kube.Watch[kubeovnv1.Subnet](ctx, client.KubeOVN, "subnets", kube.Filter{}),
-		IPPools: kube.Watch[kubeovnv1.IPPool](ctx, client.KubeOVN, "ippools", kube.Filter{}),
+		Node: shared.Nodes(ctx).Where(func(n *corev1.Node) bool { return n.Name == node }),
+		// The API server filters these, since a node must not mirror every pod in the cluster.
+		Pods:    kube.Watch[corev1.Pod](ctx, client.CoreV1().RESTClient(), "pods", kube.Filter{Fields: "spec.nodeName=" + node}),
+		IPs:     shared.IPs(ctx).Where(func(ip *kubeovnv1.IP) bool { return ip.Spec.NodeName == node }),
+		Vpcs:    shared.Vpcs(ctx),
+		Subnets: shared.Subnets(ctx),
+		IPPools: shared.IPPools(ctx),
 		name:    node, ranges: ranges, changed: make(chan struct{}), stale: true,
 	}
 	v.Node.Notify(v.broadcast)

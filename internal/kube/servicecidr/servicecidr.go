@@ -152,7 +152,7 @@ func Read(ctx context.Context, client *kube.Client, config network.Config, log *
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	subnets := kube.Watch[kubeovnv1.Subnet](ctx, client.KubeOVN, "subnets", kube.Filter{})
+	subnets := client.Informers.Subnets(ctx)
 	if err := kube.WaitForSync(ctx, subnets); err != nil {
 		return config, err
 	}

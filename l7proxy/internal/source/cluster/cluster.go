@@ -73,8 +73,8 @@ func (s *Source) watchNetworks(ctx context.Context) {
 		s.networksChanged.Fire()
 		s.mirror.changed.Fire()
 	}
-	s.vpcs = kube.Watch[kubeovnv1.Vpc](ctx, s.config.Kube.KubeOVN, "vpcs", kube.Filter{})
-	s.subnets = kube.Watch[kubeovnv1.Subnet](ctx, s.config.Kube.KubeOVN, "subnets", kube.Filter{})
+	s.vpcs = s.config.Kube.Informers.Vpcs(ctx)
+	s.subnets = s.config.Kube.Informers.Subnets(ctx)
 	s.vpcs.OnChange(onSpecChange[*kubeovnv1.Vpc](changed))
 	s.subnets.OnChange(onSpecChange[*kubeovnv1.Subnet](changed))
 }

@@ -1,0 +1,54 @@
+package kube
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+)
+
+// Each function here keeps what any user of a shared informer reads. Objects that are trimmed
+// may be patched but never updated from the cache, since an update would erase the rest.
+
+// IsAgent reports whether a pod has the label of the chart's agents.
+func IsAgent(pod *corev1.Pod) bool { return pod.Labels["app.kubernetes.io/name"] == "weft-agent" }
+
+// trimPod keeps the metadata, the node, hostNetwork, container ports, the phase,
+// and whether each of an agent's containers is ready.
+func trimPod(pod *corev1.Pod) {
+	var withPorts []corev1.Container
+	for _, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+		for _, c := range containers {
+			if len(c.Ports) > 0 {
+				withPorts = append(withPorts, corev1.Container{Ports: c.Ports})
+			}
+		}
+	}
+	var readiness []corev1.ContainerStatus
+	if IsAgent(pod) {
+		for _, c := range pod.Status.ContainerStatuses {
+			readiness = append(readiness, corev1.ContainerStatus{Name: c.Name, Ready: c.Ready})
+		}
+	}
+	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Containers: withPorts}
+	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, ContainerStatuses: readiness}
+}
+
+// trimNode keeps the metadata, the spec, the addresses and the Ready condition.
+func trimNode(node *corev1.Node) {
+	status := corev1.NodeStatus{Addresses: node.Status.Addresses}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			status.Conditions = append(status.Conditions, c)
+		}
+	}
+	node.Status = status
+}
+
+// trimEndpointSlice drops the annotations, and keeps only the kind and the name of what each endpoint refers to.
+func trimEndpointSlice(slice *discoveryv1.EndpointSlice) {
+	slice.Annotations = nil
+	for _, e := range slice.Endpoints {
+		if ref := e.TargetRef; ref != nil {
+			*ref = corev1.ObjectReference{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}
+		}
+	}
+}
