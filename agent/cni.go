@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/pods/podport"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/southbound"
 )
 
 func startCNI(ctx context.Context, n *node) error {
@@ -73,7 +73,7 @@ func (c Config) checkCNIFolders() error {
 
 // awaitOtherNodes is for the first packet's answer, which the peer's node can send only once it knows where the new pod is.
 func awaitOtherNodes(n *node, log *slog.Logger) podport.ReadinessCheck {
-	barrier := ovn.NewBarrier(n.config.Northbound, n.config.Southbound, n.config.OVNCertificates)
+	barrier := southbound.NewBarrier(n.config.Northbound, n.config.Southbound, n.config.OVNCertificates)
 	n.closers = append(n.closers, barrier.Close)
 	return func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
 		if err := barrier.Wait(ctx); err != nil && ctx.Err() == nil {

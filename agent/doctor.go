@@ -15,7 +15,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/inspect"
 )
 
 const (
@@ -29,7 +29,7 @@ func (c Config) doctorConfig() doctor.Config {
 		Node: c.NodeName, Netns: netns.None(), AgentSocket: agentapi.DefaultSocket, ProxySocket: agentapi.DefaultProxySocket,
 		OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir, PinDir: pinDir,
 		CNISocket: cniapi.DefaultSocket, CNIFolders: c.cniFolders(), AskRuntime: cri.Find,
-		Southbound: survey.Database{Address: c.Southbound, Certificates: c.OVNCertificates},
+		Southbound: inspect.Database{Address: c.Southbound, Certificates: c.OVNCertificates},
 	}
 }
 
@@ -44,7 +44,7 @@ func checkDoctorTimeout(timeout time.Duration) error {
 func startDoctor(_ context.Context, n *node) error {
 	config := n.config.doctorConfig()
 	if n.config.Lead {
-		config.Northbound = survey.Database{Address: n.config.Northbound, Certificates: n.config.OVNCertificates}
+		config.Northbound = inspect.Database{Address: n.config.Northbound, Certificates: n.config.OVNCertificates}
 	}
 	config.Cluster = func() (doctor.Cluster, bool) {
 		ranges := n.currentRanges.Load()

@@ -15,8 +15,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/debug/trace"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn"
-	"github.com/weftnet/weft/ovn/ovnstate"
+	"github.com/weftnet/weft/ovn/inspect"
 )
 
 // startDebugging serves the commands that look at packets. They do no work until they are run.
@@ -49,14 +48,14 @@ func newTracer(n *node) *trace.Tracer {
 	tracer := &trace.Tracer{
 		Node: c.NodeName, Datapath: n.datapath, Gateways: n.egressGateways, OVNTrace: c.runOVNTrace, SourceFor: sourceFor, Routed: n.mesh.Routed,
 		Services: n.serviceView.Services.List, Frontends: n.serviceView.Frontends,
-		ReadSouthbound: func(ctx context.Context) (*ovnstate.Southbound, error) {
-			return ovn.ReadSouthbound(ctx, c.Southbound, c.OVNCertificates)
+		ReadSouthbound: func(ctx context.Context) (*inspect.Snapshot, error) {
+			return inspect.ReadSnapshot(ctx, c.Southbound, c.OVNCertificates)
 		},
-		ReadRules: func(ctx context.Context) (*ovnstate.Rules, error) {
+		ReadRules: func(ctx context.Context) (*inspect.Rules, error) {
 			if !c.Lead {
 				return nil, errors.New("only nodes that may lead have access to it")
 			}
-			return ovn.ReadRules(ctx, c.Northbound, c.OVNCertificates)
+			return inspect.ReadRules(ctx, c.Northbound, c.OVNCertificates)
 		},
 		Model: func() *network.Model {
 			model, _ := n.view.Model()

@@ -38,7 +38,7 @@ func TestChangesOneByOneEndWhereAFreshStartWould(t *testing.T) {
 		if random.IntN(3) == 0 {
 			o.Nbctl(strings.Fields(damages[random.IntN(len(damages))])...)
 			// The server sends its pending updates before this reply.
-			if err := a.conn.Transact(t.Context(), ovsdb.Operation{Op: ovsdb.OperationSelect, Table: globalTable, Where: anyRow()}); err != nil {
+			if err := a.conn.Transact(t.Context(), ovsdb.Operation{Op: ovsdb.OperationSelect, Table: globalTable, Where: []ovsdb.Condition{}}); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -1,7 +1,6 @@
 package ovn
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -11,11 +10,10 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/ovn-org/libovsdb/model"
 	"github.com/ovn-org/libovsdb/ovsdb"
 
-	"github.com/weftnet/weft/ovn/internal/ovsconn"
 	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/ovn/southbound"
 )
 
 // A router's or a switch's tunnel key is all that tells a node which network a packet from another
@@ -116,7 +114,7 @@ func hashTunnelKey(id northbound.ID, attempt int) string {
 // PinTunnelKeys makes each of Weft's routers and switches that asks for no tunnel key ask for the one
 // that it has, since another would interrupt its traffic. It follows a successful Apply, and connects
 // to the southbound database only if there is such a row.
-func (a *Applier) PinTunnelKeys(ctx context.Context, southbound string) error {
+func (a *Applier) PinTunnelKeys(ctx context.Context, southboundAddress string) error {
 	unpinned := map[string]*northbound.Table{}
 	for row := range a.diff.stored.datapaths() {
 		if row.owned && row.tunnelKey() == "" {
@@ -126,31 +124,28 @@ func (a *Applier) PinTunnelKeys(ctx context.Context, southbound string) error {
 	if len(unpinned) == 0 {
 		return nil
 	}
-	bindings, err := readDatapathBindings(ctx, southbound, a.cfg.Certificates)
+	bindings, err := readDatapathBindings(ctx, southboundAddress, a.cfg.Certificates)
 	if err != nil {
 		return fmt.Errorf("read the tunnel keys: %w", err)
 	}
 	var ops []ovsdb.Operation
 	for _, binding := range bindings {
-		uuid := cmp.Or(binding.ExternalIDs["logical-router"], binding.ExternalIDs["logical-switch"])
+		uuid := binding.NorthboundUUID()
 		if table := unpinned[uuid]; table != nil {
-			pin := mapMutations(tunnelKeyColumns[table], map[string]string{optionTunnelKey: strconv.Itoa(binding.Key)}, nil)
+			pin := mapMutations(tunnelKeyColumns[table], map[string]string{optionTunnelKey: strconv.Itoa(binding.TunnelKey)}, nil)
 			ops = append(ops, ovsdb.Operation{Op: ovsdb.OperationMutate, Table: table.Name, Where: byUUID(uuid), Mutations: pin})
 		}
 	}
 	return a.write(ctx, ops)
 }
 
-func readDatapathBindings(ctx context.Context, address, certificates string) (map[string]*boundDatapath, error) {
-	const table = "Datapath_Binding"
+func readDatapathBindings(ctx context.Context, address, certificates string) (map[string]*southbound.DatapathBinding, error) {
 	ctx, cancel := context.WithTimeout(ctx, southboundTimeout)
 	defer cancel()
-	conn, err := ovsconn.Dial(ctx, ovsconn.Config{
-		Address: address, Certificates: certificates, Database: "OVN_Southbound", Changed: func() {}, Tables: map[string]model.Model{table: &boundDatapath{}},
-	})
+	conn, err := southbound.Dial(ctx, address, certificates, &southbound.DatapathBinding{})
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	return rowsOf[boundDatapath](conn, table), nil
+	return southbound.Rows[southbound.DatapathBinding](conn), nil
 }

@@ -31,7 +31,7 @@ func boundKeys(t *testing.T, o *ovntest.OVN) map[string]int {
 	}
 	keys := map[string]int{}
 	for _, binding := range bindings {
-		keys[binding.ExternalIDs["name"]] = binding.Key
+		keys[binding.ExternalIDs["name"]] = binding.TunnelKey
 	}
 	return keys
 }

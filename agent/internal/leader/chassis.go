@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/weftnet/weft/internal/controlplane"
-	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/southbound"
 )
 
 // chassisCleaner removes deleted nodes from the southbound database. A chassis that was never a node belongs to someone else.
@@ -29,7 +29,7 @@ func (c *chassisCleaner) remove(node string, done func()) bool {
 		if err != nil || len(nodes.Items) > 0 {
 			return err
 		}
-		if err := ovn.RemoveChassis(ctx, c.southbound, c.certificates, node); err != nil {
+		if err := southbound.RemoveChassis(ctx, c.southbound, c.certificates, node); err != nil {
 			return err
 		}
 		c.removed.Store(node, true)

@@ -22,7 +22,7 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -34,7 +34,7 @@ type Config struct {
 	AgentSocket, ProxySocket     string
 	OVSRunDir, OVNRunDir, PinDir string
 	// Northbound has no address on a node that may not reach it.
-	Northbound, Southbound survey.Database
+	Northbound, Southbound inspect.Database
 	CNISocket              string
 	// CNIFolders are the chart's, and AskRuntime is cri.Find.
 	CNIFolders cniserver.Folders
@@ -68,8 +68,8 @@ type exam struct {
 	agent   *agentapi.Client
 
 	ovs        func() (*vswitch.Client, error)
-	northbound func() (*survey.Northbound, error)
-	southbound func() (*survey.Southbound, error)
+	northbound func() (*inspect.Northbound, error)
+	southbound func() (*inspect.Southbound, error)
 	probes     func() ([]peer, error)
 }
 
@@ -114,14 +114,14 @@ func newExam(ctx context.Context, config Config, timeout time.Duration) *exam {
 		go client.Run(ctx)
 		return within(ctx, e, func(ctx context.Context) (*vswitch.Client, error) { return client, client.WaitConnected(ctx) })
 	})
-	e.northbound = database(ctx, e, config.Northbound, survey.OpenNorthbound)
-	e.southbound = database(ctx, e, config.Southbound, survey.OpenSouthbound)
+	e.northbound = database(ctx, e, config.Northbound, inspect.OpenNorthbound)
+	e.southbound = database(ctx, e, config.Southbound, inspect.OpenSouthbound)
 	e.probes = sync.OnceValues(func() ([]peer, error) { return e.probePeers(ctx) })
 	return e
 }
 
 // database returns a function that connects once, for as long as ctx lasts.
-func database[D interface{ Close() }](ctx context.Context, e *exam, at survey.Database, open func(context.Context, survey.Database) (D, error)) func() (D, error) {
+func database[D interface{ Close() }](ctx context.Context, e *exam, at inspect.Database, open func(context.Context, inspect.Database) (D, error)) func() (D, error) {
 	return sync.OnceValues(func() (none D, _ error) {
 		if at.Address == "" {
 			return none, errNoAccess

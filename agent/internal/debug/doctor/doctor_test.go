@@ -19,7 +19,7 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/namespaces"
-	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/inspect"
 )
 
 func TestBrokenLinksAreNamed(t *testing.T) {
@@ -96,7 +96,7 @@ func TestDriftLeaksAndPressureAreNamed(t *testing.T) {
 		t.Errorf("the remedies left %s", left)
 	}
 
-	r.config.Northbound = survey.Database{}
+	r.config.Northbound = inspect.Database{}
 	r.finds("OVN|ok", "database lag|skipped")
 }
 

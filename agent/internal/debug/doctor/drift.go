@@ -9,7 +9,7 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
-	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -24,7 +24,7 @@ var podInterface = regexp.MustCompile("^" + cniapi.HostInterfacePrefix + "[0-9a-
 // ports is the node's ports as each layer has them.
 type ports struct {
 	pods     []agentapi.Pod
-	bindings map[string]survey.Binding
+	bindings map[string]inspect.Placement
 	rows     []vswitch.Port
 }
 
@@ -91,7 +91,7 @@ func (e *exam) judgePort(pod agentapi.Pod, p ports, r *report) {
 	}
 }
 
-func judgeRow(kind, name string, rows map[string][]survey.Stranger, r *report) {
+func judgeRow(kind, name string, rows map[string][]inspect.ForeignRow, r *report) {
 	strangers, found := rows[name]
 	if !found {
 		r.fail(kind+"/"+name, "OVN lacks it", "see the object's conditions; otherwise "+askTheLeader)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/ovn/appctl"
-	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/inspect"
 )
 
 const (
@@ -82,7 +82,7 @@ func (e *exam) checkOVN(ctx context.Context, r *report) string {
 	return "ovn-controller is connected, and " + reached
 }
 
-func (e *exam) isSelf(c survey.Chassis) bool { return c.Node == e.Node }
+func (e *exam) isSelf(c inspect.Chassis) bool { return c.Node == e.Node }
 
 // checkLag sends a mark from the northbound database, through ovn-northd, to every node's flows.
 func (e *exam) checkLag(ctx context.Context, r *report) string {
@@ -97,7 +97,7 @@ func (e *exam) checkLag(ctx context.Context, r *report) string {
 		return r.skip(southboundDatabase)
 	}
 	start := time.Now()
-	mark, err := within(ctx, e, northbound.Mark)
+	mark, err := within(ctx, e, northbound.RaiseSequence)
 	if err != nil {
 		r.fail("northbound database", "it takes no writes: "+err.Error(), checkCentral("northbound")+"; most members of a cluster must be up")
 		return ""
@@ -107,9 +107,9 @@ func (e *exam) checkLag(ctx context.Context, r *report) string {
 		return ""
 	}
 	translated := time.Since(start).Round(time.Millisecond)
-	var behind []survey.Chassis
+	var behind []inspect.Chassis
 	e.await(ctx, func() bool {
-		behind = slices.DeleteFunc(southbound.Chassis(), func(c survey.Chassis) bool { return c.Sequence >= mark })
+		behind = slices.DeleteFunc(southbound.Chassis(), func(c inspect.Chassis) bool { return c.Sequence >= mark })
 		return len(behind) == 0
 	})
 	for _, c := range behind {

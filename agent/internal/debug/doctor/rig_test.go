@@ -22,8 +22,8 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/ovntest"
-	"github.com/weftnet/weft/ovn/survey"
 )
 
 const (
@@ -125,7 +125,7 @@ func newRig(t *testing.T) *rig {
 	r.config.Node, r.config.Netns, r.config.AgentSocket = "here", r.here.NS, r.agent.serve(t)
 	r.config.ProxySocket = filepath.Join(t.TempDir(), "absent")
 	r.config.OVSRunDir, r.config.OVNRunDir = r.chassis[0].RunDir, r.chassis[0].RunDir
-	r.config.Northbound, r.config.Southbound = survey.Database{Address: r.ovn.NB}, survey.Database{Address: r.ovn.SB}
+	r.config.Northbound, r.config.Southbound = inspect.Database{Address: r.ovn.NB}, inspect.Database{Address: r.ovn.SB}
 	r.config.Cluster = func() (Cluster, bool) { return Cluster{}, false }
 	r.config.AskRuntime = func(context.Context) (cri.Runtime, error) { return cri.Runtime{}, errors.New("there is none") }
 	r.healthy()

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn/survey"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // peer is another node, and what became of the probes to it.
 type peer struct {
-	survey.Chassis
+	inspect.Chassis
 	probed bool
 	// overlay leads through the tunnel to the node's join address, and underlay to the tunnel's own.
 	overlay, underlay path

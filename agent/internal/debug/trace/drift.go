@@ -8,12 +8,12 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/northbound"
-	"github.com/weftnet/weft/ovn/ovnstate"
 )
 
 // compareRules reports the fields of a Vpc or a Subnet that the northbound database does not hold as written.
-func (j *journey) compareRules(d ovnstate.Datapath) {
+func (j *journey) compareRules(d inspect.Datapath) {
 	if j.compared[d] {
 		return
 	}
@@ -37,7 +37,7 @@ type fieldRule struct {
 	content string
 }
 
-func (j *journey) fieldRules(rules *ovnstate.Rules, d ovnstate.Datapath) (found []fieldRule) {
+func (j *journey) fieldRules(rules *inspect.Rules, d inspect.Datapath) (found []fieldRule) {
 	// A node does not know which watched next hops are silent, and so which routes the leader has withdrawn.
 	vpc := j.model.Vpcs[d.Name]
 	watched := func(hop string) bool {

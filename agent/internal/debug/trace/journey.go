@@ -9,7 +9,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
-	"github.com/weftnet/weft/ovn/ovnstate"
+	"github.com/weftnet/weft/ovn/inspect"
 )
 
 // journey is one trace in the making.
@@ -24,7 +24,7 @@ type journey struct {
 	returning bool
 	// balanced is true once a Service has chosen a backend.
 	balanced bool
-	compared map[ovnstate.Datapath]bool
+	compared map[inspect.Datapath]bool
 }
 
 // finding is how a journey ends.

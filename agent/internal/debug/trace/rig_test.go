@@ -29,8 +29,8 @@ import (
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/northbound"
-	"github.com/weftnet/weft/ovn/ovnstate"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
 
@@ -135,8 +135,8 @@ func (r *rig) startNode(host *nstest.Host, i int) *node {
 	})
 	n.tracer = &Tracer{
 		Node: name, Datapath: n.datapath,
-		ReadSouthbound: func(ctx context.Context) (*ovnstate.Southbound, error) { return ovn.ReadSouthbound(ctx, r.ovn.SB, "") },
-		ReadRules:      func(ctx context.Context) (*ovnstate.Rules, error) { return ovn.ReadRules(ctx, r.ovn.NB, "") },
+		ReadSouthbound: func(ctx context.Context) (*inspect.Snapshot, error) { return inspect.ReadSnapshot(ctx, r.ovn.SB, "") },
+		ReadRules:      func(ctx context.Context) (*inspect.Rules, error) { return inspect.ReadRules(ctx, r.ovn.NB, "") },
 		OVNTrace: func(ctx context.Context, args ...string) (string, error) {
 			out, err := r.ovn.Command(ctx, "ovn-trace", args...).CombinedOutput()
 			return string(out), err

@@ -8,8 +8,8 @@ import (
 
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/northbound"
-	"github.com/weftnet/weft/ovn/ovnstate"
 )
 
 // The kinds of object that a path names.
@@ -27,7 +27,7 @@ const (
 
 // port is a logical port, with its text parsed.
 type port struct {
-	ovnstate.Binding
+	inspect.Binding
 	object problem.Ref
 	vpc    string
 	// mac is the first of the port's.
@@ -39,7 +39,7 @@ type port struct {
 	networks []netip.Prefix
 }
 
-func newPort(b ovnstate.Binding) *port {
+func newPort(b inspect.Binding) *port {
 	p := &port{Binding: b, object: parseRef(b.Object), macs: map[netip.Addr]string{}}
 	for _, entry := range b.Addresses {
 		mac, rest, _ := strings.Cut(entry, " ")
@@ -79,14 +79,14 @@ type topology struct {
 	byAddr  map[netip.Addr][]*port
 	byRef   map[problem.Ref]*port // pods and nodes
 	byKeys  map[[2]int]*port
-	uplinks map[ovnstate.Datapath]*port // the router port that a switch's pods have as their gateway
+	uplinks map[inspect.Datapath]*port // the router port that a switch's pods have as their gateway
 	tunnels map[string]netip.Addr
 }
 
-func newTopology(southbound *ovnstate.Southbound) *topology {
+func newTopology(southbound *inspect.Snapshot) *topology {
 	t := &topology{
 		byName: map[string]*port{}, byAddr: map[netip.Addr][]*port{}, byRef: map[problem.Ref]*port{}, byKeys: map[[2]int]*port{},
-		uplinks: map[ovnstate.Datapath]*port{}, tunnels: southbound.Tunnels,
+		uplinks: map[inspect.Datapath]*port{}, tunnels: southbound.Tunnels,
 	}
 	for _, binding := range southbound.Bindings {
 		t.ports = append(t.ports, newPort(binding))
@@ -127,7 +127,7 @@ func (t *topology) holder(vpc string, addr netip.Addr) *port {
 }
 
 // neighbourMAC returns the MAC that answers for an address on a switch, or "".
-func (t *topology) neighbourMAC(logicalSwitch ovnstate.Datapath, addr netip.Addr) string {
+func (t *topology) neighbourMAC(logicalSwitch inspect.Datapath, addr netip.Addr) string {
 	for _, p := range t.byAddr[addr] {
 		if peer := t.byName[p.Peer]; p.Datapath == logicalSwitch || peer != nil && peer.Datapath == logicalSwitch {
 			return p.macs[addr]
@@ -140,7 +140,7 @@ func (t *topology) nodePort(node string) *port {
 	return t.byRef[problem.Ref{Kind: kindNode, Name: node}]
 }
 
-func datapathRef(d ovnstate.Datapath) problem.Ref {
+func datapathRef(d inspect.Datapath) problem.Ref {
 	if d.Router {
 		return problem.Ref{Kind: kindVpc, Name: d.Name}
 	}

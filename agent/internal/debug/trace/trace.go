@@ -21,7 +21,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn"
-	"github.com/weftnet/weft/ovn/ovnstate"
+	"github.com/weftnet/weft/ovn/inspect"
 )
 
 const (
@@ -42,8 +42,8 @@ type Datapath interface {
 // Tracer traces packets between any ends in the cluster. It is safe for concurrent use.
 type Tracer struct {
 	Node           string
-	ReadSouthbound func(context.Context) (*ovnstate.Southbound, error)
-	ReadRules      func(context.Context) (*ovnstate.Rules, error)
+	ReadSouthbound func(context.Context) (*inspect.Snapshot, error)
+	ReadRules      func(context.Context) (*inspect.Rules, error)
 	// OVNTrace runs ovn-trace against the southbound database, and returns its standard output.
 	OVNTrace func(ctx context.Context, args ...string) (string, error)
 	Datapath Datapath
@@ -71,14 +71,14 @@ type View struct {
 	services []*corev1.Service
 	gateways []agentapi.EgressGateway
 	// rules are the northbound database's, or with unread set the same as wanted.
-	rules, wanted *ovnstate.Rules
+	rules, wanted *inspect.Rules
 	unread        error
 }
 
 // Look reads OVN's databases. It can do without the northbound one.
 func (t *Tracer) Look(ctx context.Context) (*View, error) {
 	v := &View{Tracer: t, model: t.Model(), services: t.Services(), gateways: t.Gateways()}
-	v.wanted = ovnstate.RulesOf(ovn.TranslateNetworks(v.model))
+	v.wanted = inspect.RulesOf(ovn.TranslateNetworks(v.model))
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	reading.Go(func() {
@@ -105,7 +105,7 @@ func (v *View) Trace(ctx context.Context, request agentapi.TraceRequest) (agenta
 	if err != nil {
 		return agentapi.Trace{}, agentapi.Errorf(http.StatusBadRequest, "%v", err)
 	}
-	j := &journey{View: v, ctx: ctx, question: q, compared: map[ovnstate.Datapath]bool{}, report: agentapi.Trace{
+	j := &journey{View: v, ctx: ctx, question: q, compared: map[inspect.Datapath]bool{}, report: agentapi.Trace{
 		Node: v.Node, Protocol: q.packet.protocol, Source: q.source, Destination: q.destination,
 		There: []agentapi.TraceStep{}, Back: []agentapi.TraceStep{}, Drift: []string{}, Notes: []string{},
 	}}

@@ -19,7 +19,7 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network/networktest"
-	"github.com/weftnet/weft/ovn/ovnstate"
+	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/ovntest"
 )
 
@@ -224,7 +224,7 @@ func checkDrift(t *testing.T, r *rig) {
 	r.model = networktest.Model(t, strings.Replace(shop.networks, "  acls: [", "  #", 1))
 	must(t, n.says(t, "test/client test/db:22", "refused: ", "drift: OVN still has Subnet/red-b spec.acls[0]"))
 
-	n.tracer.ReadRules = func(context.Context) (*ovnstate.Rules, error) { return nil, errors.New("away") }
+	n.tracer.ReadRules = func(context.Context) (*inspect.Rules, error) { return nil, errors.New("away") }
 	must(t, n.says(t, "test/blue-client 192.0.2.1:25", "dropped: Vpc/blue spec.policyRoutes[1]", "note: the northbound database cannot be read"))
 	must(t, n.says(t, "test/near test/db:80", "dropped: a NetworkPolicy's ACL matches it"))
 }

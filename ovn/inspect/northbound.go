@@ -1,15 +1,14 @@
-package survey
+package inspect
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 
-	"github.com/ovn-org/libovsdb/model"
 	"github.com/ovn-org/libovsdb/ovsdb"
 
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
+	"github.com/weftnet/weft/ovn/internal/typed"
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
@@ -26,11 +25,9 @@ type Northbound struct{ conn *ovsconn.Conn }
 
 // OpenNorthbound connects. ctx bounds only that.
 func OpenNorthbound(ctx context.Context, database Database) (*Northbound, error) {
-	tables := map[string]model.Model{globalTable: &globalRow{}}
-	for _, t := range northbound.Tables {
-		tables[t.Name] = reflect.New(t.Type).Interface()
-	}
-	conn, err := database.dial(ctx, "OVN_Northbound", tables)
+	tables := modelsOf(northbound.Tables...)
+	tables[globalTable] = &globalRow{}
+	conn, err := database.dialNorthbound(ctx, tables)
 	if err != nil {
 		return nil, err
 	}
@@ -41,14 +38,14 @@ func OpenNorthbound(ctx context.Context, database Database) (*Northbound, error)
 func (n *Northbound) Close() { n.conn.Close() }
 
 func (n *Northbound) global() globalRow {
-	for _, row := range rows[globalRow](n.conn, globalTable) {
+	for _, row := range typed.Rows[globalRow](n.conn, globalTable) {
 		return *row
 	}
 	return globalRow{}
 }
 
-// Mark raises the sequence number, as "ovn-nbctl sync" does, and returns it. ovn-northd and each node echo it.
-func (n *Northbound) Mark(ctx context.Context) (int, error) {
+// RaiseSequence raises the sequence number, as "ovn-nbctl sync" does, and returns it. ovn-northd and each node echo it.
+func (n *Northbound) RaiseSequence(ctx context.Context) (int, error) {
 	uuid := n.global().UUID
 	if uuid == "" {
 		return 0, errors.New("the northbound database is empty")
@@ -61,25 +58,25 @@ func (n *Northbound) Mark(ctx context.Context) (int, error) {
 	return n.global().Sequence, err
 }
 
-// Translated returns the last mark that ovn-northd has carried to the southbound database.
+// Translated returns the last sequence number that ovn-northd has carried to the southbound database.
 func (n *Northbound) Translated() int { return n.global().Translated }
 
-// Stranger is a row that someone else has put in one of Weft's routers or switches.
-type Stranger struct {
+// ForeignRow is a row that someone else has put in one of Weft's routers or switches.
+type ForeignRow struct {
 	// Text describes it, and Removal is the ovn-nbctl command that removes it.
 	Text, Removal string
 }
 
-// Routers returns the names of Weft's routers, each with its strangers.
-func (n *Northbound) Routers() map[string][]Stranger {
-	policies := strangers(n, northbound.RouterHasPolicy, func(p *northbound.Policy) (map[string]string, string) {
+// Routers returns the names of Weft's routers, each with its foreign rows.
+func (n *Northbound) Routers() map[string][]ForeignRow {
+	policies := foreignRows(n, northbound.RouterHasPolicy, func(p *northbound.Policy) (map[string]string, string) {
 		return p.ExternalIDs, fmt.Sprintf("policy %d %q %s", p.Priority, p.Match, p.Action)
 	})
-	routes := strangers(n, northbound.RouterHasRoute, func(r *northbound.StaticRoute) (map[string]string, string) {
+	routes := foreignRows(n, northbound.RouterHasRoute, func(r *northbound.StaticRoute) (map[string]string, string) {
 		return r.ExternalIDs, fmt.Sprintf("route to %s via %s", r.Prefix, r.NextHop)
 	})
-	found := map[string][]Stranger{}
-	for _, router := range rows[northbound.Router](n.conn, northbound.Routers.Name) {
+	found := map[string][]ForeignRow{}
+	for _, router := range typed.Rows[northbound.Router](n.conn, northbound.Routers.Name) {
 		if router.ExternalIDs[northbound.KeyID] != "" {
 			found[router.Name] = append(policies(router.Name, router.Policies), routes(router.Name, router.StaticRoutes)...)
 		}
@@ -88,15 +85,15 @@ func (n *Northbound) Routers() map[string][]Stranger {
 }
 
 // Switches is Routers for switches.
-func (n *Northbound) Switches() map[string][]Stranger {
-	acls := strangers(n, northbound.SwitchHasACL, func(a *northbound.ACL) (map[string]string, string) {
+func (n *Northbound) Switches() map[string][]ForeignRow {
+	acls := foreignRows(n, northbound.SwitchHasACL, func(a *northbound.ACL) (map[string]string, string) {
 		return a.ExternalIDs, fmt.Sprintf("ACL %d %q %s", a.Priority, a.Match, a.Action)
 	})
-	ports := strangers(n, northbound.SwitchHasPort, func(p *northbound.SwitchPort) (map[string]string, string) {
+	ports := foreignRows(n, northbound.SwitchHasPort, func(p *northbound.SwitchPort) (map[string]string, string) {
 		return p.ExternalIDs, "port " + p.Name
 	})
-	found := map[string][]Stranger{}
-	for _, sw := range rows[northbound.Switch](n.conn, northbound.Switches.Name) {
+	found := map[string][]ForeignRow{}
+	for _, sw := range typed.Rows[northbound.Switch](n.conn, northbound.Switches.Name) {
 		if sw.ExternalIDs[northbound.KeyID] != "" {
 			found[sw.Name] = append(acls(sw.Name, sw.ACLs), ports(sw.Name, sw.Ports)...)
 		}
@@ -104,16 +101,19 @@ func (n *Northbound) Switches() map[string][]Stranger {
 	return found
 }
 
-// strangers returns a function that picks, among a parent's children, those that are not Weft's.
-func strangers[R any](n *Northbound, relation *northbound.Relation, describe func(*R) (ids map[string]string, text string)) func(string, []string) []Stranger {
-	children := rows[R](n.conn, relation.Child.Name)
-	return func(parent string, uuids []string) (found []Stranger) {
+// foreignRows returns a function that picks, among a parent's children, those that are not Weft's.
+func foreignRows[R any](
+	n *Northbound, relation *northbound.Relation, describe func(*R) (ids map[string]string, text string),
+) func(string, []string) []ForeignRow {
+	children := typed.Rows[R](n.conn, relation.Child.Name)
+	return func(parent string, uuids []string) (found []ForeignRow) {
 		for _, uuid := range uuids {
 			if children[uuid] == nil {
 				continue
 			}
 			if ids, text := describe(children[uuid]); ids[northbound.KeyID] == "" {
-				found = append(found, Stranger{text, fmt.Sprintf("ovn-nbctl remove %s %s %s %s", relation.Parent.Name, parent, relation.Column, uuid)})
+				removal := fmt.Sprintf("ovn-nbctl remove %s %s %s %s", relation.Parent.Name, parent, relation.Column, uuid)
+				found = append(found, ForeignRow{text, removal})
 			}
 		}
 		return found

@@ -1,4 +1,4 @@
-package ovn
+package southbound
 
 import (
 	"context"
@@ -22,6 +22,7 @@ const (
 	barrierPatience     = 5 * time.Second
 	longestPoll         = 50 * time.Millisecond
 	sequenceColumn      = "nb_cfg"
+	northboundGlobal    = "NB_Global"
 )
 
 // Barrier waits until every chassis has installed what the southbound database
@@ -41,7 +42,8 @@ type Barrier struct {
 	silent map[string]int
 }
 
-// unchanging stands for a table's row where a connection needs no cache.
+// unchanging is a row of NB_Global or SB_Global with a column that Weft never changes. A connection must
+// monitor something, and the Barrier needs no cache, so it monitors this and is sent no updates.
 type unchanging struct {
 	UUID  string `ovsdb:"_uuid"`
 	IPsec bool   `ovsdb:"ipsec"`
@@ -49,20 +51,21 @@ type unchanging struct {
 
 // NewBarrier connects to the databases when it is first used.
 func NewBarrier(northbound, southbound, certificates string) *Barrier {
-	config := func(address, database, table string) ovsconn.Config {
+	config := func(address, name, table string) ovsconn.Config {
 		return ovsconn.Config{
-			Address: address, Certificates: certificates, Database: database,
+			Address: address, Certificates: certificates, Database: name,
 			Tables: map[string]model.Model{table: &unchanging{}}, Changed: func() {},
 		}
 	}
 	return &Barrier{
-		north: config(northbound, "OVN_Northbound", globalTable), south: config(southbound, "OVN_Southbound", "SB_Global"),
+		north: config(northbound, "OVN_Northbound", northboundGlobal), south: config(southbound, database, "SB_Global"),
 		patience: barrierPatience, turn: make(chan struct{}, 1),
 	}
 }
 
 // Wait gives up on a chassis after five seconds and names it. Callers that arrive together share a round.
 func (b *Barrier) Wait(ctx context.Context) error {
+	// A round that began before this call may have missed the caller's change.
 	tooEarly := b.begun.Load()
 	select {
 	case b.turn <- struct{}{}:
@@ -126,8 +129,8 @@ func (b *Barrier) round(ctx context.Context) error {
 
 // raise returns the new sequence number.
 func (b *Barrier) raise(ctx context.Context) (int, error) {
-	rows, err := selectRows(ctx, &b.nbConn, b.north, globalTable, ovsdb.Operation{
-		Op: ovsdb.OperationMutate, Table: globalTable, Where: anyRow(),
+	rows, err := readSequences(ctx, &b.nbConn, b.north, northboundGlobal, ovsdb.Operation{
+		Op: ovsdb.OperationMutate, Table: northboundGlobal, Where: anyRow(),
 		Mutations: []ovsdb.Mutation{{Column: sequenceColumn, Mutator: ovsdb.MutateOperationAdd, Value: 1}},
 	})
 	if err != nil {
@@ -140,11 +143,14 @@ func (b *Barrier) raise(ctx context.Context) (int, error) {
 }
 
 func (b *Barrier) answers(ctx context.Context) (map[string]int, error) {
-	return selectRows(ctx, &b.sbConn, b.south, "Chassis_Private")
+	return readSequences(ctx, &b.sbConn, b.south, ChassisPrivate{}.table())
 }
 
-// selectRows commits first, and returns each row's sequence number by its name.
-func selectRows(ctx context.Context, conn **ovsconn.Conn, config ovsconn.Config, table string, first ...ovsdb.Operation) (map[string]int, error) {
+// readSequences returns each row's sequence number by its name, after the operations in first, all in one transaction.
+// It connects if *conn is missing or lost.
+func readSequences(
+	ctx context.Context, conn **ovsconn.Conn, config ovsconn.Config, table string, first ...ovsdb.Operation,
+) (map[string]int, error) {
 	if *conn == nil || !(*conn).Alive() {
 		var err error
 		*conn, err = ovsconn.Dial(ctx, config)
