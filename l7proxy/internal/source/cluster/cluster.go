@@ -1,5 +1,6 @@
 // Package cluster feeds the proxy from the Kubernetes API, on every node, and
-// on one elected node writes the statuses and the Gateways' Services.
+// on one elected node writes the statuses and the Gateways' Services. It touches
+// only the API server, with one informer for each resource.
 //
 // Nothing is translated before every kind has been listed once, and losing the
 // API server afterwards leaves the last table in force.
@@ -11,6 +12,7 @@ import (
 	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
@@ -39,7 +41,7 @@ type Source struct {
 	config     Config
 	api        rest.Interface
 	translator *gatewayapi.Translator
-	mirror     *mirror
+	objects    *objectCache
 	writer     *writer
 
 	vpcs            *kube.Cache[*kubeovnv1.Vpc]
@@ -55,8 +57,8 @@ func Open(ctx context.Context, config Config, translator *gatewayapi.Translator)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{config: config, api: api, translator: translator, mirror: newMirror(), networksChanged: kube.NewTrigger()}
-	s.writer = newWriter(config, api, s.mirror)
+	s := &Source{config: config, api: api, translator: translator, objects: newObjectCache(), networksChanged: kube.NewTrigger()}
+	s.writer = &writer{config: config, api: api, objects: s.objects}
 	s.watchNetworks(ctx)
 	if err := s.watchKinds(ctx); err != nil {
 		return nil, err
@@ -71,7 +73,7 @@ func Open(ctx context.Context, config Config, translator *gatewayapi.Translator)
 func (s *Source) watchNetworks(ctx context.Context) {
 	changed := func() {
 		s.networksChanged.Fire()
-		s.mirror.changed.Fire()
+		s.objects.wakeTranslator.Fire()
 	}
 	s.vpcs = s.config.Kube.Informers.Vpcs(ctx)
 	s.subnets = s.config.Kube.Informers.Subnets(ctx)
@@ -82,30 +84,36 @@ func (s *Source) watchNetworks(ctx context.Context) {
 // onSpecChange passes over status updates, of which every new pod causes one.
 func onSpecChange[P kube.Object](changed func()) func(before, after P) {
 	return func(before, after P) {
-		if reflect.ValueOf(before).IsNil() || reflect.ValueOf(after).IsNil() ||
-			before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() {
+		createdOrDeleted := reflect.ValueOf(before).IsNil() || reflect.ValueOf(after).IsNil()
+		if createdOrDeleted || !sameSpec(before, after) {
 			changed()
 		}
 	}
 }
 
+// sameSpec reports whether a and b are the same generation of one object.
+func sameSpec(a, b metav1.Object) bool {
+	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
+}
+
 // Changed fires when Translate may have something new.
-func (s *Source) Changed() <-chan struct{} { return s.mirror.changed }
+func (s *Source) Changed() <-chan struct{} { return s.objects.wakeTranslator }
 
 // Translate returns the Result for all that has been seen so far.
 func (s *Source) Translate() *gatewayapi.Result {
 	select {
 	case <-s.networksChanged:
+		input := network.Input{Vpcs: s.vpcs.List(), Subnets: s.subnets.List(), Previous: s.networks}
 		// The leader reports these objects' problems.
-		s.networks, _ = network.Resolve(s.config.Network, network.Input{Vpcs: s.vpcs.List(), Subnets: s.subnets.List(), Previous: s.networks})
+		s.networks, _ = network.Resolve(s.config.Network, input)
 		s.translator.SetNetworks(s.networks)
 	default:
 	}
-	for ref, object := range s.mirror.takeChanges() {
-		if object == nil {
-			s.translator.Delete(ref)
+	for ref := range s.objects.changed.Take() {
+		if e := s.objects.get(ref); e != nil {
+			s.translator.Set(e.object)
 		} else {
-			s.translator.Set(object)
+			s.translator.Delete(ref)
 		}
 	}
 	return s.translator.Translate()
@@ -114,5 +122,5 @@ func (s *Source) Translate() *gatewayapi.Result {
 // Report says what this node now serves, for the statuses. It does not block.
 func (s *Source) Report(result *gatewayapi.Result, bindErrors map[string]error) {
 	s.writer.served.Store(&served{result, bindErrors})
-	s.mirror.seen.Fire()
+	s.objects.wakeWriter.Fire()
 }

@@ -37,7 +37,8 @@ func newFaults(e *entry, want gatewayapi.Status) (fresh []metav1.Condition) {
 	known := allConditions(current)
 	for _, c := range allConditions(want) {
 		if isFault(c) && !slices.ContainsFunc(known, func(old metav1.Condition) bool { return old.Message == c.Message }) {
-			fresh, known = append(fresh, c), append(known, c)
+			fresh = append(fresh, c)
+			known = append(known, c)
 		}
 	}
 	return fresh

@@ -61,10 +61,11 @@ func ownEndpoints(service *corev1.Service) []*discoveryv1.EndpointSlice {
 }
 
 // applyOwnEndpoints writes the slices that changed or are missing, and notes each in applied.
-func (t *term) applyOwnEndpoints(ctx context.Context, service *corev1.Service, existing map[problem.Ref]*entry, applied map[problem.Ref]string) error {
+func (t *term) applyOwnEndpoints(ctx context.Context, service *corev1.Service, applied map[problem.Ref]string) error {
 	for _, slice := range ownEndpoints(service) {
-		ref, body := problem.Ref{Kind: gatewayapi.KindEndpointSlice, Namespace: slice.Namespace, Name: slice.Name}, encode(slice)
-		if t.applied[ref] != string(body) || existing[ref] == nil {
+		ref := problem.Ref{Kind: gatewayapi.KindEndpointSlice, Namespace: slice.Namespace, Name: slice.Name}
+		body := encode(slice)
+		if t.applied[ref] != string(body) || t.objects.get(ref) == nil {
 			_, err := t.config.Kube.DiscoveryV1().EndpointSlices(ref.Namespace).Patch(ctx, ref.Name, types.ApplyPatchType, body,
 				metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)})
 			if err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/weftnet/weft/l7proxy/internal/backoff"
 )
 
 const (
@@ -26,13 +28,13 @@ type Identity struct {
 
 // Identify asks until it has an answer, or ctx ends.
 func Identify(ctx context.Context, config Config) (Identity, error) {
-	for backoff := newBackoff(); ; {
+	for delays := backoff.New(); ; {
 		identity, err := identify(ctx, config)
 		if err == nil {
 			return identity, nil
 		}
 		config.Log.Warn("waiting for the API server", "error", err)
-		if !pause(ctx, backoff.Step()) {
+		if !backoff.Sleep(ctx, delays.Step()) {
 			return Identity{}, context.Cause(ctx)
 		}
 	}

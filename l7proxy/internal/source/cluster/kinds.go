@@ -9,12 +9,19 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/l7proxy/internal/backoff"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
-const crdPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+const (
+	crdPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+	// secretSelector leaves out the types of Secret that are large or many, and that never hold a certificate.
+	secretSelector = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token"
+)
 
 // watchKinds follows every kind that is or becomes installed, and returns once those there now are listed.
 func (s *Source) watchKinds(ctx context.Context) error {
@@ -27,9 +34,7 @@ func (s *Source) watchKinds(ctx context.Context) error {
 	redefined := make(map[string]kube.Trigger)
 	for _, kind := range append(slices.Clip(gatewayapi.Kinds), gatewayapi.AddressKind) {
 		if kind.Builtin {
-			for _, namespace := range s.namespacesOf(kind) {
-				go s.watchResource(ctx, &resource{kind, kind.Versions[0]}, namespace, expect())
-			}
+			go s.watchResource(ctx, &resource{kind, kind.Versions[0]}, expect())
 			continue
 		}
 		trigger := kube.NewTrigger()
@@ -52,53 +57,71 @@ func crdName(kind gatewayapi.Kind) string { return kind.Resource + "." + kind.Gr
 // namespacesOf says where to watch a kind.
 func (s *Source) namespacesOf(kind gatewayapi.Kind) []string {
 	if kind.Name == gatewayapi.KindSecret && len(s.config.SecretNamespaces) > 0 {
-		return s.config.SecretNamespaces
+		return slices.Compact(slices.Sorted(slices.Values(s.config.SecretNamespaces)))
 	}
 	return []string{metav1.NamespaceAll}
 }
 
-func (s *Source) watchResource(ctx context.Context, r *resource, namespace string, listed func()) {
-	l := listWatch[*entry]{
-		api: s.api, path: r.path(namespace), log: s.config.Log, decode: r.decode, update: s.mirror.update,
-		replace: func(all []*entry) {
-			s.mirror.replace(r.Name, namespace, r, all)
-			listed()
-		},
+// watchResource runs r's informers until ctx ends. It puts their objects in force, and calls listed, once all have synced.
+func (s *Source) watchResource(ctx context.Context, r *resource, listed func()) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	stores := make(map[string]cache.Store)
+	var syncs []cache.DoneChecker
+	for _, namespace := range s.namespacesOf(r.Kind) {
+		source := rawResource{api: s.api, path: r.path(namespace), decode: s.objects.decoder(r), log: s.config.Log}
+		if r.Name == gatewayapi.KindSecret {
+			source.fieldSelector = secretSelector
+		}
+		informer, synced := source.newInformer(s.objects.handler(r))
+		stores[namespace] = informer.GetStore()
+		syncs = append(syncs, synced)
+		running.Go(func() { informer.RunWithContext(ctx) })
 	}
-	if r.Name == gatewayapi.KindSecret {
-		l.fields = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token"
+	if cache.WaitFor(ctx, "", syncs...) {
+		s.objects.setKind(r.Name, kindCache{resource: r, stores: stores})
+		listed()
 	}
-	l.run(ctx)
 }
 
 // watchDefinitions fires a kind's trigger whenever its CRD may have changed, and once at the start.
 func (s *Source) watchDefinitions(ctx context.Context, redefined map[string]kube.Trigger) {
-	l := listWatch[string]{
-		api: s.api, path: crdPath, metadataOnly: true, log: s.config.Log,
-		decode: func(data []byte) string {
-			var crd metav1.PartialObjectMetadata
-			_ = json.Unmarshal(data, &crd) // Without a name it matches no kind.
-			return crd.Name
-		},
-		replace: func([]string) {
-			for _, trigger := range redefined {
-				trigger.Fire()
-			}
-		},
-		update: func(name string, _ bool) {
-			if trigger := redefined[name]; trigger != nil {
-				trigger.Fire()
-			}
-		},
+	fire := func(crd any) {
+		name, _ := cache.DeletionHandlingMetaNamespaceKeyFunc(crd) // It fails only on what has no metadata.
+		if trigger := redefined[name]; trigger != nil {
+			trigger.Fire()
+		}
 	}
-	l.run(ctx)
+	source := rawResource{api: s.api, path: crdPath, metadataOnly: true, decode: decodeName, log: s.config.Log}
+	informer, synced := source.newInformer(cache.ResourceEventHandlerDetailedFuncs{
+		AddFunc: func(crd any, isInInitialList bool) {
+			if !isInInitialList {
+				fire(crd)
+			}
+		},
+		UpdateFunc: func(_, crd any) { fire(crd) },
+		DeleteFunc: fire,
+	})
+	go informer.RunWithContext(ctx)
+	if cache.WaitFor(ctx, "", synced) {
+		for _, trigger := range redefined {
+			trigger.Fire()
+		}
+	}
+}
+
+// decodeName keeps only an object's name and version. A CRD's annotations may hold its whole schema.
+func decodeName(data []byte) runtime.Object {
+	var object metav1.PartialObjectMetadata
+	_ = json.Unmarshal(data, &object) // Without a name it matches no kind.
+	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: object.Name, ResourceVersion: object.ResourceVersion}}
 }
 
 // watchCustomKind watches kind at whichever version its CRD serves, for as long as there is one.
 func (s *Source) watchCustomKind(ctx context.Context, kind gatewayapi.Kind, redefined kube.Trigger, listed func()) {
 	watched, stop := "", func() {}
 	defer func() { stop() }()
-	for backoff := newBackoff(); ; {
+	for delays := backoff.New(); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -109,19 +132,20 @@ func (s *Source) watchCustomKind(ctx context.Context, kind gatewayapi.Kind, rede
 			if ctx.Err() == nil {
 				s.config.Log.Warn("cannot read a CRD; retrying", "error", err)
 			}
-			pause(ctx, backoff.Step())
+			backoff.Sleep(ctx, delays.Step())
 			redefined.Fire()
 			continue
 		}
 		if version != watched {
 			stop()
-			watched, stop = version, func() {}
+			stop = func() {}
+			watched = version
 			if version != "" {
-				stop = background(ctx, func(ctx context.Context) { s.watchResource(ctx, &resource{kind, version}, metav1.NamespaceAll, listed) })
+				stop = background(ctx, func(ctx context.Context) { s.watchResource(ctx, &resource{kind, version}, listed) })
 			}
 		}
 		if version == "" {
-			s.mirror.replace(kind.Name, metav1.NamespaceAll, nil, nil)
+			s.objects.setKind(kind.Name, kindCache{})
 			listed()
 		}
 	}

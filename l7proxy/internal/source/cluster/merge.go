@@ -75,7 +75,9 @@ func (m merger) conditions(current, want []metav1.Condition) []metav1.Condition 
 		}
 	}
 	for _, c := range current {
-		if domain, _, prefixed := strings.Cut(c.Type, "/"); prefixed && domain != "weftnet.io" && meta.FindStatusCondition(want, c.Type) == nil {
+		domain, _, prefixed := strings.Cut(c.Type, "/")
+		foreign := prefixed && domain != "weftnet.io"
+		if foreign && meta.FindStatusCondition(want, c.Type) == nil {
 			merged = append(merged, c)
 		}
 	}
@@ -123,12 +125,16 @@ func (m merger) parents(current, want []gatewayv1.RouteParentStatus, limit int) 
 func (m merger) ancestors(current, want []gatewayv1.PolicyAncestorStatus) (merged []gatewayv1.PolicyAncestorStatus) {
 	asParents := func(ancestors []gatewayv1.PolicyAncestorStatus) (parents []gatewayv1.RouteParentStatus) {
 		for _, a := range ancestors {
-			parents = append(parents, gatewayv1.RouteParentStatus{ParentRef: a.AncestorRef, ControllerName: a.ControllerName, Conditions: a.Conditions})
+			parents = append(parents, gatewayv1.RouteParentStatus{
+				ParentRef: a.AncestorRef, ControllerName: a.ControllerName, Conditions: a.Conditions,
+			})
 		}
 		return parents
 	}
 	for _, p := range m.parents(asParents(current), asParents(want), maxAncestors) {
-		merged = append(merged, gatewayv1.PolicyAncestorStatus{AncestorRef: p.ParentRef, ControllerName: p.ControllerName, Conditions: p.Conditions})
+		merged = append(merged, gatewayv1.PolicyAncestorStatus{
+			AncestorRef: p.ParentRef, ControllerName: p.ControllerName, Conditions: p.Conditions,
+		})
 	}
 	return merged
 }

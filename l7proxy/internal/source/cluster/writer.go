@@ -2,12 +2,9 @@ package cluster
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,11 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/l7proxy/internal/backoff"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
@@ -44,41 +41,24 @@ type served struct {
 
 // writer makes the statuses and the Gateways' Services agree with what is served.
 type writer struct {
-	config Config
-	api    rest.Interface
-	mirror *mirror
-	served atomic.Pointer[served]
-	// leading keeps a term from starting before the last has ended.
-	leading sync.Mutex
-}
-
-func newWriter(config Config, api rest.Interface, m *mirror) *writer {
-	return &writer{config: config, api: api, mirror: m}
+	config  Config
+	api     rest.Interface
+	objects *objectCache
+	served  atomic.Pointer[served]
 }
 
 // Campaign competes to be the cluster's one writer until ctx ends. Report must have been called.
 func (s *Source) Campaign(ctx context.Context) error {
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: s.config.Namespace, Name: leaseName},
-			Client:    s.config.Kube.CoordinationV1(),
-			// Two pods share a node during a roll.
-			LockConfig: resourcelock.ResourceLockConfig{Identity: s.config.NodeName + "_" + rand.Text()[:8]},
-		},
-		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
-		ReleaseOnCancel: true,
-		Callbacks:       leaderelection.LeaderCallbacks{OnStartedLeading: s.writer.lead, OnStoppedLeading: func() {}},
-	})
-	if err != nil {
-		return fmt.Errorf("set up the election of the status writer: %w", err)
-	}
+	election := kube.Election{Lock: s.config.Kube.LeaseLock(s.config.Namespace, leaseName, s.config.NodeName), Lead: s.writer.lead}
 	for ctx.Err() == nil {
-		elector.Run(ctx)
+		if err := election.Campaign(ctx); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// term is one spell of being the writer.
+// term is the writer's state from winning the Lease to losing it.
 type term struct {
 	*writer
 	events record.EventRecorder
@@ -94,48 +74,50 @@ type term struct {
 // notOurs stands for the translation of an object that has none.
 var notOurs = new(gatewayapi.Version)
 
-func (w *writer) lead(ctx context.Context) {
-	w.leading.Lock()
-	defer w.leading.Unlock()
+// lead writes until ctx ends. It retries every failure, and so returns nil.
+func (w *writer) lead(ctx context.Context) error {
 	t := &term{writer: w, events: newRecorder(ctx, w.config)}
-	for backoff := newBackoff(); pause(ctx, passInterval); {
+	for delays := backoff.New(); backoff.Sleep(ctx, passInterval); {
 		var retry <-chan time.Time
 		now := w.served.Load()
-		if err := errors.Join(t.ensureClass(ctx), t.syncServices(ctx, now.result), t.syncStatuses(ctx, now)); err == nil {
-			backoff = newBackoff()
+		err := errors.Join(t.ensureClass(ctx), t.syncServices(ctx, now.result), t.syncStatuses(ctx, now))
+		if err == nil {
+			delays = backoff.New()
 		} else if ctx.Err() == nil {
 			w.config.Log.Warn("cannot write to the API server; retrying", "error", err)
-			retry = time.After(backoff.Step())
+			retry = time.After(delays.Step())
 		}
 		select {
 		case <-ctx.Done():
 		case <-retry:
-		case <-w.mirror.seen:
+		case <-w.objects.wakeWriter:
 		}
 	}
+	return nil
 }
 
 // ensureClass creates the GatewayClass. The chart cannot, since the CRDs may be installed after it.
 func (t *term) ensureClass(ctx context.Context) error {
-	r := t.mirror.resource(gatewayapi.KindGatewayClass)
-	if r == nil || t.mirror.snapshot(r.Name)[problem.Ref{Kind: r.Name, Name: className}] != nil {
+	r := t.objects.kind(gatewayapi.KindGatewayClass).resource
+	if r == nil || t.objects.get(problem.Ref{Kind: r.Name, Name: className}) != nil {
 		return nil
 	}
 	body := fmt.Appendf(nil, `{"apiVersion":"%s/%s","kind":%q,"metadata":{"name":%q},"spec":{"controllerName":%q}}`,
 		r.Group, r.version, r.Name, className, gatewayapi.ControllerName)
-	err := t.api.Post().AbsPath(r.path("")).SetHeader("Content-Type", "application/json").Body(body).Timeout(requestTimeout).Do(ctx).Error()
+	request := t.api.Post().AbsPath(r.path("")).SetHeader("Content-Type", "application/json").Body(body)
+	err := request.Timeout(requestTimeout).Do(ctx).Error()
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("create GatewayClass %s: %w", className, err)
 	}
 	return nil
 }
 
-// statusWrite is a patch that only the version of the object that it was made for takes.
+// statusWrite is a patch that applies only to the resource version that it was made for.
 type statusWrite struct {
 	entry  *entry
 	patch  []byte
 	wanted string
-	// faults each get an Event once the patch is taken.
+	// faults each get an Event once the patch has been accepted.
 	faults []metav1.Condition
 }
 
@@ -157,19 +139,22 @@ func (t *term) syncStatuses(ctx context.Context, now *served) error {
 		}
 	}
 	if first == nil && len(writes) == writesPerPass {
-		t.mirror.seen.Fire()
+		t.objects.wakeWriter.Fire()
 	}
 	return first
 }
 
 func (t *term) planStatuses(now *served) (writes []statusWrite) {
-	unjudged := make(map[problem.Ref]*entry)
+	remaining := make(map[problem.Ref]*entry)
 	for _, kind := range gatewayapi.Kinds {
 		if kind.Reported {
-			maps.Copy(unjudged, t.mirror.snapshot(kind.Name))
+			for _, e := range t.objects.kind(kind.Name).list() {
+				remaining[e.object.Ref] = e
+			}
 		}
 	}
-	settled, written := make(map[*entry]*gatewayapi.Version, len(unjudged)), make(map[*entry]string)
+	settled := make(map[*entry]*gatewayapi.Version, len(remaining))
+	written := make(map[*entry]string)
 	consider := func(e *entry, version *gatewayapi.Version, want func() gatewayapi.Status) {
 		if version != nil && t.settled[e] == version {
 			settled[e] = version
@@ -188,14 +173,14 @@ func (t *term) planStatuses(now *served) (writes []statusWrite) {
 		}
 	}
 	for verdict := range now.result.Verdicts(now.bindErrors) {
-		e := unjudged[verdict.Ref]
-		delete(unjudged, verdict.Ref)
-		// Otherwise a newer Result is on its way.
-		if e != nil && e.object.Value.GetUID() == verdict.Object.GetUID() && e.object.Value.GetGeneration() == verdict.Object.GetGeneration() {
+		e := remaining[verdict.Ref]
+		delete(remaining, verdict.Ref)
+		// If the object has changed since it was translated, a newer Result is on its way.
+		if e != nil && sameSpec(e.object.Value, verdict.Object) {
 			consider(e, verdict.Version, verdict.Status)
 		}
 	}
-	for _, e := range unjudged {
+	for _, e := range remaining {
 		consider(e, notOurs, func() gatewayapi.Status { return gatewayapi.Status{} })
 	}
 	t.settled, t.written = settled, written

@@ -5,18 +5,24 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
 // An older CRD drops fields of a status, so that a write may bring no new version of its object.
 func TestAWriteWithNoEchoIsNeitherRepeatedNorFinal(t *testing.T) {
-	m, translator := newMirror(), gatewayapi.New(gatewayapi.Settings{})
+	objects, translator := newObjectCache(), gatewayapi.New(gatewayapi.Settings{})
 	kind, _ := gatewayapi.FindKind("gateway.networking.k8s.io", gatewayapi.KindGateway)
 	e := (&resource{kind, "v1"}).decode([]byte(`{"metadata": {"namespace": "a", "name": "g", "resourceVersion": "1"},
 		"spec": {"gatewayClassName": "weft", "listeners": [{"name": "http", "protocol": "HTTP", "port": 80}]}}`))
-	m.update(e, false)
+	store := cache.NewStore(cache.MetaNamespaceKeyFunc)
+	if err := store.Add(e); err != nil {
+		t.Fatal(err)
+	}
+	objects.setKind(kind.Name, kindCache{resource: e.resource, stores: map[string]cache.Store{"": store}})
 	translator.Set(e.object)
-	now, term := &served{result: translator.Translate()}, &term{writer: &writer{mirror: m}}
+	now, term := &served{result: translator.Translate()}, &term{writer: &writer{objects: objects}}
 
 	first := term.planStatuses(now)
 	if len(first) != 1 {

@@ -26,30 +26,32 @@ import (
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/l7proxy/internal/engine"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/mesh"
 	"github.com/weftnet/weft/l7proxy/internal/source/cluster"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
+	"github.com/weftnet/weft/l7proxy/internal/vpcdial"
 )
 
-// node is the proxy of one node in a cluster.
-type node struct {
+// clusterProxy is the proxy of one node in a cluster.
+type clusterProxy struct {
 	config   Config
 	identity cluster.Identity
 	source   *cluster.Source
-	dialer   *cluster.Dialer
-	mesh     *cluster.Mesh
+	dialer   *vpcdial.Dialer
+	mesh     *mesh.Mesh
 	// draining holds the engines that have handed their sockets on.
 	draining sync.WaitGroup
 }
 
 func runInCluster(ctx context.Context, config Config, translation gatewayapi.Settings) error {
-	n, err := newNode(ctx, config, translation)
+	p, err := newClusterProxy(ctx, config, translation)
 	if err != nil {
 		return err
 	}
-	defer n.draining.Wait()
+	defer p.draining.Wait()
 	for {
-		role := handover.Join(ctx, filepath.Join(n.config.RunDir, "proxy"), config.Logger)
-		if err := n.serve(ctx, role); err != nil {
+		role := handover.Join(ctx, filepath.Join(p.config.RunDir, "proxy"), config.Logger)
+		if err := p.serve(ctx, role); err != nil {
 			return err
 		}
 		// Exiting would have kubelet restart this proxy against its successor.
@@ -60,10 +62,11 @@ func runInCluster(ctx context.Context, config Config, translation gatewayapi.Set
 	}
 }
 
-func newNode(ctx context.Context, config Config, translation gatewayapi.Settings) (*node, error) {
+func newClusterProxy(ctx context.Context, config Config, translation gatewayapi.Settings) (*clusterProxy, error) {
 	config.RunDir = cmp.Or(config.RunDir, filepath.Dir(agentapi.DefaultProxySocket))
 	config.Socket = cmp.Or(config.Socket, filepath.Join(config.RunDir, filepath.Base(agentapi.DefaultProxySocket)))
-	pods, join := cmp.Or(config.PodCIDR, network.DefaultPodCIDR), cmp.Or(config.JoinCIDR, network.DefaultJoinCIDR)
+	pods := cmp.Or(config.PodCIDR, network.DefaultPodCIDR)
+	join := cmp.Or(config.JoinCIDR, network.DefaultJoinCIDR)
 	services := cmp.Or(config.ServiceCIDR, network.DefaultServiceCIDR)
 	ranges, err := network.ParseConfig(pods, join, services, config.ReservedCIDR)
 	if errors.Is(err, network.ErrOverlap) {
@@ -93,36 +96,36 @@ func newNode(ctx context.Context, config Config, translation gatewayapi.Settings
 		_, err := agent.EnsureVPCPort(ctx, vpc)
 		return err
 	}
-	limits := cluster.Limits{Ranges: ranges, ClosedPorts: config.ClosedPorts}
-	n := &node{config: config, dialer: cluster.NewDialer(ctx, ensurePort, agentapi.VPCNamespace, limits, config.Logger)}
-	n.mesh = cluster.NewMesh(agent.SetMeshServices, filepath.Join(config.RunDir, agentapi.MeshClientsDir), config.Logger)
-	n.identity, err = cluster.Identify(ctx, settings)
+	limits := vpcdial.Limits{Ranges: ranges, ClosedPorts: config.ClosedPorts}
+	p := &clusterProxy{config: config, dialer: vpcdial.New(ctx, ensurePort, agentapi.VPCNamespace, limits, config.Logger)}
+	p.mesh = mesh.New(agent.SetMeshServices, filepath.Join(config.RunDir, agentapi.MeshClientsDir), config.Logger)
+	p.identity, err = cluster.Identify(ctx, settings)
 	if err != nil {
 		return nil, err
 	}
 	translation.Controllers, translation.SecretNamespaces = settings.Controllers, settings.SecretNamespaces
 	translation.Mesh = config.mesh()
-	n.source, err = cluster.Open(ctx, settings, gatewayapi.New(translation))
-	return n, err
+	p.source, err = cluster.Open(ctx, settings, gatewayapi.New(translation))
+	return p, err
 }
 
 // serve holds the role until ctx ends or a successor asks for it.
-func (n *node) serve(ctx context.Context, role *handover.Role) error {
-	s, err := newServer(n.config, n.engineConfig(ctx, role))
+func (p *clusterProxy) serve(ctx context.Context, role *handover.Role) error {
+	s, err := newServer(p.config, p.engineConfig(ctx, role))
 	if err != nil {
 		return err
 	}
 	// Both proxies accept on the shared sockets before the old one is asked to stop.
-	n.apply(ctx, s, n.source.Translate())
+	p.apply(ctx, s, p.source.Translate())
 	stepDown := sync.OnceFunc(func() {
 		role.Release()
-		n.draining.Go(s.drain)
+		p.draining.Go(s.drain)
 	})
 	defer stepDown()
 	if err := role.TakeOver(ctx); err != nil {
 		return err
 	}
-	n.apply(ctx, s, n.source.Translate())
+	p.apply(ctx, s, p.source.Translate())
 	listenTCP := func(address string) (net.Listener, error) {
 		return role.Listen("metrics:"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
 	}
@@ -133,50 +136,55 @@ func (n *node) serve(ctx context.Context, role *handover.Role) error {
 
 	ctx, cancel := context.WithCancel(ctx)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return n.source.Campaign(ctx) })
-	group.Go(func() error { n.mesh.Repeat(ctx); return nil })
-	n.follow(ctx, s, role)
+	group.Go(func() error { return p.source.Campaign(ctx) })
+	group.Go(func() error {
+		p.mesh.Repeat(ctx)
+		return nil
+	})
+	p.follow(ctx, s, role)
 	// Giving up the Lease needs the API server, which the successor must not wait for.
 	stepDown()
 	cancel()
 	return group.Wait()
 }
 
-func (n *node) follow(ctx context.Context, s *server, role *handover.Role) {
+func (p *clusterProxy) follow(ctx context.Context, s *server, role *handover.Role) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-role.Superseded():
-			n.config.Logger.Info("handing over to a successor")
+			p.config.Logger.Info("handing over to a successor")
 			return
 		case <-s.rebind():
-			n.apply(ctx, s, n.source.Translate())
-		case <-n.source.Changed():
-			if result := n.source.Translate(); result != s.state.Load().result {
-				n.apply(ctx, s, result)
+			p.apply(ctx, s, p.source.Translate())
+		case <-p.source.Changed():
+			if result := p.source.Translate(); result != s.state.Load().result {
+				p.apply(ctx, s, result)
 			}
 		}
 	}
 }
 
-func (n *node) apply(ctx context.Context, s *server, result *gatewayapi.Result) {
-	n.dialer.Keep(result.VPCs())
-	n.mesh.Around(ctx, result.Table, func() { n.source.Report(result, s.apply(result)) })
+func (p *clusterProxy) apply(ctx context.Context, s *server, result *gatewayapi.Result) {
+	p.dialer.Keep(result.VPCs())
+	p.mesh.Around(ctx, result.Table, func() { p.source.Report(result, s.apply(result)) })
 }
 
-func (n *node) engineConfig(ctx context.Context, role *handover.Role) engine.Config {
-	settings := engineConfig(n.config)
-	settings.Zone, settings.Dial = cmp.Or(settings.Zone, n.identity.Zone), n.dialer.Dial
+func (p *clusterProxy) engineConfig(ctx context.Context, role *handover.Role) engine.Config {
+	settings := engineConfig(p.config)
+	settings.Zone = cmp.Or(settings.Zone, p.identity.Zone)
+	settings.Dial = p.dialer.Dial
 	if settings.SessionKey == nil {
-		settings.SessionKey = n.identity.SessionKey
+		settings.SessionKey = p.identity.SessionKey
 	}
 	opener := net.ListenConfig{Control: bindAnywhere}
 	opener.SetMultipathTCP(false)
 	settings.Listen = func(address netip.AddrPort) (net.Listener, error) {
-		return role.Listen("tcp:"+address.String(), func() (net.Listener, error) { return opener.Listen(ctx, "tcp", address.String()) })
+		open := func() (net.Listener, error) { return opener.Listen(ctx, "tcp", address.String()) }
+		return role.Listen("tcp:"+address.String(), open)
 	}
-	settings.Identify = n.identify
+	settings.Identify = p.identify
 	settings.ListenLocal = func(address netip.AddrPort) (listener net.Listener, err error) {
 		ns, err := netns.GetFromPath(agentapi.MeshNamespace)
 		if err != nil {
@@ -184,22 +192,28 @@ func (n *node) engineConfig(ctx context.Context, role *handover.Role) engine.Con
 		}
 		defer ns.Close()
 		return role.Listen("mesh:"+ns.UniqueId()+":"+address.String(), func() (net.Listener, error) {
-			err := namespaces.Do(ns, func() error { listener, err = opener.Listen(ctx, "tcp", address.String()); return err })
+			err := namespaces.Do(ns, func() error {
+				listener, err = opener.Listen(ctx, "tcp", address.String())
+				return err
+			})
 			return listener, err
 		})
 	}
 	settings.ListenPacket = func(address netip.AddrPort) (*net.UDPConn, error) {
-		conn, err := role.ListenPacket("udp:"+address.String(), func() (net.PacketConn, error) { return opener.ListenPacket(ctx, "udp", address.String()) })
+		open := func() (net.PacketConn, error) { return opener.ListenPacket(ctx, "udp", address.String()) }
+		conn, err := role.ListenPacket("udp:"+address.String(), open)
 		udp, _ := conn.(*net.UDPConn)
 		return udp, err
 	}
 	return settings
 }
 
-func (n *node) identify(peer netip.Addr) (engine.LocalClient, error) {
-	pod, origin, err := n.mesh.Identify(peer)
+func (p *clusterProxy) identify(peer netip.Addr) (engine.LocalClient, error) {
+	pod, origin, err := p.mesh.Identify(peer)
 	return engine.LocalClient{
-		Audience: table.Audience{VPC: pod.Vpc, Namespace: pod.Namespace}, Address: ipnet.SameFamily(pod.Addresses, peer), Origin: origin,
+		Audience: table.Audience{VPC: pod.Vpc, Namespace: pod.Namespace},
+		Address:  ipnet.SameFamily(pod.Addresses, peer),
+		Origin:   origin,
 	}, err
 }
 

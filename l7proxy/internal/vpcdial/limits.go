@@ -1,4 +1,4 @@
-package cluster
+package vpcdial
 
 import (
 	"errors"
@@ -15,10 +15,10 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// nodePorts are where other hosts believe a node's address: Geneve, which can carry any VPC's traffic, BFD and BGP.
+// nodePorts are those at which other hosts trust a node's source address: Geneve, which can carry any VPC's traffic, BFD and BGP.
 var nodePorts = map[string][]int{"udp": {6081, 3784, 4784}, "tcp": {179}}
 
-// Limits keep the node's own standing from those who name backends in the default VPC, which is dialled from the node.
+// Limits keep a route's author from using the node's privileges. Backends in the default VPC are dialled from the node's own address.
 type Limits struct {
 	Ranges network.Config
 	// ClosedPorts are TCP ports at which Weft's servers trust a node's address.

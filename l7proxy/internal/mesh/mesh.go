@@ -1,4 +1,6 @@
-package cluster
+// Package mesh is the proxy's part in routes whose parent is a Service. It talks to the agent,
+// reads the agent's files about client pods, and opens sockets in those pods' network namespaces.
+package mesh
 
 import (
 	"context"
@@ -15,8 +17,10 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/l7proxy/internal/backoff"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/vpcdial"
 )
 
 const (
@@ -37,8 +41,8 @@ type Mesh struct {
 	told     bool
 }
 
-// NewMesh returns a Mesh with no Services.
-func NewMesh(tell func(context.Context, []agentapi.MeshService) error, clientsDir string, log *slog.Logger) *Mesh {
+// New returns a Mesh with no Services.
+func New(tell func(context.Context, []agentapi.MeshService) error, clientsDir string, log *slog.Logger) *Mesh {
 	m := &Mesh{tell: tell, clientsDir: clientsDir, log: log}
 	m.routed.Store(new(map[netip.AddrPort]bool))
 	return m
@@ -53,7 +57,8 @@ func (m *Mesh) Around(ctx context.Context, t *table.Table, apply func()) {
 		l := &t.Listeners[i]
 		for j := 0; l.Audience != nil && j < len(l.Addresses); j++ {
 			address := netip.AddrPortFrom(l.Addresses[j], l.Port)
-			next, routed[address] = append(next, agentapi.MeshService{Address: address, Vpc: l.Audience.VPC, Namespace: l.Audience.Namespace}), true
+			next = append(next, agentapi.MeshService{Address: address, Vpc: l.Audience.VPC, Namespace: l.Audience.Namespace})
+			routed[address] = true
 		}
 	}
 	if len(next) == 0 && len(*m.routed.Load()) == 0 {
@@ -62,11 +67,13 @@ func (m *Mesh) Around(ctx context.Context, t *table.Table, apply func()) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	open, served := *m.routed.Swap(&routed), make(map[agentapi.MeshService]bool, len(m.services))
+	open := *m.routed.Swap(&routed)
+	served := make(map[agentapi.MeshService]bool, len(m.services))
 	for _, s := range m.services {
 		served[s] = true
 	}
-	m.announce(ctx, slices.DeleteFunc(slices.Clone(next), func(s agentapi.MeshService) bool { return open[s.Address] && !served[s] }))
+	joinsOpenSocket := func(s agentapi.MeshService) bool { return open[s.Address] && !served[s] }
+	m.announce(ctx, slices.DeleteFunc(slices.Clone(next), joinsOpenSocket))
 	apply()
 	m.announce(ctx, next)
 }
@@ -96,7 +103,7 @@ func (m *Mesh) Repeat(ctx context.Context) {
 			m.send(ctx)
 		}
 		m.mu.Unlock()
-		if !pause(ctx, announceInterval) {
+		if !backoff.Sleep(ctx, announceInterval) {
 			return
 		}
 	}
@@ -113,7 +120,7 @@ func (m *Mesh) Identify(peer netip.Addr) (agentapi.MeshClient, *message.Origin, 
 
 func (m *Mesh) dialFrom(ctx context.Context, path string, address netip.AddrPort) (net.Conn, error) {
 	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
-	// A client's loopback holds what it meant for itself alone.
+	// What listens on a client's loopback or link-local addresses is private to that pod.
 	if !address.Addr().IsGlobalUnicast() {
 		return nil, fmt.Errorf("%s is not an address that a backend may have", address.Addr())
 	}
@@ -125,6 +132,6 @@ func (m *Mesh) dialFrom(ctx context.Context, path string, address netip.AddrPort
 		return nil, fmt.Errorf("enter the client's network namespace: %w", err)
 	}
 	defer ns.Close()
-	dialer := net.Dialer{Control: func(protocol, _ string, raw syscall.RawConn) error { return moveSocket(raw, protocol, ns) }}
+	dialer := net.Dialer{Control: func(protocol, _ string, raw syscall.RawConn) error { return vpcdial.MoveSocket(raw, protocol, ns) }}
 	return dialer.DialContext(ctx, "tcp", address.String())
 }

@@ -1,4 +1,6 @@
-package cluster
+// Package vpcdial connects the proxy to backends in any VPC, and refuses the addresses that a route may not reach.
+// It asks the agent for the node's port into each VPC, reads the node's routes, and opens sockets in those ports' network namespaces.
+package vpcdial
 
 import (
 	"context"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/l7proxy/internal/backoff"
 )
 
 // renewInterval is well inside the agent's lease on a port.
@@ -24,9 +27,9 @@ const renewInterval = 30 * time.Second
 // Dialer connects to addresses in any VPC: in the default one from the node
 // itself, and in the others from the node's port into each.
 type Dialer struct {
-	ctx context.Context
-	// ensure asks the agent for the port into a VPC. namespace says where it is.
-	ensure    func(ctx context.Context, vpc string) error
+	ctx    context.Context
+	ensure EnsurePort
+	// namespace returns the path of the network namespace that holds the port into a VPC.
 	namespace func(vpc string) string
 	limits    Limits
 	log       *slog.Logger
@@ -40,8 +43,11 @@ type vpcPort struct {
 	release context.CancelFunc
 }
 
-// NewDialer returns a Dialer that keeps its ports until ctx ends.
-func NewDialer(ctx context.Context, ensure func(context.Context, string) error, namespace func(string) string, limits Limits, log *slog.Logger) *Dialer {
+// EnsurePort asks the agent for the node's port into a VPC, or renews the lease on it.
+type EnsurePort func(ctx context.Context, vpc string) error
+
+// New returns a Dialer that keeps its ports until ctx ends.
+func New(ctx context.Context, ensure EnsurePort, namespace func(vpc string) string, limits Limits, log *slog.Logger) *Dialer {
 	return &Dialer{ctx: ctx, ensure: ensure, namespace: namespace, limits: limits, log: log, ports: make(map[string]*vpcPort)}
 }
 
@@ -66,17 +72,18 @@ func (d *Dialer) Keep(vpcs map[string]bool) {
 
 func (d *Dialer) renew(ctx context.Context, vpc string, ready chan struct{}) {
 	answered := sync.OnceFunc(func() { close(ready) })
-	for backoff := newBackoff(); ; {
+	for delays := backoff.New(); ; {
 		delay := renewInterval
-		if err := d.ensure(ctx, vpc); err == nil {
-			backoff = newBackoff()
+		err := d.ensure(ctx, vpc)
+		if err == nil {
+			delays = backoff.New()
 		} else if ctx.Err() == nil {
 			// A port that exists keeps working without its agent.
 			d.log.Warn("cannot get this node's port into a VPC; retrying", "vpc", vpc, "error", err)
-			delay = backoff.Step()
+			delay = delays.Step()
 		}
 		answered()
-		if !pause(ctx, delay) {
+		if !backoff.Sleep(ctx, delay) {
 			return
 		}
 	}
@@ -99,7 +106,7 @@ func (d *Dialer) Dial(ctx context.Context, vpc, protocol string, address netip.A
 			return nil, fmt.Errorf("enter VPC %q: %w", vpc, err)
 		}
 		defer ns.Close()
-		dialer.Control = func(protocol, _ string, raw syscall.RawConn) error { return moveSocket(raw, protocol, ns) }
+		dialer.Control = func(protocol, _ string, raw syscall.RawConn) error { return MoveSocket(raw, protocol, ns) }
 	}
 	return dialer.DialContext(ctx, protocol, address.String())
 }
@@ -118,9 +125,9 @@ func (d *Dialer) open(ctx context.Context, vpc string) (netns.NsHandle, error) {
 	return netns.GetFromPath(d.namespace(vpc))
 }
 
-// moveSocket puts a socket made inside ns in the place of one that is not yet
+// MoveSocket puts a socket made inside ns in the place of one that is not yet
 // connected. Dialling inside ns instead would hold a thread for each connection attempt.
-func moveSocket(raw syscall.RawConn, protocol string, ns netns.NsHandle) error {
+func MoveSocket(raw syscall.RawConn, protocol string, ns netns.NsHandle) error {
 	family, kind := unix.AF_INET, unix.SOCK_STREAM
 	if protocol == "tcp6" || protocol == "udp6" {
 		family = unix.AF_INET6

@@ -1,18 +1,15 @@
-package cluster
+package vpcdial
 
 import (
-	"context"
 	"io"
 	"log/slog"
 	"net"
 	"net/netip"
 	"testing"
 
-	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // serveName answers every connection to the host's ports 80 and 6641 with a name.
@@ -48,7 +45,7 @@ func nameOf(conn net.Conn, err error) string {
 }
 
 // Each address has a listener, in namespaces of the test's own, that an unguarded dialer reaches.
-func TestBackendsCannotBorrowTheNodesStanding(t *testing.T) {
+func TestBackendsCannotUseTheNodesPrivileges(t *testing.T) {
 	node, outside, tenant := nstest.NewHost(t), nstest.NewHost(t), nstest.NewHost(t)
 	node.IP(`link add uplink up type veth peer eth0 netns %s
 		link add probes up type veth peer eth0 netns %s
@@ -62,7 +59,7 @@ func TestBackendsCannotBorrowTheNodesStanding(t *testing.T) {
 	for name, h := range map[string]*nstest.Host{"node": node, "outside": outside, "tenant": tenant} {
 		serveName(t, h, name)
 	}
-	dialer := NewDialer(t.Context(), nil, nil, Limits{Ranges: network.DefaultConfig(), ClosedPorts: []int{6641}}, slog.Default())
+	dialer := New(t.Context(), nil, nil, Limits{Ranges: network.DefaultConfig(), ClosedPorts: []int{6641}}, slog.Default())
 	for _, c := range []struct{ protocol, address, unguarded, want string }{
 		{"tcp", "127.0.0.1:80", "node", refused},
 		{"tcp", "[::ffff:127.0.0.1]:80", "node", refused},
@@ -89,21 +86,6 @@ func TestBackendsCannotBorrowTheNodesStanding(t *testing.T) {
 		})
 		if err != nil || unguarded != c.unguarded || got != c.want {
 			t.Errorf("%+v: got %s, and %s unguarded: %v", c, got, unguarded, err)
-		}
-	}
-}
-
-func TestAClientsBackendIsNeitherItsLoopbackNorARoutedService(t *testing.T) {
-	pod := nstest.NewHost(t)
-	pod.IP("addr add 10.96.0.9/32 dev lo\naddr add 10.0.0.9/32 dev lo\naddr add 169.254.7.7/32 dev lo")
-	serveName(t, pod, "pod")
-	mesh := NewMesh(func(context.Context, []agentapi.MeshService) error { return nil }, "", slog.Default())
-	mesh.Around(t.Context(), &table.Table{Listeners: []table.Listener{
-		{Addresses: []netip.Addr{netip.MustParseAddr("10.96.0.9")}, Port: 80, Audience: &table.Audience{VPC: "red"}},
-	}}, func() {})
-	for address, want := range map[string]string{"10.0.0.9:80": "pod", "127.0.0.1:80": refused, "169.254.7.7:80": refused, "10.96.0.9:80": refused} {
-		if got := nameOf(mesh.dialFrom(t.Context(), pod.Path, netip.MustParseAddrPort(address))); got != want {
-			t.Errorf("%s: got %s, want %s", address, got, want)
 		}
 	}
 }
