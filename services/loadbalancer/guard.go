@@ -1,11 +1,9 @@
 package loadbalancer
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,32 +27,21 @@ func guardRules(addresses []Address) []nft.Rule {
 	if len(addresses) == 0 {
 		return nil
 	}
-	accept := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept})
 	rules := []nft.Rule{
-		nft.NewRule("established", isEstablished(), accept),
-		nft.NewRule("ICMP", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMP), accept),
-		nft.NewRule("ICMPv6", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
+		nft.NewRule("established", nft.StateIn(nft.Established), nft.Accept),
+		nft.NewRule("ICMP", nft.Protocol(unix.IPPROTO_ICMP), nft.Accept),
+		nft.NewRule("ICMPv6", nft.Protocol(unix.IPPROTO_ICMPV6), nft.Accept),
 	}
 	for _, a := range addresses {
 		to := nft.To(ipnet.Host(a.Addr))
 		// A Service's traffic is translated before it gets here, so only the proxy's ports are open.
 		for _, port := range a.Listeners {
 			rules = append(rules, nft.NewRule(fmt.Sprint(a.Addr, " ", port.Protocol, " ", port.Port),
-				to, nft.ToPort(protocols[port.Protocol], uint16(port.Port)), accept))
+				to, nft.ToPort(protocols[port.Protocol], uint16(port.Port)), nft.Accept))
 		}
-		rules = append(rules, nft.NewRule(a.Addr.String(), to,
-			nft.Do(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})))
+		rules = append(rules, nft.NewRule(a.Addr.String(), to, nft.Reject))
 	}
 	return rules
-}
-
-func isEstablished() []expr.Any {
-	none := make([]byte, 4)
-	return []expr.Any{
-		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED), Xor: none},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: none},
-	}
 }
 
 // ProxyPorts returns the node's ports on which the proxy serves these addresses.

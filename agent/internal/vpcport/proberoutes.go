@@ -1,7 +1,6 @@
 package vpcport
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -91,18 +89,13 @@ var probeFilter = nft.Chain{
 
 // probeFilterRules are all that stands between a tenant and the node's own stack.
 func probeFilterRules() []nft.Rule {
-	accept, drop := nft.Do(&expr.Verdict{Kind: expr.VerdictAccept}), nft.Do(&expr.Verdict{Kind: expr.VerdictDrop})
-	established := []expr.Any{
-		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED)},
-	}
 	return []nft.Rule{
-		nft.NewRule("probes", nft.Interface(expr.MetaKeyIIFNAME, probeInnerName), accept),
-		nft.NewRule("replies", established, accept),
-		nft.NewRule("to the node", nft.Interface(expr.MetaKeyOIFNAME, probeInnerName), drop),
+		nft.NewRule("probes", nft.InputInterface(probeInnerName), nft.Accept),
+		nft.NewRule("replies", nft.StateIs(nft.Established), nft.Accept),
+		nft.NewRule("to the node", nft.OutputInterface(probeInnerName), nft.Drop),
 		// At this hook the kernel's own neighbour discovery seems to have come in on the link that it leaves by.
-		nft.NewRule("neighbours", nft.Meta(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept),
-		nft.NewRule("back into the VPC", nft.Interface(expr.MetaKeyIIFNAME, innerName), drop),
+		nft.NewRule("neighbours", nft.Protocol(unix.IPPROTO_ICMPV6), nft.Accept),
+		nft.NewRule("back into the VPC", nft.InputInterface(innerName), nft.Drop),
 	}
 }
 

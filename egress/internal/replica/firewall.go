@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -9,13 +8,13 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/nft"
 )
 
 // Bits of a packet's mark.
@@ -24,11 +23,6 @@ const (
 	markInside = 0x100
 	// markSteered is on what the VPC's router sent to an egress IP, whose number is in the low byte.
 	markSteered = 0x200
-)
-
-const (
-	genevePort = 6081
-	bfdPort    = 3784
 )
 
 // Hosts are the cluster's own machines, which a tenant may neither pose as nor reach at Weft's ports.
@@ -117,14 +111,17 @@ type ruleBuilder struct {
 }
 
 // addressSet holds a match for each family.
-type addressSet struct{ from, to [][]expr.Any }
+type addressSet struct{ from, to []nft.Exprs }
 
 func (b *ruleBuilder) addSets(f firewall) error {
 	var hosts []netip.Prefix
 	for _, addr := range f.hosts.Addrs {
 		hosts = append(hosts, ipnet.Host(addr))
 	}
-	return errors.Join(b.addSet(&b.routed, "routed", f.routed), b.addSet(&b.hosts, "hosts", hosts), b.addSet(&b.near, "near", slices.Concat(hosts, f.network)))
+	return errors.Join(
+		b.addSet(&b.routed, "routed", f.routed),
+		b.addSet(&b.hosts, "hosts", hosts),
+		b.addSet(&b.near, "near", slices.Concat(hosts, f.network)))
 }
 
 func (b *ruleBuilder) addSet(matches *addressSet, name string, prefixes []netip.Prefix) error {
@@ -136,10 +133,10 @@ func (b *ruleBuilder) addSet(matches *addressSet, name string, prefixes []netip.
 	if err != nil {
 		return err
 	}
-	for _, family := range []ipFamily{ipv4, ipv6} {
+	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
 		// Without an ID the library takes one from a counter that is not safe for concurrent use.
 		b.sets++
-		set := &nftables.Set{ID: b.sets, Table: table, Name: name + "-" + family.name, KeyType: family.keyType, Interval: true}
+		set := &nftables.Set{ID: b.sets, Table: table, Name: name + "-" + family.Name, KeyType: family.AddressType, Interval: true}
 		if err := b.conn.AddSet(set, nil); err != nil {
 			return err
 		}
@@ -149,16 +146,15 @@ func (b *ruleBuilder) addSet(matches *addressSet, name string, prefixes []netip.
 				return err
 			}
 		}
-		lookup := []expr.Any{&expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID}}
-		matches.from = append(matches.from, slices.Concat(family.loadSource(), lookup))
-		matches.to = append(matches.to, slices.Concat(family.loadDestination(), lookup))
+		matches.from = append(matches.from, family.FromSet(set))
+		matches.to = append(matches.to, family.ToSet(set))
 	}
 	return nil
 }
 
-func intervals(set *netipx.IPSet, family ipFamily) (elements []nftables.SetElement) {
+func intervals(set *netipx.IPSet, family nft.Family) (elements []nftables.SetElement) {
 	for _, r := range set.Ranges() {
-		if ipFamilyOf(r.From()).name != family.name {
+		if nft.FamilyOf(r.From()).Name != family.Name {
 			continue
 		}
 		elements = append(elements, nftables.SetElement{Key: r.From().AsSlice()})
@@ -170,22 +166,25 @@ func intervals(set *netipx.IPSet, family ipFamily) (elements []nftables.SetEleme
 }
 
 // chain adds a base chain and returns a function that appends a rule to it.
-func (b *ruleBuilder) chain(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, policy nftables.ChainPolicy) func(...[]expr.Any) {
+func (b *ruleBuilder) chain(
+	name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, policy nftables.ChainPolicy,
+) func(...nft.Exprs) {
 	chain := b.conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: hook, Priority: &priority, Policy: &policy})
-	return func(parts ...[]expr.Any) {
-		b.conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(parts...)})
+	return func(parts ...nft.Exprs) {
+		b.conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: nft.All(parts...)})
 	}
 }
 
-// classify marks packets from the VPC. A pod on the same Subnet can reach a
+// classify marks packets from the VPC. A pod on the same Subnet can reach an
 // egress IP's MAC directly, past the router's policies; such packets get no egress IP.
 func (b *ruleBuilder) classify(f firewall) {
-	rule := b.chain("classify", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityMangle, nftables.ChainPolicyAccept)
-	rule(device(expr.MetaKeyIIFNAME, outsideLink), setMark(0), accept)
-	rule(setMark(markInside))
+	rule := b.chain("classify", nftables.ChainTypeFilter, nftables.ChainHookPrerouting,
+		*nftables.ChainPriorityMangle, nftables.ChainPolicyAccept)
+	rule(arrivesOn(outsideLink), nft.SetMark(0), nft.Accept)
+	rule(nft.SetMark(markInside))
 	for egressIP := range f.external {
 		for _, router := range f.routers {
-			rule(device(expr.MetaKeyIIFNAME, nextHopLink(egressIP)), fromMAC(router), setMark(egressIPMark(egressIP)), accept)
+			rule(arrivesOn(nextHopLink(egressIP)), nft.FromMAC(router), nft.SetMark(egressIPMark(egressIP)), nft.Accept)
 		}
 	}
 }
@@ -196,54 +195,59 @@ func (b *ruleBuilder) filter(f firewall) {
 	// Stray packets are dropped, not refused: a reset would end a connection
 	// that this replica is about to adopt from a dead one.
 	rule := b.chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, 0, nftables.ChainPolicyAccept)
-	rule(metaIs(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMP), accept)
-	rule(metaIs(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6), accept)
+	rule(nft.Protocol(unix.IPPROTO_ICMP), nft.Accept)
+	rule(nft.Protocol(unix.IPPROTO_ICMPV6), nft.Accept)
 	if f.gatewayBFD {
-		rule(toPort(unix.IPPROTO_UDP, bfdPort), accept)
+		rule(nft.ToBFD, nft.Accept)
 	}
-	rule(device(expr.MetaKeyIIFNAME, outsideLink), drop)
-	rule(device(expr.MetaKeyIIFNAME, watchLink), drop)
+	rule(arrivesOn(outsideLink), drop)
+	rule(arrivesOn(watchLink), drop)
 
 	rule = b.chain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, 0, nftables.ChainPolicyDrop)
 	for _, port := range f.hosts.Ports {
 		for _, near := range b.near.to {
-			rule(markHas(markSteered), toPort(unix.IPPROTO_TCP, port), near, drop)
+			rule(nft.MarkHas(markSteered), nft.ToPort(unix.IPPROTO_TCP, port), near, drop)
 		}
 	}
-	rule(markHas(markSteered), accept)
-	rule(device(expr.MetaKeyIIFNAME, outsideLink), isReply(), accept)
+	rule(nft.MarkHas(markSteered), nft.Accept)
+	rule(arrivesOn(outsideLink), nft.StateIn(nft.Established|nft.Related), nft.Accept)
 	for _, routed := range b.routed.to {
-		rule(device(expr.MetaKeyIIFNAME, outsideLink), routed, accept)
+		rule(arrivesOn(outsideLink), routed, nft.Accept)
 	}
 }
 
 func (b *ruleBuilder) translate(f firewall) {
-	nat := b.chain("translate", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource, nftables.ChainPolicyAccept)
+	nat := b.chain("translate", nftables.ChainTypeNAT, nftables.ChainHookPostrouting,
+		*nftables.ChainPriorityNATSource, nftables.ChainPolicyAccept)
 	// Packets that conntrack finds invalid skip translation. The guard keeps their source from being seen outside.
-	guard := b.chain("guard", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource+100, nftables.ChainPolicyAccept)
+	guard := b.chain("guard", nftables.ChainTypeFilter, nftables.ChainHookPostrouting,
+		*nftables.ChainPriorityNATSource+100, nftables.ChainPolicyAccept)
 	// A tenant can number its pods like the nodes, and so pass an untranslated packet off as a node's BGP or BFD.
 	for _, host := range b.hosts.from {
-		guard(markHas(markSteered), host, drop)
+		guard(nft.MarkHas(markSteered), host, drop)
 	}
 	// A tunnel may end at an address that no Node lists.
-	guard(markHas(markSteered), toPort(unix.IPPROTO_UDP, genevePort), isUntranslated(), drop)
-	guard(markHas(markSteered), toPort(unix.IPPROTO_UDP, genevePort), isInvalid(), drop)
+	guard(nft.MarkHas(markSteered), nft.ToGeneve, nft.WithoutSourceNAT, drop)
+	guard(nft.MarkHas(markSteered), nft.ToGeneve, nft.StateIn(nft.Invalid), drop)
 	for _, t := range f.translations {
-		nat(markHas(markSteered), fromPrefix(t.Source), translateTo(t.To))
-		guard(device(expr.MetaKeyOIFNAME, outsideLink), fromPrefix(t.Source), isInvalid(), drop)
+		nat(nft.MarkHas(markSteered), nft.From(t.Source), nft.SourceNAT(t.To))
+		guard(leavesBy(outsideLink), nft.From(t.Source), nft.StateIn(nft.Invalid), drop)
 	}
 	for _, routed := range b.routed.from {
-		nat(routed, accept)
-		guard(routed, accept)
+		nat(routed, nft.Accept)
+		guard(routed, nft.Accept)
 	}
 	for egressIP, addrs := range f.external {
 		for _, addr := range addrs {
-			family := ipFamilyOf(addr)
-			nat(metaIs(expr.MetaKeyMARK, native32(egressIPMark(egressIP))...), family.match(), translateTo(addr))
-			guard(family.loadSource(), equals(addr.AsSlice()), accept)
+			nat(nft.MarkIs(egressIPMark(egressIP)), nft.FamilyOf(addr).Match(), nft.SourceNAT(addr))
+			guard(nft.FromHost(addr), nft.Accept)
 		}
 	}
-	guard(device(expr.MetaKeyOIFNAME, outsideLink), markHas(markSteered), drop)
+	guard(leavesBy(outsideLink), nft.MarkHas(markSteered), drop)
 }
 
-func native32(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
+// drop counts, so that "nft list ruleset" shows which rule loses packets.
+var drop = nft.All(nft.Count, nft.Drop)
+
+func arrivesOn(link string) nft.Exprs { return nft.InputInterface(nft.Padded(link)) }
+func leavesBy(link string) nft.Exprs  { return nft.OutputInterface(nft.Padded(link)) }

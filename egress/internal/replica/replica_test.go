@@ -14,6 +14,7 @@ import (
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
+	"github.com/weftnet/weft/internal/linux/nft"
 )
 
 func TestEgressIPMovesWithItsAddressAndConnections(t *testing.T) {
@@ -159,7 +160,7 @@ func TestUntranslatedSourcesCannotSendToTheTunnelPort(t *testing.T) {
 	r.replan(func(p *plan.Plan) { p.Routed = prefixes("10.0.0.10/32") })
 	r.outside.IP("route add 10.0.0.0/24 via 192.0.2.10")
 	r.connect(0, []netip.Addr{pods[0][0], r.plan.EgressIPs[0].External[1]})
-	to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(servers[0], genevePort))
+	to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(servers[0], nft.GenevePort))
 	var server *net.UDPConn
 	err := namespaces.Do(r.outside.NS, func() (err error) {
 		server, err = net.ListenUDP("udp", to)

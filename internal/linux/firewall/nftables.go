@@ -100,12 +100,12 @@ func (t nftTable) replace(name string, found survey, openings []opening) error {
 }
 
 // expressions keeps, in a chain of iptables, to those that iptables itself writes. Given any other, it may refuse to read the table.
-func (o opening) expressions(family nftables.TableFamily, ofIptables bool) (all []expr.Any) {
+func (o opening) expressions(family nftables.TableFamily, ofIptables bool) (all nft.Exprs) {
 	if o.in != "" {
-		all = append(all, nft.Interface(expr.MetaKeyIIFNAME, o.in)...)
+		all = append(all, nft.InputInterface(o.in)...)
 	}
 	if o.out != "" {
-		all = append(all, nft.Interface(expr.MetaKeyOIFNAME, o.out)...)
+		all = append(all, nft.OutputInterface(o.out)...)
 	}
 	switch {
 	case !o.destination.IsValid():
@@ -122,9 +122,9 @@ func (o opening) expressions(family nftables.TableFamily, ofIptables bool) (all 
 	switch {
 	case o.protocol == "":
 	case ofIptables:
-		all = slices.Concat(all, nft.Meta(expr.MetaKeyL4PROTO, protocol), nft.Do(&expr.Match{Name: o.protocol, Info: match}))
+		all = nft.All(all, nft.Protocol(protocol), nft.Exprs{&expr.Match{Name: o.protocol, Info: match}})
 	default:
 		all = append(all, nft.ToPort(protocol, o.port)...)
 	}
-	return append(all, &expr.Counter{}, &expr.Verdict{Kind: expr.VerdictAccept})
+	return nft.All(all, nft.Count, nft.Accept)
 }

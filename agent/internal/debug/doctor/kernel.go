@@ -8,18 +8,18 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/nft"
 )
 
 func (e *exam) checkKernel(ctx context.Context, r *report) string {
 	release := "Linux " + kernelRelease()
 	e.judgeBPFMount(r)
-	if err := namespaces.Do(e.Netns, func() error { _, err := new(nftables.Conn).ListTables(); return err }); err != nil {
+	if err := namespaces.Do(e.Netns, nft.Check); err != nil {
 		r.fail("nftables", err.Error(), "load the module nf_tables")
 	}
 	if fast, _ := within(ctx, e, e.agent.FastPath); fast.State == agentapi.FastPathUnavailable {

@@ -7,9 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/nftables"
-
 	"github.com/weftnet/weft/bpf"
+	"github.com/weftnet/weft/internal/linux/nft"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -40,7 +39,7 @@ func checkModules(_ context.Context, r *report) string {
 		return "openvswitch, geneve, nftables and the others are there"
 	}
 	// What such a kernel has is built in, so asking for it loads nothing.
-	if _, err := new(nftables.Conn).ListTables(); err != nil {
+	if err := nft.Check(); err != nil {
 		r.fail("nf_tables", err.Error(), "use a kernel with nftables")
 	}
 	if has, err := vswitch.HasKernelDatapath(); err != nil || !has {

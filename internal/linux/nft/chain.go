@@ -1,0 +1,80 @@
+package nft
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/userdata"
+	"github.com/vishvananda/netns"
+)
+
+// Chain is the one base chain of a table in the inet family, which serves IPv4 and IPv6.
+type Chain struct {
+	Table, Name string
+	Type        nftables.ChainType
+	Hook        *nftables.ChainHook
+	Priority    nftables.ChainPriority
+}
+
+// Rule is identified by its comment, which must change whenever its expressions do.
+type Rule struct {
+	comment string
+	exprs   Exprs
+}
+
+// NewRule joins matches and an action.
+func NewRule(comment string, parts ...Exprs) Rule { return Rule{comment, All(parts...)} }
+
+func (c Chain) object() *nftables.Chain {
+	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: c.Table}
+	return &nftables.Chain{Table: table, Name: c.Name, Type: c.Type, Hooknum: c.Hook, Priority: &c.Priority}
+}
+
+// Sync replaces the rules in one transaction, unless they are the wanted ones already. With no rules it removes the table.
+func (c Chain) Sync(ns netns.NsHandle, want []Rule) error {
+	conn, err := Open(ns, len(want))
+	if err != nil {
+		return err
+	}
+	chain := c.object()
+	table := chain.Table
+	if have, err := conn.GetRules(table, chain); err == nil && slices.EqualFunc(have, want, sameRule) {
+		return nil
+	}
+	conn.AddTable(table)
+	if len(want) == 0 {
+		conn.DelTable(table)
+	} else {
+		conn.AddChain(chain)
+		conn.FlushChain(chain)
+	}
+	for _, r := range want {
+		conn.AddRule(&nftables.Rule{
+			Table: table, Chain: chain, Exprs: r.exprs, UserData: userdata.AppendString(nil, userdata.TypeComment, r.comment),
+		})
+	}
+	if err := conn.Flush(); err != nil {
+		return fmt.Errorf("write nftables table inet %s: %w", c.Table, err)
+	}
+	return nil
+}
+
+// Holds reports whether the chain can be read, and has a rule whose comment begins with prefix.
+func (c Chain) Holds(ns netns.NsHandle, prefix string) bool {
+	conn, err := Open(ns, 0)
+	if err != nil {
+		return false
+	}
+	chain := c.object()
+	rules, _ := conn.GetRules(chain.Table, chain)
+	return slices.ContainsFunc(rules, func(r *nftables.Rule) bool { return strings.HasPrefix(commentOf(r), prefix) })
+}
+
+func sameRule(have *nftables.Rule, want Rule) bool { return commentOf(have) == want.comment }
+
+func commentOf(r *nftables.Rule) string {
+	comment, _ := userdata.GetString(r.UserData, userdata.TypeComment)
+	return comment
+}
