@@ -3,7 +3,7 @@
 //
 // An Endpoint owns the listening sockets of one network namespace, and any
 // number of Sessions. The package honours a peer's Demand mode but never asks
-// for it, and has no Echo function.
+// for it, and has no Echo function. It touches nothing but its UDP sockets.
 package bfd
 
 import (

@@ -210,7 +210,7 @@ func (r *receiver) deliverBatch(fd int) (more bool) {
 	return true
 }
 
-// sessionFor prefers the session that says most about its path.
+// sessionFor returns the most specific session that matches a packet's addresses and interface, or nil.
 func (r *receiver) sessionFor(came route) *Session {
 	return cmp.Or(
 		r.sessions[came],

@@ -82,13 +82,14 @@ func (m *machine) negotiate() {
 	switch {
 	case m.state != Up:
 		target.tx = max(target.tx, slowTX)
-		m.advertised, m.agreed, m.poll = target, target, pollIdle
+		m.advertised, m.agreed = target, target
+		m.poll = pollIdle
 	case m.poll == pollIdle && m.advertised != target:
 		m.advertised, m.poll = target, pollActive
 	}
 }
 
-// txInterval takes up a shorter interval at once, and a longer one when the peer has agreed.
+// txInterval uses a shorter interval at once, and a longer one when the peer has agreed.
 func (m *machine) txInterval() time.Duration {
 	return max(min(m.advertised.tx, m.agreed.tx), m.remote.minRX)
 }
@@ -194,7 +195,8 @@ func (m *machine) silent() bool { return m.resuming() || m.passive && m.remote.m
 // nextTX is when a periodic packet is due, if the peer wants any (section 6.8.7).
 func (m *machine) nextTX() (due time.Time, wanted bool) {
 	onDemand := m.remote.demand && m.state == Up && m.remote.state == Up && m.poll != pollActive
-	return m.lastTX.Add(time.Duration(m.jitter * float64(m.txInterval()))), !m.silent() && m.remote.minRX > 0 && !onDemand
+	due = m.lastTX.Add(time.Duration(m.jitter * float64(m.txInterval())))
+	return due, !m.silent() && m.remote.minRX > 0 && !onDemand
 }
 
 // transmit returns the packets to send now.
@@ -202,16 +204,20 @@ func (m *machine) transmit(now time.Time) [][]byte {
 	var packets [][]byte
 	if m.owesFinal {
 		final := m.packet()
-		final.poll, final.final, m.owesFinal = false, true, false
+		final.poll, final.final = false, true
+		m.owesFinal = false
 		packets = append(packets, m.auth.sign(final.encode()))
 	}
-	if due, wanted := m.nextTX(); wanted && !now.Before(due) || m.changed && !m.silent() {
+	due, wanted := m.nextTX()
+	periodic := wanted && !now.Before(due)
+	if periodic || (m.changed && !m.silent()) {
 		const shortest = 0.75
 		longest := 1.0
 		if m.wanted.Multiplier == 1 {
 			longest = 0.9
 		}
-		m.lastTX, m.jitter, m.changed = now, shortest+(longest-shortest)*m.random(), false
+		m.lastTX, m.changed = now, false
+		m.jitter = shortest + (longest-shortest)*m.random()
 		packets = append(packets, m.auth.sign(m.packet().encode()))
 	}
 	return packets
@@ -224,8 +230,8 @@ func (m *machine) packet() packet {
 	}
 }
 
-// farewell returns a last packet whose multiplier has the peer wait for grace,
-// or for as long as it can be asked to. That needs no Poll Sequence (section 6.8.12).
+// farewell returns a last packet, with a multiplier that makes the peer's detection time at least grace,
+// or as long as it can be. Changing the multiplier needs no Poll Sequence (section 6.8.12).
 func (m *machine) farewell(grace time.Duration) []byte {
 	p := m.packet()
 	needed := int(grace/max(p.minTX, m.remote.minRX)) + 1

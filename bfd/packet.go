@@ -71,7 +71,8 @@ func (p packet) encode() []byte {
 	flags := byte(p.state)<<stateShift | flagIf(p.poll, flagPoll) | flagIf(p.final, flagFinal) | flagIf(p.demand, flagDemand)
 	data := append(make([]byte, 0, signedLength), version<<versionShift|byte(p.diagnostic), flags, p.multiplier, headerLength)
 	const noEcho = 0
-	for _, word := range []uint32{p.myDiscriminator, p.yourDiscriminator, uint32(p.minTX.Microseconds()), uint32(p.minRX.Microseconds()), noEcho} {
+	minTX, minRX := uint32(p.minTX.Microseconds()), uint32(p.minRX.Microseconds())
+	for _, word := range []uint32{p.myDiscriminator, p.yourDiscriminator, minTX, minRX, noEcho} {
 		data = binary.BigEndian.AppendUint32(data, word)
 	}
 	return data

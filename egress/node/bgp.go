@@ -25,7 +25,8 @@ type BGP interface {
 
 // bgpRoutes lists what the holder of some egress IPs announces: their addresses, and the sources that keep their own.
 func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
-	// Once the external address is itself a BGP route, FRR may not install a route that leads to it. So the second one goes first.
+	// Once the external address is itself a BGP route, FRR may not install a route that leads to it.
+	// So Via is the preferred next hop.
 	var hops []netip.Addr
 	for _, egressIP := range p.EgressIPs {
 		if !slices.Contains(held, egressIP.Index) {
@@ -46,7 +47,7 @@ func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 	return routes
 }
 
-// announceRoutes also covers a replica that holds nothing, so that its sessions are up before it takes over.
+// announceRoutes tells BGP every replica's routes. A standby announces an empty list, so that its sessions are up before it takes over.
 func (n *Node) announceRoutes() {
 	announced := map[string]bool{}
 	for _, inst := range n.instances {

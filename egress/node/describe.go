@@ -15,8 +15,8 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 )
 
-// Gateways describes every gateway. Where this node has a replica, what that
-// hears outranks the stored reports, so the answer is right without the API server.
+// Gateways describes every gateway. Where this node has a replica, the heartbeats that it hears
+// are used in place of the stored reports, so the answer is right without the API server.
 func (n *Node) Gateways() []agentapi.EgressGateway {
 	instances, gateways := n.snapshot(), []agentapi.EgressGateway{}
 	for _, object := range n.plans.List() {
@@ -71,14 +71,16 @@ func (v view) describe() agentapi.EgressGateway {
 	}
 	active := map[string]bool{}
 	for _, egressIP := range p.EgressIPs {
-		address := agentapi.EgressAddress{External: append([]netip.Addr{}, egressIP.External...), Internal: append([]netip.Addr{}, egressIP.Internal...), Home: egressIP.Home, Holder: v.holder(egressIP.Index), Slots: []int{}}
-		address.NextHops = p.Inside.Hops.NextHops(egressIP.Index)
-		for bucket, owner := range p.Buckets {
-			if owner == egressIP.Index {
-				address.Slots = append(address.Slots, bucket)
-			}
+		address := agentapi.EgressAddress{
+			External: append([]netip.Addr{}, egressIP.External...),
+			Internal: append([]netip.Addr{}, egressIP.Internal...),
+			NextHops: p.Inside.Hops.NextHops(egressIP.Index),
+			Home:     egressIP.Home,
+			Holder:   v.holder(egressIP.Index),
+			Slots:    plan.BucketNumbers(p.Buckets, egressIP.Index),
 		}
-		g.Addresses, active[address.Holder] = append(g.Addresses, address), true
+		g.Addresses = append(g.Addresses, address)
+		active[address.Holder] = true
 	}
 	for _, r := range p.Replicas {
 		described := v.describeReplica(r.Node, active[r.Node])
@@ -89,7 +91,8 @@ func (v view) describe() agentapi.EgressGateway {
 }
 
 func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
-	r, fault := agentapi.EgressReplica{Node: node, State: "Standby"}, plan.Fault{Reason: plan.ReasonStarting, Message: "it has not reported yet"}
+	r := agentapi.EgressReplica{Node: node, State: agentapi.ReplicaStandby}
+	fault := plan.Fault{Reason: plan.ReasonStarting, Message: "it has not reported yet"}
 	if report := v.Reports[node]; report != nil {
 		fault = report.Fault
 	}
@@ -98,9 +101,11 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 		case node == v.node:
 			r.Netns, fault = v.netns, v.fault
 		case peer.Restarting:
-			return agentapi.EgressReplica{Node: node, State: "Restarting", Message: "its kernel forwards while its agent restarts"}
+			return agentapi.EgressReplica{
+				Node: node, State: agentapi.ReplicaRestarting, Message: "its kernel forwards while its agent restarts",
+			}
 		case !peer.Internal && !peer.External:
-			return agentapi.EgressReplica{Node: node, State: "Silent", Message: "no heartbeat arrives on either interface"}
+			return agentapi.EgressReplica{Node: node, State: agentapi.ReplicaSilent, Message: "no heartbeat arrives on either interface"}
 		case !peer.Internal:
 			r.Message = "no heartbeat arrives through the VPC"
 		case !peer.External:
@@ -108,19 +113,23 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 		}
 	}
 	if fault.Reason != "" {
-		r.State, r.Message = "Faulty", fault.Message
+		r.State, r.Message = agentapi.ReplicaFaulty, fault.Message
 	} else if active {
-		r.State = "Active"
+		r.State = agentapi.ReplicaActive
 	}
 	return r
 }
 
+func gatewayMetric(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"namespace", "gateway"}, nil)
+}
+
 var (
-	gatewayLabels   = []string{"namespace", "gateway"}
-	metricUp        = prometheus.NewDesc("weft_egress_replica_up", "1 if this node's replica can forward.", gatewayLabels, nil)
-	metricHeld      = prometheus.NewDesc("weft_egress_addresses_held", "How many of the gateway's replicas' addresses this node holds. The sum over nodes should equal spec.replicas.", gatewayLabels, nil)
-	metricSilent    = prometheus.NewDesc("weft_egress_peers_silent", "Other replicas whose heartbeats are missing on an interface.", gatewayLabels, nil)
-	metricTakeovers = prometheus.NewDesc("weft_egress_takeovers_total", "Times that this node took over an address whose home is another.", gatewayLabels, nil)
+	metricUp   = gatewayMetric("weft_egress_replica_up", "1 if this node's replica can forward.")
+	metricHeld = gatewayMetric("weft_egress_addresses_held",
+		"How many of the gateway's egress IPs this node holds. The sum over nodes should equal spec.replicas.")
+	metricSilent    = gatewayMetric("weft_egress_peers_silent", "Other replicas whose heartbeats are missing on an interface.")
+	metricTakeovers = gatewayMetric("weft_egress_takeovers_total", "Times that this node took over an egress IP from its home node.")
 )
 
 // Describe implements prometheus.Collector.

@@ -1,5 +1,8 @@
 // Package node is each node's part of egress. It runs the replicas and bfdPorts that the stored
 // plans put on this node, announces their routes, and reports on them in the plans' ConfigMaps.
+//
+// It touches those ConfigMaps in the API server and the replicas' network namespaces.
+// It reaches Open vSwitch and BGP through the interfaces in its Config.
 package node
 
 import (
@@ -49,8 +52,8 @@ type Switch interface {
 	// Interfaces lists those that Attach has attached, also in an earlier process.
 	Interfaces(ctx context.Context) ([]string, error)
 	MTU() int
-	// ProviderPort returns a device on the bridge that has the node's interface, on a VLAN or, with 0, untagged.
-	// If no bridge has it the result is empty, unless claim asks for one that does.
+	// ProviderPort finds the bridge that has the node's interface, and returns a port of it on a VLAN or, with 0, untagged.
+	// If no bridge has the interface the result is empty, unless claim is set: then it makes such a bridge.
 	ProviderPort(ctx context.Context, iface string, vlan int, claim bool) (device string, err error)
 	// PruneProviderPorts removes all such devices but those in keep.
 	PruneProviderPorts(ctx context.Context, keep []string) error
@@ -83,7 +86,7 @@ type Node struct {
 	config Config
 	plans  *kube.Cache[*corev1.ConfigMap]
 	replan kube.Trigger
-	// changed wakes the reporter, and moved the announcing of routes.
+	// changed asks for the reports to be written again, and moved for the BGP routes to be announced again.
 	changed, moved kube.Trigger
 
 	// announced holds the owners that BGP knows.
@@ -126,7 +129,9 @@ func (inst *instance) running() running {
 
 // New starts watching the plans until ctx ends.
 func New(ctx context.Context, config Config) *Node {
-	n := &Node{config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), instances: map[string]*instance{}}
+	n := &Node{
+		config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), instances: map[string]*instance{},
+	}
 	n.plans = config.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: config.Namespace, Labels: store.Label})
 	n.plans.Notify(func() {
 		n.replan.Fire()
@@ -145,7 +150,7 @@ func (n *Node) Start(ctx context.Context) error {
 	return nil
 }
 
-// Run follows Start. It serves until ctx ends, and then leaves the replicas forwarding for the next agent.
+// Run serves until ctx ends, and then leaves the replicas forwarding for the next agent. Call it after Start.
 func (n *Node) Run(ctx context.Context) error {
 	var reporter sync.WaitGroup
 	reporter.Go(func() { n.keepReporting(ctx) })
@@ -181,7 +186,7 @@ func (n *Node) warnIf(err error, message, name string) {
 func (n *Node) sync(ctx context.Context, everything bool) {
 	wanted := map[string]bool{}
 	for _, object := range n.plans.List() {
-		inst, text := n.instances[object.Name], object.Data[store.KeyGateway]+object.Data[store.KeyPort]
+		inst, text := n.instances[object.Name], planText(object)
 		if inst != nil && inst.text == text {
 			wanted[object.Name] = true
 			if everything {
@@ -190,7 +195,7 @@ func (n *Node) sync(ctx context.Context, everything bool) {
 			continue
 		}
 		d, err := store.Decode(object)
-		// What runs goes on running under a plan that cannot be read.
+		// If a plan cannot be read, its replica keeps running as it is.
 		wanted[object.Name] = err != nil || d.RunsOn(n.config.Name)
 		n.warnIf(err, "passing over an egress plan", object.Name)
 		if err == nil && wanted[object.Name] {
@@ -217,7 +222,12 @@ func (n *Node) sync(ctx context.Context, everything bool) {
 	}
 }
 
-// pruneProviderPorts does nothing while some replica's uplink is unknown.
+// planText returns the plan in a ConfigMap, as it is stored.
+func planText(object *corev1.ConfigMap) string {
+	return object.Data[store.KeyGateway] + object.Data[store.KeyPort]
+}
+
+// pruneProviderPorts removes the provider ports that no replica uses. It does nothing while some replica's uplink is unknown.
 func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
 	var keep []string
 	for name, runs := range wanted {
@@ -236,7 +246,7 @@ func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
 
 func hostLinkName(name string) string { return hostLinkPrefix + strings.TrimPrefix(name, store.Prefix) }
 
-// apply takes a copy of the instance and publishes it whole, so that readers need the lock only to fetch it.
+// apply sets up an instance. It works on a copy and then replaces the published one, so that readers need the lock only to fetch it.
 func (n *Node) apply(ctx context.Context, name string, inst instance) {
 	err := n.setUp(ctx, name, &inst)
 	if ctx.Err() != nil {
@@ -289,7 +299,7 @@ func (n *Node) setUp(ctx context.Context, name string, inst *instance) (err erro
 			err = inst.port.Apply(p, n.config.Switch.MTU())
 		}
 	}
-	// A replica without its uplink is attached all the same, to tell its peers.
+	// A replica without its uplink is attached all the same, so that it can tell its peers that it is ineligible.
 	if err != nil && !errors.As(err, new(plan.Fault)) {
 		return err
 	}

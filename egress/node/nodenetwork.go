@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// nodeNetworkProbe returns a test of whether the node network leads anywhere: to
+// nodeNetworkProbe returns a test of whether the node network works. It connects to
 // a southbound database on another host, which a takeover needs in any case.
 func nodeNetworkProbe(southbound string) func(context.Context) error {
 	var addresses []string
@@ -24,7 +24,7 @@ func nodeNetworkProbe(southbound string) func(context.Context) error {
 		for _, address := range addresses {
 			go func() { results <- reachRemote(ctx, address) }()
 		}
-		// With the only database on this node there is nothing to be cut off from.
+		// If the only database is on this node, the node cannot be cut off from it, and the test passes.
 		var failure error
 		for range addresses {
 			switch err := <-results; {

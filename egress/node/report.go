@@ -60,8 +60,8 @@ func (inst *instance) fault() (fault plan.Fault) {
 // report stores an instance's state if the stored one differs.
 func (n *Node) report(ctx context.Context, name string, inst *instance) error {
 	object, ok := n.plans.Get(n.config.Namespace, name)
-	if !ok || object.Data[store.KeyGateway]+object.Data[store.KeyPort] != inst.text {
-		return nil // the next plan comes first, and may not have this node in it
+	if !ok || planText(object) != inst.text {
+		return nil // a newer plan has yet to be applied, and may not have this node in it
 	}
 	report := &plan.Report{Format: plan.Format, Node: n.config.Name, Fault: inst.fault()}
 	if inst.replica != nil {
@@ -88,7 +88,7 @@ func (n *Node) report(ctx context.Context, name string, inst *instance) error {
 	case inst.replica != nil && inst.document.Gateway.Outside.BFD:
 		report.Silent = silentHops(inst.document.Gateway.Outside.Gateways, inst.replica.Sessions(), stored.Silent, time.Now())
 	}
-	// A replica that has been adopted is starting only in name, and the gateway stays ready.
+	// A replica adopted from an earlier agent still forwards while it starts. Reporting that would make the gateway unready.
 	adopted := report.Fault.Reason == plan.ReasonStarting && len(report.Held) > 0
 	report.Time = stored.Time
 	if adopted || plan.Encode(report) == object.Data[key] {

@@ -28,9 +28,12 @@ func (n *Node) Steering(vpc string) (policies []agentapi.Policy, silent []netip.
 
 func describePolicies(d store.Document) (policies []agentapi.Policy) {
 	p, origin := d.Gateway, agentapi.Origin{Object: d.Owner(), Field: "spec"}
-	sources, reroute, drop := "from its sources, except to peers", plan.PriorityCluster, plan.PriorityDrop
+	sources := "from its sources, except to peers"
+	reroute, drop := plan.PriorityCluster, plan.PriorityDrop
 	if p.Outside.ViaNode {
-		sources, reroute, drop, origin.Field = "from its pods, with no route", network.PriorityCentralGateway, plan.PriorityCentralDrop, "spec.gatewayType"
+		sources = "from its pods, with no route"
+		reroute, drop = network.PriorityCentralGateway, plan.PriorityCentralDrop
+		origin.Field = "spec.gatewayType"
 	}
 	add := func(priority int, action, match string, hops []netip.Addr) {
 		policies = append(policies, agentapi.Policy{Priority: priority, Action: action, Match: match, NextHops: hops, Origin: origin})
@@ -42,14 +45,16 @@ func describePolicies(d store.Document) (policies []agentapi.Policy) {
 				hops = append(hops, hop)
 			}
 		}
-		buckets, to := plan.BucketsOf(p.Buckets, egressIP.Index), cmp.Or(network.Join(egressIP.External), "node "+cmp.Or(d.Reports.Holder(egressIP.Index), "(none)"))
+		buckets := plan.BucketsOf(p.Buckets, egressIP.Index)
+		to := cmp.Or(network.Join(egressIP.External), "node "+cmp.Or(d.Reports.Holder(egressIP.Index), "(none)"))
 		switch len(buckets) {
 		case 0:
 			continue
 		case plan.BucketCount:
 			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s: out by %s", sources, to), hops)
 		default:
-			add(reroute, kubeovnv1.ActionReroute, fmt.Sprintf("%s, in buckets %s: out by %s", sources, strings.Join(buckets, ","), to), hops)
+			add(reroute, kubeovnv1.ActionReroute,
+				fmt.Sprintf("%s, in buckets %s: out by %s", sources, strings.Join(buckets, ","), to), hops)
 		}
 		if plan.IsLocalChoice(p, egressIP) {
 			add(plan.PriorityLocal, kubeovnv1.ActionReroute, fmt.Sprintf("%s, on node %s: out by %s", sources, egressIP.Home, to), hops)

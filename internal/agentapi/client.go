@@ -1,6 +1,7 @@
 // Package agentapi is the agent's local API: JSON over HTTP on a unix socket
 // that only root may open. It holds the client, the helper that serves a route,
 // and the reports, which "weft -o json" prints as they are.
+// It touches that socket, and the files in MeshClientsDir.
 package agentapi
 
 import (
@@ -9,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -52,11 +54,13 @@ func (e *UnreachableError) Error() string {
 	case errors.Is(e.Cause, fs.ErrPermission):
 		return fmt.Sprintf("only root may open %s; run this command with sudo", e.Socket)
 	case errors.Is(e.Cause, fs.ErrNotExist):
-		return fmt.Sprintf("there is no agent socket at %s; run this command on a node, or with 'kubectl exec' in a weft-agent pod", e.Socket)
+		return fmt.Sprintf("there is no agent socket at %s; run this command on a node, or with 'kubectl exec' in a weft-agent pod",
+			e.Socket)
 	case errors.Is(e.Cause, syscall.ECONNREFUSED):
 		return fmt.Sprintf("the agent at %s is not running; find this node's pod with '%s' and read its log", e.Socket, findPod)
 	default:
-		return fmt.Sprintf("the agent at %s did not answer (%v); find this node's pod with '%s' and read its log", e.Socket, e.Cause, findPod)
+		return fmt.Sprintf("the agent at %s did not answer (%v); find this node's pod with '%s' and read its log",
+			e.Socket, e.Cause, findPod)
 	}
 }
 
@@ -75,26 +79,50 @@ func Call[Reply, Body any](ctx context.Context, c *Client, method, path string, 
 		ctx, cancel = context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 	}
-	encoded, err := json.Marshal(body)
+	response, err := sendJSON(ctx, c, method, path, body)
 	if err != nil {
-		return reply, fmt.Errorf("encode the request: %w", err)
-	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, bytes.NewReader(encoded))
-	if err != nil {
-		return reply, fmt.Errorf("build the request: %w", err)
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return reply, &UnreachableError{Socket: c.socket, Cause: errors.Unwrap(err)}
+		return reply, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return reply, decodeError(response)
-	}
 	if err := json.NewDecoder(response.Body).Decode(&reply); err != nil {
 		return reply, fmt.Errorf("decode the agent's reply: %w", err)
 	}
 	return reply, nil
+}
+
+// Read returns the body at path as it is. Only ctx bounds it.
+func (c *Client) Read(ctx context.Context, path string) ([]byte, error) {
+	response, err := c.send(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return io.ReadAll(response.Body)
+}
+
+func sendJSON[Body any](ctx context.Context, c *Client, method, path string, body Body) (*http.Response, error) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return nil, fmt.Errorf("encode the request: %w", err)
+	}
+	return c.send(ctx, method, path, bytes.NewReader(encoded))
+}
+
+// send returns the response only if its status is 200. The caller closes its body.
+func (c *Client) send(ctx context.Context, method, path string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, body)
+	if err != nil {
+		return nil, fmt.Errorf("build the request: %w", err)
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, &UnreachableError{Socket: c.socket, Cause: errors.Unwrap(err)}
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		return nil, decodeError(response)
+	}
+	return response, nil
 }
 
 func decodeError(response *http.Response) *Error {

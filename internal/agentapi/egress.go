@@ -1,6 +1,9 @@
 package agentapi
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // EgressPath serves a list of EgressGateway.
 const EgressPath = "/v1/egress"
@@ -24,7 +27,7 @@ type EgressTranslation struct {
 	To     netip.Addr   `json:"to"`
 }
 
-// EgressAddress is one of spec.replicas: an external address and the sources that use it.
+// EgressAddress is one of a gateway's egress IPs, with the sources that use it.
 type EgressAddress struct {
 	External []netip.Addr `json:"external"`
 	Internal []netip.Addr `json:"internal"`
@@ -33,16 +36,40 @@ type EgressAddress struct {
 	// Home is the node meant to hold it, and Holder the one that does. Either may be empty.
 	Home   string `json:"home"`
 	Holder string `json:"holder"`
-	// Slots are the values of a source address's last four bits that lead here.
+	// Slots are the hash buckets that lead here. A source address's bucket is the value of its last four bits.
 	Slots []int `json:"slots"`
 }
+
+// AddressFor returns the egress IP that serves a source's hash bucket. It is the zero value if the gateway has none.
+func (g EgressGateway) AddressFor(source netip.Addr) EgressAddress {
+	buckets := 0
+	for _, a := range g.Addresses {
+		buckets += len(a.Slots)
+	}
+	lastByte := int(source.As16()[15])
+	for _, a := range g.Addresses {
+		if buckets > 0 && slices.Contains(a.Slots, lastByte%buckets) {
+			return a
+		}
+	}
+	return EgressAddress{}
+}
+
+// The states of an EgressReplica.
+const (
+	ReplicaActive     = "Active"     // holds an egress IP
+	ReplicaStandby    = "Standby"    // could take one over
+	ReplicaRestarting = "Restarting" // its kernel forwards while its agent restarts
+	ReplicaSilent     = "Silent"     // no heartbeat arrives from it
+	ReplicaFaulty     = "Faulty"     // says that it cannot forward
+)
 
 // EgressReplica is a gateway's network namespace on one node.
 type EgressReplica struct {
 	Node string `json:"node"`
 	// Port is OVN's logical port.
 	Port string `json:"port"`
-	// State is Active, Standby, Restarting, Silent or Faulty.
+	// State is one of the Replica constants.
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
 	// Netns is set for this node's own replica.

@@ -2,11 +2,11 @@ package agentapi
 
 import "encoding/json"
 
-// What "weft bugreport" reads beside the reports: a list of Objects, the agent's recent log as a list of lines, and its goroutines as a string.
+// What "weft bugreport" reads beside the reports.
 const (
-	ObjectsPath    = "/v1/objects"
-	LogPath        = "/v1/log"
-	GoroutinesPath = "/v1/goroutines"
+	ObjectsPath    = "/v1/objects"    // a list of Objects
+	LogPath        = "/v1/log"        // the agent's recent log, as a list of lines
+	GoroutinesPath = "/v1/goroutines" // a string
 )
 
 // Objects is all the objects of one resource, as the API server has them. They may hold secrets.

@@ -1,11 +1,10 @@
 package agentapi
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+
 	"io"
 	"net/http"
 	"time"
@@ -18,7 +17,9 @@ type streamLine[Item any] struct {
 }
 
 // HandleStream serves the items that produce sends, a line of JSON for each, until it returns.
-func HandleStream[Body, Item any](mux *http.ServeMux, pattern string, produce func(ctx context.Context, body Body, send func(Item) error) error) {
+func HandleStream[Body, Item any](
+	mux *http.ServeMux, pattern string, produce func(ctx context.Context, body Body, send func(Item) error) error,
+) {
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		control, encoder := http.NewResponseController(w), json.NewEncoder(w)
 		// A client that has stopped reading must not hold up an agent that hands over.
@@ -41,22 +42,11 @@ func HandleStream[Body, Item any](mux *http.ServeMux, pattern string, produce fu
 
 // stream posts body, and calls each with every item until the agent or ctx ends the stream. The end of ctx is no error.
 func stream[Item, Body any](ctx context.Context, c *Client, path string, body Body, each func(Item) error) error {
-	encoded, err := json.Marshal(body)
+	response, err := sendJSON(ctx, c, http.MethodPost, path, body)
 	if err != nil {
-		return fmt.Errorf("encode the request: %w", err)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent"+path, bytes.NewReader(encoded))
-	if err != nil {
-		return fmt.Errorf("build the request: %w", err)
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return &UnreachableError{Socket: c.socket, Cause: errors.Unwrap(err)}
+		return err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return decodeError(response)
-	}
 	for decoder := json.NewDecoder(response.Body); ; {
 		var line streamLine[Item]
 		switch err := decoder.Decode(&line); {

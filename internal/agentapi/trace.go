@@ -19,7 +19,7 @@ type TraceRequest struct {
 	SourcePort uint16 `json:"sourcePort,omitempty"`
 	// IPv6 picks that family where both ends are names.
 	IPv6 bool `json:"ipv6,omitempty"`
-	// Vpc is where a Source that is an address lies.
+	// Vpc names the VPC of a Source that is given as an address.
 	Vpc string `json:"vpc,omitempty"`
 	// Backend is the pod or address to follow, of a Service's several.
 	Backend string `json:"backend,omitempty"`
@@ -46,10 +46,10 @@ type Trace struct {
 	Protocol    string   `json:"protocol"`
 	Source      TraceEnd `json:"source"`
 	Destination TraceEnd `json:"destination"`
-	// Back is empty unless the packet arrives.
+	// There is the packet's path, and Back the reply's, which is empty unless the packet arrives.
 	There []TraceStep `json:"there"`
 	Back  []TraceStep `json:"back"`
-	// Verdict is one of the Trace constants, and Reason goes on from it in words.
+	// Verdict is one of the Trace constants, and Reason explains it.
 	Verdict string `json:"verdict"`
 	Reason  string `json:"reason"`
 	// Cause is what to change for another verdict, and Remedy says how.

@@ -7,14 +7,14 @@ import (
 
 // release gives up the egress IPs that another replica has, or should have.
 func (m *Machine) release(now time.Time) {
-	// A peer that is overdue may be dead, and is no one to yield to.
-	present := func(p *peer) bool { return p.able(now) && now.Sub(p.lastHeard()) < m.overdue() }
+	// Nothing is handed to a peer whose heartbeat is overdue, since it may be dead.
+	present := func(p *peer) bool { return p.available(now) && now.Sub(p.lastHeard()) < m.overdue() }
 	if !m.eligible() && m.fault != Starting && m.anyPeer(present) {
 		m.held = 0
 	}
 	for ip := range m.held.All() {
 		wantsItBack := func(p *peer) bool {
-			return present(p) && p.Home.Has(ip) && !p.wellSince.IsZero() && now.Sub(p.wellSince) >= settleTime
+			return present(p) && p.Home.Has(ip) && !p.healthySince.IsZero() && now.Sub(p.healthySince) >= preemptDelay
 		}
 		if m.losesConflict(ip, now) || (!m.config.Home.Has(ip) && m.anyPeer(wantsItBack)) {
 			m.held &^= EgressIPSet(0).With(ip)
@@ -22,7 +22,7 @@ func (m *Machine) release(now time.Time) {
 	}
 }
 
-// losesConflict settles an egress IP that a peer holds too. Both sides reach the same verdict.
+// losesConflict reports whether a peer holds the egress IP too, and should keep it. The peer reaches the same verdict.
 func (m *Machine) losesConflict(ip int, now time.Time) bool {
 	return m.anyPeer(func(p *peer) bool {
 		if !p.claims(ip, now) {
@@ -54,27 +54,29 @@ func (m *Machine) take(now time.Time) {
 		state.freeSince = since(state.freeSince, !taken, now)
 		if !taken && m.eligible() && !m.listening(now) && m.myTurn(ip, now) {
 			state.term++
-			state.used, state.freeSince = true, time.Time{}
+			state.used = true
+			state.freeSince = time.Time{}
 			m.held = m.held.With(ip)
 			m.Reannounce()
 		}
 	}
 }
 
+// myTurn reports whether a free egress IP has been left long enough to the replicas with a better claim.
 func (m *Machine) myTurn(ip int, now time.Time) bool {
 	state, wait := m.ips[ip], time.Duration(0)
 	if !state.used && !m.config.Home.Has(ip) {
 		wait = newIPGrace
 	}
 	self := m.state()
-	if m.anyPeer(func(p *peer) bool { return p.able(now) && precedes(p.Heartbeat, self, ip) }) {
+	if m.anyPeer(func(p *peer) bool { return p.available(now) && precedes(p.Heartbeat, self, ip) }) {
 		wait += m.config.Hold() // in case that peer's plan lacks the egress IP
 	}
 	return now.Sub(state.freeSince) >= wait
 }
 
-// precedes orders the candidates for an egress IP: its home, then the least loaded,
-// then by a mix that spreads several egress IPs over several replicas.
+// precedes orders the candidates for an egress IP: its home node, then the least loaded,
+// then by a hash that spreads several egress IPs over several replicas.
 func precedes(a, b Heartbeat, ip int) bool {
 	const goldenRatio = 0x9e3779b97f4a7c15
 	mix := func(id ID) uint64 { return (uint64(id) ^ uint64(ip+1)*goldenRatio) * goldenRatio }

@@ -14,7 +14,7 @@ import (
 // MaxEgressIPs is the most egress IPs that a heartbeat can describe.
 const MaxEgressIPs = 16
 
-// EgressIPSet is a set of egress IP numbers.
+// EgressIPSet is a set of a gateway's egress IPs, by index.
 type EgressIPSet uint16
 
 // Has reports whether egress IP is in the set.
@@ -51,7 +51,7 @@ type Heartbeat struct {
 	Eligible bool
 	// Restarting announces a planned silence, during which the kernel goes on forwarding.
 	Restarting bool
-	// Held is what the sender answers for, and Home what its plan gives it.
+	// Held is the egress IPs that the sender holds, and Home those whose home node it is.
 	Held, Home EgressIPSet
 	// Terms counts each held egress IP's changes of holder. The higher count wins a conflict.
 	Terms [MaxEgressIPs]uint32
@@ -66,8 +66,8 @@ const (
 	flagRestarting
 )
 
-// wire is a heartbeat's layout, in network byte order. A truncated HMAC follows it.
-type wire struct {
+// encoded is a heartbeat's layout, in network byte order. A truncated HMAC follows it.
+type encoded struct {
 	Version, Flags uint8
 	Held, Home     EgressIPSet
 	HoldMillis     uint32
@@ -80,7 +80,7 @@ const tagLen = 16
 
 // Sign encodes the heartbeat and signs it, because tenants share the internal interface.
 func (h Heartbeat) Sign(key []byte) []byte {
-	w := wire{
+	w := encoded{
 		Version: wireVersion, Held: h.Held, Home: h.Home, Sender: h.Sender, Sequence: h.Sequence, Terms: h.Terms,
 		HoldMillis: uint32(min(h.Hold.Milliseconds(), math.MaxUint32)),
 	}
@@ -96,7 +96,7 @@ func (h Heartbeat) Sign(key []byte) []byte {
 
 // Verify checks and decodes a heartbeat. Padding after it is ignored.
 func Verify(packet, key []byte) (Heartbeat, error) {
-	var w wire
+	var w encoded
 	n, err := binary.Decode(packet, binary.BigEndian, &w)
 	switch {
 	case err != nil || len(packet) < n+tagLen:

@@ -2,12 +2,12 @@
 // heartbeats that replicas exchange on both of their interfaces. It does no I/O and
 // is given the time.
 //
-// The rules that keep an egress IP with one holder:
-//   - An egress IP is taken only when no living peer claims it. A peer lives while either interface carries its heartbeats.
-//   - A replica that hears no peer on an interface must get an answer from a witness there, or it is ineligible.
-//   - An ineligible replica takes nothing, and yields what it holds as soon as it hears an eligible peer.
+// These rules give each egress IP a single holder:
+//   - An egress IP is taken only when no live peer claims it. A peer is alive while either interface carries its heartbeats.
+//   - A replica that hears no peer on an interface must get an answer from a Witness there, or it is ineligible.
+//   - An ineligible replica takes nothing, and gives up what it holds as soon as it hears an eligible peer.
 //   - A replica that has just started or recovered listens before it takes or announces anything.
-//   - When two do hold an egress IP, the later taker keeps it and announces it again.
+//   - If two replicas hold one egress IP after a partition, the one that took it last keeps it and sends gratuitous ARP.
 package failover
 
 import (
@@ -19,8 +19,8 @@ import (
 const (
 	// RestartGrace is how long a planned restart may take before peers give up on it.
 	RestartGrace = time.Minute
-	// settleTime is how long a replica must look well before it gets its own egress IP back.
-	settleTime = 2 * time.Second
+	// preemptDelay is how long a replica must be healthy before it gets its own egress IP back.
+	preemptDelay = 2 * time.Second
 	// newIPGrace leaves a new egress IP to its home, which may be slower to start than the others.
 	newIPGrace = 10 * time.Second
 
@@ -71,8 +71,8 @@ type Machine struct {
 	fault Fault
 	// lastHeard is when each interface last carried any peer's heartbeat.
 	lastHeard [interfaceCount]time.Time
-	// splitSince is zero unless heartbeats arrive on the external interface alone.
-	splitSince time.Time
+	// externalOnlySince is zero unless heartbeats arrive on the external interface alone.
+	externalOnlySince time.Time
 
 	started     time.Time
 	listenSince time.Time
@@ -86,7 +86,7 @@ type Machine struct {
 }
 
 type ipState struct {
-	// term is ours while we hold the egress IP, and otherwise the highest heard.
+	// term counts the changes of holder. It is this replica's while it holds the egress IP, and otherwise the highest heard.
 	term uint32
 	// used is true once anyone has been seen to hold the egress IP.
 	used bool
@@ -134,9 +134,9 @@ func (m *Machine) Reannounce() { m.nextAnnounce, m.announceGap = time.Time{}, 0 
 
 // Step applies the rules. Call it after every input, and at Deadline.
 func (m *Machine) Step(now time.Time) Actions {
-	m.forgiveStall(now)
-	m.judgePeers(now)
-	m.judgeInterfaces(now)
+	m.discountStall(now)
+	m.updatePeers(now)
+	m.updateFault(now)
 	m.release(now)
 	m.take(now)
 
@@ -147,12 +147,14 @@ func (m *Machine) Step(now time.Time) Actions {
 		actions.Check = m.heldByRestartingPeers(now)
 	}
 	if state := m.state(); due || state != m.sent {
-		m.sent, actions.Beat = state, true
+		m.sent = state
+		actions.Beat = true
 	}
 	actions.Ask = m.witnessesToAsk(now)
 	if m.mayAnnounce(now) && !now.Before(m.nextAnnounce) {
 		m.announceGap = min(max(2*m.announceGap, firstAnnounceGap), lastAnnounceGap)
-		m.nextAnnounce, actions.Announce = now.Add(m.announceGap), m.held
+		m.nextAnnounce = now.Add(m.announceGap)
+		actions.Announce = m.held
 	}
 	m.deadline = m.nextDeadline(now)
 	return actions
@@ -188,9 +190,9 @@ func (m *Machine) listening(now time.Time) bool {
 	})
 }
 
-// forgiveStall keeps time in which this process did not run from counting as
-// others' silence: their heartbeats may be waiting in the sockets.
-func (m *Machine) forgiveStall(now time.Time) {
+// discountStall keeps a pause of this process from counting as the peers' silence.
+// Their heartbeats may be waiting in the sockets.
+func (m *Machine) discountStall(now time.Time) {
 	late := now.Sub(m.deadline)
 	if late < m.config.Interval/4 {
 		return
@@ -220,7 +222,7 @@ func (m *Machine) nextDeadline(now time.Time) time.Time {
 		}
 	}
 	consider(m.listenSince.Add(m.config.Hold()))
-	consider(m.splitSince.Add(m.config.Hold() - m.config.Interval))
+	consider(m.externalOnlySince.Add(m.config.Hold() - m.config.Interval))
 	if m.mayAnnounce(now) {
 		consider(m.nextAnnounce)
 	}
@@ -231,7 +233,7 @@ func (m *Machine) nextDeadline(now time.Time) time.Time {
 		}
 	}
 	for _, p := range m.peers {
-		consider(p.wellSince.Add(settleTime))
+		consider(p.healthySince.Add(preemptDelay))
 	}
 	return deadline
 }

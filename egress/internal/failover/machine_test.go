@@ -39,9 +39,9 @@ func TestSurvivorTakesOverWithinTheDetectionTimeAndGivesBack(t *testing.T) {
 				}
 
 				test.set(s.replicas[0], false)
-				s.run(settleTime / 2)
+				s.run(preemptDelay / 2)
 				s.expect(1, 1)
-				s.run(settleTime)
+				s.run(preemptDelay)
 				s.expect(0, 1)
 			}
 		})
@@ -171,7 +171,7 @@ func TestAnyHistoryOfFaultsSettles(t *testing.T) {
 		for _, r := range s.replicas {
 			*r = simReplica{Machine: r.Machine, index: r.index}
 		}
-		s.run(2 * settleTime)
+		s.run(2 * preemptDelay)
 		if err := s.check(0, 1, 2); err != nil {
 			t.Fatalf("seed %d, after repair: %v", seed, err)
 		}

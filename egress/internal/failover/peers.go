@@ -18,8 +18,8 @@ const (
 type peer struct {
 	Heartbeat
 	heard [interfaceCount]time.Time
-	// wellSince starts the peer's current spell of being eligible and heard on both interfaces.
-	wellSince time.Time
+	// healthySince is when the peer became eligible and heard on both interfaces. It is zero while it is not.
+	healthySince time.Time
 	// ineligibleSince and restartingSince are zero unless the peer says that it is so.
 	ineligibleSince, restartingSince time.Time
 }
@@ -35,11 +35,11 @@ func (p *peer) alive(now time.Time) bool {
 	return now.Sub(p.lastHeard()) < p.Hold
 }
 
-// able reports whether the peer would take an egress IP.
-func (p *peer) able(now time.Time) bool { return p.Eligible && !p.Restarting && p.alive(now) }
+// available reports whether the peer would take an egress IP.
+func (p *peer) available(now time.Time) bool { return p.Eligible && !p.Restarting && p.alive(now) }
 
-// claims reports whether the peer's hold on egress IP must be respected. One that
-// stays ineligible without yielding cannot be hearing us.
+// claims reports whether the peer holds an egress IP and may keep it. A peer that stays ineligible
+// and does not give up its egress IPs cannot be hearing this replica, so its claim lapses.
 func (p *peer) claims(ip int, now time.Time) bool {
 	return p.Held.Has(ip) && p.alive(now) && (p.Eligible || p.Restarting || now.Sub(p.ineligibleSince) < 2*p.Hold)
 }
@@ -53,9 +53,9 @@ func (m *Machine) Heard(iface Interface, h Heartbeat, now time.Time) {
 	if p == nil {
 		p = &peer{}
 		m.peers[h.Sender] = p
-		m.nextBeat = now // let it stop listening for us
+		m.nextBeat = now // answer at once, so that the new peer need not wait to hear from this replica
 	}
-	// A peer that comes back from the dead may have a clock that went backwards.
+	// Sequence numbers come from the sender's clock, which may have gone backwards while it was down.
 	if h.Sequence > p.Sequence || !p.alive(now) {
 		p.Heartbeat = h
 		p.ineligibleSince = since(p.ineligibleSince, !h.Eligible && !h.Restarting, now)
@@ -81,13 +81,14 @@ func (m *Machine) heldByRestartingPeers(now time.Time) (ips EgressIPSet) {
 	return ips & m.config.EgressIPs
 }
 
-func (m *Machine) judgePeers(now time.Time) {
+func (m *Machine) updatePeers(now time.Time) {
 	for id, p := range m.peers {
 		if !p.alive(now) && !slices.Contains(m.config.Peers, id) {
 			delete(m.peers, id)
 			continue
 		}
-		p.wellSince = since(p.wellSince, p.able(now) && p.heardOn(Internal, now) && p.heardOn(External, now), now)
+		healthy := p.available(now) && p.heardOn(Internal, now) && p.heardOn(External, now)
+		p.healthySince = since(p.healthySince, healthy, now)
 	}
 }
 

@@ -2,7 +2,8 @@ package failover
 
 import "time"
 
-// Witness is a third party whose answer shows that a silence is the peer's fault and not ours.
+// Witness is a third party that a replica probes when it hears no peer on an interface.
+// An answer shows that the interface works, and so that it is the peers that have failed.
 type Witness int
 
 const (
@@ -10,8 +11,8 @@ const (
 	Router Witness = iota
 	// Gateway is the external network's gateway.
 	Gateway
-	// NodeNetwork is something across the node network. It is asked when peers
-	// live but the tunnels do not carry their heartbeats.
+	// NodeNetwork is a host across the node network. It is asked when peers are
+	// alive but the tunnels do not carry their heartbeats.
 	NodeNetwork
 	witnessCount
 )
@@ -41,22 +42,23 @@ func (w Witness) iface() Interface {
 	return Internal
 }
 
-// vouches reports whether w has answered within the given time, and since its interface fell silent.
-func (m *Machine) vouches(w Witness, within time.Duration, now time.Time) bool {
+// answeredWithin reports whether w has answered within the given time, and since its interface fell silent.
+func (m *Machine) answeredWithin(w Witness, within time.Duration, now time.Time) bool {
 	return m.answered[w].After(m.lastHeard[w.iface()].Add(m.config.Interval)) && now.Sub(m.answered[w]) < within
 }
 
-// split reports whether heartbeats go on outside after stopping inside.
-func (m *Machine) split(now time.Time) bool {
+// externalOnly reports whether heartbeats still arrive on the external interface after stopping on the internal one.
+func (m *Machine) externalOnly(now time.Time) bool {
 	return m.anyPeer(func(p *peer) bool {
-		return !p.Restarting && p.heardOn(External, now) && p.heard[External].After(m.lastHeard[Internal].Add(m.config.Interval/2))
+		afterInternal := p.heard[External].After(m.lastHeard[Internal].Add(m.config.Interval / 2))
+		return !p.Restarting && p.heardOn(External, now) && afterInternal
 	})
 }
 
 func (m *Machine) witnessesToAsk(now time.Time) (ask []Witness) {
 	for w := range witnessCount {
 		silent := now.Sub(m.lastHeard[w.iface()]) >= m.overdue()
-		if !silent || (w == NodeNetwork && !m.split(now)) || m.vouches(w, witnessRefresh, now) {
+		if !silent || (w == NodeNetwork && !m.externalOnly(now)) || m.answeredWithin(w, witnessRefresh, now) {
 			continue
 		}
 		if now.Sub(m.asked[w]) >= m.config.Interval/2 {
@@ -67,20 +69,21 @@ func (m *Machine) witnessesToAsk(now time.Time) (ask []Witness) {
 	return ask
 }
 
-func (m *Machine) judgeInterfaces(now time.Time) {
+func (m *Machine) updateFault(now time.Time) {
 	hold := m.config.Hold()
 	works := func(w Witness) bool {
-		return now.Sub(m.lastHeard[w.iface()]) < hold || m.vouches(w, witnessRefresh+m.config.Interval+hold, now)
+		return now.Sub(m.lastHeard[w.iface()]) < hold || m.answeredWithin(w, witnessRefresh+m.config.Interval+hold, now)
 	}
-	// The two copies of a heartbeat never arrive together, so a split counts only once it has lasted.
-	m.splitSince = since(m.splitSince, m.split(now), now)
+	// The two copies of a heartbeat never arrive together, so the lack of one counts only once it has lasted.
+	m.externalOnlySince = since(m.externalOnlySince, m.externalOnly(now), now)
+	tunnelsSilent := !m.externalOnlySince.IsZero() && now.Sub(m.externalOnlySince) >= hold-m.config.Interval
 	fault := None
 	switch {
 	case !works(Gateway):
 		fault = GatewaySilent
 	case !works(Router):
 		fault = RouterSilent
-	case !m.splitSince.IsZero() && now.Sub(m.splitSince) >= hold-m.config.Interval && !works(NodeNetwork):
+	case tunnelsSilent && !works(NodeNetwork):
 		fault = NodeNetworkSilent
 	}
 	if fault != None && m.fault == Starting && now.Sub(m.started) < hold {

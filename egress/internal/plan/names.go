@@ -50,7 +50,8 @@ func (p *Plan) ExternalMAC(replica uint64) net.HardwareAddr {
 	return p.mac(replica, "external")
 }
 
-// ForwardingMAC belongs to the device that has a replica's external addresses. It is ExternalMAC unless Outside.MAC is set.
+// ForwardingMAC belongs to the device that has a replica's external addresses. It is ExternalMAC unless
+// Outside.MAC is set, which only the replica that is holding the egress IP may use.
 func (p *Plan) ForwardingMAC(replica uint64, holding bool) net.HardwareAddr {
 	switch {
 	case p.Outside.MAC == "":
@@ -71,8 +72,8 @@ func (m MAC) Bytes() net.HardwareAddr {
 	return mac
 }
 
-// NextHopMAC is where a replica receives one egress IP's traffic. A MAC for each egress IP
-// tells the replica which next hop the router chose, and so which address to use.
+// NextHopMAC is where a replica receives the traffic for one egress IP's next hop. Each has its own MAC,
+// which tells the replica which next hop the router chose, and so which address to translate to.
 func (p *Plan) NextHopMAC(replica uint64, egressIP int) net.HardwareAddr {
 	return p.mac(replica, "seat"+strconv.Itoa(egressIP))
 }
@@ -83,15 +84,15 @@ func (p *Plan) RouterPortName() string { return "egress:" + p.Namespace + ":" + 
 // PortName names the logical port of a node's replica.
 func (p *Plan) PortName(node string) string { return p.RouterPortName() + ":" + node }
 
-// Hops holds a block of the reserved range for each family: the router's
-// address, then a next hop for each egress IP.
+// Hops is the transit network between the VPC's router and a gateway: a block of the reserved range for each family.
+// A block's first address is ProbeAddr, its second the router's, and the rest are the egress IPs' next hops.
 type Hops []netip.Prefix
 
 // RouterAddrs returns the router's address in each family's block.
 func (h Hops) RouterAddrs() []netip.Addr { return h.nth(1) }
 
-// ProbeAddr returns an IPv4 address that nothing is routed to. A replica that has no other address on its
-// interface, not even an IPv6 link-local one, answers ARP for it to show that its kernel lives.
+// ProbeAddr returns an IPv4 address that nothing is routed to. A replica with no other address on its internal
+// interface, not even an IPv6 link-local one, answers ARP for it, so that peers can tell that its kernel is alive.
 func (h Hops) ProbeAddr() netip.Addr { return h.nth(0)[0] }
 
 // NextHops returns an egress IP's address in each family's block.

@@ -1,6 +1,8 @@
 // Package plan defines what the leader and the nodes tell each other about a
-// gateway: the leader's Plan, and each replica's Report. Both are stored, so
-// fields may be added but never change their meaning.
+// gateway: the leader's Plan, and each replica's Report. It does no I/O.
+//
+// Both are stored, and read by agents of other releases. Fields may be added, but
+// never change their meaning or their JSON key, even where the Go name differs.
 package plan
 
 import (
@@ -35,7 +37,7 @@ type Plan struct {
 	Outside Outside `json:"outside"`
 	// Routed are the sources that keep their own address.
 	Routed []netip.Prefix `json:"routed,omitempty"`
-	// Translations, narrowest first, outrank Routed. Only a plan with one egress IP has them, and that egress IP answers for their addresses.
+	// Translations, narrowest first, outrank Routed. Only a plan with one egress IP has them, and their addresses move with it.
 	Translations []Translation `json:"translations,omitempty"`
 
 	EgressIPs []EgressIP `json:"seats,omitempty"`
@@ -44,7 +46,7 @@ type Plan struct {
 	Buckets []int `json:"slots,omitempty"`
 	// Local prefers an egress IP whose home is the sender's node.
 	Local bool `json:"local,omitempty"`
-	// BGPConf names the BgpConf whose neighbours each holder tells about its egress IPs.
+	// BGPConf names the BgpConf to whose neighbours each node announces the egress IPs that it holds.
 	BGPConf string `json:"bgpConf,omitempty"`
 }
 
@@ -71,7 +73,7 @@ type Inside struct {
 	Subnet string `json:"subnet"`
 	// SubnetRouterMAC belongs to the Subnet's own router port.
 	SubnetRouterMAC string `json:"subnetRouterMAC"`
-	// Block numbers Hops among those of the VPC's gateways.
+	// Block is the index of Hops in the reserved range. It is unique among the VPC's gateways.
 	Block int  `json:"block"`
 	Hops  Hops `json:"hops"`
 	// BFDPort is the address of the Vpc's bfdPort, if the replicas hold sessions with it.
@@ -87,8 +89,8 @@ type Outside struct {
 	BFD bool `json:"bfd,omitempty"`
 	// MAC, if set, moves with the plan's only egress IP.
 	MAC MAC `json:"mac,omitempty"`
-	// ViaNode means that there is no such interface, and that egress IPs have no addresses
-	// of their own. A holder points its next hops at its node's port in the VPC.
+	// ViaNode is set for a centralized Subnet's gateway. Its replicas have no external interface, and its
+	// egress IPs are only next hops. Their holder points them at its node's port in the VPC.
 	ViaNode bool `json:"viaNode,omitempty"`
 }
 
@@ -96,7 +98,7 @@ type Outside struct {
 // next hop in the VPC that leads to it. The address and the next hop move between replicas together.
 type EgressIP struct {
 	Index int `json:"index"`
-	// Home is the node that holds the egress IP while all is well. It is empty if no node is free.
+	// Home is the node that should hold the egress IP, and takes it back after a failover. It is empty if no node is free.
 	Home     string       `json:"home,omitempty"`
 	Internal []netip.Addr `json:"internal"`
 	External []netip.Addr `json:"external"`
@@ -178,7 +180,7 @@ const ReasonStarting = "Processing"
 type Fault struct {
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
-	// Lasting marks a fault of the node's set-up, which waiting will not mend.
+	// Lasting marks a fault in the node's configuration, which will not clear by itself.
 	Lasting bool `json:"lasting,omitempty"`
 }
 

@@ -13,19 +13,29 @@ const (
 	PriorityDrop    = 29090
 )
 
-// PriorityCentralDrop is just below the policy that it backs up.
+// PriorityCentralDrop drops a centralized Subnet's traffic when the reroute just above it is missing.
 const PriorityCentralDrop = network.PriorityCentralGateway - 1
 
-// IsLocalChoice reports whether the senders on an egress IP's home prefer it.
+// IsLocalChoice reports whether trafficPolicy: Local sends the pods on an egress IP's home node to it.
 func IsLocalChoice(p *Plan, egressIP EgressIP) bool {
 	return p.Local && egressIP.Home != "" && p.EgressIPsHomedOn(egressIP.Home)[0].Index == egressIP.Index
 }
 
 // BucketsOf lists the buckets that lead to an egress IP.
-func BucketsOf(buckets []int, egressIP int) (mine []string) {
+func BucketsOf(buckets []int, egressIP int) []string {
+	var names []string
+	for _, bucket := range BucketNumbers(buckets, egressIP) {
+		names = append(names, strconv.Itoa(bucket))
+	}
+	return names
+}
+
+// BucketNumbers is BucketsOf as numbers. It is never nil.
+func BucketNumbers(buckets []int, egressIP int) []int {
+	mine := []int{}
 	for bucket, owner := range buckets {
 		if owner == egressIP {
-			mine = append(mine, strconv.Itoa(bucket))
+			mine = append(mine, bucket)
 		}
 	}
 	return mine

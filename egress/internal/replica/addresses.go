@@ -14,17 +14,18 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
-// binding is an address on a device.
-type binding struct {
+// deviceAddr is an address on a device.
+type deviceAddr struct {
 	device string
 	addr   netip.Addr
 }
 
-// bindings maps each to its device's index.
-func (s *space) bindings() (map[binding]int, error) {
+// addresses returns the namespace's global addresses, each with its device's index.
+func (s *namespace) addresses() (map[deviceAddr]int, error) {
 	links, err := s.links.LinkList()
 	if err != nil {
 		return nil, fmt.Errorf("list devices: %w", err)
@@ -37,22 +38,22 @@ func (s *space) bindings() (map[binding]int, error) {
 	for _, link := range links {
 		names[link.Attrs().Index] = link.Attrs().Name
 	}
-	found := map[binding]int{}
+	found := map[deviceAddr]int{}
 	for _, a := range addrs {
-		if addr := prefixOf(a.IPNet).Addr(); a.Scope == unix.RT_SCOPE_UNIVERSE {
-			found[binding{names[a.LinkIndex], addr}] = a.LinkIndex
+		if addr := ipnet.Addr(a.IP); a.Scope == unix.RT_SCOPE_UNIVERSE {
+			found[deviceAddr{names[a.LinkIndex], addr}] = a.LinkIndex
 		}
 	}
 	return found, nil
 }
 
 // heldEgressIPs returns the egress IPs that an earlier agent left this replica answering for.
-func (s *space) heldEgressIPs(p *plan.Plan) (held failover.EgressIPSet, err error) {
-	have, err := s.bindings()
+func (s *namespace) heldEgressIPs(p *plan.Plan) (held failover.EgressIPSet, err error) {
+	have, err := s.addresses()
 	for _, egressIP := range p.EgressIPs {
-		mark := binding{loopbackLink, p.Inside.Hops.NextHops(egressIP.Index)[0]}
+		mark := deviceAddr{loopbackLink, p.Inside.Hops.NextHops(egressIP.Index)[0]}
 		if !p.Outside.ViaNode {
-			mark = binding{outsideLink, egressIP.External[0]}
+			mark = deviceAddr{outsideLink, egressIP.External[0]}
 		}
 		if _, ok := have[mark]; ok {
 			held = held.With(egressIP.Index)
@@ -61,12 +62,12 @@ func (s *space) heldEgressIPs(p *plan.Plan) (held failover.EgressIPSet, err erro
 	return held, err
 }
 
-// wantedBindings maps each address to its lifetime, which is 0 for one that no other replica may take.
-func wantedBindings(p *plan.Plan, node string, held failover.EgressIPSet, lease time.Duration) map[binding]time.Duration {
-	want := map[binding]time.Duration{}
+// wantedAddresses maps each address to its lifetime, which is 0 for one that no other replica may take.
+func wantedAddresses(p *plan.Plan, node string, held failover.EgressIPSet, lease time.Duration) map[deviceAddr]time.Duration {
+	want := map[deviceAddr]time.Duration{}
 	add := func(device string, addrs []netip.Addr, lifetime time.Duration) {
 		for _, addr := range addrs {
-			want[binding{device, addr}] = lifetime
+			want[deviceAddr{device, addr}] = lifetime
 		}
 	}
 	for _, egressIP := range p.EgressIPs {
@@ -76,7 +77,7 @@ func wantedBindings(p *plan.Plan, node string, held failover.EgressIPSet, lease 
 		switch {
 		case !held.Has(egressIP.Index):
 		case p.Outside.ViaNode:
-			// There they answer no one, and only tell the next agent what is held.
+			// On the loopback device they answer no ARP. They only record, for the next agent, what this replica holds.
 			add(loopbackLink, p.Inside.Hops.NextHops(egressIP.Index), lease)
 		default:
 			add(nextHopLink(egressIP.Index), p.Inside.Hops.NextHops(egressIP.Index), lease)
@@ -92,8 +93,8 @@ func wantedBindings(p *plan.Plan, node string, held failover.EgressIPSet, lease 
 }
 
 // setAddresses adds, renews and removes addresses, and reports whether the set changed.
-func (s *space) setAddresses(want map[binding]time.Duration) (changed bool, err error) {
-	have, err := s.bindings()
+func (s *namespace) setAddresses(want map[deviceAddr]time.Duration) (changed bool, err error) {
+	have, err := s.addresses()
 	if err != nil {
 		return false, err
 	}

@@ -3,7 +3,7 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"net"
+
 	"net/netip"
 	"slices"
 
@@ -13,6 +13,7 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/ipnet"
 )
 
 // staleFlows matches connections whose translation is not the one that they would get now.
@@ -23,24 +24,20 @@ type staleFlows struct {
 }
 
 func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	parse := func(ip net.IP) netip.Addr {
-		addr, _ := netipx.FromStdIP(ip)
-		return addr
-	}
-	source, translated := parse(flow.Forward.SrcIP), parse(flow.Reverse.DstIP)
+	source, translated := ipnet.Addr(flow.Forward.SrcIP), ipnet.Addr(flow.Reverse.DstIP)
 	for _, t := range s.translations {
 		if t.Source.Contains(source) {
 			return translated != t.To || len(s.held) == 0
 		}
 	}
 	if source == translated {
-		return !s.routed.Contains(source) && !s.routed.Contains(parse(flow.Forward.DstIP))
+		return !s.routed.Contains(source) && !s.routed.Contains(ipnet.Addr(flow.Forward.DstIP))
 	}
 	return s.routed.Contains(source) || !slices.Contains(s.held, translated)
 }
 
 // forgetStaleFlows lets the next packet of each such connection be translated afresh.
-func (s *space) forgetStaleFlows(p *plan.Plan, held failover.EgressIPSet) error {
+func (s *namespace) forgetStaleFlows(p *plan.Plan, held failover.EgressIPSet) error {
 	var routed netipx.IPSetBuilder
 	for _, prefix := range p.Routed {
 		routed.AddPrefix(prefix)

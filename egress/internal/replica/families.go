@@ -8,7 +8,8 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
-// forThisKernel fits a plan to a kernel without IPv6. Every plan has next hops in both families, used or not.
+// forThisKernel removes a plan's IPv6 next hops if the kernel has no IPv6, and refuses a plan that needs IPv6.
+// Every plan has next hops in both families, used or not.
 func (r *Replica) forThisKernel(p *plan.Plan) (*plan.Plan, error) {
 	if namespaces.HasIPv6() {
 		return p, nil
@@ -21,12 +22,12 @@ func (r *Replica) forThisKernel(p *plan.Plan) (*plan.Plan, error) {
 			return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Inside.Subnet), err)
 		}
 	}
-	// The watcher knows an unchanged plan by its pointer.
+	// The copy is kept, because the watcher recognises an unchanged plan by its pointer.
 	if r.given != p {
-		r.given, r.fitted = p, new(*p)
-		r.fitted.Inside.Hops = namespaces.Usable(p.Inside.Hops)
+		r.given, r.ipv4Only = p, new(*p)
+		r.ipv4Only.Inside.Hops = namespaces.Usable(p.Inside.Hops)
 	}
-	return r.fitted, nil
+	return r.ipv4Only, nil
 }
 
 func noIPv6(what string, cause error) error {

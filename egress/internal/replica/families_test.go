@@ -57,9 +57,9 @@ func TestAKernelWithoutIPv6RunsIPv4Gateways(t *testing.T) {
 		defer conn.Close()
 		return seenAs(conn, p.EgressIPs[0].External[0])
 	})
-	bindings, err := replica.space.bindings()
+	addresses, err := replica.namespace.addresses()
 	must(err)
-	for b := range bindings {
+	for b := range addresses {
 		if b.addr.Is6() {
 			t.Errorf("%s has %s", b.device, b.addr)
 		}

@@ -63,7 +63,7 @@ func firewallFor(p *plan.Plan) firewall {
 
 var table = &nftables.Table{Family: nftables.TableFamilyINet, Name: "weft"}
 
-func (s *space) nftables() (*nftables.Conn, error) {
+func (s *namespace) nftables() (*nftables.Conn, error) {
 	// A transaction is one datagram, and a long list of prefixes outgrows the default buffer.
 	const bufferSize = 4 << 20
 	return nftables.New(nftables.WithNetNSFd(int(s.ns)), nftables.WithSockOptions(func(c *netlink.Conn) error {
@@ -71,7 +71,7 @@ func (s *space) nftables() (*nftables.Conn, error) {
 	}))
 }
 
-func (s *space) hasFirewall() bool {
+func (s *namespace) hasFirewall() bool {
 	conn, err := s.nftables()
 	if err != nil {
 		return false
@@ -81,7 +81,7 @@ func (s *space) hasFirewall() bool {
 }
 
 // setFirewall replaces the rules in one transaction. Connections keep their translation.
-func (s *space) setFirewall(f firewall) error {
+func (s *namespace) setFirewall(f firewall) error {
 	conn, err := s.nftables()
 	if err != nil {
 		return fmt.Errorf("open nftables: %w", err)

@@ -19,8 +19,10 @@ const (
 	insideLink  = "inside"
 	outsideLink = "outside"
 	// watchLink carries the external heartbeats where outsideLink's MAC moves with the egress IP.
-	watchLink         = "watch"
-	loopbackLink      = "lo"
+	watchLink    = "watch"
+	loopbackLink = "lo"
+	// nextHopLinkPrefix starts the name of the macvlan on insideLink that has one egress IP's next hop.
+	// Running replicas have devices with this name, so it cannot change.
 	nextHopLinkPrefix = "seat"
 )
 
@@ -28,7 +30,7 @@ func nextHopLink(egressIP int) string { return nextHopLinkPrefix + strconv.Itoa(
 
 // sysctls are first set before any device exists, so that each inherits the defaults.
 var sysctls = map[string]string{
-	// Traffic comes in on an egress IP's device and goes back on the interface beneath it.
+	// Traffic comes in on a next hop's macvlan, and replies leave by its parent.
 	"ipv4/conf/all/rp_filter":     "0",
 	"ipv4/conf/default/rp_filter": "0",
 	// Only the device that has an address may answer for it.
@@ -49,8 +51,8 @@ var sysctls = map[string]string{
 	"ipv6/fwmark_reflect": "1",
 }
 
-// conntrackSysctls let a survivor adopt connections in mid-stream. They exist
-// only once the rules have loaded the module.
+// conntrackSysctls let a replica that takes over adopt connections in mid-stream.
+// They exist only once the rules have loaded the module.
 var conntrackSysctls = map[string]string{
 	"netfilter/nf_conntrack_tcp_loose":      "1",
 	"netfilter/nf_conntrack_tcp_be_liberal": "1",
@@ -75,8 +77,8 @@ func findLink(handle *netlink.Handle, name string) (netlink.Link, error) {
 	return link, nil
 }
 
-// raise sets a device's MTU and brings it up, if it is not so already.
-func raise(handle *netlink.Handle, name string, mtu int) error {
+// bringUp sets a device's MTU and brings it up, if it is not so already.
+func bringUp(handle *netlink.Handle, name string, mtu int) error {
 	link, err := handle.LinkByName(name)
 	if err == nil && mtu != 0 && link.Attrs().MTU != mtu {
 		err = handle.LinkSetMTU(link, mtu)
@@ -91,7 +93,7 @@ func raise(handle *netlink.Handle, name string, mtu int) error {
 }
 
 // ensureInside makes the veth pair between the namespace and the node.
-func (s *space) ensureInside(hostEnd string, mac net.HardwareAddr, mtu int) error {
+func (s *namespace) ensureInside(hostEnd string, mac net.HardwareAddr, mtu int) error {
 	link, err := findLink(s.links, insideLink)
 	if err != nil {
 		return err
@@ -109,7 +111,7 @@ func (s *space) ensureInside(hostEnd string, mac net.HardwareAddr, mtu int) erro
 			return fmt.Errorf("create veth %s: %w", hostEnd, err)
 		}
 	}
-	return errors.Join(raise(s.host, hostEnd, mtu), raise(s.links, insideLink, mtu), raise(s.links, loopbackLink, 0))
+	return errors.Join(bringUp(s.host, hostEnd, mtu), bringUp(s.links, insideLink, mtu), bringUp(s.links, loopbackLink, 0))
 }
 
 func deleteLink(handle *netlink.Handle, name string) error {
@@ -124,7 +126,7 @@ func deleteLink(handle *netlink.Handle, name string) error {
 }
 
 // ensureMacvlan makes a macvlan in the namespace, on a parent that owner can see.
-func (s *space) ensureMacvlan(owner *netlink.Handle, parent netlink.Link, want netlink.Macvlan) error {
+func (s *namespace) ensureMacvlan(owner *netlink.Handle, parent netlink.Link, want netlink.Macvlan) error {
 	link, err := findLink(s.links, want.Name)
 	if err != nil {
 		return err
@@ -139,11 +141,11 @@ func (s *space) ensureMacvlan(owner *netlink.Handle, parent netlink.Link, want n
 			return fmt.Errorf("create a macvlan on %s: %w", parent.Attrs().Name, err)
 		}
 	}
-	return errors.Join(s.setMAC(want.Name, want.HardwareAddr), raise(s.links, want.Name, want.MTU))
+	return errors.Join(s.setMAC(want.Name, want.HardwareAddr), bringUp(s.links, want.Name, want.MTU))
 }
 
 // setMAC passes over a device that does not exist.
-func (s *space) setMAC(name string, mac net.HardwareAddr) error {
+func (s *namespace) setMAC(name string, mac net.HardwareAddr) error {
 	link, err := findLink(s.links, name)
 	if link == nil || bytes.Equal(link.Attrs().HardwareAddr, mac) {
 		return err
@@ -155,7 +157,7 @@ func (s *space) setMAC(name string, mac net.HardwareAddr) error {
 }
 
 // ensureNextHopLinks gives every egress IP a device, held or not, so that a takeover creates nothing.
-func (s *space) ensureNextHopLinks(p *plan.Plan, self uint64) error {
+func (s *namespace) ensureNextHopLinks(p *plan.Plan, self uint64) error {
 	links, err := s.links.LinkList()
 	if err != nil {
 		return fmt.Errorf("list devices: %w", err)
@@ -177,7 +179,9 @@ func (s *space) ensureNextHopLinks(p *plan.Plan, self uint64) error {
 		if p.Outside.ViaNode { // its traffic goes straight to the node
 			break
 		}
-		attrs := netlink.LinkAttrs{Name: nextHopLink(egressIP.Index), HardwareAddr: p.NextHopMAC(self, egressIP.Index), MTU: inside.Attrs().MTU}
+		attrs := netlink.LinkAttrs{
+			Name: nextHopLink(egressIP.Index), HardwareAddr: p.NextHopMAC(self, egressIP.Index), MTU: inside.Attrs().MTU,
+		}
 		if err := s.ensureMacvlan(s.links, inside, netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_PRIVATE}); err != nil {
 			return err
 		}

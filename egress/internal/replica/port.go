@@ -17,23 +17,23 @@ import (
 
 // Port is a Vpc's bfdPort: a namespace with the internal interface alone, which forwards nothing.
 type Port struct {
-	config   Config
-	space    *space
-	sessions *sessions
+	config    Config
+	namespace *namespace
+	sessions  *sessions
 }
 
 // OpenPort creates the namespace, or adopts the one that an earlier agent left.
 func OpenPort(config Config) (*Port, error) {
-	space, err := openSpace(config.Path, config.Host, false)
+	opened, err := openNamespace(config.Path, config.Host, false)
 	if err != nil {
 		return nil, err
 	}
-	return &Port{config: config, space: space, sessions: newSessions(space.ns, func(bfd.Status) { config.Changed() })}, nil
+	return &Port{config: config, namespace: opened, sessions: newSessions(opened.ns, func(bfd.Status) { config.Changed() })}, nil
 }
 
 // Apply makes the port match p, and repairs drift.
 func (port *Port) Apply(p *plan.Port, mtu int) error {
-	s := port.space
+	s := port.namespace
 	if err := namespaces.CheckFamilies(p.Addrs...); err != nil {
 		return noIPv6(fmt.Sprintf("spec.bfdPort.ip of Vpc %q", p.VPC), err)
 	}
@@ -44,9 +44,9 @@ func (port *Port) Apply(p *plan.Port, mtu int) error {
 	if err != nil {
 		return fmt.Errorf("look up device %s: %w", insideLink, err)
 	}
-	addresses := map[binding]time.Duration{}
+	addresses := map[deviceAddr]time.Duration{}
 	for _, addr := range p.Addrs {
-		addresses[binding{insideLink, addr}] = 0
+		addresses[deviceAddr{insideLink, addr}] = 0
 	}
 	_, err = s.setAddresses(addresses)
 	var routes []netlink.Route
@@ -63,13 +63,13 @@ func (port *Port) Sessions() []bfd.Status { return port.sessions.endpoint.Sessio
 // Suspend asks the peers to wait for the next agent, and leaves the namespace for it.
 func (port *Port) Suspend() error {
 	port.sessions.endpoint.Detach(failover.RestartGrace)
-	port.space.close()
+	port.namespace.close()
 	return nil
 }
 
 // Leave ends the sessions and destroys the port.
 func (port *Port) Leave() error {
 	port.sessions.endpoint.Close()
-	port.space.close()
+	port.namespace.close()
 	return Destroy(port.config.Path)
 }

@@ -1,8 +1,11 @@
-// Package replica runs one gateway's forwarder on a node: a network namespace
-// with an interface in the VPC, an interface on the external network and kernel SNAT between
-// them. The namespace outlives the agent. The egress IPs' addresses do not: they
-// expire unless renewed, so a replica whose agent is dead stops answering for
-// what a peer has taken over.
+// Package replica runs one gateway's forwarder on a node: a network namespace with
+// an internal interface in the VPC, an external interface and kernel SNAT between them.
+//
+// It touches that namespace, the node's end of its veth pair and the node's VLAN
+// devices, and sends heartbeats, ARP and BFD on both networks.
+//
+// The namespace outlives the agent. Its egress IPs expire unless they are renewed, so a
+// replica whose agent is dead stops answering for addresses that a peer has taken over.
 package replica
 
 import (
@@ -37,7 +40,7 @@ type Config struct {
 	Host netns.NsHandle
 	// HostLink names the node's end of the internal interface.
 	HostLink string
-	// NodeNetwork returns nil if something across the node network answers.
+	// NodeNetwork probes the node network, and returns nil if a host across it answers.
 	NodeNetwork func(context.Context) error
 	// Bridge is nil on a node without Open vSwitch.
 	Bridge Bridge
@@ -50,11 +53,11 @@ type Config struct {
 
 // Replica is a running replica. Apply, Parent, Suspend and Leave are for one goroutine; Status is for any.
 type Replica struct {
-	config   Config
-	space    *space
-	watcher  *watcher
-	firewall firewall
-	sessions *sessions
+	config    Config
+	namespace *namespace
+	watcher   *watcher
+	firewall  firewall
+	sessions  *sessions
 	// parent names the node's device beneath the external interface.
 	parent string
 
@@ -65,25 +68,25 @@ type Replica struct {
 	// kernel orders the changes of devices, addresses and routes.
 	kernel sync.Mutex
 
-	// fitted is the plan last given to Apply, as a kernel without IPv6 runs it.
-	given, fitted *plan.Plan
+	// given is the plan last passed to Apply on a kernel without IPv6, and ipv4Only is its copy without IPv6 next hops.
+	given, ipv4Only *plan.Plan
 }
 
 // Open creates the namespace, or adopts the one that an earlier agent left. Nothing happens until Apply.
 func Open(config Config) (*Replica, error) {
-	space, err := openSpace(config.Path, config.Host, true)
+	opened, err := openNamespace(config.Path, config.Host, true)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Replica{config: config, space: space, cancel: cancel, renew: make(chan struct{}, 1), sweep: make(chan struct{}, 1)}
+	r := &Replica{config: config, namespace: opened, cancel: cancel, renew: make(chan struct{}, 1), sweep: make(chan struct{}, 1)}
 	r.watcher = &watcher{node: config.Node, probeNodeNetwork: config.NodeNetwork, log: config.Logger, changed: func() {
 		wake(r.renew)
 		config.Changed()
 	}}
-	r.sessions = newSessions(space.ns, func(s bfd.Status) {
+	r.sessions = newSessions(opened.ns, func(s bfd.Status) {
 		if lostGateway(s) {
-			r.watcher.stepAside()
+			r.watcher.yield()
 		}
 		config.Changed()
 	})
@@ -101,7 +104,7 @@ func wake(signal chan<- struct{}) {
 
 // Apply makes the replica match p, which must not be modified afterwards, and
 // repairs drift. mtu is the internal interface's. An error that wraps a plan.Fault
-// says what to mend on the node.
+// says what to fix on the node.
 func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	p, err := r.forThisKernel(p)
 	if err != nil {
@@ -110,8 +113,8 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	var parent netlink.Link
 	var outsideErr error
 	if mine, _ := p.Replica(r.config.Node); !p.Outside.ViaNode {
-		// Open vSwitch can take longer than a lease lasts, so this comes before the lock.
-		parent, outsideErr = r.space.findParent(mine.Uplink, r.config.Bridge)
+		// Open vSwitch can take longer than the addresses' lifetime, so this must not hold the lock that renewing them needs.
+		parent, outsideErr = r.namespace.findParent(mine.Uplink, r.config.Bridge)
 	}
 	r.kernel.Lock()
 	defer r.kernel.Unlock()
@@ -124,13 +127,13 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 	if err := r.ensureFirewall(rules); err != nil {
 		return err
 	}
-	if err := errors.Join(r.space.setSysctls(), namespaces.Sysctl(r.space.ns, conntrackSysctls)); err != nil {
+	if err := errors.Join(r.namespace.setSysctls(), namespaces.Sysctl(r.namespace.ns, conntrackSysctls)); err != nil {
 		return err
 	}
-	if err := r.space.ensureInside(r.config.HostLink, p.InternalMAC(self), mtu); err != nil {
+	if err := r.namespace.ensureInside(r.config.HostLink, p.InternalMAC(self), mtu); err != nil {
 		return err
 	}
-	if err := errors.Join(r.space.ensureNextHopLinks(p, self), r.ensureSockets(failover.Internal, insideLink)); err != nil {
+	if err := errors.Join(r.namespace.ensureNextHopLinks(p, self), r.ensureSockets(failover.Internal, insideLink)); err != nil {
 		return err
 	}
 	// Without its uplink a replica still runs, to tell its peers that it is ineligible.
@@ -138,9 +141,10 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 		outsideErr = r.ensureOutside(p, parent)
 	}
 	if errors.As(outsideErr, new(plan.Fault)) {
-		r.parent, outsideErr = "", errors.Join(outsideErr, r.space.removeOutside())
+		r.parent = ""
+		outsideErr = errors.Join(outsideErr, r.namespace.removeOutside())
 	}
-	held, err := r.space.heldEgressIPs(p)
+	held, err := r.namespace.heldEgressIPs(p)
 	if err != nil {
 		return err
 	}
@@ -151,11 +155,11 @@ func (r *Replica) Apply(p *plan.Plan, mtu int) error {
 
 func (r *Replica) ensureOutside(p *plan.Plan, parent netlink.Link) error {
 	r.parent = parent.Attrs().Name
-	device, err := r.space.ensureOutside(p, r.config.Node, parent)
+	device, err := r.namespace.ensureOutside(p, r.config.Node, parent)
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.ensureSockets(failover.External, device), r.space.ensureRoutes(p))
+	return errors.Join(r.ensureSockets(failover.External, device), r.namespace.ensureRoutes(p))
 }
 
 // Parent names the node's device that the external interface was last put on.
@@ -173,10 +177,10 @@ func (r *Replica) setSessions() error {
 func (r *Replica) Sessions() []bfd.Status { return r.sessions.endpoint.Sessions() }
 
 func (r *Replica) ensureFirewall(want firewall) error {
-	if reflect.DeepEqual(want, r.firewall) && r.space.hasFirewall() {
+	if reflect.DeepEqual(want, r.firewall) && r.namespace.hasFirewall() {
 		return nil
 	}
-	if err := r.space.setFirewall(want); err != nil {
+	if err := r.namespace.setFirewall(want); err != nil {
 		return err
 	}
 	r.firewall = want
@@ -185,18 +189,18 @@ func (r *Replica) ensureFirewall(want firewall) error {
 }
 
 func (r *Replica) ensureSockets(iface failover.Interface, name string) error {
-	link, err := findLink(r.space.links, name)
+	link, err := findLink(r.namespace.links, name)
 	if link == nil || r.watcher.boundTo(iface, link.Attrs().Index, link.Attrs().HardwareAddr) {
 		return err
 	}
-	sockets, err := openSockets(r.space.ns, name)
+	opened, err := openSockets(r.namespace.ns, name)
 	if err == nil {
-		r.watcher.setSockets(iface, sockets)
+		r.watcher.setSockets(iface, opened)
 	}
 	return err
 }
 
-// keepAddresses makes the kernel answer for the egress IPs that the watcher holds, a few seconds at a time.
+// keepAddresses puts the held egress IPs on the interfaces with a lifetime of a few seconds, and keeps renewing them.
 func (r *Replica) keepAddresses(ctx context.Context) {
 	ticker := time.NewTicker(renewInterval)
 	defer ticker.Stop()
@@ -211,7 +215,8 @@ func (r *Replica) keepAddresses(ctx context.Context) {
 		r.kernel.Lock()
 		var err error
 		if p, held := r.watcher.holding(); p != nil {
-			err = errors.Join(r.lease(p, held, max(minLease, watchConfig(p, r.config.Node).Hold())), r.setSessions())
+			lifetime := max(minLease, failoverConfig(p, r.config.Node).Hold())
+			err = errors.Join(r.lease(p, held, lifetime), r.setSessions())
 		}
 		r.kernel.Unlock()
 		if err == nil {
@@ -224,12 +229,12 @@ func (r *Replica) keepAddresses(ctx context.Context) {
 }
 
 func (r *Replica) lease(p *plan.Plan, held failover.EgressIPSet, lifetime time.Duration) error {
-	changed, err := r.space.setAddresses(wantedBindings(p, r.config.Node, held, lifetime))
+	changed, err := r.namespace.setAddresses(wantedAddresses(p, r.config.Node, held, lifetime))
 	if p.Outside.MAC != "" {
-		err = errors.Join(err, r.space.setMAC(outsideLink, p.ForwardingMAC(plan.ReplicaID(r.config.Node), held != 0)))
+		err = errors.Join(err, r.namespace.setMAC(outsideLink, p.ForwardingMAC(plan.ReplicaID(r.config.Node), held != 0)))
 	}
 	if changed && !p.Outside.ViaNode {
-		err = errors.Join(err, r.space.ensureRoutes(p))
+		err = errors.Join(err, r.namespace.ensureRoutes(p))
 	}
 	if changed {
 		wake(r.sweep)
@@ -246,13 +251,13 @@ func (r *Replica) sweepConnections(ctx context.Context) {
 			return
 		case <-r.sweep:
 		}
-		r.kernel.Lock() // an Apply that asked for the sweep has yet to put its plan in force
+		r.kernel.Lock() // waits for the Apply that asked for the sweep to put its plan in force
 		p, held := r.watcher.holding()
 		r.kernel.Unlock()
 		if p == nil {
 			continue
 		}
-		if err := r.space.forgetStaleFlows(p, held); err != nil {
+		if err := r.namespace.forgetStaleFlows(p, held); err != nil {
 			r.config.Logger.Warn("cannot sweep an egress replica's connections", "error", err)
 		}
 	}
@@ -261,11 +266,14 @@ func (r *Replica) sweepConnections(ctx context.Context) {
 // Suspend stops the replica's part in this process and leaves the kernel
 // forwarding. Peers wait failover.RestartGrace for the next agent, so long as the node answers.
 func (r *Replica) Suspend() error {
-	defer r.space.close()
+	defer r.namespace.close()
 	r.stopWorkers()
 	r.sessions.endpoint.Detach(failover.RestartGrace)
 	p, held := r.watcher.holding()
-	r.watcher.stop(func(h *failover.Heartbeat) { h.Restarting, held = true, h.Held })
+	r.watcher.stop(func(h *failover.Heartbeat) {
+		h.Restarting = true
+		held = h.Held
+	})
 	if p == nil {
 		return nil
 	}
@@ -277,7 +285,7 @@ func (r *Replica) Leave() error {
 	r.watcher.stop(func(h *failover.Heartbeat) { h.Eligible, h.Held = false, 0 })
 	r.stopWorkers()
 	r.sessions.endpoint.Close()
-	r.space.close()
+	r.namespace.close()
 	return Destroy(r.config.Path)
 }
 

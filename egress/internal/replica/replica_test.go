@@ -234,7 +234,7 @@ func TestNewExternalAddressReplacesTheOld(t *testing.T) {
 	r.connect(0, r.plan.EgressIPs[0].External)
 	untouched()
 	nstest.Eventually(t, func() error {
-		if have, err := r.nodes[0].space.heldEgressIPs(twoIPPlan()); err != nil || have != 0 {
+		if have, err := r.nodes[0].namespace.heldEgressIPs(twoIPPlan()); err != nil || have != 0 {
 			return fmt.Errorf("the old address is still there (%w)", err)
 		}
 		return nil
@@ -316,7 +316,7 @@ func TestNothingLeavesWithoutTheFirewall(t *testing.T) {
 	r := newRig(t)
 	r.outside.IP("route add 10.0.0.0/24 via 192.0.2.10\nroute add fd10::/64 via 2001:db8:1::10")
 	r.connect(0, r.plan.EgressIPs[0].External)
-	conn, err := r.nodes[0].space.nftables()
+	conn, err := r.nodes[0].namespace.nftables()
 	if err == nil {
 		conn.DelTable(table)
 		err = conn.Flush()

@@ -146,7 +146,7 @@ func (n *rigNode) crash() {
 		n.stopWorkers()
 		n.watcher.stop(nil)
 		n.sessions.endpoint.Detach(0)
-		n.space.close()
+		n.namespace.close()
 		n.Replica = nil
 	}
 }

@@ -15,13 +15,13 @@ import (
 	"github.com/weftnet/weft/internal/ipnet"
 )
 
-// The main table leads outside and insideTable to the VPC's router. A packet's
-// way in picks the table, so a tenant's addresses may overlap the external network's.
+// The main table routes to the external network, and insideTable to the VPC's router. The interface
+// that a packet came in on picks the table, so a tenant's addresses may overlap the external network's.
 const insideTable = 100
 
 // ensureRoutes must follow each change of address, because the kernel drops a
 // device's IPv4 routes along with its last address.
-func (s *space) ensureRoutes(p *plan.Plan) error {
+func (s *namespace) ensureRoutes(p *plan.Plan) error {
 	inside, err := s.links.LinkByName(insideLink)
 	if err != nil {
 		return fmt.Errorf("look up device %s: %w", insideLink, err)
@@ -45,16 +45,18 @@ func (s *space) ensureRoutes(p *plan.Plan) error {
 	return errors.Join(append(errs, s.setRoutes(want))...)
 }
 
-// route leads straight to a network on the link if via is unset.
+// route builds a route through via or, if that is unset, an on-link route.
 func route(table int, link netlink.Link, to netip.Prefix, via netip.Addr) netlink.Route {
-	r := netlink.Route{Table: table, LinkIndex: link.Attrs().Index, Dst: netipx.PrefixIPNet(to), Protocol: unix.RTPROT_STATIC, Scope: netlink.SCOPE_LINK}
+	r := netlink.Route{
+		Table: table, LinkIndex: link.Attrs().Index, Dst: netipx.PrefixIPNet(to), Protocol: unix.RTPROT_STATIC, Scope: netlink.SCOPE_LINK,
+	}
 	if via.IsValid() {
 		r.Gw, r.Flags, r.Scope = via.AsSlice(), int(netlink.FLAG_ONLINK), netlink.SCOPE_UNIVERSE
 	}
 	return r
 }
 
-func (s *space) pinNeighbour(link netlink.Link, addr netip.Addr, mac net.HardwareAddr) error {
+func (s *namespace) pinNeighbour(link netlink.Link, addr netip.Addr, mac net.HardwareAddr) error {
 	entry := &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: addr.AsSlice(), HardwareAddr: mac}
 	if err := s.links.NeighSet(entry); err != nil {
 		return fmt.Errorf("add neighbour %s: %w", addr, err)
@@ -62,7 +64,7 @@ func (s *space) pinNeighbour(link netlink.Link, addr netip.Addr, mac net.Hardwar
 	return nil
 }
 
-func (s *space) setRoutes(want []netlink.Route) error {
+func (s *namespace) setRoutes(want []netlink.Route) error {
 	have, err := s.links.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: unix.RTPROT_STATIC},
 		netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
 	if err != nil {
@@ -91,24 +93,25 @@ func (s *space) setRoutes(want []netlink.Route) error {
 	return errors.Join(errs...)
 }
 
-// ensureRules sends inside what came from outside, the kernel's replies to what came from inside, and BFD.
-func (s *space) ensureRules(family netip.Addr, port []netip.Addr) error {
-	rule := func(priority int, from string) *netlink.Rule {
+// ensureRules adds one family's routing rules. insideTable takes what came in on the external interface,
+// the kernel's replies to what came from the VPC, and BFD packets for the Vpc's bfdPort.
+func (s *namespace) ensureRules(family netip.Addr, port []netip.Addr) error {
+	rule := func(priority int, from string, table int) *netlink.Rule {
 		r := netlink.NewRule()
-		r.Family, r.Priority, r.IifName, r.Table = familyOf(family), priority, from, insideTable
+		r.Family, r.Priority, r.IifName, r.Table = familyOf(family), priority, from, table
 		return r
 	}
-	replies, mask := rule(101, "lo"), uint32(markInside)
-	replies.Mark, replies.Mask = markInside, &mask
-	own := rule(103, "lo")
-	own.Table = unix.RT_TABLE_MAIN
-	// Only the firewall marks packets, so none leaves untranslated once it has gone. The kernel
-	// removes it before the devices when it destroys a namespace.
-	unmarked, steered := rule(104, ""), uint32(markSteered)
-	unmarked.Mask, unmarked.Table, unmarked.Type = &steered, unix.RT_TABLE_UNSPEC, unix.FR_ACT_BLACKHOLE
-	want := []*netlink.Rule{rule(100, outsideLink), replies, own, unmarked}
+	inbound := rule(100, outsideLink, insideTable)
+	replies := rule(101, loopbackLink, insideTable)
+	replies.Mark, replies.Mask = markInside, new(uint32(markInside))
+	own := rule(103, loopbackLink, unix.RT_TABLE_MAIN)
+	// Only the firewall marks packets, so this rule keeps any from leaving untranslated once the firewall has gone.
+	// When the kernel destroys a namespace, it removes the firewall before the devices.
+	unmarked := rule(104, "", unix.RT_TABLE_UNSPEC)
+	unmarked.Mask, unmarked.Type = new(uint32(markSteered)), unix.FR_ACT_BLACKHOLE
+	want := []*netlink.Rule{inbound, replies, own, unmarked}
 	if peer := ipnet.SameFamily(port, family); peer.IsValid() {
-		toPort := rule(102, "lo")
+		toPort := rule(102, loopbackLink, insideTable)
 		toPort.Dst = netipx.AddrIPNet(peer)
 		want = append(want, toPort)
 	}

@@ -33,14 +33,16 @@ func newSessions(ns netns.NsHandle, changed func(bfd.Status)) *sessions {
 	return &sessions{endpoint: bfd.NewEndpoint(bfd.Config{Listen: listen}), changed: changed, open: map[bfd.Path]*bfd.Session{}}
 }
 
-// set ends the sessions that are not wanted. With moved, a single-hop one goes on from another node, and so ends without a word.
+// set opens the wanted sessions and ends the rest. With moved, a single-hop session is taken to continue
+// from another node, so it ends without telling the peer.
 func (s *sessions) set(want []plan.Session, moved bool) error {
 	var errs []error
 	wanted := map[bfd.Path]bool{}
 	for _, w := range want {
 		path := bfd.Path{Local: w.Local, Peer: w.Peer, Multihop: !w.OnLink}
 		timers := bfd.Timers{
-			MinTX: time.Duration(w.Timers.MinTXMillis) * time.Millisecond, MinRX: time.Duration(w.Timers.MinRXMillis) * time.Millisecond,
+			MinTX:      time.Duration(w.Timers.MinTXMillis) * time.Millisecond,
+			MinRX:      time.Duration(w.Timers.MinRXMillis) * time.Millisecond,
 			Multiplier: w.Timers.Multiplier,
 		}
 		wanted[path] = true
@@ -68,7 +70,8 @@ func (s *sessions) set(want []plan.Session, moved bool) error {
 	return errors.Join(errs...)
 }
 
-// wantedSessions lists those between a node's own egress IPs and the Vpc's bfdPort, and between the egress IPs that it holds and the external gateway.
+// wantedSessions lists a replica's BFD sessions: with the Vpc's bfdPort for each egress IP whose home node this is,
+// and with the external gateway for each egress IP that it holds.
 func wantedSessions(p *plan.Plan, node string, held failover.EgressIPSet) (list []plan.Session) {
 	add := func(own, peers []netip.Addr, onLink bool) {
 		for _, peer := range peers {

@@ -18,7 +18,7 @@ import (
 // need no address on either network, and pass neither ACLs nor conntrack.
 const heartbeatEtherType = 0x88b5
 
-// wire holds one interface's sockets.
+// sockets are one interface's packet sockets, for heartbeats and for ARP and neighbour discovery.
 type sockets struct {
 	// index and mac are the device's when the sockets were opened.
 	index      int
@@ -28,43 +28,43 @@ type sockets struct {
 }
 
 func openSockets(ns netns.NsHandle, name string) (*sockets, error) {
-	w := &sockets{}
+	s := &sockets{}
 	err := namespaces.Do(ns, func() error {
 		device, err := net.InterfaceByName(name)
 		if err != nil {
 			return err
 		}
-		w.index, w.mac = device.Index, device.HardwareAddr
-		w.heartbeats, err = packet.Listen(device, packet.Datagram, heartbeatEtherType, nil)
+		s.index, s.mac = device.Index, device.HardwareAddr
+		s.heartbeats, err = packet.Listen(device, packet.Datagram, heartbeatEtherType, nil)
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open %s for heartbeats: %w", name, err)
+		return nil, fmt.Errorf("open %s for heartbeats: %s", name, err)
 	}
-	w.neighbours, err = garp.Open(ns, name)
+	s.neighbours, err = garp.Open(ns, name)
 	if err != nil {
-		w.heartbeats.Close()
+		s.heartbeats.Close()
 		return nil, err
 	}
-	return w, nil
+	return s, nil
 }
 
-func (w *sockets) close() {
-	w.heartbeats.Close()
-	w.neighbours.Close()
+func (s *sockets) close() {
+	s.heartbeats.Close()
+	s.neighbours.Close()
 }
 
 // send reports no error: peers and witnesses show a broken interface, whatever its cause.
-func (w *sockets) send(heartbeat []byte, to net.HardwareAddr) {
-	_ = w.heartbeats.SetWriteDeadline(time.Now().Add(5 * time.Millisecond))
-	_, _ = w.heartbeats.WriteTo(heartbeat, &packet.Addr{HardwareAddr: to})
+func (s *sockets) send(heartbeat []byte, to net.HardwareAddr) {
+	_ = s.heartbeats.SetWriteDeadline(time.Now().Add(5 * time.Millisecond))
+	_, _ = s.heartbeats.WriteTo(heartbeat, &packet.Addr{HardwareAddr: to})
 }
 
-// receive passes each heartbeat to heard until the wire is closed.
-func (w *sockets) receive(heard func(signed []byte)) {
+// receive passes each heartbeat to heard until the sockets are closed.
+func (s *sockets) receive(heard func(signed []byte)) {
 	buffer := make([]byte, 256)
 	for {
-		n, _, err := w.heartbeats.ReadFrom(buffer)
+		n, _, err := s.heartbeats.ReadFrom(buffer)
 		if errors.Is(err, syscall.ENETDOWN) { // reported once each time the link goes down
 			continue
 		}

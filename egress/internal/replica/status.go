@@ -49,12 +49,21 @@ func describe(fault failover.Fault, p *plan.Plan) plan.Fault {
 	case failover.Starting:
 		return plan.Fault{Reason: plan.ReasonStarting, Message: "the replica is starting"}
 	case failover.GatewaySilent:
-		return plan.Fault{Reason: "ExternalNetworkUnreachable", Message: fmt.Sprintf(
-			"neither the gateway %s nor another replica answers on the uplink; check the link and Subnet %q", p.Outside.Gateways[0], p.Outside.Subnet)}
+		return plan.Fault{
+			Reason: "ExternalNetworkUnreachable",
+			Message: fmt.Sprintf("neither the gateway %s nor another replica answers on the uplink; check the link and Subnet %q",
+				p.Outside.Gateways[0], p.Outside.Subnet),
+		}
 	case failover.RouterSilent:
-		return plan.Fault{Reason: "WorkloadNetworkNotReady", Message: "the VPC's router does not answer yet; if this lasts, check ovs-vswitchd and ovn-controller"}
+		return plan.Fault{
+			Reason:  "WorkloadNetworkNotReady",
+			Message: "the VPC's router does not answer yet; if this lasts, check ovs-vswitchd and ovn-controller",
+		}
 	case failover.NodeNetworkSilent:
-		return plan.Fault{Reason: "NodeNetworkUnreachable", Message: "neither the southbound database nor another replica answers on the node network; check the tunnel interface"}
+		return plan.Fault{
+			Reason:  "NodeNetworkUnreachable",
+			Message: "neither the southbound database nor another replica answers on the node network; check the tunnel interface",
+		}
 	default:
 		return plan.Fault{}
 	}

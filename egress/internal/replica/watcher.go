@@ -32,14 +32,14 @@ type watcher struct {
 	sockets   [2]*sockets       // by failover.Interface
 	timer     *time.Timer
 	takeovers int
-	// asideUntil is when a replica that has stepped aside may hold egress IPs again.
-	asideUntil time.Time
+	// yieldUntil is when a replica that has called yield may hold egress IPs again.
+	yieldUntil time.Time
 }
 
 // minInterval keeps a typo in the timers from spinning the CPU.
 const minInterval = 10 * time.Millisecond
 
-func watchConfig(p *plan.Plan, node string) failover.Config {
+func failoverConfig(p *plan.Plan, node string) failover.Config {
 	config := failover.Config{
 		Self:     failover.ID(plan.ReplicaID(node)),
 		Interval: max(p.Timers.Interval(), minInterval), Multiplier: p.Timers.Multiplier,
@@ -69,7 +69,7 @@ func (w *watcher) configure(p *plan.Plan, held failover.EgressIPSet) {
 	}
 	w.plan = p
 	if w.machine == nil {
-		w.machine = failover.New(watchConfig(p, w.node), held, time.Now())
+		w.machine = failover.New(failoverConfig(p, w.node), held, time.Now())
 		w.timer = time.AfterFunc(time.Hour, func() { w.input(func(time.Time) {}) })
 	}
 	w.reconfigure(time.Now())
@@ -78,21 +78,21 @@ func (w *watcher) configure(p *plan.Plan, held failover.EgressIPSet) {
 }
 
 func (w *watcher) reconfigure(now time.Time) {
-	config := watchConfig(w.plan, w.node)
-	config.Yield = config.Yield || now.Before(w.asideUntil)
+	config := failoverConfig(w.plan, w.node)
+	config.Yield = config.Yield || now.Before(w.yieldUntil)
 	w.machine.Configure(config)
 }
 
-// asideTime lets the leader make the new holder the egress IP's home.
-const asideTime = 10 * time.Second
+// yieldTime is long enough for the leader to make the new holder the egress IP's home node.
+const yieldTime = 10 * time.Second
 
-// stepAside offers the egress IPs to the peers for a while. With no eligible peer they stay.
-func (w *watcher) stepAside() {
+// yield offers the egress IPs to the peers for yieldTime. If no peer is eligible, this replica keeps them.
+func (w *watcher) yield() {
 	w.input(func(now time.Time) {
-		w.asideUntil = now.Add(asideTime)
+		w.yieldUntil = now.Add(yieldTime)
 		w.reconfigure(now)
 	})
-	time.AfterFunc(asideTime, func() { w.input(w.reconfigure) })
+	time.AfterFunc(yieldTime, func() { w.input(w.reconfigure) })
 }
 
 // boundTo reports whether an interface's sockets are bound to a device as it now is.
@@ -118,7 +118,7 @@ func (w *watcher) setSockets(iface failover.Interface, next *sockets) {
 		w.input(func(now time.Time) {
 			if heartbeat, err := failover.Verify(signed, w.plan.Key); err == nil {
 				w.machine.Heard(iface, heartbeat, now)
-				if w.plan.Outside.ViaNode { // the one interface stands for both
+				if w.plan.Outside.ViaNode { // such a replica has no external interface
 					w.machine.Heard(failover.External, heartbeat, now)
 				}
 			}
@@ -166,7 +166,7 @@ func (w *watcher) step(now time.Time) {
 	if actions.Beat {
 		w.beat(w.machine.Heartbeat(now))
 	}
-	// Failures to send are left to the witnesses to show.
+	// Errors in sending are ignored: a broken interface shows as a witness that does not answer.
 	for _, egressIP := range w.plan.EgressIPs {
 		if actions.Announce.Has(egressIP.Index) {
 			w.announce(egressIP)
@@ -181,9 +181,11 @@ func (w *watcher) step(now time.Time) {
 	w.noteChanges(held, fault)
 }
 
-// announce tells the router directly, because OVN delays learning from a broadcast.
+// announce sends gratuitous ARP and neighbour advertisements for an egress IP and its next hop.
+// Those for the next hop are unicast to the router, because OVN delays learning from a broadcast.
 func (w *watcher) announce(egressIP plan.EgressIP) {
-	p, self, inside, outside := w.plan, plan.ReplicaID(w.node), w.sockets[failover.Internal], w.sockets[failover.External]
+	p, self := w.plan, plan.ReplicaID(w.node)
+	inside, outside := w.sockets[failover.Internal], w.sockets[failover.External]
 	switch hops := p.Inside.Hops.NextHops(egressIP.Index); {
 	case inside == nil:
 	case p.Outside.ViaNode:
@@ -221,7 +223,7 @@ func (w *watcher) ask(witness failover.Witness, now time.Time) {
 		if outside != nil {
 			_ = outside.neighbours.Query(w.plan.Outside.Gateways[0])
 		}
-	case witness == failover.Gateway && len(w.plan.Replicas) == 1: // there is no one to be cut off from
+	case witness == failover.Gateway && len(w.plan.Replicas) == 1: // a lone replica cannot be partitioned from a peer
 		w.machine.Answered(witness, now)
 	case w.askingNodeNetwork.CompareAndSwap(false, true):
 		go w.askNodeNetwork(witness)
@@ -232,13 +234,15 @@ func (w *watcher) noteChanges(held failover.EgressIPSet, fault failover.Fault) {
 	if w.machine.Held() == held && w.machine.Fault() == fault {
 		return
 	}
-	w.takeovers += (w.machine.Held() &^ held &^ watchConfig(w.plan, w.node).Home).Len()
+	gained := w.machine.Held() &^ held
+	w.takeovers += (gained &^ failoverConfig(w.plan, w.node).Home).Len()
 	w.changed()
 	// Logging can block on a full pipe.
-	go w.log.Info("egress replica changed", "held", slices.Collect(w.machine.Held().All()), "fault", describe(w.machine.Fault(), w.plan).Reason)
+	reason := describe(w.machine.Fault(), w.plan).Reason
+	go w.log.Info("egress replica changed", "held", slices.Collect(w.machine.Held().All()), "fault", reason)
 }
 
-// askNodeNetwork also stands in for the gateway where the way out is the node network.
+// askNodeNetwork probes the node network. For a centralized Subnet, which has no external gateway, that also answers for failover.Gateway.
 func (w *watcher) askNodeNetwork(witness failover.Witness) {
 	defer w.askingNodeNetwork.Store(false)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -252,20 +256,18 @@ func (w *watcher) beat(heartbeat failover.Heartbeat) {
 	signed := heartbeat.Sign(w.plan.Key)
 	macs := [...]func(uint64) net.HardwareAddr{failover.Internal: w.plan.InternalMAC, failover.External: w.plan.ExternalMAC}
 	for _, id := range w.machine.Recipients() {
-		for iface, sockets := range w.sockets {
-			if sockets != nil {
-				sockets.send(signed, macs[iface](uint64(id)))
+		for iface, s := range w.sockets {
+			if s != nil {
+				s.send(signed, macs[iface](uint64(id)))
 			}
 		}
 	}
 }
 
-// stop sends a last heartbeat, as edited by farewell if that is not nil, and
-// closes the sockets. It returns the egress IPs that were held.
-func (w *watcher) stop(farewell func(*failover.Heartbeat)) (held failover.EgressIPSet) {
+// stop sends a last heartbeat, as edited by farewell if that is not nil, and closes the sockets.
+func (w *watcher) stop(farewell func(*failover.Heartbeat)) {
 	w.mu.Lock()
 	if w.machine != nil {
-		held = w.machine.Held()
 		w.timer.Stop()
 		if farewell != nil {
 			heartbeat := w.machine.Heartbeat(time.Now())
@@ -279,7 +281,6 @@ func (w *watcher) stop(farewell func(*failover.Heartbeat)) (held failover.Egress
 	w.mu.Unlock()
 	w.setSockets(failover.Internal, nil)
 	w.setSockets(failover.External, nil)
-	return held
 }
 
 // holding returns the plan in force, which is nil at first, and the egress IPs held under it.

@@ -43,7 +43,7 @@ func Name(id string) string { return Prefix + plan.Tag(id) }
 // PortName is that of the ConfigMap for a Vpc's bfdPort.
 func PortName(vpc string) string { return Name("bfd@" + vpc) }
 
-// ReportKey does not hold the node's name, which alone can be as long as a key may be.
+// ReportKey is the key of a node's report. It holds a hash, because a node's name can exceed the limit on a key's length.
 func ReportKey(node string) string {
 	return keyReportPrefix + strconv.FormatUint(plan.ReplicaID(node), 16)
 }
@@ -56,7 +56,7 @@ type Document struct {
 	Reports  Reports
 }
 
-// Decode passes over a report or a spec that it cannot read, since both get written again.
+// Decode reads a ConfigMap. It skips a report or a spec that it cannot read, since both get written again.
 func Decode(object *corev1.ConfigMap) (d Document, err error) {
 	d.Reports = Reports{}
 	for key, text := range object.Data {
@@ -129,7 +129,8 @@ func (d Document) Encode(name string, stored *corev1.ConfigMap) *corev1.ConfigMa
 	return object
 }
 
-// SilentHops returns, for each Vpc, the next hops that its bfdPort and its external ports report as down. stored are the ConfigMaps with Label.
+// SilentHops returns, for each Vpc, the next hops that its bfdPort and its external ports report as down.
+// stored are the ConfigMaps with Label.
 func SilentHops(stored []*corev1.ConfigMap) map[string][]netip.Addr {
 	silent := map[string][]netip.Addr{}
 	for _, object := range stored {

@@ -1,5 +1,6 @@
 // Package cniapi is what weft-cni and the agent say to each other. The two may
 // be of different releases for a moment, so the types may only gain fields.
+// It does no I/O.
 package cniapi
 
 import (

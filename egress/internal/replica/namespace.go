@@ -8,26 +8,28 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
-	"go4.org/netipx"
+
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
-// space is an open network namespace, with the node's beside it.
-type space struct {
-	ns          netns.NsHandle
+// namespace is a replica's or a bfdPort's open network namespace.
+type namespace struct {
+	ns netns.NsHandle
+	// host is a netlink connection to the node's namespace, and links one to this.
 	host, links *netlink.Handle
 	// forwards is false for a bfdPort.
 	forwards bool
 }
 
-func openSpace(path string, host netns.NsHandle, forwards bool) (*space, error) {
+func openNamespace(path string, host netns.NsHandle, forwards bool) (*namespace, error) {
 	ns, err := namespaces.Ensure(path)
 	if err != nil {
 		return nil, err
 	}
-	s := &space{ns: ns, forwards: forwards}
+	s := &namespace{ns: ns, forwards: forwards}
 	s.host, err = openHandle(host, unix.NETLINK_ROUTE)
 	if err == nil {
 		s.links, err = openHandle(ns, unix.NETLINK_ROUTE)
@@ -42,7 +44,7 @@ func openSpace(path string, host netns.NsHandle, forwards bool) (*space, error) 
 	return s, nil
 }
 
-func (s *space) setSysctls() error {
+func (s *namespace) setSysctls() error {
 	forwarding := "0"
 	if s.forwards {
 		forwarding = "1"
@@ -63,7 +65,7 @@ func openHandle(ns netns.NsHandle, family int) (handle *netlink.Handle, err erro
 	return handle, nil
 }
 
-func (s *space) close() {
+func (s *namespace) close() {
 	for _, handle := range []*netlink.Handle{s.host, s.links} {
 		if handle != nil {
 			handle.Close()
@@ -76,7 +78,7 @@ func (s *space) close() {
 // though the kernel frees the namespace later.
 func Destroy(path string) error {
 	if namespaces.Exists(path) {
-		s, err := openSpace(path, netns.None(), false)
+		s, err := openNamespace(path, netns.None(), false)
 		if err != nil {
 			return err
 		}
@@ -93,8 +95,7 @@ func prefixOf(network *net.IPNet) netip.Prefix {
 	if network == nil {
 		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 	}
-	prefix, _ := netipx.FromStdIPNet(network)
-	return prefix
+	return ipnet.Prefix(network)
 }
 
 func familyOf(addr netip.Addr) int {
