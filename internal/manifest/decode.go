@@ -19,13 +19,6 @@ import (
 	"github.com/weftnet/weft/internal/problem/suggest"
 )
 
-// The reasons of the Problems that Decode returns.
-const (
-	ReasonUnknownField   = "UnknownField"
-	ReasonDuplicateField = "DuplicateField"
-	ReasonWrongType      = "WrongType"
-)
-
 // Decode fills into, a pointer to a struct, as strictly as the API server
 // would. It reports every unknown, repeated or mistyped field as Invalid, and
 // still decodes the others. It applies no defaults but the namespace.
@@ -50,22 +43,35 @@ func (o *Object) DecodeField(path string, into any) problem.List {
 		return nil
 	}
 	var problems problem.List
-	c := conformer{report: problems.For(o.Ref())}
-	if sound := c.conform(v, reflect.TypeOf(into), path); sound != nil {
-		if err := json.Unmarshal(sound.appendJSON(nil), into); err != nil {
-			c.report.Invalid(path, ReasonWrongType, "%v", err)
-		}
+	for _, fault := range new(conformer).decode(v, path, into) {
+		problems.For(o.Ref()).Invalid(fault.Field, fault.Reason, "%s", fault.Message)
 	}
 	return problems
 }
 
-// conformer compares values with Go types.
+// conformer compares values with Go types, and collects what does not fit.
 type conformer struct {
-	report problem.Reporter
+	// dottedKeys writes a map's key in a path as ".key" rather than "[key]".
+	dottedKeys bool
+	faults     Faults
+}
+
+// decode fills into with the parts of v that fit its type, and returns the others.
+func (c *conformer) decode(v *value, path string, into any) Faults {
+	if sound := c.conform(v, reflect.TypeOf(into), path); sound != nil {
+		if err := json.Unmarshal(sound.appendJSON(nil), into); err != nil {
+			c.wrongType(v, path, "%v", err)
+		}
+	}
+	return c.faults
+}
+
+func (c *conformer) wrongType(v *value, path, format string, args ...any) {
+	c.faults = append(c.faults, Fault{Field: path, Line: v.line, Reason: ReasonWrongType, Message: fmt.Sprintf(format, args...)})
 }
 
 // conform returns the part of v that fits t, or nil, and reports the rest.
-func (c conformer) conform(v *value, t reflect.Type, path string) *value {
+func (c *conformer) conform(v *value, t reflect.Type, path string) *value {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -75,7 +81,7 @@ func (c conformer) conform(v *value, t reflect.Type, path string) *value {
 	want, isPlain := kindFor(t)
 	switch {
 	case isPlain && v.kind != want:
-		c.report.Invalid(path, ReasonWrongType, "is %s where %v belongs%s", describe(v, path), want, typeRemedy(v.kind, want))
+		c.wrongType(v, path, "is %s where %v belongs%s", describe(v, path), want, typeRemedy(v.kind, want))
 		return nil
 	case isPlain && want == listKind:
 		return c.conformList(v, t.Elem(), path)
@@ -86,9 +92,9 @@ func (c conformer) conform(v *value, t reflect.Type, path string) *value {
 	}
 	if err := json.Unmarshal(v.appendJSON(nil), reflect.New(t).Interface()); err != nil {
 		if isPlain {
-			c.report.Invalid(path, ReasonWrongType, "is %s; use a whole number that fits in %v", v.text, t.Kind())
+			c.wrongType(v, path, "is %s; use a whole number that fits in %v", v.text, t.Kind())
 		} else {
-			c.report.Invalid(path, ReasonWrongType, "is %s, which is no valid %s: %v", describe(v, path), cmp.Or(t.Name(), "base64"), err)
+			c.wrongType(v, path, "is %s, which is no valid %s: %v", describe(v, path), cmp.Or(t.Name(), "base64"), err)
 		}
 		return nil
 	}
@@ -97,7 +103,8 @@ func (c conformer) conform(v *value, t reflect.Type, path string) *value {
 
 // kindFor returns the kind of value that t takes, unless t decodes itself.
 func kindFor(t reflect.Type) (kind valueKind, isPlain bool) {
-	if p := reflect.PointerTo(t); p.Implements(reflect.TypeFor[json.Unmarshaler]()) || p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
+	pointer := reflect.PointerTo(t)
+	if pointer.Implements(reflect.TypeFor[json.Unmarshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
 		return nullKind, false
 	}
 	switch t.Kind() {
@@ -115,7 +122,7 @@ func kindFor(t reflect.Type) (kind valueKind, isPlain bool) {
 }
 
 // secretField matches a Secret's content and passwords, which may be all digits.
-var secretField = regexp.MustCompile(`^(data|stringData)\b|[pP]assword$`)
+var secretField = regexp.MustCompile(`(^|\.)(data|stringData)\b|[pP]assword$`)
 
 // describe never shows a string, which might be a secret.
 func describe(v *value, path string) string {
@@ -142,12 +149,12 @@ func typeRemedy(got, want valueKind) string {
 	}
 }
 
-func (c conformer) conformList(v *value, element reflect.Type, path string) *value {
+func (c *conformer) conformList(v *value, element reflect.Type, path string) *value {
 	sound := &value{kind: listKind}
 	for i, item := range v.items {
 		itemPath := fmt.Sprintf("%s[%d]", path, i)
 		if item.kind == nullKind {
-			c.report.Invalid(itemPath, ReasonWrongType, "the entry is empty; fill it in or remove it")
+			c.wrongType(item, itemPath, "the entry is empty; fill it in or remove it")
 		}
 		// A refused entry keeps its place, so that later ones keep their index.
 		item = c.conform(item, element, itemPath)
@@ -159,21 +166,27 @@ func (c conformer) conformList(v *value, element reflect.Type, path string) *val
 	return sound
 }
 
-func (c conformer) conformMapping(v *value, t reflect.Type, path string) *value {
+func (c *conformer) conformMapping(v *value, t reflect.Type, path string) *value {
 	pathOf := func(key string) string {
-		if t.Kind() == reflect.Map {
+		if t.Kind() == reflect.Map && !c.dottedKeys {
 			return path + "[" + key + "]"
 		}
 		return strings.TrimPrefix(path+"."+key, ".")
 	}
 	for _, repeat := range v.repeats {
-		c.report.Invalid(pathOf(repeat.key), ReasonDuplicateField, "appears twice, and the first would be lost; join them or remove one")
+		c.faults = append(c.faults, Fault{
+			Field: pathOf(repeat.key), Line: repeat.line, Reason: ReasonDuplicateField,
+			Message: "appears twice, and the first would be lost; join them or remove one",
+		})
 	}
 	sound := &value{kind: mappingKind}
 	for _, f := range v.fields {
 		fieldType, known := typeOfField(t, f.key)
 		if !known {
-			c.report.Invalid(pathOf(f.key), ReasonUnknownField, "there is no such field; %s", fieldRemedy(t, f.key))
+			meant, remedy := fieldRemedy(t, f.key)
+			c.faults = append(c.faults, Fault{
+				Field: pathOf(f.key), Line: f.line, Reason: ReasonUnknownField, Message: "there is no such field; " + remedy, Meant: meant,
+			})
 			continue
 		}
 		f.value = c.conform(f.value, fieldType, pathOf(f.key))
@@ -192,11 +205,12 @@ func typeOfField(t reflect.Type, key string) (reflect.Type, bool) {
 	return fieldType, known
 }
 
-func fieldRemedy(t reflect.Type, key string) string {
+// fieldRemedy says what to do about a key that t lacks, and which field it may be a misspelling of.
+func fieldRemedy(t reflect.Type, key string) (meant, remedy string) {
 	fields := fieldsOf(t)
 	names := slices.Sorted(maps.Keys(fields))
 	if meant := suggest.Closest(key, names); meant != "" {
-		return fmt.Sprintf("did you mean %q?", meant)
+		return meant, fmt.Sprintf("did you mean %q?", meant)
 	}
 	for _, name := range names {
 		inner := fields[name]
@@ -204,10 +218,10 @@ func fieldRemedy(t reflect.Type, key string) string {
 			inner = inner.Elem()
 		}
 		if name != "status" && inner.Kind() == reflect.Struct && fieldsOf(inner)[key] != nil {
-			return fmt.Sprintf("indent it if it belongs under %q", name)
+			return "", fmt.Sprintf("indent it if it belongs under %q", name)
 		}
 	}
-	return "check its spelling and indentation, or remove it"
+	return "", "check its spelling and indentation, or remove it"
 }
 
 var fieldCache sync.Map // reflect.Type to map[string]reflect.Type

@@ -1,6 +1,9 @@
 // Package manifest reads Kubernetes objects from YAML and JSON files, and
 // remembers the line of every field. It reads a file as kubectl would, and a
-// fault in one document does not hide the others.
+// fault in one document does not hide the others. It also holds Weft's one
+// strict decoder, for objects and for any other JSON or YAML.
+//
+// Only Load touches anything: it reads the files that it is given.
 package manifest
 
 import (
@@ -155,7 +158,8 @@ var (
 func kindOf(document *value, implied schema.GroupVersionKind) (schema.GroupVersionKind, *Error) {
 	var none schema.GroupVersionKind
 	if document.kind != mappingKind {
-		return none, errorAt(document.line, `the document is %v, not an object; give each object apiVersion and kind, and put "---" between them`, document.kind)
+		return none, errorAt(document.line,
+			`the document is %v, not an object; give each object apiVersion and kind, and put "---" between them`, document.kind)
 	}
 	for _, repeat := range document.repeats {
 		if repeat.key == "kind" || repeat.key == "metadata" {
@@ -177,14 +181,20 @@ func kindOf(document *value, implied schema.GroupVersionKind) (schema.GroupVersi
 	}
 	version, err := schema.ParseGroupVersion(apiVersion)
 	if err != nil || !apiVersionPattern.MatchString(apiVersion) {
-		return none, errorAt(document.locate("apiVersion", document.line), `apiVersion is %+q; write it as "group/version", in lower case`, apiVersion)
+		return none, errorAt(document.locate("apiVersion", document.line),
+			`apiVersion is %+q; write it as "group/version", in lower case`, apiVersion)
 	}
 	return version.WithKind(kind), nil
 }
 
 func newObject(file string, document *value, gvk schema.GroupVersionKind) *Object {
 	metadata := document.get("metadata")
-	object := &Object{Position: Position{File: file, Line: document.line}, GVK: gvk, Name: metadata.get("name").string(), root: document}
+	object := &Object{
+		Position: Position{File: file, Line: document.line},
+		GVK:      gvk,
+		Name:     metadata.get("name").string(),
+		root:     document,
+	}
 	if !isClusterScoped(gvk.GroupKind()) {
 		object.Namespace = cmp.Or(metadata.get("namespace").string(), "default")
 	}

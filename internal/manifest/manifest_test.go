@@ -18,6 +18,8 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 )
 
+const byteOrderMark = "\ufeff"
+
 func vpc(name string) string {
 	return "apiVersion: kubeovn.io/v1\nkind: Vpc\nmetadata:\n  name: " + name + "\n"
 }
@@ -56,7 +58,6 @@ func TestReadsFilesAsPeopleSaveThem(t *testing.T) {
 		"marks":            {byteOrderMark + vpc("a") + byteOrderMark + "---\n" + vpc("b"), both},
 		"UTF-16LE":         {inUTF16(binary.LittleEndian, byteOrderMark+two), both},
 		"UTF-16BE":         {inUTF16(binary.BigEndian, byteOrderMark+two), both},
-		"unmarked UTF-16":  {inUTF16(binary.LittleEndian, two), both},
 		"empty":            {"", ""},
 		"Helm":             {"---\n# Source: a\n---\n\n--- # b\n" + vpc("a") + "...\n---", "Vpc/a@6"},
 		"directive":        {"%YAML 1.2\n---\n" + vpc("a"), "Vpc/a@3"},
@@ -83,30 +84,32 @@ func aliasBomb() string {
 
 func TestSaysWhereAndWhyItCannotRead(t *testing.T) {
 	for name, tc := range map[string]struct{ in, want string }{
-		"others survive": {vpc("a") + "---\na: b\nc: d: e\n---\n" + vpc("b"), "Vpc/a@1 Vpc/b@9 7: bad YAML: mapping values"},
-		"tab":            {vpc("a") + "spec:\n\tnamespaces: []\n", "6: bad YAML: the line is indented with a tab"},
-		"template":       {vpc("{{ .Values.name }}"), "4: a key is a mapping; this looks like a template"},
-		"fence":          {"```yaml\n" + vpc("a"), "1: bad YAML: this is a Markdown fence"},
-		"no-break space": {"a: b\nkind:\u00a0Vpc\nc: d\n", "2: bad YAML: the line has a no-break space"},
-		"JSON comment":   {"// note\n" + vpcJSON("a"), "1: bad YAML: this is no comment"},
-		"padded kind":    {"apiVersion: v1\nkind: ' Vpc'\n", `2: kind is " Vpc"`},
-		"capital group":  {"kind: Vpc\napiVersion: KubeOVN.io/v1\n", "in lower case"},
-		"no separator":   {vpc("a") + vpc("b"), "7: metadata appears twice"},
-		"no kind":        {"apiVersion: v1\n", "1: the document has no kind"},
-		"no apiVersion":  {"kind: Vpc\n", "1: the Vpc has no apiVersion"},
-		"bad apiVersion": {"kind: Vpc\napiVersion: a/b/c\n", `2: apiVersion is "a/b/c"`},
-		"array":          {"[1]", "1: the document is a list"},
-		"bad items":      {"apiVersion: v1\nkind: List\nitems: {}\n", "3: items is a mapping"},
-		"cut JSON":       {"{\n\"kind\": [\n", "2: the JSON ends too early"},
-		"bad JSON":       {"{\n\"a\": 1\n\"b\": 2}", "3: bad JSON"},
-		"Latin-1":        {"a: b\n# caf\xe9\n", "2: this is not UTF-8"},
-		"tag":            {"match: !ct.est tcp\n", `1: YAML takes "!ct.est" for a tag`},
-		"infinity":       {"a: .inf\n", "not a finite number"},
-		"bad merge":      {"<<: [1]\n", "merge only mappings"},
-		"alias bomb":     {aliasBomb(), "aliases stand for more than 16 MiB"},
-		"alias loop":     {"a: &a [*a]\n", "an alias refers to itself"},
-		"deep JSON":      {strings.Repeat(`{"a":`, MaxDepth+2), "nest more than 200 deep"},
-		"large":          {strings.Repeat(" ", MaxFileSize+1), "0: the file is larger than 32 MiB"},
+		"others survive":  {vpc("a") + "---\na: b\nc: d: e\n---\n" + vpc("b"), "Vpc/a@1 Vpc/b@9 7: bad YAML: mapping values"},
+		"tab":             {vpc("a") + "spec:\n\tnamespaces: []\n", "6: bad YAML: the line is indented with a tab"},
+		"template":        {vpc("{{ .Values.name }}"), "4: a key is a mapping; this looks like a template"},
+		"fence":           {"```yaml\n" + vpc("a"), "1: bad YAML: this is a Markdown fence"},
+		"no-break space":  {"a: b\nkind:\u00a0Vpc\nc: d\n", "2: bad YAML: the line has a no-break space"},
+		"JSON comment":    {"// note\n" + vpcJSON("a"), "1: bad YAML: this is no comment"},
+		"padded kind":     {"apiVersion: v1\nkind: ' Vpc'\n", `2: kind is " Vpc"`},
+		"capital group":   {"kind: Vpc\napiVersion: KubeOVN.io/v1\n", "in lower case"},
+		"no separator":    {vpc("a") + vpc("b"), "7: metadata appears twice"},
+		"no kind":         {"apiVersion: v1\n", "1: the document has no kind"},
+		"no apiVersion":   {"kind: Vpc\n", "1: the Vpc has no apiVersion"},
+		"bad apiVersion":  {"kind: Vpc\napiVersion: a/b/c\n", `2: apiVersion is "a/b/c"`},
+		"array":           {"[1]", "1: the document is a list"},
+		"bad items":       {"apiVersion: v1\nkind: List\nitems: {}\n", "3: items is a mapping"},
+		"cut JSON":        {"{\n\"kind\": [\n", "2: the JSON ends too early"},
+		"bad JSON":        {"{\n\"a\": 1\n\"b\": 2}", "3: bad JSON"},
+		"Latin-1":         {"a: b\n# caf\xe9\n", "2: this is not UTF-8"},
+		"marked Latin-1":  {byteOrderMark + "a: b\n# caf\xe9\n", "2: this is not UTF-8"},
+		"unmarked UTF-16": {inUTF16(binary.LittleEndian, vpc("a")), "1: bad YAML: the line has a zero byte; save the file as UTF-8"},
+		"tag":             {"match: !ct.est tcp\n", `1: YAML takes "!ct.est" for a tag`},
+		"infinity":        {"a: .inf\n", "not a finite number"},
+		"bad merge":       {"<<: [1]\n", "merge only mappings"},
+		"alias bomb":      {aliasBomb(), "aliases stand for more than 16 MiB"},
+		"alias loop":      {"a: &a [*a]\n", "an alias refers to itself"},
+		"deep JSON":       {strings.Repeat(`{"a":`, MaxDepth+2), "nest more than 200 deep"},
+		"large":           {strings.Repeat(" ", MaxFileSize+1), "0: the file is larger than 32 MiB"},
 	} {
 		if got := summary(Parse("f", []byte(tc.in))); !strings.Contains(got, tc.want) {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)

@@ -98,7 +98,8 @@ func (v *value) locate(path string, line int) int {
 	var best *field
 	for i, f := range v.fields {
 		rest, fits := strings.CutPrefix(path, f.key)
-		if fits && f.key != "" && (rest == "" || strings.ContainsAny(rest[:1], `.["]`)) && (best == nil || len(f.key) > len(best.key)) {
+		wholeKey := fits && f.key != "" && (rest == "" || strings.ContainsAny(rest[:1], `.["]`))
+		if wholeKey && (best == nil || len(f.key) > len(best.key)) {
 			best = &v.fields[i]
 		}
 	}

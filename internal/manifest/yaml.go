@@ -14,13 +14,15 @@ import (
 
 // yamlParser turns the documents of one file into values.
 type yamlParser struct {
-	linesBefore int // the current document
+	linesBefore int // how many lines precede the current document
 	aliasDepth  int
 	aliasSize   int
 }
 
 func parseYAML(text string) (documents []*value, errs []*Error) {
 	var p yamlParser
+	// YAML lets every document start with a byte-order mark, and the library allows only the first to.
+	text = strings.ReplaceAll(text, "\n\ufeff", "\n")
 	for _, chunk := range splitDocuments(text) {
 		parsed, err := p.parse(chunk)
 		documents = append(documents, parsed...)
@@ -42,7 +44,8 @@ func splitDocuments(text string) []string {
 		isMarker = isMarker && (rest == "" || strings.ContainsAny(rest[:1], " \t\n"))
 		isDirective := strings.HasPrefix(line, "%YAML") || strings.HasPrefix(line, "%TAG")
 		if (isMarker || isDirective) && !afterDirective {
-			chunks, start = append(chunks, text[start:end]), end
+			chunks = append(chunks, text[start:end])
+			start = end
 		}
 		afterDirective = isDirective || afterDirective && !isMarker
 		end += len(line)
@@ -57,9 +60,10 @@ func (p *yamlParser) parse(chunk string) ([]*value, *Error) {
 	decoder := yaml.NewDecoder(strings.NewReader(chunk))
 	for {
 		var node yaml.Node
-		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
+		switch err := decoder.Decode(&node); {
+		case errors.Is(err, io.EOF):
 			return documents, nil
-		} else if err != nil {
+		case err != nil:
 			return documents, p.syntaxError(chunk, err)
 		}
 		document, err := p.convert(node.Content[0], 0)
@@ -80,10 +84,14 @@ var likelyCauses = []struct {
 	pattern *regexp.Regexp
 	message string
 }{
+	{regexp.MustCompile(`\x00`), "the line has a zero byte; save the file as UTF-8"},
 	{regexp.MustCompile(`\{\{-? *[.$a-z]`), templateRemedy},
 	{regexp.MustCompile("(?m)^```"), "this is a Markdown fence; remove the line"},
 	{regexp.MustCompile(`(?m)^[ \t]*//`), `this is no comment in YAML or JSON; remove it, or in YAML start it with "#"`},
-	{regexp.MustCompile(`(?m)^[ -]*([\w./-]+:)?\x{a0}`), "the line has a no-break space, as text copied from a web page does; retype its spaces"},
+	{
+		regexp.MustCompile(`(?m)^[ -]*([\w./-]+:)?\x{a0}`),
+		"the line has a no-break space, as text copied from a web page does; retype its spaces",
+	},
 	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "the line is indented with a tab; use spaces"},
 }
 

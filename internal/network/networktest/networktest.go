@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"sigs.k8s.io/yaml"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -49,7 +49,7 @@ func (r *rawSpec) UnmarshalJSON(data []byte) error {
 // Decode reads YAML strictly.
 func Decode[T any](t testing.TB, text string) (value T) {
 	t.Helper()
-	if err := yaml.UnmarshalStrict([]byte(text), &value); err != nil {
+	if err := manifest.DecodeYAML(text, &value).Err(); err != nil {
 		t.Fatalf("decode %q: %v", text, err)
 	}
 	return value

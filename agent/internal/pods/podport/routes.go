@@ -1,7 +1,6 @@
 package podport
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -64,15 +64,8 @@ func decodeRoutes(annotation string) ([]routeEntry, error) {
 		return nil, nil
 	}
 	var entries []routeEntry
-	decoder := json.NewDecoder(strings.NewReader(annotation))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&entries); err != nil {
-		return nil, err
-	}
-	if strings.TrimSpace(annotation[decoder.InputOffset():]) != "" {
-		return nil, errors.New("text follows the list")
-	}
-	return entries, nil
+	err := manifest.DecodeJSON([]byte(annotation), "", &entries).Err()
+	return entries, err
 }
 
 func (e routeEntry) parse(record *network.Record) (route cniapi.Route, err error) {

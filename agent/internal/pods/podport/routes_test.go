@@ -19,7 +19,7 @@ func TestRoutesAnnotation(t *testing.T) {
 		`[{"dst": "fd09::/64", "gw": "10.0.0.9"}]`: "routes[0]: gw 10.0.0.9 is not in the family",
 		`[{"gw": "10.0.0.8"}, {"gw": "10.0.0.9"}]`: "routes[1]: repeats the destination",
 		`[{"dst": "10.9.0.0/33"}]`:                 "routes[0]: dst:",
-		`[{"via": "10.0.0.9"}]`:                    `unknown field "via"`,
+		`[{"via": "10.0.0.9"}]`:                    "[0].via: there is no such field",
 		`[{}]`:                                     "is empty",
 		`[] []`:                                    "text follows",
 		`10.9.0.0/24`:                              "write a list such as",

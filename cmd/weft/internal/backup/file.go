@@ -7,7 +7,6 @@
 package backup
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +20,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress"
+	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -78,9 +78,8 @@ func Read(r io.Reader) (*File, error) {
 	case header.Format != fileFormat:
 		return nil, fmt.Errorf("it has format %d, and this release reads format %d; restore it with weft %s", header.Format, fileFormat, header.Version)
 	}
-	f, decoder := new(File), json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	err = decoder.Decode(f)
+	f := new(File)
+	err = manifest.DecodeJSON(text, "", f).Err()
 	if err == nil {
 		err = f.check()
 	}

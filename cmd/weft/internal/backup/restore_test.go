@@ -158,7 +158,7 @@ func TestBadFilesAreRefused(t *testing.T) {
 		"cut short":                 good[:len(good)/2],
 		`its kind is "List"`:        `{"kind": "List"}`,
 		"has format 2":              edited(`"format":1`, `"format":2`),
-		`unknown field "ipz"`:       edited(`"ips"`, `"ipz"`),
+		"ipz: there is no such":     edited(`"ips"`, `"ipz"`),
 		"is no network object":      edited(`"kind":"Vpc"`, `"kind":"ClusterRole"`),
 		"is not one of Weft's":      edited(sessionSecret, "token"),
 		"IP/web.test is damaged":    edited("10.0.0.20", "10.7.0.20"),

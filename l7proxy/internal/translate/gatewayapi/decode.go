@@ -2,7 +2,6 @@ package gatewayapi
 
 import (
 	"encoding/json"
-	"errors"
 	"maps"
 	"strings"
 	"time"
@@ -10,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
-	kjson "sigs.k8s.io/json"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/manifest"
@@ -45,18 +43,13 @@ func (k Kind) FromServer(data []byte) *Object {
 		return object
 	}
 	value := k.create()
-	unknown, err := kjson.UnmarshalStrict(data, value, kjson.DisallowUnknownFields)
+	faults := manifest.DecodeJSON(data, "", value)
 	object, c := k.newObject(value)
-	if err != nil {
-		c.bad("", "this release of Weft cannot read the object: %v", err)
-	}
-	for _, err := range unknown {
-		var fieldErr kjson.FieldError
-		if k.Group != gatewayv1.GroupName || !errors.As(err, &fieldErr) {
-			continue
-		}
-		switch field := fieldErr.FieldPath(); {
-		case !strings.HasPrefix(field, "spec."):
+	for _, fault := range faults {
+		switch field := fault.Field; {
+		case fault.Reason != manifest.ReasonUnknownField:
+			c.bad(field, "this release of Weft cannot read the object: %s", fault.Message)
+		case k.Group != gatewayv1.GroupName || !strings.HasPrefix(field, "spec."):
 		case isSessionIdleTimeout(field):
 			object.sessionIdle = c.sessionIdleTimeouts(data)
 		case k.Name == KindReferenceGrant || mayRestrictAccess(field):
@@ -136,8 +129,10 @@ func (c checker) sessionIdleTimeouts(data []byte) map[int]time.Duration {
 			} `json:"rules"`
 		} `json:"spec"`
 	}
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &route); err != nil {
-		c.bad("spec.rules", "sessionPersistence.idleTimeout must be a duration such as 30m")
+	for _, fault := range manifest.DecodeJSON(data, "", &route) {
+		if isSessionIdleTimeout(fault.Field) {
+			c.bad(fault.Field, "must be a duration such as 30m")
+		}
 	}
 	timeouts := make(map[int]time.Duration)
 	for i, rule := range route.Spec.Rules {

@@ -2,14 +2,11 @@ package policy
 
 import (
 	"encoding/json"
-	"errors"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	strictjson "sigs.k8s.io/json"
 
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/problem"
@@ -53,23 +50,16 @@ func (c *common) fields() fields {
 	return spec
 }
 
-// decode fills spec one field at a time, so that a malformed one does not hide
-// the targets. It returns the paths of the fields that T lacks.
+// decode fills spec, and reports the fields that are malformed. One of those does not hide
+// the others, such as the targets. It returns the paths of the fields that T lacks.
 func decode[T any](from fields, spec *T, f *findings) (unknown []string) {
-	for _, name := range slices.Sorted(maps.Keys(from)) {
-		data, _ := json.Marshal(fields{name: from[name]}) // it was JSON already
-		strict, err := strictjson.UnmarshalStrict(data, spec, strictjson.DisallowUnknownFields)
-		var mismatch *json.UnmarshalTypeError
-		if errors.As(err, &mismatch) {
-			f.invalid("spec."+name, "%s must be of type %s, not %s", mismatch.Field, mismatch.Type.Kind(), mismatch.Value)
-		} else if err != nil {
-			f.invalid("spec."+name, "%s", strings.TrimPrefix(err.Error(), "json: "))
-		}
-		for _, err := range strict {
-			if field, ok := errors.AsType[strictjson.FieldError](err); ok {
-				unknown = append(unknown, "spec."+field.FieldPath())
-				f.suggest("spec."+field.FieldPath(), manifest.Meant[T](field.FieldPath()))
-			}
+	data, _ := json.Marshal(from) // it was JSON already
+	for _, fault := range manifest.DecodeJSON(data, "spec", spec) {
+		if fault.Reason == manifest.ReasonUnknownField {
+			unknown = append(unknown, fault.Field)
+			f.suggest(fault.Field, fault.Meant)
+		} else {
+			f.invalid(fault.Field, "%s", fault.Message)
 		}
 	}
 	return unknown
