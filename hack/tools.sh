@@ -40,6 +40,10 @@ group_frr() {
 	need "bird" debian_programs bookworm bird2 bird
 }
 group_net() { packages iproute2 nftables iperf3 tcpdump iputils-ping ethtool curl util-linux iptables; }
+group_apiserver() {
+	need "Kubernetes $KUBERNETES_VERSION" install_kubernetes
+	need "etcd" debian_programs trixie etcd-server etcd
+}
 group_firewalld() { need "firewalld" install_firewalld trixie; }
 
 group_ovn-25.03() { need "OVN 25.03" install_ovn 25.03 trixie; }
@@ -59,6 +63,7 @@ group_unit() {
 	group_ovn
 	group_helm
 	group_redis
+	group_apiserver
 	((EUID != 0)) || { group_net; group_frr; }
 }
 
@@ -88,8 +93,7 @@ group_lab() {
 	group_net
 	group_helm
 	packages libseccomp2 procps
-	need "Kubernetes $KUBERNETES_VERSION" install_kubernetes
-	need "etcd" debian_programs trixie etcd-server etcd
+	group_apiserver
 	need "containerd and runc" install_runtime
 	need "CoreDNS $COREDNS_VERSION" install_coredns
 	need "the toolbox image's programs" unpack trixie "$tools/debian/toolbox" base-files netbase bash busybox catatonit coreutils curl dash iperf3 iproute2 iputils-ping socat

@@ -49,6 +49,14 @@ func (o *Object) DecodeField(path string, into any) problem.List {
 	return problems
 }
 
+// Unstructured returns a copy of the object's content, as it was written.
+func (o *Object) Unstructured() map[string]any {
+	if o.root == nil {
+		return map[string]any{}
+	}
+	return o.root.unstructured().(map[string]any) // Only a mapping becomes an Object.
+}
+
 // conformer compares values with Go types, and collects what does not fit.
 type conformer struct {
 	// dottedKeys writes a map's key in a path as ".key" rather than "[key]".

@@ -109,6 +109,36 @@ func (v *value) locate(path string, line int) int {
 	return best.value.locate(path[len(best.key):], best.line)
 }
 
+// unstructured returns v in the types that Kubernetes decodes JSON into. A whole number is an int64.
+func (v *value) unstructured() any {
+	switch v.kind {
+	case boolKind:
+		return v.text == "true"
+	case numberKind:
+		if whole, err := strconv.ParseInt(v.text, 10, 64); err == nil {
+			return whole
+		}
+		number, _ := strconv.ParseFloat(v.text, 64) // One that is out of range is an infinity.
+		return number
+	case stringKind:
+		return v.text
+	case listKind:
+		items := make([]any, len(v.items))
+		for i, item := range v.items {
+			items[i] = item.unstructured()
+		}
+		return items
+	case mappingKind:
+		fields := make(map[string]any, len(v.fields))
+		for _, f := range v.fields {
+			fields[f.key] = f.value.unstructured()
+		}
+		return fields
+	default:
+		return nil
+	}
+}
+
 func (v *value) appendJSON(out []byte) []byte {
 	switch v.kind {
 	case nullKind:

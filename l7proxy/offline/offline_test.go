@@ -24,7 +24,7 @@ func TestCheck(t *testing.T) {
 		{"rules are checked without their Gateway", route + `spec: {rules: [{matches: [{path: {type: RegularExpression, value: "("}}]}]}`, 1,
 			[]string{"Invalid spec.rules[0].matches[0].path.value"}},
 		{"a Service alone is not ours", badService, 0, nil},
-		{"a faulty Service beside a route is", route + "---\n" + badService, 2, []string{"Invalid spec.ports[0].port"}},
+		{"a faulty Service beside a route is", route + "spec: {}\n---\n" + badService, 2, []string{"Invalid spec.ports[0].port"}},
 		{"a slip in the kind", object("gateway.networking.k8s.io/v1", "BackendTlsPolicy"), 0, []string{"Invalid kind"}},
 		{"a slip in the group", object("gateway.networking.k8.io/v1", "HTTPRoute"), 0, []string{"Invalid apiVersion"}},
 		{"an experimental kind", object("gateway.networking.x-k8s.io/v1alpha1", "XListenerSet"), 0, []string{"Unsupported kind"}},

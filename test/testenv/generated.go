@@ -13,9 +13,11 @@ func Generated(t testing.TB, path, want string) {
 			t.Fatal(err)
 		}
 	}
-	if have, err := os.ReadFile(path); err != nil {
+	have, err := os.ReadFile(path)
+	if err != nil {
 		t.Fatal(err)
-	} else if string(have) != want {
-		t.Errorf("%s is stale; run 'make generate-docs'", path)
+	}
+	if string(have) != want {
+		t.Errorf("%s is stale; run 'make generate'", path)
 	}
 }

@@ -3,7 +3,7 @@ package v1alpha1_test
 import (
 	"testing"
 
-	"github.com/weftnet/weft/api/internal/crdtest"
+	"github.com/weftnet/weft/api/crdtest"
 )
 
 func TestCRDAcceptsAllThatEnvoyGatewaysDoes(t *testing.T) {

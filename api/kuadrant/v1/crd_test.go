@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/weftnet/weft/api/internal/crdtest"
+	"github.com/weftnet/weft/api/crdtest"
 	kuadrantv1 "github.com/weftnet/weft/api/kuadrant/v1"
 )
 

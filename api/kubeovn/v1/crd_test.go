@@ -7,7 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
-	"github.com/weftnet/weft/api/internal/crdtest"
+	"github.com/weftnet/weft/api/crdtest"
 )
 
 func TestCRDsAcceptAllThatKubeOVNsDo(t *testing.T) {

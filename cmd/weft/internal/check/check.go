@@ -1,5 +1,6 @@
 // Package check judges manifests offline, with the translators that the agent
-// runs, and gives each finding its file and line.
+// runs and with the CRDs' schemas, and gives each finding its file and line.
+// It touches nothing.
 //
 // To add kinds, add a file whose init appends to checkers. The checker gets its
 // objects from decodeAll, or calls judge for those that it decodes itself, and
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/weftnet/weft/internal/manifest"
+	"github.com/weftnet/weft/internal/manifest/crdschema"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -46,11 +48,12 @@ func Run(set *manifest.Set, config network.Config) Report {
 	return r.report()
 }
 
-// judge marks an object as one of Weft's, and checks its metadata.
+// judge marks an object as one of Weft's, and checks its metadata and its CRD's schema.
 func (r *run) judge(object *manifest.Object) {
 	if !r.judged[object] {
 		r.judged[object] = true
 		checkMetadata(object, r.problems.For(object.Ref()))
+		r.problems = append(r.problems, crdschema.Check(object)...)
 	}
 }
 

@@ -4,14 +4,16 @@ import (
 	"maps"
 	"slices"
 
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// checkMetadata applies the API server's rules for names and labels.
+// checkMetadata applies the API server's rules for names, labels and annotations.
 func checkMetadata(object *manifest.Object, report problem.Reporter) {
 	var meta metav1.ObjectMeta
 	object.DecodeField("metadata", &meta) // Faults of type are reported with the whole object's.
@@ -30,5 +32,8 @@ func checkMetadata(object *manifest.Object, report problem.Reporter) {
 		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(meta.Labels[key])...); len(faults) > 0 {
 			report.Invalid("metadata.labels["+key+"]", "InvalidLabel", "%s", faults[0])
 		}
+	}
+	for _, fault := range apivalidation.ValidateAnnotations(meta.Annotations, field.NewPath("metadata", "annotations")) {
+		report.Invalid(fault.Field, "InvalidAnnotation", "%s", fault.ErrorBody())
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weftnet/weft/cmd/weft/internal/output"
 	"github.com/weftnet/weft/internal/manifest"
+	"github.com/weftnet/weft/internal/manifest/crdschema"
 	"github.com/weftnet/weft/internal/problem"
 )
 
@@ -81,12 +82,13 @@ func newVerdict(object *manifest.Object, problems problem.List) Verdict {
 		})
 	}
 	seen, mistyped := make(map[problem.Problem]bool), make(map[string]bool)
-	for _, p := range problems {
+	for _, p := range crdschema.DropExplained(problems) {
 		// A mistyped field reaches the translators empty, and they would report that too.
 		if seen[p] || mistyped[p.Field] {
 			continue
 		}
-		seen[p], mistyped[p.Field] = true, p.Reason == manifest.ReasonWrongType
+		seen[p] = true
+		mistyped[p.Field] = p.Reason == manifest.ReasonWrongType
 		finding := Finding{Position: object.Locate(p.Field), Severity: SeverityWarning, Field: p.Field, Reason: p.Reason, Message: p.Message}
 		if p.Class == problem.Invalid {
 			finding.Severity, verdict.Valid = SeverityError, false

@@ -12,6 +12,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/manifest"
+	"github.com/weftnet/weft/internal/manifest/crdschema"
 	"github.com/weftnet/weft/internal/problem"
 )
 
@@ -21,6 +22,8 @@ type Object struct {
 	Value metav1.Object
 	// Problems are those that the object has whatever else exists.
 	Problems problem.List
+	// policyProblems are a policy's violations of its schema. They close its routes, where a refusal would lift the policy.
+	policyProblems problem.List
 	// sessionIdle holds each rule's sessionPersistence.idleTimeout, which the Go types have dropped.
 	sessionIdle map[int]time.Duration
 }
@@ -90,6 +93,12 @@ func FromManifest(source *manifest.Object) *Object {
 	if !k.Reads(source.GVK.Version) {
 		_ = c.invalid("apiVersion", "UnknownVersion", "%s has no version %q; use %s", k.Name, source.GVK.Version, k.Versions[0])
 	}
+	// No API server has seen this object, so it is held to its CRD here.
+	if violations := crdschema.Check(source); k.isPolicy() {
+		object.policyProblems = violations
+	} else {
+		c.problems = append(c.problems, violations...)
+	}
 	return object.check(c)
 }
 
@@ -102,7 +111,7 @@ func (k Kind) newObject(value metav1.Object) (*Object, checker) {
 
 func (o *Object) check(c checker) *Object {
 	c.object(o.Value)
-	o.Problems = c.problems
+	o.Problems = crdschema.DropExplained(c.problems)
 	return o
 }
 

@@ -46,6 +46,7 @@ func (v view) policySet() *policy.Set {
 	return v.policies.get(v, struct{}{}, func(v view, _ struct{}) *policy.Set {
 		return policy.Compile(convert(v.group(allPolicies, "", ""), valueOf[*unstructured.Unstructured]), policy.Env{
 			Settings: v.settings.Policy,
+			Problems: func(ref problem.Ref) problem.List { return v.objects[ref].policyProblems },
 			ConfigMap: func(namespace, name string) *corev1.ConfigMap {
 				return lookup[*corev1.ConfigMap](v, KindConfigMap, namespace, name)
 			},

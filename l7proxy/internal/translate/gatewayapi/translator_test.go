@@ -17,6 +17,13 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
+// placeholders are filled in by the conformance suite before it applies a manifest.
+var placeholders = strings.NewReplacer(
+	"{GATEWAY_CONTROLLER_NAME}", ControllerName,
+	"PLACEHOLDER_UNUSABLE_ADDRS", "192.0.2.1",
+	"PLACEHOLDER_USABLE_ADDRS", "192.0.2.2",
+)
+
 // suiteObjects returns the objects in the conformance suite's manifests. Some share a name.
 func suiteObjects(t *testing.T) (objects []*Object) {
 	out, err := exec.Command("go", "mod", "download", "-json", "sigs.k8s.io/gateway-api/conformance").Output()
@@ -30,7 +37,7 @@ func suiteObjects(t *testing.T) (objects []*Object) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, source := range parse(t, string(data)).Objects {
+		for _, source := range parse(t, placeholders.Replace(string(data))).Objects {
 			if object := FromManifest(source); object != nil {
 				objects = append(objects, object)
 			}

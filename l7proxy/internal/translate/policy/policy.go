@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/weftnet/weft/internal/manifest/crdschema"
+	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/attribute"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
 )
@@ -84,6 +86,8 @@ type Env struct {
 	Settings
 	// ConfigMap, which is optional, returns nil for one that is absent. Only Compile calls it.
 	ConfigMap func(namespace, name string) *corev1.ConfigMap
+	// Problems, which is optional, returns what was found when a policy was read. A fault among them makes it invalid.
+	Problems func(problem.Ref) problem.List
 }
 
 // Set is compiled policies. It is safe for concurrent use.
@@ -110,6 +114,9 @@ func Compile(objects []*unstructured.Unstructured, env Env) *Set {
 			continue
 		}
 		c := newCommon(object)
+		if env.Problems != nil {
+			c.problems = slices.Clone(env.Problems(c.ref))
+		}
 		s.all = append(s.all, c)
 		switch object.GetKind() {
 		case kindTraffic:
@@ -125,6 +132,7 @@ func Compile(objects []*unstructured.Unstructured, env Env) *Set {
 				s.roaming = append(s.roaming, g)
 			}
 		}
+		c.problems = crdschema.DropExplained(c.problems)
 	}
 	return s
 }

@@ -1,4 +1,5 @@
-// Package crdtest compares Weft's CRDs with those of the projects that defined their kinds.
+// Package crdtest reads CRDs for tests, and compares Weft's with those of the projects that defined their kinds.
+// It reads files, and runs "go list" to find them.
 package crdtest
 
 import (

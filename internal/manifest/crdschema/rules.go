@@ -1,0 +1,71 @@
+package crdschema
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+	"sync"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/ext"
+)
+
+// rule is one of a schema's x-kubernetes-validations.
+type rule struct {
+	Rule    string `json:"rule"`
+	Message string `json:"message,omitempty"`
+	// FieldPath leads from the value that the rule judges to the field that it blames, as in ".internalIPs".
+	FieldPath string `json:"fieldPath,omitempty"`
+
+	once    sync.Once
+	program cel.Program
+	err     error
+}
+
+// environment has as much of Kubernetes' CEL library as the rules call. Generation fails on a rule that needs more.
+var environment = sync.OnceValues(func() (*cel.Env, error) {
+	return cel.NewEnv(
+		cel.Variable("self", cel.DynType),
+		ext.Strings(),
+		cel.Function("isIP", cel.Overload("is_ip", []*cel.Type{cel.StringType}, cel.BoolType, cel.UnaryBinding(isIP))),
+	)
+})
+
+func isIP(value ref.Val) ref.Val {
+	text, _ := value.(types.String) // The overload's guard has checked it.
+	address, err := netip.ParseAddr(string(text))
+	return types.Bool(err == nil && address.Zone() == "" && !address.Is4In6())
+}
+
+func (r *rule) compile() (cel.Program, error) {
+	env, err := environment()
+	if err != nil {
+		return nil, err
+	}
+	// Kubernetes escapes a field that is named like one of CEL's reserved words. Here the fields keep their names.
+	tree, issues := env.Compile(strings.ReplaceAll(r.Rule, ".__namespace__", ".namespace"))
+	if issues.Err() != nil {
+		return nil, issues.Err()
+	}
+	return env.Program(tree, cel.EvalOptions(cel.OptOptimize))
+}
+
+// holds is false for a rule that cannot be evaluated, such as one that reads an absent field. The API server refuses that too.
+func (r *rule) holds(self any) bool {
+	r.once.Do(func() { r.program, r.err = r.compile() })
+	if r.err != nil {
+		return false
+	}
+	result, _, err := r.program.Eval(map[string]any{"self": self})
+	return err == nil && result == types.True
+}
+
+func (v *validator) rules(s *props, value any, field string) {
+	for _, r := range s.Rules {
+		if !r.holds(value) {
+			v.refuse(strings.TrimPrefix(field+r.FieldPath, "."), "%s", cmp.Or(r.Message, "must satisfy the rule "+r.Rule))
+		}
+	}
+}
