@@ -93,5 +93,8 @@ for stage in "$@"; do
 		summary+=("left out  the unit tests that make network namespaces or load eBPF, which need root")
 	fi
 done
+if [[ -z ${WEFT_CORPUS:-} && " $* " =~ \ (unit|e2e) ]]; then
+	summary+=("left out  the tests on other projects' manifests and CRDs, which need WEFT_CORPUS (see CONTRIBUTING.md)")
+fi
 printf '%s\n' "== summary" "${summary[@]}"
 exit $failed

@@ -11,8 +11,8 @@ import (
 var corpusImage = regexp.MustCompile(`\S*nginx:alpine`)
 
 // Corpus returns a manifest written for another implementation, such as
-// "vpc/05-peering.yaml", with the toolbox as its image. The collection is
-// kept outside the checkout, and without it the test is skipped.
+// "vpc/05-peering.yaml", with the toolbox as its image. The test is skipped
+// unless WEFT_CORPUS is set.
 func (c *Cluster) Corpus(file string) string {
 	c.T.Helper()
 	data, err := os.ReadFile(testenv.Corpus(c.T, file))

@@ -6,25 +6,21 @@ import (
 	"testing"
 )
 
-// Corpus returns a path in the collection of other projects' manifests and CRDs.
-// That is kept outside the checkout, and without it the test is skipped.
+// Corpus returns a path in the collection of other projects' manifests and CRDs, which is kept outside
+// the checkout. The test is skipped unless WEFT_CORPUS names the collection's folder.
 func Corpus(t testing.TB, name string) string {
 	t.Helper()
-	dir, err := os.Getwd()
-	if err != nil {
-		t.Fatal(err)
+	corpus := os.Getenv("WEFT_CORPUS")
+	if corpus == "" {
+		t.Skip("reads other projects' manifests, and WEFT_CORPUS is not set")
 	}
-	for dir != "/" && !exists(filepath.Join(dir, "go.mod")) {
-		dir = filepath.Dir(dir)
+	// Each package's tests run in its own folder.
+	if !filepath.IsAbs(corpus) {
+		t.Fatalf("WEFT_CORPUS is %q; give an absolute path", corpus)
 	}
-	corpus := filepath.Join(filepath.Dir(dir), "shared", "corpus")
-	if !exists(corpus) {
-		t.Skip("other projects' manifests are not at", corpus)
+	path := filepath.Join(corpus, name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("WEFT_CORPUS: %v; correct it or unset it", err)
 	}
-	return filepath.Join(corpus, name)
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+	return path
 }

@@ -1,4 +1,5 @@
-// Package testenv reads what the Makefile tells tests: where their tools are, and whether the slow ones run.
+// Package testenv reads what the Makefile tells tests: where their tools and the corpus are, and whether the slow ones run.
+// It touches files only to compare or write generated ones.
 package testenv
 
 import (
