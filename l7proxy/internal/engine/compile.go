@@ -98,20 +98,12 @@ func (p *portConfig) add(l *listener, hostname string) error {
 	if p.kind == table.TCP || p.kind == table.UDP {
 		hostname = ""
 	}
-	if holder := p.byHost.Add(hostname, l); holder != l {
-		return fmt.Errorf("listener %s already has this port and hostname", holder.Name)
+	first := p.byHost.Add(hostname, l)
+	if first != l {
+		return fmt.Errorf("listener %s already has this port and hostname", first.Name)
 	}
 	p.listeners = append(p.listeners, l)
 	return nil
-}
-
-var anyHostname = []string{""}
-
-func orAnyHostname(hostnames []string) []string {
-	if len(hostnames) == 0 {
-		return anyHostname
-	}
-	return hostnames
 }
 
 func (g *generation) compileListener(config *table.Listener) *listener {
@@ -126,16 +118,16 @@ func (g *generation) compileListener(config *table.Listener) *listener {
 	for _, route := range config.Routes {
 		for _, ruleConfig := range route.Rules {
 			r := g.rule(ruleConfig)
-			for _, hostname := range orAnyHostname(route.Hostnames) {
+			for _, hostname := range router.OrAnyHostname(route.Hostnames) {
 				l.routes.Add(hostname, ruleConfig.Matches, r.takesConnect, r)
 			}
 		}
 	}
-	l.routes.Seal()
+	l.routes.Build()
 	for i := range config.Streams {
 		route := &config.Streams[i]
 		compiled := &streamRoute{route.Name, g.engine.upstream.Streams(g.lease, route)}
-		for _, hostname := range orAnyHostname(route.Hostnames) {
+		for _, hostname := range router.OrAnyHostname(route.Hostnames) {
 			l.streams.Add(hostname, compiled)
 		}
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/filter"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
@@ -28,7 +27,7 @@ func (e *Engine) compileRule(config *table.Rule) *rule {
 	if config.Traffic != nil && config.Traffic.Upgrades != nil {
 		r.upgrades = config.Traffic.Upgrades
 	}
-	r.takesConnect = slices.ContainsFunc(r.upgrades, func(name string) bool { return strings.EqualFold(name, http.MethodConnect) })
+	r.takesConnect = config.TakesConnect()
 	r.stats = e.metrics.route(r.lease, config.Route)
 
 	handler := e.withFilters(r.lease, config, &config.Filters, e.destination(r.lease, config))
@@ -58,14 +57,14 @@ func respond(config table.DirectResponse) message.Handler {
 }
 
 func (e *Engine) withFilters(lease *state.Lease, config *table.Rule, filters *table.Filters, next message.Handler) message.Handler {
-	if err := filter.Check(filters); err != nil {
-		e.config.Logger.Error("a filter is invalid, so its requests get 500", "rule", config.Name, "error", err)
-		return respond(table.DirectResponse{Status: http.StatusInternalServerError, Body: "the route has an invalid filter"})
-	}
-	return filter.Wrap(filters, config.Matches, func(backend *table.Backend) message.Handler {
+	handler, err := filter.Wrap(filters, config.Matches, func(backend *table.Backend) message.Handler {
 		mirror := &table.Rule{Name: config.Name + "/mirror/" + backend.Name, Backends: []table.BackendRef{{Weight: 1, Backend: backend}}}
 		return e.upstream.Forward(lease, mirror, nil)
 	}, next)
+	if err != nil {
+		e.config.Logger.Error("a filter is invalid, so its requests get 500", "rule", config.Name, "error", err)
+	}
+	return handler
 }
 
 func withStages(lease *state.Lease, stages []table.Stage, next message.Handler) message.Handler {

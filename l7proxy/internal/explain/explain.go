@@ -1,5 +1,6 @@
-// Package explain says what the proxy would do with a request, and why. It runs
-// the proxy's own router and filters, sends nothing and charges no counter.
+// Package explain says what the proxy would do with a request, and why. It asks the
+// proxy's own router, filters and balancer. It sends no request and charges no counter, but may
+// read the shared counter store.
 package explain
 
 import (
@@ -30,8 +31,8 @@ type Proxy struct {
 	TrustedProxies []netip.Prefix
 }
 
-// inquiry is one explanation in the making.
-type inquiry struct {
+// explainer builds the explanation of one request.
+type explainer struct {
 	Proxy
 	agentapi.Explanation
 	req *message.Request
@@ -42,10 +43,10 @@ type inquiry struct {
 
 // candidate is what one address would do with the request.
 type candidate struct {
-	// siblings are all the address's listeners, and entrance is the one that takes the request.
-	siblings []*gatewayapi.Entrance
-	entrance *gatewayapi.Entrance
-	winner   router.Entry[*gatewayapi.PlacedRule]
+	// siblings are all the address's listeners, and listener is the one that takes the request.
+	siblings []*gatewayapi.DeclaredListener
+	listener *gatewayapi.DeclaredListener
+	winner   router.Entry[*gatewayapi.AttachedRule]
 }
 
 // Explain fails only for a request that makes no sense.
@@ -54,68 +55,77 @@ func (p Proxy) Explain(ctx context.Context, asked agentapi.ExplainRequest) (agen
 	if err != nil {
 		return agentapi.Explanation{}, err
 	}
-	q := &inquiry{Proxy: p, req: req, dialled: string(router.Canonical(req.Hostname()))}
+	x := &explainer{Proxy: p, req: req, dialled: string(router.Canonical(req.Hostname()))}
 	if err := addHeaders(req, asked.Headers); err != nil {
-		return q.Explanation, err
+		return x.Explanation, err
 	}
-	q.hostname = router.Canonical(req.Hostname())
-	q.Request = req.Method + " " + target(req)
-	entrances := p.Result.Entrances()
-	addresses, err := q.addresses(entrances, asked.Gateway)
+	x.hostname = router.Canonical(req.Hostname())
+	x.Request = req.Method + " " + target(req)
+	listeners := p.Result.Listeners()
+	addresses, err := x.addresses(listeners, asked.Gateway)
 	if err != nil {
-		return q.Explanation, err
+		return x.Explanation, err
 	}
-	if service := q.serviceListeners(entrances, asked.Namespace); service != nil && asked.Gateway == "" {
-		addresses = [][]*gatewayapi.Entrance{service}
+	if service := x.serviceListeners(listeners, asked.Namespace); service != nil && asked.Gateway == "" {
+		addresses = [][]*gatewayapi.DeclaredListener{service}
 	}
 	refusal := engine.Admit(req, p.TrustedProxies)
-	chosen := q.choose(addresses, refusal == nil)
-	if chosen.entrance == nil {
-		q.explainNoListener(slices.Concat(addresses...))
-	} else if q.enter(chosen.entrance) {
-		q.route(ctx, chosen, refusal)
+	chosen := x.choose(addresses, refusal == nil)
+	if chosen.listener == nil {
+		x.explainNoListener(slices.Concat(addresses...))
+		return x.Explanation, nil
 	}
-	return q.Explanation, nil
+	readsRequest := x.checkListener(chosen.listener)
+	if readsRequest {
+		x.route(ctx, chosen, refusal)
+	}
+	return x.Explanation, nil
 }
 
 // addresses groups the listeners that may be meant by where they listen. Offline, each Gateway has an address of its own.
-func (q *inquiry) addresses(all []*gatewayapi.Entrance, gateway string) (groups [][]*gatewayapi.Entrance, err error) {
-	entrances := slices.DeleteFunc(slices.Clone(all), func(e *gatewayapi.Entrance) bool { return e.Audience != nil })
+func (x *explainer) addresses(all []*gatewayapi.DeclaredListener, gateway string) (groups [][]*gatewayapi.DeclaredListener, err error) {
+	listeners := slices.DeleteFunc(slices.Clone(all), func(l *gatewayapi.DeclaredListener) bool { return l.Audience != nil })
 	positions := map[string]int{}
-	for _, e := range entrances {
-		key := e.Parent.String()
-		if len(e.Addresses) > 0 && e.Addresses[0].IsValid() {
-			key = e.Addresses[0].String()
+	for _, l := range listeners {
+		key := l.Parent.String()
+		if len(l.Addresses) > 0 && l.Addresses[0].IsValid() {
+			key = l.Addresses[0].String()
 		}
 		if _, known := positions[key]; !known {
-			positions[key], groups = len(groups), append(groups, nil)
+			positions[key] = len(groups)
+			groups = append(groups, nil)
 		}
-		groups[positions[key]] = append(groups[positions[key]], e)
+		groups[positions[key]] = append(groups[positions[key]], l)
 	}
-	keep := func(wanted func(*gatewayapi.Entrance) bool) bool {
-		found := slices.ContainsFunc(entrances, wanted)
-		groups = slices.DeleteFunc(groups, func(group []*gatewayapi.Entrance) bool { return found && !slices.ContainsFunc(group, wanted) })
-		return found
+	// keep narrows groups to those with a wanted listener, unless there is none.
+	keep := func(wanted func(*gatewayapi.DeclaredListener) bool) bool {
+		if !slices.ContainsFunc(listeners, wanted) {
+			return false
+		}
+		groups = slices.DeleteFunc(groups, func(group []*gatewayapi.DeclaredListener) bool { return !slices.ContainsFunc(group, wanted) })
+		return true
 	}
 	if gateway != "" {
-		if !keep(func(e *gatewayapi.Entrance) bool {
-			return gateway == e.Parent.Name || gateway == e.Parent.Namespace+"/"+e.Parent.Name
-		}) {
-			return nil, fmt.Errorf("there is no Gateway %q with a listener of its own; 'weft gateways' lists them", gateway)
+		found := keep(func(l *gatewayapi.DeclaredListener) bool {
+			return gateway == l.Parent.Name || gateway == l.Parent.Namespace+"/"+l.Parent.Name
+		})
+		if !found {
+			return nil, fmt.Errorf("there is no Gateway %x with a listener of its own; 'weft gateways' lists them", gateway)
 		}
-	} else if local := q.req.Conn.Local.Addr(); local.IsValid() {
-		keep(func(e *gatewayapi.Entrance) bool { return slices.Contains(e.Addresses, local) })
+	} else if local := x.req.Conn.Local.Addr(); local.IsValid() {
+		keep(func(l *gatewayapi.DeclaredListener) bool { return slices.Contains(l.Addresses, local) })
 	}
 	return groups, nil
 }
 
 // choose prefers the address with a rule for the request, under the most specific hostname.
-func (q *inquiry) choose(addresses [][]*gatewayapi.Entrance, routable bool) candidate {
+func (x *explainer) choose(addresses [][]*gatewayapi.DeclaredListener, routable bool) candidate {
 	var candidates []candidate
 	for _, siblings := range addresses {
-		if c := (candidate{siblings: siblings, entrance: q.listenerAmong(siblings)}); c.entrance != nil {
+		c := candidate{siblings: siblings, listener: x.listenerAmong(siblings)}
+		if c.listener != nil {
 			if routable {
-				c.winner = q.find(c.entrance)
+				c.winner = x.find(c.listener)
 			}
 			candidates = append(candidates, c)
 		}
@@ -123,116 +133,126 @@ func (q *inquiry) choose(addresses [][]*gatewayapi.Entrance, routable bool) cand
 	if len(candidates) == 0 {
 		return candidate{}
 	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(q.merit(b), q.merit(a)) })
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(x.rank(b), x.rank(a)) })
 	var rivals []string
 	for _, other := range candidates[1:] {
 		if other.winner.Value != nil || candidates[0].winner.Value == nil {
-			rivals = append(rivals, other.entrance.Parent.Namespace+"/"+other.entrance.Parent.Name)
+			rivals = append(rivals, other.listener.Parent.Namespace+"/"+other.listener.Parent.Name)
 		}
 	}
 	if len(rivals) > 0 {
-		q.note("other Gateways listen for this request too, at their own addresses; choose with --gateway: %s", strings.Join(rivals[:min(len(rivals), maxNearMisses)], ", "))
+		x.note("other Gateways listen for this request too, at their own addresses; choose with --gateway: %s",
+			strings.Join(rivals[:min(len(rivals), maxNearMisses)], ", "))
 	}
 	return candidates[0]
 }
 
-func (q *inquiry) merit(c candidate) []int {
+// rank returns the grounds for preferring c, the weightiest first.
+func (x *explainer) rank(c candidate) []int {
 	point := map[bool]int{true: 1}
-	named := func(rule gatewayapi.PlacedRule) bool {
-		pattern, _ := router.Covering(rule.Hostnames, q.hostname)
+	named := func(rule gatewayapi.AttachedRule) bool {
+		pattern, _ := router.Covering(rule.Hostnames, x.hostname)
 		return pattern != ""
 	}
-	return []int{point[c.winner.Value != nil], len(c.winner.Hostname), point[slices.ContainsFunc(c.entrance.Rules, named)], len(c.entrance.Hostname)}
+	return []int{
+		point[c.winner.Value != nil],
+		len(c.winner.Hostname),
+		point[slices.ContainsFunc(c.listener.Rules, named)],
+		len(c.listener.Hostname),
+	}
 }
 
 // listenerAmong follows the engine, and offers a listener that does not serve only where no other would.
-func (q *inquiry) listenerAmong(siblings []*gatewayapi.Entrance) *gatewayapi.Entrance {
-	var serving, all router.Hosts[*gatewayapi.Entrance]
-	for _, e := range siblings {
-		if e.Port != q.req.Conn.Local.Port() || e.Protocol == table.UDP {
+func (x *explainer) listenerAmong(siblings []*gatewayapi.DeclaredListener) *gatewayapi.DeclaredListener {
+	var serving, all router.Hosts[*gatewayapi.DeclaredListener]
+	for _, l := range siblings {
+		if !x.isOnPort(l) {
 			continue
 		}
-		all.Add(e.Hostname, e)
-		if q.serves(e) {
-			serving.Add(e.Hostname, e)
+		all.Add(l.Hostname, l)
+		if x.serves(l) {
+			serving.Add(l.Hostname, l)
 		}
 	}
-	return cmp.Or(serving.Best(q.hostname), all.Best(q.hostname))
+	return cmp.Or(serving.Best(x.hostname), all.Best(x.hostname))
+}
+
+func (x *explainer) isOnPort(l *gatewayapi.DeclaredListener) bool {
+	return l.Port == x.req.Conn.Local.Port() && l.Protocol != table.UDP
 }
 
 // serves excuses a missing certificate offline, since people rarely keep Secrets beside their routes.
-func (q *inquiry) serves(e *gatewayapi.Entrance) bool {
-	return e.Fault == "" || q.Engine == nil && e.LacksCertificate
+func (x *explainer) serves(l *gatewayapi.DeclaredListener) bool {
+	return l.Fault == "" || x.Engine == nil && l.LacksCertificate
 }
 
-func (q *inquiry) find(e *gatewayapi.Entrance) router.Entry[*gatewayapi.PlacedRule] {
-	routes := router.New[*gatewayapi.PlacedRule](len(e.Rules))
-	for i, rule := range e.Rules {
-		connect := rule.Traffic != nil && slices.ContainsFunc(rule.Traffic.Upgrades, func(name string) bool { return strings.EqualFold(name, http.MethodConnect) })
-		hostnames := rule.Hostnames
-		if len(hostnames) == 0 {
-			hostnames = []string{""}
-		}
-		for _, hostname := range hostnames {
-			routes.Add(hostname, rule.Matches, connect, &e.Rules[i])
+func (x *explainer) find(l *gatewayapi.DeclaredListener) router.Entry[*gatewayapi.AttachedRule] {
+	routes := router.New[*gatewayapi.AttachedRule](len(l.Rules))
+	for i, rule := range l.Rules {
+		for _, hostname := range router.OrAnyHostname(rule.Hostnames) {
+			routes.Add(hostname, rule.Matches, rule.TakesConnect(), &l.Rules[i])
 		}
 	}
-	routes.Seal()
-	winner, _ := routes.Find(q.hostname, q.req) // Without one, its Value is nil.
+	routes.Build()
+	winner, _ := routes.Find(x.hostname, x.req) // Without one, its Value is nil.
 	return winner
 }
 
-func (q *inquiry) explainNoListener(entrances []*gatewayapi.Entrance) {
-	port := q.req.Conn.Local.Port()
-	if len(entrances) > 0 && entrances[0].Audience != nil {
-		q.Verdict = fmt.Sprintf("no route has port %d of %s as its parent, so the proxy does not see the request", port, entrances[0].Parent)
+func (x *explainer) explainNoListener(listeners []*gatewayapi.DeclaredListener) {
+	port := x.req.Conn.Local.Port()
+	if len(listeners) > 0 && listeners[0].Audience != nil {
+		x.Verdict = fmt.Sprintf("no route has port %d of %s as its parent, so the proxy does not see the request", port, listeners[0].Parent)
 		return
 	}
-	q.Verdict = fmt.Sprintf("the proxy does not see the request: no Gateway has port %d, and the host is no Service with routes", port)
-	if at := slices.IndexFunc(entrances, func(e *gatewayapi.Entrance) bool { return e.Port == port && e.Protocol != table.UDP }); at >= 0 {
-		q.Verdict = fmt.Sprintf("no listener on port %d takes the hostname %s", port, q.hostname)
-		if entrances[at].Protocol == table.HTTP && q.req.Conn.TLS == nil {
-			q.Status = http.StatusNotFound
+	x.Verdict = fmt.Sprintf("the proxy does not see the request: no Gateway has port %d, and the host is no Service with routes", port)
+	if at := slices.IndexFunc(listeners, x.isOnPort); at >= 0 {
+		x.Verdict = fmt.Sprintf("no listener on port %d takes the hostname %s", port, x.hostname)
+		if listeners[at].Protocol == table.HTTP && x.req.Conn.TLS == nil {
+			x.Status = http.StatusNotFound
 		}
 	}
-	for _, e := range entrances[:min(len(entrances), maxNearMisses)] {
-		q.note("listener %s of %s takes %s on port %d for %s", e.Section, e.Parent, e.Protocol, e.Port, cmp.Or(e.Hostname, "any hostname"))
+	for _, l := range listeners[:min(len(listeners), maxNearMisses)] {
+		x.note("listener %s of %s takes %s on port %d for %s", l.Section, l.Parent, l.Protocol, l.Port, cmp.Or(l.Hostname, "any hostname"))
 	}
 }
 
-// enter reports whether the listener would read the request.
-func (q *inquiry) enter(e *gatewayapi.Entrance) bool {
-	q.Listener = &agentapi.ExplainedListener{Parent: e.Parent, Name: e.Section, Protocol: string(e.Protocol), Port: e.Port, Hostname: e.Hostname}
+// checkListener names l in the explanation, and reports whether it would read the request. If not, the verdict says why.
+func (x *explainer) checkListener(l *gatewayapi.DeclaredListener) bool {
+	x.Listener = &agentapi.ExplainedListener{
+		Parent: l.Parent, Name: l.Section, Protocol: string(l.Protocol), Port: l.Port, Hostname: l.Hostname,
+	}
 	switch {
-	case !q.serves(e):
-		q.Verdict = "the listener does not serve: " + e.Fault
-	case q.BindErrors[e.Name] != nil:
-		q.Verdict = "the listener cannot be opened on this node: " + q.BindErrors[e.Name].Error()
-	case e.Protocol != table.HTTP && e.Protocol != table.HTTPS:
-		q.Verdict = fmt.Sprintf("a %s listener passes the connection on without reading it; 'weft http routes' shows where", e.Protocol)
-	case !strings.EqualFold(string(e.Protocol), q.req.Scheme()):
-		q.Verdict = fmt.Sprintf("the listener speaks %s; use %s:// or another port", e.Protocol, strings.ToLower(string(e.Protocol)))
-	case e.Fault != "":
-		q.note("the listener is taken to have its certificate, though the files say: %s", e.Fault)
+	case !x.serves(l):
+		x.Verdict = "the listener does not serve: " + l.Fault
+	case x.BindErrors[l.Name] != nil:
+		x.Verdict = "the listener cannot be opened on this node: " + x.BindErrors[l.Name].Error()
+	case l.Protocol != table.HTTP && l.Protocol != table.HTTPS:
+		x.Verdict = fmt.Sprintf("a %s listener passes the connection on without reading it; 'weft http routes' shows where", l.Protocol)
+	case !strings.EqualFold(string(l.Protocol), x.req.Scheme()):
+		x.Verdict = fmt.Sprintf("the listener speaks %s; use %s:// or another port", l.Protocol, strings.ToLower(string(l.Protocol)))
+	case l.Fault != "":
+		x.note("the listener is taken to have its certificate, though the files say: %s", l.Fault)
 	}
-	return q.Verdict == ""
+	return x.Verdict == ""
 }
 
-func (q *inquiry) route(ctx context.Context, c candidate, refusal *message.Response) {
+func (x *explainer) route(ctx context.Context, c candidate, refusal *message.Response) {
 	if refusal != nil {
-		q.answer(refusal, "before routing")
+		x.answer(refusal, "before routing")
 		return
 	}
-	q.Request = q.req.Method + " " + target(q.req)
-	q.NearMisses = q.nearMisses(c)
+	x.Request = x.req.Method + " " + target(x.req)
+	x.NearMisses = x.nearMisses(c)
 	if c.winner.Value == nil {
-		q.Status, q.Verdict = http.StatusNotFound, "no rule matches"
+		x.Status, x.Verdict = http.StatusNotFound, "no rule matches"
 		return
 	}
-	q.req.Route = message.Route{Listener: c.entrance.Name, Hostname: c.winner.Hostname, Rule: c.winner.Value.Name, Match: c.winner.Index}
-	q.follow(ctx, c.winner.Value)
+	x.req.Route = message.Route{Listener: c.listener.Name, Hostname: c.winner.Hostname, Rule: c.winner.Value.Name, Match: c.winner.Index}
+	x.followRule(ctx, c.winner.Value)
 }
 
-func (q *inquiry) note(format string, args ...any) {
-	q.Notes = append(q.Notes, fmt.Sprintf(format, args...))
+func (x *explainer) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(x.Notes, text) {
+		x.Notes = append(x.Notes, text)
+	}
 }

@@ -18,13 +18,17 @@ import (
 // MirrorTo returns the handler that forwards to a mirror's backend.
 type MirrorTo func(backend *table.Backend) message.Handler
 
-// Wrap puts all of filters but CORS around next. matches are those of the rule, and filters must have passed Check.
-func Wrap(filters *table.Filters, matches []table.Match, mirrorTo MirrorTo, next message.Handler) message.Handler {
+// Wrap puts all of filters but CORS around next. matches are those of the rule. A nil mirrorTo leaves mirrors out.
+// If a filter is invalid, the error says why, and the handler answers 500.
+func Wrap(filters *table.Filters, matches []table.Match, mirrorTo MirrorTo, next message.Handler) (message.Handler, error) {
+	if err := check(filters); err != nil {
+		return invalidFilter, err
+	}
 	if filters.Redirect != nil {
 		next = &redirect{*filters.Redirect, newPathEdit(filters.Redirect.Path, matches)}
 	}
 	for _, m := range filters.Mirrors {
-		if m.Backend != nil && m.Fraction > 0 {
+		if mirrorTo != nil && m.Backend != nil && m.Fraction > 0 {
 			next = &mirror{fraction: m.Fraction, target: mirrorTo(m.Backend), next: next}
 		}
 	}
@@ -34,11 +38,15 @@ func Wrap(filters *table.Filters, matches []table.Match, mirrorTo MirrorTo, next
 	if !isEmpty(&filters.RequestHeaders) || !isEmpty(&filters.ResponseHeaders) {
 		next = &headerEdits{&filters.RequestHeaders, &filters.ResponseHeaders, filters.Redirect != nil, next}
 	}
-	return next
+	return next, nil
 }
 
-// Check refuses what could not be written into a message.
-func Check(filters *table.Filters) error {
+var invalidFilter = message.HandlerFunc(func(*message.Request) *message.Response {
+	return message.Reply(http.StatusInternalServerError, message.InvalidConfig, "the route has an invalid filter")
+})
+
+// check refuses what could not be written into a message.
+func check(filters *table.Filters) error {
 	var hosts []string
 	for _, headers := range [][]table.Header{
 		filters.RequestHeaders.Set, filters.RequestHeaders.Add, filters.ResponseHeaders.Set, filters.ResponseHeaders.Add,
@@ -185,7 +193,8 @@ var wellKnownPorts = map[string]uint16{"http": 80, "https": 443}
 func (r *redirect) Serve(req *message.Request) *message.Response {
 	scheme := cmp.Or(r.config.Scheme, req.Scheme())
 	location := scheme + "://" + cmp.Or(r.config.Hostname, string(req.Hostname()), localHost(req))
-	if port := cmp.Or(r.config.Port, wellKnownPorts[r.config.Scheme], req.Conn.Local.Port()); port != wellKnownPorts[scheme] {
+	port := cmp.Or(r.config.Port, wellKnownPorts[r.config.Scheme], req.Conn.Local.Port())
+	if port != wellKnownPorts[scheme] {
 		location += ":" + strconv.Itoa(int(port))
 	}
 	target := message.Request{Path: r.path.apply(req), Query: req.Query}

@@ -71,14 +71,9 @@ func Precedence(winnerHost string, winner *table.Match, loserHost string, loser 
 	case winner.PathKind != loser.PathKind:
 		names := []string{"an exact path", "a regular expression", "a prefix"}
 		return names[slices.Index(kinds, winner.PathKind)] + " comes before " + names[slices.Index(kinds, loser.PathKind)]
-	case winner.PathKind == table.PathPrefix && Prefix(winner) != Prefix(loser), regexpLength(winner) != regexpLength(loser):
-		return "the winner's path is longer"
-	case winner.Method != loser.Method:
-		return "the winner names the method"
-	case len(winner.Headers) != len(loser.Headers):
-		return "the winner matches more headers"
-	case len(winner.Query) != len(loser.Query):
-		return "the winner matches more query parameters"
+	case winner.PathKind == table.PathPrefix && Prefix(winner) != Prefix(loser):
+		return longerPath
 	}
-	return "of equal matches the older route wins, then the first by name, then the earlier rule"
+	_, reason := compareMatches(winner, loser)
+	return reason
 }

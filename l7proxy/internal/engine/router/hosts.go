@@ -20,6 +20,16 @@ type Hosts[T any] struct {
 	hasAny   bool
 }
 
+var anyHostname = []string{""}
+
+// OrAnyHostname returns the patterns for a route's hostnames. A route that names none takes any.
+func OrAnyHostname(hostnames []string) []string {
+	if len(hostnames) == 0 {
+		return anyHostname
+	}
+	return hostnames
+}
+
 // Add returns the value of pattern, which becomes value if it had none.
 func (h *Hosts[T]) Add(pattern string, value T) T {
 	if pattern == "" || pattern == "*" {

@@ -11,13 +11,13 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
-// Router holds one listener's matches. Add them, call Seal, and then only Find.
+// Router holds one listener's matches. Add them, call Build, and then only Find.
 type Router[T any] struct {
 	hosts Hosts[int32]
 	// One map serves all hostnames, which keeps thousands of small ones cheap to build.
 	groups   map[groupKey]group[T]
 	perHost  []hostSummary
-	contests map[groupKey][]Entry[T] // until Seal, the groups with several entries
+	unsorted map[groupKey][]Entry[T] // until Build, the groups with several entries
 }
 
 // Entry is one match of one rule under one hostname.
@@ -50,11 +50,19 @@ type hostSummary struct {
 	longestPrefix int
 }
 
-var matchEverything = []table.Match{{}}
+var matchEverything = []table.Match{{Path: "/"}}
+
+// OrEverything returns the matches that Entry.Index refers to. A rule that has none takes every request.
+func OrEverything(matches []table.Match) []table.Match {
+	if len(matches) == 0 {
+		return matchEverything
+	}
+	return matches
+}
 
 // New returns an empty Router with room for about size matches.
 func New[T any](size int) *Router[T] {
-	return &Router[T]{groups: make(map[groupKey]group[T], size), contests: map[groupKey][]Entry[T]{}}
+	return &Router[T]{groups: make(map[groupKey]group[T], size), unsorted: map[groupKey][]Entry[T]{}}
 }
 
 // Add routes matches under hostname to value. With connect, they take CONNECT requests in place of their paths.
@@ -63,9 +71,7 @@ func (r *Router[T]) Add(hostname string, matches []table.Match, connect bool, va
 	if int(host) == len(r.perHost) {
 		r.perHost = append(r.perHost, hostSummary{})
 	}
-	if len(matches) == 0 {
-		matches = matchEverything
-	}
+	matches = OrEverything(matches)
 	summary := &r.perHost[host]
 	for i := range matches {
 		key := groupKey{host: host, kind: matches[i].PathKind}
@@ -84,40 +90,55 @@ func (r *Router[T]) Add(hostname string, matches []table.Match, connect bool, va
 }
 
 func (r *Router[T]) insert(key groupKey, entry Entry[T]) {
-	if m := entry.match; key.kind != table.PathRegexp && m.Method == "" && len(m.Headers)+len(m.Query) == 0 {
+	pathOnly := entry.match.Method == "" && len(entry.match.Headers)+len(entry.match.Query) == 0
+	if pathOnly && key.kind != table.PathRegexp {
 		entry.match = nil
 	}
 	if g, ok := r.groups[key]; !ok {
 		r.groups[key] = group[T]{best: entry}
-	} else if r.contests[key] == nil {
-		r.contests[key] = []Entry[T]{g.best, entry}
+	} else if r.unsorted[key] == nil {
+		r.unsorted[key] = []Entry[T]{g.best, entry}
 	} else {
-		r.contests[key] = append(r.contests[key], entry)
+		r.unsorted[key] = append(r.unsorted[key], entry)
 	}
 }
 
 // Prefix returns the part of a normalised path that a prefix match covers.
 func Prefix(match *table.Match) string { return strings.TrimRight(decodeUnreserved(match.Path), "/") }
 
-// Seal orders the matches that compete. Ties keep the order of Add.
-func (r *Router[T]) Seal() {
-	for key, entries := range r.contests {
+// Build sorts the matches that share a hostname and a path. Ties keep the order of Add.
+func (r *Router[T]) Build() {
+	for key, entries := range r.unsorted {
 		slices.SortStableFunc(entries, func(a, b Entry[T]) int {
-			return compareMatches(cmp.Or(b.match, &matchEverything[0]), cmp.Or(a.match, &matchEverything[0]))
+			order, _ := compareMatches(cmp.Or(b.match, &matchEverything[0]), cmp.Or(a.match, &matchEverything[0]))
+			return order
 		})
 		r.groups[key] = group[T]{entries[0], entries[1:]}
 	}
-	r.contests = nil
+	r.unsorted = nil
 }
 
-// compareMatches orders matches from least to most specific.
-func compareMatches(a, b *table.Match) int {
-	return cmp.Or(
-		cmp.Compare(regexpLength(a), regexpLength(b)),
-		cmp.Compare(min(len(a.Method), 1), min(len(b.Method), 1)),
-		cmp.Compare(len(a.Headers), len(b.Headers)),
-		cmp.Compare(len(a.Query), len(b.Query)),
-	)
+// tieBreaks decide, in this order, between matches in one group. The one with more wins.
+var tieBreaks = [...]struct {
+	count  func(*table.Match) int
+	reason string
+}{
+	{regexpLength, longerPath},
+	{func(m *table.Match) int { return min(len(m.Method), 1) }, "the winner names the method"},
+	{func(m *table.Match) int { return len(m.Headers) }, "the winner matches more headers"},
+	{func(m *table.Match) int { return len(m.Query) }, "the winner matches more query parameters"},
+}
+
+const longerPath = "the winner's path is longer"
+
+// compareMatches orders matches from least to most specific, and says what decided.
+func compareMatches(a, b *table.Match) (order int, reason string) {
+	for _, tieBreak := range &tieBreaks {
+		if order := cmp.Compare(tieBreak.count(a), tieBreak.count(b)); order != 0 {
+			return order, tieBreak.reason
+		}
+	}
+	return 0, "of equal matches the older route wins, then the first by name, then the earlier rule"
 }
 
 func regexpLength(match *table.Match) int {

@@ -64,7 +64,7 @@ func TestPrecedence(t *testing.T) {
 		for _, i := range random.Perm(len(all)) {
 			r.Add(all[i].host, []table.Match{all[i].match}, false, i)
 		}
-		r.Seal()
+		r.Build()
 		if got, found := r.Find([]byte("a.b.test"), req); found != (best < len(ranked)) || got.Value != 0 {
 			t.Errorf("from rank %d on: got %+v", best, got)
 		}
@@ -74,7 +74,7 @@ func TestPrecedence(t *testing.T) {
 func TestPrefixesEndAtSegments(t *testing.T) {
 	r := New[bool](0)
 	r.Add("", []table.Match{{Path: "/abc"}}, false, true)
-	r.Seal()
+	r.Build()
 	for path, want := range map[string]bool{"/abc": true, "/abc/": true, "/abc/d/e": true, "/abcd": false, "/ab": false, "/ABC": false} {
 		if _, got := r.Find(nil, &message.Request{Path: []byte(path)}); got != want {
 			t.Errorf("%s: got %v", path, got)

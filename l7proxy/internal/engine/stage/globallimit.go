@@ -74,9 +74,8 @@ func (c claim) judge(results []counter.Result) (aligned, opened tightest, window
 			opened.consider(limit, result)
 			continue
 		}
-		result.Full = result.Full && limit.Mode != counter.Shadow
-		aligned.consider(limit, result)
-		windows = fmt.Appendf(windows, ", %d;w=%d", limit.Rate.Limit, wholeSeconds(limit.Rate.Period))
+		aligned.consider(limit, limit.enforce(result))
+		windows = fmt.Appendf(windows, ", %d;w=%d", limit.Rate.Limit, WholeSeconds(limit.Rate.Period))
 	}
 	return aligned, opened, windows
 }

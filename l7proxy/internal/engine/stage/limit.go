@@ -31,6 +31,12 @@ type Limit struct {
 	FailClosed   bool // answer 500 when the store does not
 }
 
+// enforce returns a counter's result as it bears on the request. A limit in shadow mode is never full.
+func (l *Limit) enforce(result counter.Result) counter.Result {
+	result.Full = result.Full && l.Mode != counter.Shadow
+	return result
+}
+
 // Cost is the number in a header, or Number where there is none.
 type Cost struct {
 	Number int64
@@ -83,13 +89,14 @@ func (t *tightest) advertise(resp *message.Response, windows []byte) {
 	var digits [20]byte
 	resp.Header.SetBytes("x-ratelimit-limit", append(strconv.AppendInt(digits[:0], t.limit.Rate.Limit, 10), windows...))
 	resp.Header.SetInt("x-ratelimit-remaining", t.result.Remaining)
-	resp.Header.SetInt("x-ratelimit-reset", wholeSeconds(t.result.Reset))
+	resp.Header.SetInt("x-ratelimit-reset", WholeSeconds(t.result.Reset))
 }
 
 func tooManyRequests(text string, wait time.Duration) *message.Response {
 	resp := message.Reply(http.StatusTooManyRequests, rateLimited, text)
-	resp.Header.SetInt("retry-after", max(wholeSeconds(wait), 1))
+	resp.Header.SetInt("retry-after", max(WholeSeconds(wait), 1))
 	return resp
 }
 
-func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
+// WholeSeconds rounds d up, as the x-ratelimit and retry-after headers do.
+func WholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }

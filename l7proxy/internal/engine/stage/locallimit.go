@@ -48,8 +48,7 @@ func chargeBuckets(limits []localLimit, req *message.Request) (nearest tightest)
 		limit := &limits[i]
 		if value, ok := limit.Selector.Select(req); ok {
 			result := limit.buckets.Take(now, value, limit.Rate, limit.RequestCost.from(&req.Header))
-			result.Full = result.Full && limit.Mode != counter.Shadow
-			nearest.consider(&limit.Limit, result)
+			nearest.consider(&limit.Limit, limit.enforce(result))
 		}
 	}
 	return nearest

@@ -16,7 +16,7 @@ type Quota struct {
 	Global, Applies bool
 	// Shared is true if every proxy counts in the same store.
 	Shared bool
-	// Left is nil if the counter was not read. Full says that this request would not fit.
+	// Left is nil if the counter was not read. Full says that this request would be refused.
 	Left *counter.Result
 }
 
@@ -28,7 +28,7 @@ type Limiter interface {
 
 func (q *Quota) settle(left counter.Result, req *message.Request) {
 	left.Full = left.Full || left.Remaining < q.RequestCost.from(&req.Header)
-	q.Left = &left
+	q.Left = new(q.enforce(left))
 }
 
 // Quotas implements Limiter.
@@ -36,7 +36,7 @@ func (l LocalLimits) Quotas(_ context.Context, lease *state.Lease, req *message.
 	quotas := make([]Quota, len(l))
 	for i := range l {
 		value, applies := l[i].Selector.Select(req)
-		quotas[i] = (Quota{Limit: &l[i], Applies: applies})
+		quotas[i] = Quota{Limit: &l[i], Applies: applies}
 		if !applies || lease == nil {
 			continue
 		}
@@ -62,7 +62,7 @@ func (g *GlobalLimits) Quotas(ctx context.Context, lease *state.Lease, req *mess
 	quotas := make([]Quota, len(g.Limits))
 	for i := range g.Limits {
 		at := slices.Index(c.limits, &g.Limits[i])
-		quotas[i] = (Quota{Limit: &g.Limits[i], Global: true, Shared: !inProcess, Applies: at >= 0})
+		quotas[i] = Quota{Limit: &g.Limits[i], Global: true, Shared: !inProcess, Applies: at >= 0}
 		if at >= 0 && results != nil {
 			quotas[i].settle(results[at], req)
 		}

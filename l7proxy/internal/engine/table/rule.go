@@ -1,7 +1,10 @@
 package table
 
 import (
+	"net/http"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
@@ -29,6 +32,21 @@ type Rule struct {
 
 	OuterStages []Stage // outermost first
 	Stages      []Stage
+}
+
+// RequestTimeout returns the limit that the rule sets on a whole request, or nil if the default applies.
+// Without retries, a limit on the one try is a limit on the request.
+func (r *Rule) RequestTimeout() *time.Duration {
+	if r.Timeouts.Request == nil && r.Retry == nil {
+		return r.Timeouts.BackendRequest
+	}
+	return r.Timeouts.Request
+}
+
+// TakesConnect reports whether the rule's matches take CONNECT requests in place of their paths.
+func (r *Rule) TakesConnect() bool {
+	isConnect := func(upgrade string) bool { return strings.EqualFold(upgrade, http.MethodConnect) }
+	return r.Traffic != nil && slices.ContainsFunc(r.Traffic.Upgrades, isConnect)
 }
 
 // Stage is one policy feature on a rule's path.

@@ -51,12 +51,14 @@ func (b *backend) pick(c *choice) int32 {
 	if index, ok := b.requested(c); ok {
 		return index
 	}
-	from, ignoreHealth, checkedPanic := b.candidates(), false, false
+	from := b.candidates()
+	var ignoreHealth, checkedPanic bool
 	for draw := range maxDraws {
 		index := b.draw(from, c.hash, draw)
 		if !ignoreHealth && !b.healthy(index) {
 			if !checkedPanic {
-				ignoreHealth, checkedPanic = b.panicking(), true
+				ignoreHealth = b.panicking()
+				checkedPanic = true
 			}
 			if !ignoreHealth {
 				continue
@@ -122,11 +124,13 @@ func (b *backend) draw(from []int32, hash uint64, draw int) int32 {
 
 // search returns any usable member, and one not yet tried if it can.
 func (b *backend) search(c *choice, ignoreHealth bool) int32 {
-	serving, start, fallback := b.cluster.serving, c.hash, int32(-1)
+	serving := b.cluster.serving
+	start := c.hash
 	if b.maglev == nil {
 		start = rand.Uint64()
 	}
 	start %= uint64(len(serving))
+	fallback := int32(-1)
 	for i := range serving {
 		index := serving[(int(start)+i)%len(serving)]
 		if !ignoreHealth && !b.healthy(index) {
@@ -156,7 +160,11 @@ func (b *backend) countHealthy(members []int32) (n int) {
 
 // panicking reports whether so few members are healthy that loading only those would bring them down too.
 func (b *backend) panicking() bool {
-	return b.countHealthy(b.cluster.serving)*100 < b.traffic.PanicThreshold*len(b.cluster.serving)
+	return belowPanicThreshold(b.traffic, b.countHealthy(b.cluster.serving), len(b.cluster.serving))
+}
+
+func belowPanicThreshold(traffic *table.Traffic, healthy, all int) bool {
+	return healthy*100 < traffic.PanicThreshold*all
 }
 
 func (b *backend) warmEnough(index int32) bool {
@@ -171,8 +179,11 @@ func (b *backend) warmEnough(index int32) bool {
 // candidates returns the members in the zones that this request should go to.
 func (b *backend) candidates() []int32 {
 	c, zone := b.cluster, b.traffic.Balancer.Zone
-	if zone == nil || b.maglev != nil || b.weights != nil || len(c.local) == 0 || len(c.remote) == 0 ||
-		len(c.serving) < zone.MinEndpoints || rand.IntN(100) >= zone.Percent {
+	if zone == nil || b.maglev != nil || b.weights != nil {
+		return c.serving
+	}
+	spansZones := len(c.local) > 0 && len(c.remote) > 0
+	if !spansZones || len(c.serving) < zone.MinEndpoints || rand.IntN(100) >= zone.Percent {
 		return c.serving
 	}
 	local, remote := b.countHealthy(c.local), b.countHealthy(c.remote)
@@ -181,7 +192,7 @@ func (b *backend) candidates() []int32 {
 		return c.serving
 	case zone.Force && local >= zone.MinLocalEndpoints:
 		return c.local
-	case rand.IntN(local+remote) < local*c.zones: // takes every zone to have as many clients
+	case rand.IntN(local+remote) < local*c.zones: // assumes that every zone has as many clients
 		return c.local
 	}
 	return c.remote

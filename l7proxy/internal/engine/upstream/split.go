@@ -15,6 +15,9 @@ import (
 // goldenStride is 2^64 divided by the golden ratio. Its multiples fall evenly over any stretch of turns.
 const goldenStride = 0x9e3779b97f4a7c15
 
+// maxBackendRefs is the most that Gateway API allows in a rule. A list of that capacity stays on the stack.
+const maxBackendRefs = 16
+
 // split shares requests among a rule's backends by weight.
 type split struct {
 	traffic *table.Traffic
@@ -121,30 +124,39 @@ func (s *share) failing() bool {
 	return s.inUse() && !slices.ContainsFunc(s.backend.cluster.serving, s.backend.healthy)
 }
 
-// substitute picks by weight among the shares that have a healthy endpoint, unless too few of the rule's are.
+// substitute picks by weight among the substitutes, and returns failing if there are none.
 func (s *split) substitute(failing *share, point uint64) *share {
-	var healthy, all int
-	var sound []*share
-	var total uint64
-	for i := range s.shares {
-		if other := &s.shares[i]; other.inUse() {
-			serving := other.backend.cluster.serving
-			n := other.backend.countHealthy(serving)
-			healthy, all = healthy+n, all+len(serving)
-			if n > 0 {
-				sound, total = append(sound, other), total+other.weight
-			}
-		}
-	}
-	if healthy*100 < s.traffic.PanicThreshold*all {
-		return failing
-	}
+	others, total := s.substitutes(make([]*share, 0, maxBackendRefs))
 	offset, _ := bits.Mul64(point, total)
-	for _, other := range sound {
+	for _, other := range others {
 		if offset < other.weight {
 			return other
 		}
 		offset -= other.weight
 	}
 	return failing
+}
+
+// substitutes appends to found the shares that take over the requests of failing ones, and sums their weights.
+// They are those with a healthy endpoint, or none while the rule as a whole is below the panic threshold.
+func (s *split) substitutes(found []*share) (_ []*share, totalWeight uint64) {
+	var healthy, all int
+	for i := range s.shares {
+		other := &s.shares[i]
+		if !other.inUse() {
+			continue
+		}
+		serving := other.backend.cluster.serving
+		n := other.backend.countHealthy(serving)
+		healthy += n
+		all += len(serving)
+		if n > 0 {
+			found = append(found, other)
+			totalWeight += other.weight
+		}
+	}
+	if belowPanicThreshold(s.traffic, healthy, all) {
+		return nil, 0
+	}
+	return found, totalWeight
 }

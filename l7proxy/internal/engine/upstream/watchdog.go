@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	defaultRequestTimeout = 15 * time.Second
+	// DefaultRequestTimeout applies to a rule that sets none.
+	DefaultRequestTimeout = 15 * time.Second
 	// maxSleep keeps a timer from holding on to a finished exchange for long.
-	maxSleep = defaultRequestTimeout
+	maxSleep = DefaultRequestTimeout
 )
 
 // timeouts are a rule's limits. Zero is none.
@@ -28,15 +29,11 @@ type timeouts struct {
 }
 
 func newTimeouts(rule *table.Rule, streamIdle time.Duration) timeouts {
-	t := timeouts{request: defaultRequestTimeout, stream: rule.Timeouts.MaxStream, idle: streamIdle}
-	total := rule.Timeouts.Request
+	t := timeouts{request: DefaultRequestTimeout, stream: rule.Timeouts.MaxStream, idle: streamIdle}
 	if try := rule.Timeouts.BackendRequest; try != nil {
 		t.try = *try
-		if total == nil && rule.Retry == nil {
-			total = try
-		}
 	}
-	if total != nil {
+	if total := rule.RequestTimeout(); total != nil {
 		t.request, t.idle = *total, 0
 		if *total > 0 {
 			t.idle = max(*total, time.Hour)

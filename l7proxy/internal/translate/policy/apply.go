@@ -68,7 +68,8 @@ func (s *Set) Apply(site Site, rule *table.Rule) Outcome {
 		return Outcome{r.refusal, &site}
 	}
 	p := orZero(r.traffic)
-	rule.Traffic, rule.Backends = p.trafficAt(&site), p.withDNS(rule.Backends)
+	rule.Traffic = p.trafficAt(&site)
+	rule.Backends = p.withDNS(rule.Backends)
 	p.fillTimeouts(rule)
 	applyBackendPolicies(r.backends, site, rule)
 	rule.OuterStages = p.outer
@@ -94,7 +95,8 @@ func (s *Set) ApplyStream(site Site, route *table.StreamRoute) Outcome {
 	if r.refusal != "" {
 		route.Backends = nil
 	} else if p := r.traffic; p != nil {
-		route.Traffic, route.Backends = p.trafficAt(&site), p.withDNS(route.Backends)
+		route.Traffic = p.trafficAt(&site)
+		route.Backends = p.withDNS(route.Backends)
 	}
 	return Outcome{r.refusal, &site}
 }
@@ -128,8 +130,7 @@ func (p *plan) fillTimeouts(rule *table.Rule) {
 	if rule.Retry == nil {
 		rule.Retry = p.retry
 	}
-	// Without retries, the route's limit on the one try is its limit on the request.
-	if rule.Timeouts.Request == nil && (rule.Timeouts.BackendRequest == nil || rule.Retry != nil) {
+	if rule.RequestTimeout() == nil {
 		rule.Timeouts.Request = p.requestTimeout
 	}
 	rule.Timeouts.MaxStream = p.maxStream
@@ -138,7 +139,9 @@ func (p *plan) fillTimeouts(rule *table.Rule) {
 // trafficAt lets probes that name no host use the route's.
 func (p *plan) trafficAt(site *Site) *table.Traffic {
 	exact := slices.IndexFunc(site.Hostnames, func(name string) bool { return name != "" && name[0] != '*' })
-	if p.health == nil || p.health.Active == nil || p.health.Active.Host != "" || p.health.Active.Kind == health.TCP || exact < 0 {
+	probes := p.health != nil && p.health.Active != nil
+	needsHost := probes && p.health.Active.Host == "" && p.health.Active.Kind != health.TCP
+	if !needsHost || exact < 0 {
 		return p.traffic
 	}
 	traffic, active := *p.traffic, *p.health.Active

@@ -61,6 +61,18 @@ func TestAFailingServiceGivesUpItsShare(t *testing.T) {
 	contains(t, "explained", p.explain("/c").Verdict, "33.3% forwarded to default/part0:80, whose unhealthy endpoints are used too")
 }
 
+func TestAFailingServiceGivesUpItsShareThoughItOnlyRedirects(t *testing.T) {
+	web := newBackends(t, 2)
+	redirecting := strings.Replace(evenSplit(web[:1], web[1:]), "{name: part0, port: 80}",
+		"{name: part0, port: 80, filters: [{type: RequestRedirect, requestRedirect: {hostname: elsewhere.test}}]}", 1)
+	p := newExplainingProxy(t, web...).serve(redirecting,
+		traffic(splitRoute, "healthCheck: {active: {type: HTTP, interval: 20ms, timeout: 30s, http: {path: /health}}}"))
+	contains(t, "explained", p.explain("/c").Verdict, "50% redirected")
+	web[0].health.Store(http.StatusServiceUnavailable)
+	eventually(t, "the redirect to lose its share", func() bool { return p.explain("/c").Verdict == "forwarded to default/part1:80" })
+	equal(t, "requests to the other Service", p.spread(20, "/c")[web[1].address], 20)
+}
+
 func TestAnEmptyServiceKeepsItsShare(t *testing.T) {
 	t.Parallel()
 	web := newBackends(t, 1)
