@@ -13,8 +13,8 @@ import (
 
 // serveFlows serves "weft flows" and "weft capture".
 func serveFlows(n *node, tracer *trace.Tracer) {
-	watcher := &flows.Node{Datapath: n.datapath, Pods: n.attachedPods, Look: func(ctx context.Context) (flows.Cluster, error) {
-		view, err := tracer.Look(ctx)
+	watcher := &flows.Monitor{Datapath: n.datapath, Pods: n.attachedPods, Snapshot: func(ctx context.Context) (flows.Cluster, error) {
+		view, err := tracer.Snapshot(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -27,14 +27,14 @@ func startDebugging(_ context.Context, n *node) error {
 		if err != nil {
 			return agentapi.Trace{}, err
 		}
-		view, err := tracer.Look(r.Context())
+		view, err := tracer.Snapshot(r.Context())
 		if err != nil {
 			return agentapi.Trace{}, err
 		}
 		return view.Trace(r.Context(), request)
 	})
 	agentapi.Handle(n.api, "GET /v1/trace/ends", func(r *http.Request) ([]string, error) {
-		view, err := tracer.Look(r.Context())
+		view, err := tracer.Snapshot(r.Context())
 		if err != nil {
 			return nil, err
 		}

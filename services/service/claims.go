@@ -13,8 +13,16 @@ import (
 
 // Claims returns the external addresses that a Service asks for or was given, as Input.Claiming takes them.
 func Claims(s *corev1.Service) []string {
-	return network.Strings(slices.Concat(ingressOf(s), parseAddrs(s.Spec.ExternalIPs)))
+	return network.Strings(ExternalAddrs(s))
 }
+
+// ExternalAddrs returns a Service's load-balancer addresses and externalIPs.
+func ExternalAddrs(s *corev1.Service) []netip.Addr {
+	return slices.Concat(ingressOf(s), parseAddrs(s.Spec.ExternalIPs))
+}
+
+// ClusterIPs returns a Service's ClusterIPs, of which a headless one has none.
+func ClusterIPs(s *corev1.Service) []netip.Addr { return parseAddrs(s.Spec.ClusterIPs) }
 
 // ClaimsAtStake returns the addresses whose other claimants a change to a Service may affect. Either side may be nil.
 func ClaimsAtStake(before, after *corev1.Service) (addresses []string) {

@@ -92,7 +92,7 @@ func Resolve(m *network.Model, settings Settings, in Input) (*Service, problem.L
 	object := in.Service
 	report := problems.For(problem.Ref{Kind: "Service", Namespace: object.Namespace, Name: object.Name})
 	s := &Service{model: m, settings: settings, spec: &object.Spec, namespace: in.Namespace, shared: slices.Contains(settings.Shared, NameOf(object))}
-	clusterIPs := parseAddrs(object.Spec.ClusterIPs)
+	clusterIPs := ClusterIPs(object)
 	if len(clusterIPs) == 0 {
 		return s, nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/ovn/vswitch"
 )
 
 // uplink is the device that carries the tunnels.
@@ -19,13 +20,9 @@ type uplink struct {
 	address netip.Prefix
 }
 
-// podMTU leaves room for the outer IP and UDP headers, Geneve with OVN's option, and the inner Ethernet header.
+// podMTU leaves room for the tunnel's headers.
 func (u uplink) podMTU() int {
-	const belowIP = 8 + 16 + 14
-	if u.address.Addr().Is4() {
-		return u.link.Attrs().MTU - 20 - belowIP
-	}
-	return u.link.Attrs().MTU - 40 - belowIP
+	return u.link.Attrs().MTU - vswitch.GeneveOverhead(u.address.Addr())
 }
 
 // hookable returns why the fast path cannot carry tunnels over this uplink, or nil.

@@ -1,5 +1,5 @@
 // Package bfdreport gathers the BFD sessions of the agent's features, for
-// "weft bfd" and for metrics.
+// "weft bfd" and for metrics. It does no I/O.
 package bfdreport
 
 import (
@@ -81,7 +81,8 @@ var (
 	labels      = []string{"owner", "peer", "local", "interface", "multihop"}
 	upDesc      = prometheus.NewDesc("weft_bfd_session_up", "1 while the BFD session is Up.", labels, nil)
 	downsDesc   = prometheus.NewDesc("weft_bfd_session_downs_total", "Times that the BFD session has left Up.", labels, nil)
-	packetsDesc = prometheus.NewDesc("weft_bfd_packets_total", "BFD packets sent, received and discarded.", slices.Concat(labels, []string{"result"}), nil)
+	packetsDesc = prometheus.NewDesc("weft_bfd_packets_total", "BFD packets sent, received and discarded.",
+		slices.Concat(labels, []string{"result"}), nil)
 )
 
 // Describe implements prometheus.Collector.
@@ -107,7 +108,10 @@ func (s *Sources) Collect(metrics chan<- prometheus.Metric) {
 		}
 		metrics <- prometheus.MustNewConstMetric(upDesc, prometheus.GaugeValue, up, values[:]...)
 		metrics <- prometheus.MustNewConstMetric(downsDesc, prometheus.CounterValue, float64(session.Downs), values[:]...)
-		for result, count := range map[string]uint64{"sent": session.PacketsSent, "received": session.PacketsReceived, "discarded": session.PacketsDiscarded} {
+		packets := map[string]uint64{
+			"sent": session.PacketsSent, "received": session.PacketsReceived, "discarded": session.PacketsDiscarded,
+		}
+		for result, count := range packets {
 			metrics <- prometheus.MustNewConstMetric(packetsDesc, prometheus.CounterValue, float64(count), append(values[:], result)...)
 		}
 	}

@@ -16,7 +16,8 @@ const (
 	readAgentLog = "read the log of container agent in this node's weft-agent pod"
 )
 
-// vital has the remedies of those checks of "weft status" that stop changes or pods without making the agent unready.
+// vital maps some advisory checks of "weft status" to their remedies. They do not make the
+// agent unready, but they stop changes or pods, so here they count as failures.
 var vital = map[string]string{
 	"API server":     "check the API server, and this node's path to the chart's apiServer.host",
 	"control plane":  "check the API server and OVN's northbound database; the leader's log has the details",
@@ -54,7 +55,9 @@ func (e *exam) checkBFD(ctx context.Context, r *report) string {
 		if s.PacketsReceived == 0 && s.PacketsDiscarded > 0 {
 			remedy = "its packets arrive and are discarded; give both ends the same authentication and hop mode"
 		}
-		r.fail(s.Peer.String(), fmt.Sprintf("the session of %s is %s since %s: %s", s.Owner, s.State, s.Since.Format(time.RFC3339), s.Reason), remedy)
+		r.fail(s.Peer.String(),
+			fmt.Sprintf("the session of %s is %s since %s: %s", s.Owner, s.State, s.Since.Format(time.RFC3339), s.Reason),
+			remedy)
 	}
 	return count(len(sessions), "session") + " up"
 }
@@ -67,8 +70,11 @@ func (e *exam) checkBGP(ctx context.Context, r *report) string {
 	for _, s := range bgp.Sessions {
 		if s.State != "Established" {
 			r.fail(s.Neighbour.String(),
-				fmt.Sprintf("the session is %s, which withholds %s: %s", s.State, count(len(s.Routes), "route"), cmp.Or(s.Fault, "the neighbour does not answer")),
-				fmt.Sprintf("check that TCP port 179 passes, and that the neighbour is AS %d and expects this node as AS %d with the same password", s.PeerASN, s.LocalASN))
+				fmt.Sprintf("the session is %s, which withholds %s: %s",
+					s.State, count(len(s.Routes), "route"), cmp.Or(s.Fault, "the neighbour does not answer")),
+				fmt.Sprintf("check that TCP port 179 passes, and that the neighbour is AS %d "+
+					"and expects this node as AS %d with the same password",
+					s.PeerASN, s.LocalASN))
 		}
 	}
 	for _, problem := range bgp.Problems {

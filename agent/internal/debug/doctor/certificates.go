@@ -9,10 +9,11 @@ import (
 	"time"
 )
 
-// renewalMargin is how long before its end a certificate is reported, unless that is over a tenth of its life.
+// renewalMargin is how long before it expires a certificate is reported, or a tenth of its lifetime if that is shorter.
 const renewalMargin = 30 * 24 * time.Hour
 
-// judgeCertificates looks at those with which the agent reaches OVN. Open connections outlast them, which hides their end.
+// judgeCertificates checks the certificates with which the agent reaches OVN.
+// Open connections survive their expiry, so nothing else would show it.
 func judgeCertificates(folder string, now time.Time, r *report) {
 	if folder == "" {
 		return
@@ -39,7 +40,8 @@ func lastToExpire(path string, bundle bool) (last *x509.Certificate, err error) 
 		return nil, err
 	}
 	for block, rest := pem.Decode(text); block != nil && (bundle || last == nil); block, rest = pem.Decode(rest) {
-		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil && (last == nil || certificate.NotAfter.After(last.NotAfter)) {
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err == nil && (last == nil || certificate.NotAfter.After(last.NotAfter)) {
 			last = certificate
 		}
 	}

@@ -18,8 +18,8 @@ import (
 // sandboxDirs are the names of the one folder of network namespaces that the agent can see.
 var sandboxDirs = []string{"/run/netns", "/var/run/netns"}
 
-// withLayout asks the runtime for its folders, and has judge examine them among the node's mounts.
-func (e *exam) withLayout(ctx context.Context, r *report, judge func(cniserver.Layout)) (fine string) {
+// withLayout asks the runtime for its CNI folders, and calls judge on them in the node's mount namespace.
+func (e *exam) withLayout(ctx context.Context, r *report, judge func(cniserver.Layout)) (summary string) {
 	runtime, askErr := within(ctx, e, e.AskRuntime)
 	err := namespaces.AmongNodeMounts(func() error {
 		layout, err := cniserver.Arrange(e.CNIFolders, runtime, askErr)
@@ -28,7 +28,8 @@ func (e *exam) withLayout(ctx context.Context, r *report, judge func(cniserver.L
 			return nil
 		}
 		if askErr != nil {
-			r.warn("runtime", "the chart's folders cannot be checked: "+askErr.Error(), "check that the runtime is running, and looks in them")
+			r.warn("runtime", "the chart's folders cannot be checked: "+askErr.Error(),
+				"check that the runtime is running, and looks in them")
 		}
 		if dir := runtime.SandboxDir; dir != "" && !slices.Contains(sandboxDirs, dir) {
 			r.fail(runtime.Name, "it keeps pods' network namespaces in "+dir+", where the agent cannot see them",
@@ -41,13 +42,14 @@ func (e *exam) withLayout(ctx context.Context, r *report, judge func(cniserver.L
 		r.failWith("order", layout.Shadowed())
 		r.warnWith("hostPort", layout.HostPorts())
 		judge(layout)
-		fine = fmt.Sprintf("%s %s reads %s, and runs plugins from %s", runtime.Name, runtime.Version, runtime.ConfDir, strings.Join(layout.Search, " and "))
+		summary = fmt.Sprintf("%s %s reads %s, and runs plugins from %s",
+			runtime.Name, runtime.Version, runtime.ConfDir, strings.Join(layout.Search, " and "))
 		return nil
 	})
 	if err != nil {
 		r.fail("", err.Error(), "give the agent the capabilities and the mount of /proc that the chart does")
 	}
-	return fine
+	return summary
 }
 
 // checkCNI does what the runtime does for a pod, short of making one.
@@ -68,7 +70,7 @@ func (e *exam) checkCNI(ctx context.Context, r *report) string {
 
 const seeInstallation = "the check 'CNI plugin' of 'weft status' says what keeps the agent from installing its files"
 
-// pluginsInUse adds those that the runtime's first configuration names to Weft's.
+// pluginsInUse returns Weft's plugins, and those that the runtime's first configuration names.
 func pluginsInUse(layout cniserver.Layout, r *report) []string {
 	plugins, files := slices.Clone(cniserver.Plugins), layout.Configurations()
 	if len(files) == 0 {
@@ -91,7 +93,7 @@ func pluginsInUse(layout cniserver.Layout, r *report) []string {
 	return plugins
 }
 
-// runs tries a plugin, which a noexec mount, another architecture or old age would stop.
+// runs executes a plugin. That fails on a noexec mount, or if the plugin is for another architecture or too old.
 func (e *exam) runs(ctx context.Context, path string, r *report) bool {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout)
 	defer cancel()
@@ -113,7 +115,9 @@ func (e *exam) runs(ctx context.Context, path string, r *report) bool {
 func (e *exam) callAgent(ctx context.Context, plugin string, r *report) {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout)
 	defer cancel()
-	config, err := json.Marshal(map[string]string{"cniVersion": "1.1.0", "name": "weft", "type": cniserver.PluginName, "socket": e.CNISocket})
+	config, err := json.Marshal(map[string]string{
+		"cniVersion": "1.1.0", "name": "weft", "type": cniserver.PluginName, "socket": e.CNISocket,
+	})
 	if err == nil {
 		err = invoke.ExecPluginWithoutResult(ctx, plugin, config, &invoke.Args{Command: "STATUS", Path: filepath.Dir(plugin)}, nil)
 	}

@@ -1,6 +1,8 @@
 // Package doctor examines a node for "weft doctor". It opens connections of its
-// own and sends real packets, so it needs no part of the agent to have started,
-// and trusts none to be right.
+// own, so it works before the agent has started, and does not rely on the agent's view.
+//
+// It reads the kernel, the node's files, Open vSwitch and OVN's databases, runs the CNI
+// plugins and sends pings. Its only write is OVN's nb_cfg counter, to measure lag.
 package doctor
 
 import (
@@ -59,9 +61,9 @@ const (
 )
 
 // check adds the faults that it finds to r, and returns what to say if there are none.
-type check func(ctx context.Context, r *report) (fine string)
+type check func(ctx context.Context, r *report) (summary string)
 
-// exam is one examination. Checks share its connections, which open when first needed.
+// exam is one run of the checks. Checks share its connections, which open when first needed.
 type exam struct {
 	Config
 	timeout time.Duration
@@ -98,8 +100,8 @@ func diagnose(ctx context.Context, node string, checks []namedCheck) agentapi.Di
 	for i, c := range checks {
 		running.Go(func() {
 			var r report
-			fine := c.run(ctx, &r)
-			results[i] = r.conclude(c.name, fine)
+			summary := c.run(ctx, &r)
+			results[i] = r.conclude(c.name, summary)
 		})
 	}
 	running.Wait()
@@ -121,7 +123,9 @@ func newExam(ctx context.Context, config Config, timeout time.Duration) *exam {
 }
 
 // database returns a function that connects once, for as long as ctx lasts.
-func database[D interface{ Close() }](ctx context.Context, e *exam, at inspect.Database, open func(context.Context, inspect.Database) (D, error)) func() (D, error) {
+func database[D interface{ Close() }](
+	ctx context.Context, e *exam, at inspect.Database, open func(context.Context, inspect.Database) (D, error),
+) func() (D, error) {
 	return sync.OnceValues(func() (none D, _ error) {
 		if at.Address == "" {
 			return none, errNoAccess
@@ -134,7 +138,7 @@ func database[D interface{ Close() }](ctx context.Context, e *exam, at inspect.D
 	})
 }
 
-// within gives ask the exam's timeout.
+// within calls ask with the exam's timeout.
 func within[T any](ctx context.Context, e *exam, ask func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout)
 	defer cancel()
@@ -159,17 +163,18 @@ func (e *exam) await(ctx context.Context, holds func() bool) bool {
 func (e *exam) lasting(run check) check {
 	return func(ctx context.Context, r *report) string {
 		var first report
-		if fine := run(ctx, &first); !slices.ContainsFunc(first.findings, isFault) {
+		if summary := run(ctx, &first); !slices.ContainsFunc(first.findings, isFault) {
 			*r = first
-			return fine
+			return summary
 		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(e.timeout / 2):
 		}
-		fine := run(ctx, r)
-		r.findings = slices.DeleteFunc(r.findings, func(f agentapi.Finding) bool { return isFault(f) && !slices.Contains(first.findings, f) })
-		return fine
+		summary := run(ctx, r)
+		isNew := func(f agentapi.Finding) bool { return isFault(f) && !slices.Contains(first.findings, f) }
+		r.findings = slices.DeleteFunc(r.findings, isNew)
+		return summary
 	}
 }
 
@@ -190,7 +195,7 @@ func (r *report) warn(subject, message, remedy string) {
 	r.add(agentapi.ResultWarning, subject, message, remedy)
 }
 
-// failWith records an error, if there is one, that ends in its remedy after a semicolon.
+// failWith records err as a failure, unless it is nil. The text after its last semicolon becomes the remedy.
 func (r *report) failWith(subject string, err error) { r.addError(agentapi.ResultFailed, subject, err) }
 
 // warnWith is failWith for a warning.
@@ -209,15 +214,15 @@ func (r *report) addError(result, subject string, err error) {
 	r.add(result, subject, message, remedy)
 }
 
-// skip records that a check lacks something, whose own check has the failure. It returns "", for the check to return.
+// skip records that a check cannot run without something that another check reports on. It returns "", for the check to return.
 func (r *report) skip(needs string) string {
 	r.add(agentapi.ResultSkipped, "", "needs "+needs, "")
 	return ""
 }
 
-func (r *report) conclude(name, fine string) []agentapi.Finding {
+func (r *report) conclude(name, summary string) []agentapi.Finding {
 	if len(r.findings) == 0 {
-		r.add(agentapi.ResultOK, "", fine, "")
+		r.add(agentapi.ResultOK, "", summary, "")
 	}
 	rank := map[string]int{agentapi.ResultFailed: -2, agentapi.ResultWarning: -1}
 	slices.SortStableFunc(r.findings, func(a, b agentapi.Finding) int {

@@ -28,7 +28,7 @@ type ports struct {
 	rows     []vswitch.Port
 }
 
-// readPorts fails with the name of what it lacks.
+// readPorts reads every layer. Its error names the one that is missing, for report.skip.
 func (e *exam) readPorts(ctx context.Context) (p ports, err error) {
 	southbound, err := e.southbound()
 	if err != nil {
@@ -56,10 +56,10 @@ func (e *exam) checkDrift(ctx context.Context, r *report) string {
 	for _, pod := range pods {
 		e.judgePort(pod, p, r)
 	}
-	fine := count(len(pods), "pod port")
+	summary := count(len(pods), "pod port")
 	northbound, err := e.northbound()
 	if errors.Is(err, errNoAccess) {
-		return "OVN has " + fine + " as wanted"
+		return "OVN has " + summary + " as wanted"
 	} else if err != nil {
 		return r.skip(northboundDatabase)
 	}
@@ -74,11 +74,14 @@ func (e *exam) checkDrift(ctx context.Context, r *report) string {
 			judgeRow("Subnet", subnet.Name, switches, r)
 		}
 	}
-	return fmt.Sprintf("OVN has %s and %s, and no stranger's rows in them", count(len(vpcs), "VPC"), fine)
+	return fmt.Sprintf("OVN has %s and %s, and no foreign rows in them", count(len(vpcs), "VPC"), summary)
 }
 
 func (e *exam) judgePort(pod agentapi.Pod, p ports, r *report) {
 	name := "pod " + pod.Namespace + "/" + pod.Name
+	installed := slices.ContainsFunc(p.rows, func(row vswitch.Port) bool {
+		return row.ExternalIDs[portNameKey] == pod.Port && row.Installed()
+	})
 	switch binding, found := p.bindings[pod.Port]; {
 	case !found:
 		r.fail(name, "OVN lacks its port "+pod.Port, askTheLeader)
@@ -86,18 +89,19 @@ func (e *exam) judgePort(pod agentapi.Pod, p ports, r *report) {
 		r.fail(name, fmt.Sprintf("it has %v, and its port in OVN has %v", pod.Addresses, binding.Addresses), askTheLeader)
 	case binding.Node != e.Node && binding.Node != "":
 		r.fail(name, "its port is bound on "+binding.Node, "run 'weft doctor' there, and re-create the pod")
-	case binding.Node == "" || !slices.ContainsFunc(p.rows, func(row vswitch.Port) bool { return row.ExternalIDs[portNameKey] == pod.Port && row.Installed() }):
+	case binding.Node == "" || !installed:
 		r.fail(name, "ovn-controller has not installed its port", restartDaemon("ovn-controller"))
 	}
 }
 
 func judgeRow(kind, name string, rows map[string][]inspect.ForeignRow, r *report) {
-	strangers, found := rows[name]
+	foreign, found := rows[name]
 	if !found {
 		r.fail(kind+"/"+name, "OVN lacks it", "see the object's conditions; otherwise "+askTheLeader)
 	}
-	for _, stranger := range strangers {
-		r.warn(kind+"/"+name, "no object asks for its "+stranger.Text, "Weft leaves others' rows alone; unless it is meant, run '"+stranger.Removal+"'")
+	for _, row := range foreign {
+		r.warn(kind+"/"+name, "no object asks for its "+row.Text,
+			"Weft leaves others' rows alone; unless it is meant, run '"+row.Removal+"'")
 	}
 }
 
@@ -113,11 +117,13 @@ func (e *exam) checkLeaks(ctx context.Context, r *report) string {
 	}
 	for name, binding := range p.bindings {
 		if binding.IsPod && binding.Requested == e.Node && !inUse[name] {
-			r.warn(name, "OVN has this port for a pod that is not on the node", "if it is not Weft's, run 'ovn-nbctl lsp-del "+name+"'; otherwise "+askTheLeader)
+			r.warn(name, "OVN has this port for a pod that is not on the node",
+				"if it is not Weft's, run 'ovn-nbctl lsp-del "+name+"'; otherwise "+askTheLeader)
 		}
 	}
 	for _, row := range p.rows {
-		logical, remedy := row.ExternalIDs[portNameKey], "run 'ovs-vsctl del-port "+row.Name+"'"
+		logical := row.ExternalIDs[portNameKey]
+		remedy := "run 'ovs-vsctl del-port " + row.Name + "'"
 		switch _, known := p.bindings[logical]; {
 		case row.Type == "geneve" || row.Type == "patch":
 		case row.Error != "":

@@ -23,7 +23,7 @@ import (
 // elsewhere stands for hosts that only a default route leads to. These are looked up, and never sent to.
 var elsewhere = []netip.Addr{netip.MustParseAddr("203.0.113.254"), netip.MustParseAddr("2001:db8:ffff:ffff::1")}
 
-// peersToTry keeps one odd node from failing this one.
+// peersToTry is more than one, so that a single broken peer does not fail this node's check.
 const peersToTry = 3
 
 // checkForwarding follows a pod of the default VPC out of the node.
@@ -34,7 +34,7 @@ func (e *exam) checkForwarding(ctx context.Context, r *report) string {
 	if err != nil || at < 0 {
 		return r.skip(startedAgent)
 	}
-	fine := "the default Subnet is not masqueraded, so nothing was sent"
+	summary := "the default Subnet is not masqueraded, so nothing was sent"
 	for _, subnet := range vpcs[at].Subnets {
 		if subnet.NATOutgoing {
 			e.judgeMasquerade(subnet, r)
@@ -45,12 +45,12 @@ func (e *exam) checkForwarding(ctx context.Context, r *report) string {
 		// No pod has the router's address, and the router drops the replies.
 		e.judgeDefaultRoutes(subnet.Gateways, network.JoinInterface, r)
 		if subnet.NATOutgoing {
-			fine = e.tryWayOut(ctx, subnet.Gateways, r)
+			summary = e.pingOutside(ctx, subnet.Gateways, r)
 		} else if e.Reach.IsValid() {
 			r.skip("natOutgoing on the default Subnet, for --reach")
 		}
 	}
-	return fine
+	return summary
 }
 
 func (e *exam) judgeFirewall(ctx context.Context, agentRuns bool, r *report) {
@@ -106,8 +106,9 @@ func (e *exam) routeTo(to netip.Addr, options *netlink.RouteGetOptions) (device 
 	return out.Attrs().Name, nil
 }
 
-// judgeDefaultRoutes asks the kernel how it would route in each source's family: for that source if it comes
-// in by a device, or else for the node itself. Many dual-stack networks lead outside in one family only.
+// judgeDefaultRoutes asks the kernel for a route to the outside in each source's family. If in names a device, the
+// lookup is for a packet from that source arriving on it. Otherwise it is for the node's own packet.
+// One missing family is only a warning, since many dual-stack networks lead outside in just one.
 func (e *exam) judgeDefaultRoutes(sources []netip.Addr, in string, r *report) {
 	var lacking []string
 	for _, source := range sources {
@@ -136,8 +137,8 @@ func familyName(address netip.Addr) string {
 	return "IPv6"
 }
 
-// tryWayOut sends only to the address that the user named, or else to other nodes.
-func (e *exam) tryWayOut(ctx context.Context, sources []netip.Addr, r *report) (fine string) {
+// pingOutside pings as a pod would. It sends only to the address that the user named, or else to other nodes.
+func (e *exam) pingOutside(ctx context.Context, sources []netip.Addr, r *report) (summary string) {
 	const remedy = "mend what the checks 'kernel' and 'ranges' name; otherwise look for a rule of the node's firewall " +
 		"that drops or translates what is forwarded from or to ovn0"
 	targets := []netip.Addr{e.Reach}
@@ -164,11 +165,14 @@ func (e *exam) tryWayOut(ctx context.Context, sources []netip.Addr, r *report) (
 	}
 	switch {
 	case !errors.Is(failures[0], errNoAnswer):
-		r.fail(targets[0].String(), "it cannot be tried: "+failures[0].Error(), "see the check 'agent', and give --reach an address in a family that pods have")
+		r.fail(targets[0].String(), "it cannot be tried: "+failures[0].Error(),
+			"see the check 'agent', and give --reach an address in a family that pods have")
 	case e.Reach.IsValid() && e.ping(ctx, e.Reach, smallPacket) != nil:
-		r.fail(e.Reach.String(), "it answers neither a pod nor the node", "check the network beyond the node, or name a host that answers pings")
+		r.fail(e.Reach.String(), "it answers neither a pod nor the node",
+			"check the network beyond the node, or name a host that answers pings")
 	default:
-		r.fail(strings.Trim(fmt.Sprint(targets), "[]"), "it answers the node, but not a pod's packet that the node forwards and masquerades", remedy)
+		r.fail(strings.Trim(fmt.Sprint(targets), "[]"),
+			"it answers the node, but not a pod's packet that the node forwards and masquerades", remedy)
 	}
 	return ""
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/veth"
+	"github.com/weftnet/weft/ovn/vswitch"
 )
 
 // links returns the node's devices, by name.
@@ -32,7 +33,8 @@ func (e *exam) links() (map[string]netlink.Link, error) {
 	return byName, err
 }
 
-// tunnelDevice returns the node's tunnel address, and the device that holds it, or nil. It fails with the name of what it lacks.
+// tunnelDevice returns the node's tunnel address, and the device that holds it, or nil.
+// Its error names what is missing, for report.skip.
 func (e *exam) tunnelDevice() (netip.Addr, *netlink.LinkAttrs, error) {
 	ovs, err := e.ovs()
 	if err != nil {
@@ -91,15 +93,18 @@ func (e *exam) judgeGateway(g agentapi.EgressGateway, r *report) {
 	name := "gateway " + strings.TrimPrefix(g.Namespace+"/"+g.Name, "/")
 	for _, replica := range g.Replicas {
 		switch {
-		case replica.Node == e.Node && replica.State == "Faulty":
-			r.fail(name, "this node's replica cannot forward: "+replica.Message, "check this node's interface on the external network; 'weft egress' shows who serves meanwhile")
-		case replica.Message != "" && replica.State != "Restarting":
-			r.warn(name, fmt.Sprintf("the replica on %s is %s: %s", replica.Node, replica.State, replica.Message), "run 'weft doctor' there, and check the external network between the two")
+		case replica.Node == e.Node && replica.State == agentapi.ReplicaFaulty:
+			r.fail(name, "this node's replica cannot forward: "+replica.Message,
+				"check this node's interface on the external network; 'weft egress' shows who serves meanwhile")
+		case replica.Message != "" && replica.State != agentapi.ReplicaRestarting:
+			r.warn(name, fmt.Sprintf("the replica on %s is %s: %s", replica.Node, replica.State, replica.Message),
+				"run 'weft doctor' there, and check the external network between the two")
 		}
 	}
 	for _, address := range g.Addresses {
 		if address.Holder == "" {
-			r.fail(name, fmt.Sprintf("no replica holds %v, so its traffic is dropped", address.External), "mend one of its replicas; 'weft egress' lists them")
+			r.fail(name, fmt.Sprintf("no replica holds %v, so its traffic is dropped", address.External),
+				"mend one of its replicas; 'weft egress' lists them")
 		}
 	}
 }
@@ -109,12 +114,13 @@ func (e *exam) checkMTU(ctx context.Context, r *report) string {
 	if err != nil || device == nil {
 		return r.skip(cmp.Or(err, errors.New("the tunnels' device")).Error())
 	}
-	fits := device.MTU - geneveOverhead(address)
+	fits := device.MTU - vswitch.GeneveOverhead(address)
 	links, _ := e.links()
 	pods, _ := within(ctx, e, e.agent.Pods) // Without an agent, the probes are skipped below.
 	for _, pod := range pods {
 		if link := links[pod.Interface]; link != nil && link.Attrs().MTU > fits {
-			r.fail("pod "+pod.Namespace+"/"+pod.Name, fmt.Sprintf("its MTU is %d, and a tunnel over %s carries %d", link.Attrs().MTU, device.Name, fits),
+			r.fail("pod "+pod.Namespace+"/"+pod.Name,
+				fmt.Sprintf("its MTU is %d, and a tunnel over %s carries %d", link.Attrs().MTU, device.Name, fits),
 				fmt.Sprintf("raise the MTU of %s, or lower spec.mtu of Subnet %s and re-create the pod", device.Name, pod.Subnet))
 		}
 	}
@@ -127,7 +133,9 @@ func (e *exam) checkMTU(ctx context.Context, r *report) string {
 		const remedy = "raise the MTU of the devices on the way, or lower the chart's network.mtu and re-create the pods"
 		switch {
 		case p.underlay.losesFullSize():
-			r.fail(p.Node, fmt.Sprintf("small packets reach %s, but not the %d bytes that a tunnel needs", p.underlay.to, p.underlay.size), remedy)
+			r.fail(p.Node,
+				fmt.Sprintf("small packets reach %s, but not the %d bytes that a tunnel needs", p.underlay.to, p.underlay.size),
+				remedy)
 		case p.overlay.losesFullSize():
 			r.fail(p.Node, fmt.Sprintf("small packets pass the tunnel, but not a pod's %d bytes", p.overlay.size), remedy)
 		case p.probed && p.overlay.to.IsValid() && p.overlay.full == nil:

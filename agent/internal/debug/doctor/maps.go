@@ -30,8 +30,12 @@ func (t table) percent() int { return 100 * t.used / max(t.size, 1) }
 var mapRemedies = map[string]string{
 	"flows": "raise the chart's fastPathFlows; until then new flows stay on the slow path",
 
-	"connections": "raise the chart's serviceConnections",
-	"frontends":   moreBackends, "backends": moreBackends, "members": moreBackends, "maglev": moreBackends, "source_ranges": moreBackends,
+	"connections":   "raise the chart's serviceConnections",
+	"frontends":     moreBackends,
+	"backends":      moreBackends,
+	"members":       moreBackends,
+	"maglev":        moreBackends,
+	"source_ranges": moreBackends,
 }
 
 const moreBackends = "raise the chart's serviceBackends"
@@ -61,9 +65,10 @@ func (e *exam) checkMaps(ctx context.Context, r *report) string {
 	return fmt.Sprintf("the fullest of %d is %s, at %d%%", len(tables), fullest.name, fullest.percent())
 }
 
-// pinnedMaps measures every map that can run out of room, so that a new one is covered without a change here. An LRU map is meant to be full.
+// pinnedMaps measures every map that can run out of room, so that a new one is covered without a change here.
+// An LRU map is meant to be full.
 func (e *exam) pinnedMaps(ctx context.Context, r *report) (tables []table) {
-	// A pin that goes meanwhile is no fault, and neither is having none.
+	// It is no fault if a pin disappears during the walk, or if there are none.
 	_ = filepath.WalkDir(e.PinDir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return ctx.Err()

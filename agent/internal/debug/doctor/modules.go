@@ -38,7 +38,7 @@ func checkModules(_ context.Context, r *report) string {
 		index.judge(bpf.Attachment(), r)
 		return "openvswitch, geneve, nftables and the others are there"
 	}
-	// What such a kernel has is built in, so asking for it loads nothing.
+	// A kernel with no folder of modules has everything built in, so probing it loads nothing.
 	if err := nft.Check(); err != nil {
 		r.fail("nf_tables", err.Error(), "use a kernel with nftables")
 	}

@@ -18,14 +18,15 @@ const (
 	southboundDatabase = "OVN's southbound database"
 	northboundDatabase = "OVN's northbound database"
 
-	// slowChange is when a change has taken long enough for a pod's start to be noticed waiting.
+	// slowChange is the lag from which pods start noticeably late.
 	slowChange = 5 * time.Second
 )
 
 var errNoAccess = errors.New("this node is not meant to reach it")
 
 func restartDaemon(container string) string {
-	return "read the log of container " + container + " in this node's weft-ovs pod; deleting the pod restarts it, and interrupts the node's traffic"
+	return "read the log of container " + container + " in this node's weft-ovs pod; " +
+		"deleting the pod restarts it, and interrupts the node's traffic"
 }
 
 func checkCentral(container string) string {
@@ -64,7 +65,8 @@ func (e *exam) checkOVN(ctx context.Context, r *report) string {
 	if err != nil {
 		r.fail("ovn-controller", "it does not answer: "+err.Error(), restartDaemon("ovn-controller"))
 	} else if state != "connected" {
-		r.fail("ovn-controller", "it is not connected to "+southboundDatabase+", so this node sees no changes", "check the database, and then "+restartDaemon("ovn-controller"))
+		r.fail("ovn-controller", "it is not connected to "+southboundDatabase+", so this node sees no changes",
+			"check the database, and then "+restartDaemon("ovn-controller"))
 	}
 	judgeCertificates(e.Southbound.Certificates, time.Now(), r)
 	const andThePath = ", the path to it, and the certificates"
@@ -77,14 +79,15 @@ func (e *exam) checkOVN(ctx context.Context, r *report) string {
 	if southbound, err := e.southbound(); err != nil {
 		r.fail("southbound database", err.Error(), checkCentral("southbound")+andThePath)
 	} else if !slices.ContainsFunc(southbound.Chassis(), e.isSelf) {
-		r.fail("chassis", "this node has not registered, so none has a tunnel to it", "see that no other chassis has its tunnel address, and "+restartDaemon("ovn-controller"))
+		r.fail("chassis", "this node has not registered, so none has a tunnel to it",
+			"see that no other chassis has its tunnel address, and "+restartDaemon("ovn-controller"))
 	}
 	return "ovn-controller is connected, and " + reached
 }
 
 func (e *exam) isSelf(c inspect.Chassis) bool { return c.Node == e.Node }
 
-// checkLag sends a mark from the northbound database, through ovn-northd, to every node's flows.
+// checkLag raises nb_cfg in the northbound database, and times its way through ovn-northd to every node's flows.
 func (e *exam) checkLag(ctx context.Context, r *report) string {
 	northbound, err := e.northbound()
 	if errors.Is(err, errNoAccess) {
@@ -99,7 +102,8 @@ func (e *exam) checkLag(ctx context.Context, r *report) string {
 	start := time.Now()
 	mark, err := within(ctx, e, northbound.RaiseSequence)
 	if err != nil {
-		r.fail("northbound database", "it takes no writes: "+err.Error(), checkCentral("northbound")+"; most members of a cluster must be up")
+		r.fail("northbound database", "it takes no writes: "+err.Error(),
+			checkCentral("northbound")+"; most members of a cluster must be up")
 		return ""
 	}
 	if !e.await(ctx, func() bool { return northbound.Translated() >= mark }) {

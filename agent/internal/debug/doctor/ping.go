@@ -35,7 +35,9 @@ type icmpFamily struct {
 
 var (
 	icmp4 = icmpFamily{"ip4:1", ipv4.ICMPTypeEcho, ipv4.ICMPTypeEchoReply, ipv4.HeaderLen, unix.IPPROTO_IP, unix.IP_MTU_DISCOVER}
-	icmp6 = icmpFamily{"ip6:58", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply, ipv6.HeaderLen, unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER}
+	icmp6 = icmpFamily{
+		"ip6:58", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply, ipv6.HeaderLen, unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER,
+	}
 )
 
 func familyOf(address netip.Addr) icmpFamily {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
@@ -25,8 +26,8 @@ import (
 
 const echoTTL = 64
 
-// pingAsPod hands the node echo requests as the switch would hand it a pod's, and waits for a reply to come
-// back that way. They meet the node's routes, rules, firewall and masquerading in both directions.
+// pingAsPod injects echo requests into the node as the switch would a pod's, and waits for a reply to come back
+// the same way. They pass the node's routes, rules, firewall and masquerading in both directions.
 func (e *exam) pingAsPod(ctx context.Context, from, to netip.Addr) error {
 	if !from.IsValid() {
 		return fmt.Errorf("pods have no %s address", familyName(to))
@@ -80,7 +81,7 @@ func (e *exam) openSwitchEnd(to netip.Addr) (conn *packet.Conn, nodeMAC net.Hard
 	if err != nil {
 		return nil, nil, err
 	}
-	// The fast path would otherwise take the request for the switch's work.
+	// The fast path's hook would otherwise learn from the request as if the switch had sent it.
 	if err := bypassHooks(conn); err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
@@ -100,7 +101,7 @@ func bypassHooks(conn syscall.Conn) error {
 func destinationFilter(to netip.Addr) ([]bpf.RawInstruction, error) {
 	const ethernetHeader = 14
 	address := to.As16()
-	last := uint32(address[12])<<24 | uint32(address[13])<<16 | uint32(address[14])<<8 | uint32(address[15])
+	last := binary.BigEndian.Uint32(address[12:])
 	return bpf.Assemble([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: uint32(ethernetHeader + familyOf(to).header - 4), Size: 4},
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: last, SkipFalse: 1},
@@ -127,6 +128,7 @@ func echoFrame(nodeMAC net.HardwareAddr, from, to netip.Addr, payload []byte) ([
 		parts = []gopacket.SerializableLayer{ethernet, ip, icmp, &layers.ICMPv6Echo{Identifier: id}}
 	}
 	frame := gopacket.NewSerializeBuffer()
-	err := gopacket.SerializeLayers(frame, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, append(parts, gopacket.Payload(payload))...)
+	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	err := gopacket.SerializeLayers(frame, options, append(parts, gopacket.Payload(payload))...)
 	return frame.Bytes(), err
 }

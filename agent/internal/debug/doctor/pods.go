@@ -27,7 +27,8 @@ func (e *exam) checkAddresses(ctx context.Context, r *report) string {
 	return "no pod here lacks one, and no Subnet is full"
 }
 
-// judgeRoom fails only for the Subnet that any new pod may need. Another may be full on purpose, until a pod is refused.
+// judgeRoom reports a Subnet that is running out of addresses. Only a full default Subnet
+// is a failure, since any new pod may need it. Another may be full on purpose.
 func judgeRoom(subnet *kubeovnv1.Subnet, family string, used, free float64, r *report) {
 	const remedy = "widen its spec.cidrBlock, or trim its spec.excludeIps"
 	subject, isDefault := "Subnet/"+subnet.Name, subnet.Name == network.DefaultSubnet

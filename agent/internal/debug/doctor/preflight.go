@@ -22,6 +22,7 @@ import (
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/nft"
 	"github.com/weftnet/weft/internal/linux/procs"
 	"github.com/weftnet/weft/internal/linux/veth"
 )
@@ -38,7 +39,8 @@ func Preflight(ctx context.Context, config Config, timeout time.Duration) agenta
 
 func (e *exam) checkPrograms(_ context.Context, r *report) string {
 	if err := bpf.Probe(); err != nil {
-		r.fail("Linux "+kernelRelease(), err.Error(), "use "+bpf.KernelNeeded+", or install with the chart's services=ovn beside kube-proxy")
+		r.fail("Linux "+kernelRelease(), err.Error(),
+			"use "+bpf.KernelNeeded+", or install with the chart's services=ovn beside kube-proxy")
 	}
 	if bpf.Attachment() == "clsact" {
 		e.judgeIngressQdiscs(r)
@@ -48,7 +50,7 @@ func (e *exam) checkPrograms(_ context.Context, r *report) string {
 	return fmt.Sprintf("Linux %s loads Weft's programs, and attaches them by %s", kernelRelease(), bpf.Attachment())
 }
 
-// judgeIngressQdiscs only warns, since the programs go on no more than the devices that take Services' traffic.
+// judgeIngressQdiscs only warns, since the programs are attached only to the devices that take Services' traffic.
 func (e *exam) judgeIngressQdiscs(r *report) {
 	handle, err := veth.Dial(e.Netns)
 	if err != nil {
@@ -72,7 +74,8 @@ func (e *exam) checkMounts(_ context.Context, r *report) string {
 	table, _ := os.ReadFile("/proc/self/mountinfo") // Without it nothing is found shared.
 	for _, path := range []string{"/run/netns", filepath.Dir(e.PinDir)} {
 		if mount, shared := propagation(string(table), path); !shared {
-			r.fail(path, "its mount is private, so the agent's pod cannot start", "run 'mount --make-rshared "+mount+"' now and at each boot")
+			r.fail(path, "its mount is private, so the agent's pod cannot start",
+				"run 'mount --make-rshared "+mount+"' now and at each boot")
 		}
 	}
 	var stat unix.Statfs_t
@@ -80,7 +83,8 @@ func (e *exam) checkMounts(_ context.Context, r *report) string {
 	if unix.Statfs(cgroups, &stat) != nil || stat.Type != unix.CGROUP2_SUPER_MAGIC {
 		version = "v1"
 		if _, err := os.Stat(cgroups + "/memory"); err != nil {
-			r.fail(cgroups, "no cgroups are mounted here, so no pod can start", "run 'mount -t cgroup2 cgroup2 "+cgroups+"' now and at each boot")
+			r.fail(cgroups, "no cgroups are mounted here, so no pod can start",
+				"run 'mount -t cgroup2 cgroup2 "+cgroups+"' now and at each boot")
 		}
 	}
 	return "bpffs and cgroup " + version + " are mounted, and mounts reach containers"
@@ -131,11 +135,13 @@ func (e *exam) checkOthers(ctx context.Context, r *report) string {
 	for _, owner := range slices.Sorted(maps.Keys(otherDevices)) {
 		for name := range links {
 			if otherDevices[owner].MatchString(name) {
-				r.warn(name, "this device is of "+owner+", whose routes and rules may take pods' traffic", "uninstall that network, and reboot the node")
+				r.warn(name, "this device is of "+owner+", whose routes and rules may take pods' traffic",
+					"uninstall that network, and reboot the node")
 			}
 		}
 	}
-	const remedy = "unless you install with the chart's services=ovn, remove kube-proxy and then reboot the node or run 'kube-proxy --cleanup'"
+	const remedy = "unless you install with the chart's services=ovn, " +
+		"remove kube-proxy and then reboot the node or run 'kube-proxy --cleanup'"
 	if _, running := procs.Find("/", "kube-proxy"); running {
 		r.warn("kube-proxy", "it is running, and Weft serves Services itself", remedy)
 	} else if links["kube-ipvs0"] != nil || firewall.HasKubeProxyRules(ctx, e.Netns) {
@@ -151,8 +157,8 @@ var listeners = []struct {
 	vital   bool
 	use     string
 }{
-	{"udp", 6081, true, "Geneve"},
-	{"udp", 3784, false, "BFD with routers"},
+	{"udp", nft.GenevePort, true, "Geneve"},
+	{"udp", nft.BFDPort, false, "BFD with routers"},
 	{"tcp", 10256, false, "load balancers' health checks"},
 	{"tcp", 10670, false, "the agent's metrics, unless agent.healthAddress names another"},
 	{"tcp", 6641, false, ofCentral}, {"tcp", 6642, false, ofCentral}, {"tcp", 6643, false, ofCentral}, {"tcp", 6644, false, ofCentral},
@@ -192,13 +198,15 @@ func (e *exam) bind(network string, port int) error {
 	})
 }
 
-const portsBetweenNodes = "UDP 6081 between all nodes, TCP 6641 and 6642 from all to those of ovn.central.nodes, and TCP 6643 and 6644 among those"
+const portsBetweenNodes = "UDP 6081 between all nodes, TCP 6641 and 6642 from all to those of ovn.central.nodes, " +
+	"and TCP 6643 and 6644 among those"
 
 func (e *exam) checkFirewall(ctx context.Context, r *report) string {
 	e.judgeFirewall(ctx, false, r)
 	closed, _ := firewall.ClosedInputs(ctx, e.Netns) // The error is the same.
 	for _, chain := range closed {
-		r.warn(chain, "it drops what no rule accepts, and Weft does not open its own ports between nodes", "see that it accepts "+portsBetweenNodes)
+		r.warn(chain, "it drops what no rule accepts, and Weft does not open its own ports between nodes",
+			"see that it accepts "+portsBetweenNodes)
 	}
 	return "nothing here blocks Weft; the network must pass " + portsBetweenNodes
 }

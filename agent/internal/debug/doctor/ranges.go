@@ -17,14 +17,15 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// ownDevice matches the devices that hold addresses of Weft's ranges by right. kube-proxy's holds ClusterIPs.
+// ownDevice matches the devices that are meant to hold addresses of Weft's ranges. kube-proxy's holds ClusterIPs.
 var ownDevice = regexp.MustCompile(`^(ovn0|weft-.*|wk[0-9a-f]{12}|kube-ipvs0)$`)
 
 // spareRanges are suggested in this order. The first two are set aside for benchmarks, and seldom routed.
 var spareRanges = []netip.Prefix{
 	netip.MustParsePrefix("198.18.0.0/16"), netip.MustParsePrefix("198.19.0.0/16"), netip.MustParsePrefix("172.29.0.0/16"),
 	netip.MustParsePrefix("172.30.0.0/16"), netip.MustParsePrefix("10.216.0.0/16"), netip.MustParsePrefix("10.217.0.0/16"),
-	netip.MustParsePrefix("fd77:6566:7401::/64"), netip.MustParsePrefix("fd77:6566:7402::/64"), netip.MustParsePrefix("fd77:6566:7403::/64"),
+	netip.MustParsePrefix("fd77:6566:7401::/64"), netip.MustParsePrefix("fd77:6566:7402::/64"),
+	netip.MustParsePrefix("fd77:6566:7403::/64"),
 }
 
 const serviceValue = "network.serviceCIDR"
@@ -35,8 +36,8 @@ type use struct {
 	what   string
 	// yields is set for a route of the main table, which loses to a longer one of Weft's.
 	yields bool
-	// spares are the ranges that earlier routing rules send to the main table.
-	spares []netip.Prefix
+	// exempt are the ranges that earlier routing rules send to the main table.
+	exempt []netip.Prefix
 }
 
 func (e *exam) checkRanges(ctx context.Context, r *report) string {
@@ -61,7 +62,12 @@ func (e *exam) checkRanges(ctx context.Context, r *report) string {
 	for _, own := range []struct {
 		value    string
 		prefixes []netip.Prefix
-	}{{"network.joinCIDR", ranges.JoinCIDR}, {"network.reservedCIDR", reserved}, {"network.podCIDR", ranges.PodCIDR}, {serviceValue, ranges.ServiceCIDR}} {
+	}{
+		{"network.joinCIDR", ranges.JoinCIDR},
+		{"network.reservedCIDR", reserved},
+		{"network.podCIDR", ranges.PodCIDR},
+		{serviceValue, ranges.ServiceCIDR},
+	} {
 		for _, prefix := range own.prefixes {
 			var clashes report
 			judgeUses(prefix, uses, &clashes)
@@ -78,14 +84,15 @@ func (e *exam) checkRanges(ctx context.Context, r *report) string {
 			}
 		}
 	}
-	return fmt.Sprintf("no address, route or rule of the node's claims %s", network.Join(slices.Concat(ranges.PodCIDR, ranges.JoinCIDR, ranges.ServiceCIDR, reserved)))
+	checked := slices.Concat(ranges.PodCIDR, ranges.JoinCIDR, ranges.ServiceCIDR, reserved)
+	return "no address, route or rule of the node's claims " + network.Join(checked)
 }
 
 func judgeUses(own netip.Prefix, uses []use, r *report) {
 	for _, u := range uses {
 		switch {
 		case !u.prefix.Overlaps(own):
-		case slices.ContainsFunc(u.spares, func(p netip.Prefix) bool { return p.Overlaps(own) && p.Bits() <= own.Bits() }):
+		case slices.ContainsFunc(u.exempt, func(p netip.Prefix) bool { return p.Overlaps(own) && p.Bits() <= own.Bits() }):
 		case u.yields && u.prefix.Bits() < own.Bits():
 			r.warn("", fmt.Sprintf("%s hides a part of %s from the node and its pods", own, u.what), "")
 		default:
@@ -94,7 +101,8 @@ func judgeUses(own netip.Prefix, uses []use, r *report) {
 	}
 }
 
-// judgeSourceDrops only warns of a rule that names Weft's range or a part of it, as someone meant it to.
+// judgeSourceDrops reports firewall rules that drop a range's packets. One that names just
+// that range, or a part of it, is probably deliberate and only gets a warning.
 func (e *exam) judgeSourceDrops(ctx context.Context, own netip.Prefix, r *report) {
 	drops, _ := firewall.SourceDrops(ctx, e.Netns, own) // The firewall's check has the error.
 	for _, drop := range drops {
@@ -121,7 +129,8 @@ func rangeRemedy(value string, spare netip.Prefix) string {
 	case value == serviceValue:
 		return "the API server sets this range; take the node's other use out of it, or give the cluster another"
 	case spare.IsValid():
-		return fmt.Sprintf("install with the chart's %s set to a range that no node uses, such as %s; or remove the other use", value, spare)
+		return fmt.Sprintf("install with the chart's %s set to a range that no node uses, such as %s; or remove the other use",
+			value, spare)
 	default:
 		return fmt.Sprintf("install with the chart's %s set to a range that no node uses, or remove the other use", value)
 	}
@@ -177,7 +186,7 @@ func describeRoute(route netlink.Route, devices map[int]string) string {
 
 // policyUses follows the rules, which the kernel lists in order, up to the first that looks in the main table for every packet.
 func policyUses(family int, rules []netlink.Rule, routes []netlink.Route, devices map[int]string) (uses []use) {
-	var spared []netip.Prefix
+	var exempt []netip.Prefix
 	for _, rule := range rules {
 		if rule.Family != family || rule.Table == unix.RT_TABLE_LOCAL || !takesPlainPackets(rule) {
 			continue
@@ -187,12 +196,12 @@ func policyUses(family int, rules []netlink.Rule, routes []netlink.Route, device
 		case rule.Table == unix.RT_TABLE_MAIN && rule.Dst == nil:
 			return uses
 		case rule.Table == unix.RT_TABLE_MAIN:
-			spared = append(spared, only)
+			exempt = append(exempt, only)
 		case rule.Table == unix.RT_TABLE_UNSPEC && rule.Dst != nil && rule.Goto < 0:
 			uses = append(uses, use{prefix: only, what: fmt.Sprintf("%s, which routing rule %d refuses", only, rule.Priority)})
 		default:
 			for _, u := range tableUses(rule, routes, devices) {
-				u.spares = spared
+				u.exempt = exempt
 				uses = append(uses, u)
 			}
 		}

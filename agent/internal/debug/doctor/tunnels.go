@@ -38,10 +38,7 @@ type path struct {
 
 func (p path) losesFullSize() bool { return p.small == nil && p.full != nil }
 
-// geneveOverhead covers the outer IP and UDP headers, Geneve with OVN's option, and the inner Ethernet header.
-func geneveOverhead(tunnel netip.Addr) int { return familyOf(tunnel).header + 8 + 16 + 14 }
-
-// probePeers fails with the name of what it lacks.
+// probePeers pings every other node. Its error names what is missing, for report.skip.
 func (e *exam) probePeers(ctx context.Context) (peers []peer, err error) {
 	southbound, err := e.southbound()
 	if err != nil {
@@ -54,7 +51,7 @@ func (e *exam) probePeers(ctx context.Context) (peers []peer, err error) {
 	}
 	bindings := southbound.Bindings()
 	for _, chassis := range slices.DeleteFunc(southbound.Chassis(), e.isSelf) {
-		p := peer{Chassis: chassis, underlay: path{to: chassis.Tunnel, size: status.PodMTU + geneveOverhead(chassis.Tunnel)}}
+		p := peer{Chassis: chassis, underlay: path{to: chassis.Tunnel, size: status.PodMTU + vswitch.GeneveOverhead(chassis.Tunnel)}}
 		if join := bindings[network.NodeRecordName(chassis.Node)].Addresses; len(join) > 0 {
 			p.overlay = path{to: join[0], size: min(status.PodMTU, links[network.JoinInterface].Attrs().MTU)}
 		}
@@ -113,15 +110,19 @@ func judgeTunnel(p peer, port *vswitch.Port, r *report) {
 	case port == nil:
 		r.fail(p.Node, fmt.Sprintf("there is no tunnel to %s", p.Tunnel), "ovn-controller makes tunnels; "+restartDaemon("ovn-controller"))
 	case port.Error != "":
-		r.fail(p.Node, "its tunnel cannot be made: "+port.Error, "load the modules geneve and vport-geneve, and see that nothing else has UDP port 6081")
+		r.fail(p.Node, "its tunnel cannot be made: "+port.Error,
+			"load the modules geneve and vport-geneve, and see that nothing else has UDP port 6081")
 	case !p.overlay.to.IsValid():
-		r.warn(p.Node, "it is a chassis with no join address", "if the node is gone, delete its Node, or else its chassis with 'ovn-sbctl chassis-del'")
+		r.warn(p.Node, "it is a chassis with no join address",
+			"if the node is gone, delete its Node, or else its chassis with 'ovn-sbctl chassis-del'")
 	case !p.probed:
 		r.warn(p.Node, "there was no time to probe it", "mend the other tunnels, or lower --timeout")
 	case p.overlay.small != nil && p.underlay.small != nil:
-		r.fail(p.Node, fmt.Sprintf("it answers neither through the tunnel nor at %s: %v", p.Tunnel, p.underlay.small), "check that the node is up, and the network between the two")
+		r.fail(p.Node, fmt.Sprintf("it answers neither through the tunnel nor at %s: %v", p.Tunnel, p.underlay.small),
+			"check that the node is up, and the network between the two")
 	case p.overlay.small != nil:
-		r.fail(p.Node, fmt.Sprintf("it answers at %s, but not through the tunnel at %s", p.Tunnel, p.overlay.to), "let UDP port 6081 pass both ways, and run 'weft doctor' there")
+		r.fail(p.Node, fmt.Sprintf("it answers at %s, but not through the tunnel at %s", p.Tunnel, p.overlay.to),
+			"let UDP port 6081 pass both ways, and run 'weft doctor' there")
 	}
 }
 

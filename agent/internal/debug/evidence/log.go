@@ -1,4 +1,5 @@
-// Package evidence gathers, for "weft bugreport", what only the agent can reach.
+// Package evidence gathers, for "weft bugreport", what only the agent can reach: its
+// recent log, and the objects that configure Weft, which it reads from the API server.
 package evidence
 
 import (
@@ -23,7 +24,8 @@ func (l *Log) Write(record []byte) (int, error) {
 	if len(l.lines) < maxLines {
 		l.lines = append(l.lines, line)
 	} else {
-		l.lines[l.oldest], l.oldest = line, (l.oldest+1)%maxLines
+		l.lines[l.oldest] = line
+		l.oldest = (l.oldest + 1) % maxLines
 	}
 	return len(record), nil
 }

@@ -21,7 +21,9 @@ import (
 const maxObjects = 2000
 
 // groups is an allow-list. The core group is not on it, since it has Secrets, ConfigMaps and pods' environments.
-var groups = []string{"kubeovn.io", "networking.k8s.io", "gateway.networking.k8s.io", "gateway.networking.x-k8s.io", "gateway.envoyproxy.io", "kuadrant.io"}
+var groups = []string{
+	"kubeovn.io", "networking.k8s.io", "gateway.networking.k8s.io", "gateway.networking.x-k8s.io", "gateway.envoyproxy.io", "kuadrant.io",
+}
 
 // only narrows the groups in which other software keeps kinds that Weft does not act on.
 var only = map[string][]string{
@@ -46,7 +48,8 @@ func Objects(ctx context.Context, client *kube.Client) (all []agentapi.Objects, 
 			all = append(all, agentapi.Objects{Resource: group.Name, Error: err.Error()})
 		}
 		for _, resource := range resources.APIResources {
-			if wanted := only[group.Name]; !strings.Contains(resource.Name, "/") && (wanted == nil || slices.Contains(wanted, resource.Name)) {
+			subresource := strings.Contains(resource.Name, "/")
+			if wanted := only[group.Name]; !subresource && (wanted == nil || slices.Contains(wanted, resource.Name)) {
 				all = append(all, list(ctx, api.Get().AbsPath(base, resource.Name), resource.Name+"."+group.Name))
 			}
 		}

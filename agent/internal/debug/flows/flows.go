@@ -1,6 +1,7 @@
 // Package flows watches the traffic of a node's pods, for "weft flows" and
 // "weft capture". It does so through packet sockets that last as long as one
-// request, so the datapath pays nothing while nobody looks.
+// request, so the datapath pays nothing while nobody looks. It also reads
+// the flow cache and, through package trace, OVN's databases. It changes nothing.
 package flows
 
 import (
@@ -41,17 +42,18 @@ type Cluster interface {
 	Trace(context.Context, agentapi.TraceRequest) (agentapi.Trace, error)
 }
 
-// Node serves any number of watchers.
-type Node struct {
+// Monitor serves any number of requests to watch or capture the node's traffic.
+type Monitor struct {
 	// Netns is the path of the node's network namespace; empty means the process's own.
 	Netns    string
 	Datapath Datapath
 	Pods     func(context.Context) ([]Pod, error)
-	Look     func(context.Context) (Cluster, error)
+	// Snapshot reads OVN's databases.
+	Snapshot func(context.Context) (Cluster, error)
 }
 
-func (n *Node) findPod(ctx context.Context, name string) (Pod, error) {
-	pods, err := n.Pods(ctx)
+func (m *Monitor) findPod(ctx context.Context, name string) (Pod, error) {
+	pods, err := m.Pods(ctx)
 	if err != nil {
 		return Pod{}, err
 	}
@@ -63,13 +65,15 @@ func (n *Node) findPod(ctx context.Context, name string) (Pod, error) {
 		return pods[at], nil
 	}
 	if closest := suggest.Closest(name, names); closest != "" {
-		return Pod{}, fmt.Errorf("this node has no attached pod %q; did you mean %s? Otherwise run this on the pod's own node", name, closest)
+		return Pod{}, fmt.Errorf("this node has no attached pod %q; did you mean %s? Otherwise run this on the pod's own node",
+			name, closest)
 	}
-	return Pod{}, fmt.Errorf("this node has no attached pod %q; 'weft pods' lists those here, and 'kubectl get pods -o wide' names the node of others", name)
+	return Pod{}, fmt.Errorf("this node has no attached pod %q; 'weft pods' lists those here, "+
+		"and 'kubectl get pods -o wide' names the node of others", name)
 }
 
-func (n *Node) tapPod(pod Pod, snapLength, buffer int) (*tap.Tap, error) {
-	ifindex, err := n.Datapath.Peer(pod.Port)
+func (m *Monitor) tapPod(pod Pod, snapLength, buffer int) (*tap.Tap, error) {
+	ifindex, err := m.Datapath.Peer(pod.Port)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", pod.Ref, err)
 	}
@@ -81,16 +85,16 @@ func (n *Node) tapPod(pod Pod, snapLength, buffer int) (*tap.Tap, error) {
 }
 
 // Capture sends a pod's frames until ctx ends or the pod goes.
-func (n *Node) Capture(ctx context.Context, request agentapi.CaptureRequest, send func(agentapi.CapturedFrame) error) error {
+func (m *Monitor) Capture(ctx context.Context, request agentapi.CaptureRequest, send func(agentapi.CapturedFrame) error) error {
 	const buffer = 16 << 20
 	if request.SnapLength < 1 || request.SnapLength > agentapi.MaxSnapLength {
 		return fmt.Errorf("--snap-length: %d is out of range; use 1 to %d", request.SnapLength, agentapi.MaxSnapLength)
 	}
-	pod, err := n.findPod(ctx, request.Pod)
+	pod, err := m.findPod(ctx, request.Pod)
 	if err != nil {
 		return err
 	}
-	t, err := n.tapPod(pod, request.SnapLength, buffer)
+	t, err := m.tapPod(pod, request.SnapLength, buffer)
 	if err != nil {
 		return err
 	}
@@ -113,7 +117,7 @@ func (n *Node) Capture(ctx context.Context, request agentapi.CaptureRequest, sen
 const minInterval, maxInterval = 100 * time.Millisecond, 10 * time.Minute
 
 // Watch sends a report after each interval, until ctx ends or, without Follow, once.
-func (n *Node) Watch(ctx context.Context, request agentapi.FlowsRequest, send func(agentapi.FlowReport) error) error {
+func (m *Monitor) Watch(ctx context.Context, request agentapi.FlowsRequest, send func(agentapi.FlowReport) error) error {
 	verdicts := []string{agentapi.FlowForwarded, agentapi.FlowDropped, agentapi.FlowRefused, agentapi.FlowUnanswered}
 	switch {
 	case request.Interval < minInterval || request.Interval > maxInterval:
@@ -121,11 +125,11 @@ func (n *Node) Watch(ctx context.Context, request agentapi.FlowsRequest, send fu
 	case request.Verdict != "" && !slices.Contains(verdicts, request.Verdict):
 		return fmt.Errorf("--verdict: %q is unknown; use one of %s", request.Verdict, strings.Join(verdicts, ", "))
 	case request.Pod != "":
-		if _, err := n.findPod(ctx, request.Pod); err != nil {
+		if _, err := m.findPod(ctx, request.Pod); err != nil {
 			return err
 		}
 	}
-	w := newWatch(n, request)
+	w := newWatch(m, request)
 	defer w.close()
 	for {
 		if err := w.refresh(ctx); err != nil {

@@ -133,7 +133,7 @@ func TestVerdicts(t *testing.T) {
 		"ping": {[]string{"six in ping [fd00::2]:9 [fd00::1]:9", "six out pong [fd00::1]:9 [fd00::2]:9"}, []string{"red icmp fd00::2:0>fd00::1:0 1/1 forwarded slow"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWatch(&Node{Datapath: &fake{}}, agentapi.FlowsRequest{})
+			w := newWatch(&Monitor{Datapath: &fake{}}, agentapi.FlowsRequest{})
 			w.cluster, w.explained = &fake{}, map[agentapi.TraceRequest]explanation{}
 			for _, line := range test.packets {
 				words := strings.Fields(line)
@@ -160,7 +160,7 @@ func TestVerdicts(t *testing.T) {
 
 func TestAScanCostsBoundedWork(t *testing.T) {
 	cluster, pod := &fake{}, testPod("a", "red", "10.0.0.1")
-	w := newWatch(&Node{Datapath: cluster}, agentapi.FlowsRequest{})
+	w := newWatch(&Monitor{Datapath: cluster}, agentapi.FlowsRequest{})
 	w.cluster, w.explained = cluster, map[agentapi.TraceRequest]explanation{}
 	for i := range maxConnections + 5 {
 		target := netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), 80)
@@ -187,7 +187,7 @@ func TestCutFramesAreSurvived(t *testing.T) {
 }
 
 // newLink returns a node whose uplink and only pod are one end of a veth pair, and the host at the other end.
-func newLink(t *testing.T) (*Node, *nstest.Host) {
+func newLink(t *testing.T) (*Monitor, *nstest.Host) {
 	near, far := nstest.NewHost(t), nstest.NewHost(t)
 	far.IP("link add eth0 index 5 type veth peer name eth0 index %d netns %s", ifindex, near.Path)
 	for i, host := range []*nstest.Host{near, far} {
@@ -195,10 +195,10 @@ func newLink(t *testing.T) (*Node, *nstest.Host) {
 	}
 	pod := testPod("port-5-3", "red", "10.0.0.1")
 	pod.Port.Netns = near.Path
-	return &Node{
+	return &Monitor{
 		Netns: near.Path, Datapath: &fake{},
-		Pods: func(context.Context) ([]Pod, error) { return []Pod{pod}, nil },
-		Look: func(context.Context) (Cluster, error) { return &fake{}, nil },
+		Pods:     func(context.Context) ([]Pod, error) { return []Pod{pod}, nil },
+		Snapshot: func(context.Context) (Cluster, error) { return &fake{}, nil },
 	}, far
 }
 
@@ -259,7 +259,7 @@ func TestCaptureCutsFramesAndEndsWithThePod(t *testing.T) {
 }
 
 func TestBadRequestsSayWhatToDo(t *testing.T) {
-	n := &Node{Pods: func(context.Context) ([]Pod, error) { return []Pod{testPod("web", "red", "10.0.0.1")}, nil }}
+	n := &Monitor{Pods: func(context.Context) ([]Pod, error) { return []Pod{testPod("web", "red", "10.0.0.1")}, nil }}
 	for want, err := range map[string]error{
 		"did you mean ns/web": n.Capture(t.Context(), agentapi.CaptureRequest{Pod: "ns/wbe", SnapLength: 1}, nil),
 		"use 1 to":            n.Capture(t.Context(), agentapi.CaptureRequest{Pod: "ns/web"}, nil),

@@ -8,6 +8,8 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/internal/linux/nft"
 )
 
 // headerLength covers a tunnel's headers and those inside, with options.
@@ -46,7 +48,8 @@ type parser struct {
 
 func newParser() *parser {
 	p := &parser{}
-	p.DecodingLayerParser = gopacket.NewDecodingLayerParser(layers.LayerTypeEthernet, &p.ethernet, &p.ipv4, &p.ipv6, &p.tcp, &p.udp, &p.sctp, &p.icmp4, &p.icmp6)
+	p.DecodingLayerParser = gopacket.NewDecodingLayerParser(layers.LayerTypeEthernet,
+		&p.ethernet, &p.ipv4, &p.ipv6, &p.tcp, &p.udp, &p.sctp, &p.icmp4, &p.icmp6)
 	p.IgnoreUnsupported = true
 	return p
 }
@@ -64,7 +67,8 @@ func (p *parser) parse(frame []byte) (h header, ok bool) {
 	var srcPort, dstPort uint16
 	switch p.decoded[2] {
 	case layers.LayerTypeTCP:
-		h.protocol, srcPort, dstPort, h.reset = "tcp", uint16(p.tcp.SrcPort), uint16(p.tcp.DstPort), p.tcp.RST
+		h.protocol, srcPort, dstPort = "tcp", uint16(p.tcp.SrcPort), uint16(p.tcp.DstPort)
+		h.reset = p.tcp.RST
 		h.role = pickRole(p.tcp.SYN && !p.tcp.ACK, p.tcp.SYN && p.tcp.ACK)
 	case layers.LayerTypeUDP:
 		h.protocol, srcPort, dstPort = "udp", uint16(p.udp.SrcPort), uint16(p.udp.DstPort)
@@ -97,8 +101,6 @@ func pickRole(opening, answering bool) role {
 	}
 }
 
-const genevePort = 6081
-
 // incomingTunnels passes what arrives for Geneve's port, over IPv4 without options or over IPv6.
 var incomingTunnels = []bpf.Instruction{
 	bpf.LoadExtension{Num: bpf.ExtType},
@@ -108,7 +110,7 @@ var incomingTunnels = []bpf.Instruction{
 	bpf.LoadAbsolute{Off: 14 + 20 + 2, Size: 2},
 	bpf.Jump{Skip: 1},
 	bpf.LoadAbsolute{Off: 14 + 40 + 2, Size: 2},
-	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: genevePort, SkipTrue: 1},
+	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: nft.GenevePort, SkipTrue: 1},
 }
 
 // tunnelled is a frame that another node has sent to one of this node's logical ports.
@@ -125,5 +127,9 @@ func (p *parser) unwrap(frame []byte) (t tunnelled, ok bool) {
 	if !ok || outer.protocol != "udp" || len(geneve) < length || geneve[0] != optionWords {
 		return t, false
 	}
-	return tunnelled{int(binary.BigEndian.Uint32(geneve[4:]) >> 8), int(binary.BigEndian.Uint16(geneve[length-2:])), geneve[length:]}, true
+	return tunnelled{
+		vni:     int(binary.BigEndian.Uint32(geneve[4:]) >> 8),
+		outport: int(binary.BigEndian.Uint16(geneve[length-2:])),
+		frame:   geneve[length:],
+	}, true
 }

@@ -17,7 +17,7 @@ import (
 // maxTraces bounds the work of one report. Connections that differ only in the client's port share a trace.
 const maxTraces = 16
 
-// sample is a connection with news, as it was when a report began.
+// sample is a copy of a connection that has had packets since the last report.
 type sample struct {
 	key
 	connection
@@ -43,7 +43,7 @@ func (s sample) doubtful() bool {
 	return s.newIn == 0 || s.refused || unacknowledged
 }
 
-// take returns the connections with news, and forgets the silent.
+// take returns the connections that have had packets since the last report, and forgets those that have long been idle.
 func (w *watch) take() (samples []sample, overflow uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -54,11 +54,11 @@ func (w *watch) take() (samples []sample, overflow uint64) {
 		}
 	}
 	for k, c := range w.connections {
-		now := [3]uint64{c.out.Packets, c.in.Packets, c.offered.Packets}
+		now := packetCounts{out: c.out.Packets, in: c.in.Packets, offered: c.offered.Packets}
 		// A Service's backend answers through the tunnel under another address than the pod sees.
-		answer := now[0]+now[1] == 0 && calling[key{port: k.port, protocol: k.protocol, local: k.local}]
+		answer := now.out+now.in == 0 && calling[key{port: k.port, protocol: k.protocol, local: k.local}]
 		if now != c.reported && !answer {
-			samples = append(samples, sample{key: k, connection: *c, newIn: now[1] - c.reported[1]})
+			samples = append(samples, sample{key: k, connection: *c, newIn: now.in - c.reported.in})
 		}
 		c.reported = now
 		if time.Since(c.lastSeen) > forgetAfter {
@@ -79,7 +79,7 @@ func (w *watch) report(ctx context.Context) agentapi.FlowReport {
 	}
 	w.missedBefore = missed
 	r := reporter{watch: w, cached: map[string]map[datapath.CachedFlow]bool{}}
-	for _, s := range withoutTwins(samples) {
+	for _, s := range deduplicate(samples) {
 		flow := r.describe(s)
 		if w.request.Pod != "" && !slices.ContainsFunc([]problem.Ref{flow.Client.Object, flow.Server.Object}, w.isAskedFor) {
 			continue
@@ -97,13 +97,18 @@ func (w *watch) isAskedFor(ref problem.Ref) bool {
 	return ref.Kind == "Pod" && trace.EndName(ref) == w.request.Pod
 }
 
-// withoutTwins sorts samples, and keeps the client's where both ends of a connection are pods of one VPC here.
-func withoutTwins(samples []sample) []sample {
+// deduplicate sorts samples. A connection between two pods of one VPC on this node is seen twice, and the client's sample is kept.
+func deduplicate(samples []sample) []sample {
 	compare := func(a, b sample) int {
 		aClient, aServer := a.ends()
 		bClient, bServer := b.ends()
-		return cmp.Or(cmp.Compare(a.pod.Port.VPC, b.pod.Port.VPC), aClient.Addr().Compare(bClient.Addr()), aServer.Compare(bServer),
-			cmp.Compare(a.protocol, b.protocol), aClient.Compare(bClient))
+		return cmp.Or(
+			cmp.Compare(a.pod.Port.VPC, b.pod.Port.VPC),
+			aClient.Addr().Compare(bClient.Addr()),
+			aServer.Compare(bServer),
+			cmp.Compare(a.protocol, b.protocol),
+			aClient.Compare(bClient),
+		)
 	}
 	rank := func(s sample) int {
 		if s.localIsClient {
@@ -155,7 +160,7 @@ func (r *reporter) describe(s sample) agentapi.Flow {
 	return flow
 }
 
-// explanation is a Trace's verdict, or with an empty one the reason why there is none.
+// explanation is a Trace's result. If verdict is empty, reason says why the connection was not traced.
 type explanation struct {
 	verdict, reason string
 	cause           agentapi.Origin
@@ -164,7 +169,7 @@ type explanation struct {
 func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
 	var e explanation
 	if s.out.Packets > 0 && s.in.Packets == 0 && !slices.Contains(s.pod.Port.Addresses, s.local.Addr()) {
-		// A trace would start at the address's owner.
+		// A trace would start at the pod that owns the address, and not at this one.
 		e.reason = s.pod.Ref.String() + " sends it from an address not its own, as only a Vpc's next hop may"
 	} else if s.doubtful() {
 		e = r.explain(ctx, *flow)
@@ -192,9 +197,11 @@ func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
 
 func (r *reporter) explain(ctx context.Context, flow agentapi.Flow) explanation {
 	if r.cluster == nil {
-		return explanation{reason: "not traced: " + r.lookErr.Error()}
+		return explanation{reason: "not traced: " + r.snapshotErr.Error()}
 	}
-	request := agentapi.TraceRequest{Protocol: flow.Protocol, Source: flow.Client.Address.String(), Destination: flow.Server.Address.String(), Vpc: flow.Vpc}
+	request := agentapi.TraceRequest{
+		Protocol: flow.Protocol, Source: flow.Client.Address.String(), Destination: flow.Server.Address.String(), Vpc: flow.Vpc,
+	}
 	if flow.Server.Port != 0 {
 		request.Destination = netip.AddrPortFrom(flow.Server.Address, flow.Server.Port).String()
 	}

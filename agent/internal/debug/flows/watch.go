@@ -15,8 +15,9 @@ const (
 	maxConnections = 65536
 	// forgetAfter is how long a silent connection keeps its counters.
 	forgetAfter = time.Minute
-	// Names and explanations are reused for this long, and for longer where reading the databases would take over a twentieth of the time.
-	lookAgainAfter, lookShare = 5 * time.Second, 20
+	// A snapshot of OVN is reused for minSnapshotAge, or for snapshotCostFactor times as long as it took to read if that is longer.
+	minSnapshotAge     = 5 * time.Second
+	snapshotCostFactor = 20
 
 	podBuffer, uplinkBuffer = 2 << 20, 8 << 20
 )
@@ -35,38 +36,40 @@ type connection struct {
 	out, in, offered agentapi.Traffic
 	// opened is true if the first packet was seen, and established once the client has sent any other.
 	opened, established bool
-	// refused is true if the server's first word was a reset.
+	// refused is true if the server's first packet was a reset.
 	refused  bool
 	lastSeen time.Time
-	// reported holds the three counts of packets as of the last report.
-	reported [3]uint64
+	// reported holds the counts as of the last report.
+	reported packetCounts
 }
+
+type packetCounts struct{ out, in, offered uint64 }
 
 // watch serves one request.
 type watch struct {
-	*Node
+	*Monitor
 	request agentapi.FlowsRequest
 	readers sync.WaitGroup
 	uplink  *tap.Tap
 
-	nextLook  time.Time
-	explained map[agentapi.TraceRequest]explanation
+	nextSnapshot time.Time
+	explained    map[agentapi.TraceRequest]explanation
 	// missedBefore is what the taps had missed at the last report.
 	missedBefore map[*tap.Tap]uint64
 
 	mu sync.Mutex
-	// cluster is nil while OVN's databases cannot be read, and lookErr says why.
+	// cluster is nil while OVN's databases cannot be read, and snapshotErr says why.
 	cluster     Cluster
-	lookErr     error
+	snapshotErr error
 	pods        map[string]Pod // those that are tapped, by port
 	taps        map[string]*tap.Tap
 	connections map[key]*connection
 	overflow    uint64
 }
 
-func newWatch(n *Node, request agentapi.FlowsRequest) *watch {
+func newWatch(m *Monitor, request agentapi.FlowsRequest) *watch {
 	return &watch{
-		Node: n, request: request, missedBefore: map[*tap.Tap]uint64{},
+		Monitor: m, request: request, missedBefore: map[*tap.Tap]uint64{},
 		pods: map[string]Pod{}, taps: map[string]*tap.Tap{}, connections: map[key]*connection{},
 	}
 }
@@ -92,12 +95,13 @@ func (w *watch) close() {
 
 // refresh reads the cluster again if it is time, and taps the pods that are new.
 func (w *watch) refresh(ctx context.Context) error {
-	if start := time.Now(); start.After(w.nextLook) {
-		cluster, err := w.Look(ctx)
+	if start := time.Now(); start.After(w.nextSnapshot) {
+		cluster, err := w.Snapshot(ctx)
 		w.mu.Lock()
-		w.cluster, w.lookErr = cluster, err
+		w.cluster, w.snapshotErr = cluster, err
 		w.mu.Unlock()
-		w.nextLook, w.explained = time.Now().Add(max(lookAgainAfter, lookShare*time.Since(start))), map[agentapi.TraceRequest]explanation{}
+		w.nextSnapshot = time.Now().Add(max(minSnapshotAge, snapshotCostFactor*time.Since(start)))
+		w.explained = map[agentapi.TraceRequest]explanation{}
 	}
 	pods, err := w.Pods(ctx)
 	if err != nil {
@@ -121,11 +125,13 @@ func (w *watch) refresh(ctx context.Context) error {
 	if w.uplink != nil {
 		return nil
 	}
-	// One pod may just be going. If none can be tapped, the cause lies deeper.
+	// A failure for one pod may only mean that it is terminating. It is an error if no pod can be tapped.
 	if len(w.taps) == 0 && len(failures) > 0 {
 		return errors.Join(failures...)
 	}
-	uplink, err := tap.Open(tap.Options{Netns: w.Netns, Ifindex: w.Datapath.Uplink(), SnapLength: headerLength, Only: incomingTunnels, Buffer: uplinkBuffer})
+	uplink, err := tap.Open(tap.Options{
+		Netns: w.Netns, Ifindex: w.Datapath.Uplink(), SnapLength: headerLength, Only: incomingTunnels, Buffer: uplinkBuffer,
+	})
 	w.uplink = uplink
 	if err == nil {
 		w.readers.Go(func() { w.readUplink(uplink) })
@@ -134,7 +140,7 @@ func (w *watch) refresh(ctx context.Context) error {
 }
 
 // wants reports whether a pod can have connections that the request asks for.
-// With a filter by pod, its neighbours count too: what they send it may be dropped before it sees a thing.
+// A filter by pod excludes no other pod, because what they send to that pod may be dropped before it arrives.
 func (w *watch) wants(pod Pod) bool { return w.request.Vpc == "" || pod.Port.VPC == w.request.Vpc }
 
 func (w *watch) readPod(pod Pod, t *tap.Tap) {
@@ -216,11 +222,14 @@ func (w *watch) connectionOf(pod Pod, h header, outgoing bool) *connection {
 			return nil
 		}
 		// In the middle of a connection, the higher port is likelier to be the client's.
-		c = &connection{pod: pod, localIsClient: k.local.Port() > k.remote.Port() || k.local.Port() == k.remote.Port() && outgoing}
+		local, remote := k.local.Port(), k.remote.Port()
+		c = &connection{pod: pod, localIsClient: local > remote || (local == remote && outgoing)}
 		w.connections[k] = c
 	}
 	if h.role != unknownRole {
-		c.localIsClient, c.opened = outgoing == (h.role == opens), c.opened || h.role == opens
+		opening := h.role == opens
+		c.localIsClient = outgoing == opening
+		c.opened = c.opened || opening
 	}
 	c.lastSeen = time.Now()
 	return c

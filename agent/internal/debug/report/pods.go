@@ -21,7 +21,8 @@ func Pods(pods []*corev1.Pod, record func(name string) (*network.Record, error),
 		}
 		report := agentapi.Pod{Namespace: pod.Namespace, Name: pod.Name, State: agentapi.PodWaiting}
 		if r, err := record(network.PodRecordName(pod.Namespace, pod.Name)); err == nil && r.PodUID == pod.UID {
-			report.Vpc, report.Subnet, report.Addresses, report.MAC, report.Port = r.Vpc, r.Subnet, r.Addrs(), r.MAC.String(), r.Name
+			report.Vpc, report.Subnet, report.Port = r.Vpc, r.Subnet, r.Name
+			report.Addresses, report.MAC = r.Addrs(), r.MAC.String()
 			report.State = agentapi.PodAllocated
 			report.Interface = interfaces[string(pod.UID)]
 			if report.Interface != "" {

@@ -38,7 +38,8 @@ func Routing(v *network.Vpc, steering Steering, problems problem.List) agentapi.
 	for _, table := range slices.Sorted(maps.Keys(users)) {
 		routes := append(connectedRoutes(v), staticRoutes(v, table, steering.Silent)...)
 		slices.SortStableFunc(routes, byPrecedence)
-		routing.Tables = append(routing.Tables, agentapi.RouteTable{Name: table, Subnets: append([]string{}, users[table]...), Routes: routes})
+		subnets := append([]string{}, users[table]...)
+		routing.Tables = append(routing.Tables, agentapi.RouteTable{Name: table, Subnets: subnets, Routes: routes})
 	}
 	return routing
 }
@@ -122,8 +123,12 @@ func policies(v *network.Vpc, egress []agentapi.Policy) []agentapi.Policy {
 	}
 	if v.IsDefault() {
 		all = append(all,
-			agentapi.Policy{Priority: network.PriorityNodeAddress, Match: "to a node's address: to that node", Action: kubeovnv1.ActionReroute},
-			agentapi.Policy{Priority: network.PriorityOwnNode, Match: "with no route: to the sender's node", Action: kubeovnv1.ActionReroute})
+			agentapi.Policy{
+				Priority: network.PriorityNodeAddress, Match: "to a node's address: to that node", Action: kubeovnv1.ActionReroute,
+			},
+			agentapi.Policy{
+				Priority: network.PriorityOwnNode, Match: "with no route: to the sender's node", Action: kubeovnv1.ActionReroute,
+			})
 	}
 	for _, p := range v.Policies {
 		all = append(all, agentapi.Policy{

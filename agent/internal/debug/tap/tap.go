@@ -1,6 +1,6 @@
-// Package tap copies a device's frames through a packet socket. Inside a pod
-// that sees the fast path's packets as well as Open vSwitch's. Nothing is left
-// behind when a Tap is closed, or when the process dies.
+// Package tap copies a device's frames through a packet socket, and touches nothing else.
+// A tap inside a pod sees the fast path's packets as well as Open vSwitch's. Nothing is
+// left behind when a Tap is closed, or when the process dies.
 package tap
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -26,7 +27,7 @@ type Options struct {
 	Ifindex int
 	// SnapLength is the most bytes to copy of each frame.
 	SnapLength int
-	// Only, unless nil, is the start of a filter. It skips the instruction after its last to pass over a frame.
+	// Only, unless nil, filters the frames. Two instructions are appended to it: the first accepts the frame, and the second drops it.
 	Only []bpf.Instruction
 	// Buffer is the bytes that may wait to be read. A frame counts in full, however little is copied.
 	Buffer int
@@ -88,7 +89,7 @@ func inNamespace(path string, f func() error) error {
 }
 
 func configure(fd int, o Options) error {
-	program, err := bpf.Assemble(append(o.Only[:len(o.Only):len(o.Only)], bpf.RetConstant{Val: uint32(o.SnapLength)}, bpf.RetConstant{}))
+	program, err := bpf.Assemble(append(slices.Clip(o.Only), bpf.RetConstant{Val: uint32(o.SnapLength)}, bpf.RetConstant{}))
 	if err != nil {
 		return err
 	}

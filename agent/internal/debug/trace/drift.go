@@ -13,20 +13,20 @@ import (
 )
 
 // compareRules reports the fields of a Vpc or a Subnet that the northbound database does not hold as written.
-func (j *journey) compareRules(d inspect.Datapath) {
-	if j.compared[d] {
+func (tr *traceRun) compareRules(d inspect.Datapath) {
+	if tr.compared[d] {
 		return
 	}
-	j.compared[d] = true
-	wanted, stored := j.fieldRules(j.wanted, d), j.fieldRules(j.rules, d)
+	tr.compared[d] = true
+	wanted, stored := tr.fieldRules(tr.wanted, d), tr.fieldRules(tr.rules, d)
 	for _, r := range wanted {
 		if !slices.Contains(stored, r) {
-			j.drift("%s is not in OVN as written; 'weft status' names the leader, whose log says why", r.origin)
+			tr.drift("%s is not in OVN as written; 'weft status' names the leader, whose log says why", r.origin)
 		}
 	}
 	for _, r := range stored {
 		if !slices.ContainsFunc(wanted, func(w fieldRule) bool { return w.origin == r.origin }) {
-			j.drift("OVN still has %s, which the object no longer has as this node last saw it", r.origin)
+			tr.drift("OVN still has %s, which the object no longer has as this node last saw it", r.origin)
 		}
 	}
 }
@@ -37,9 +37,9 @@ type fieldRule struct {
 	content string
 }
 
-func (j *journey) fieldRules(rules *inspect.Rules, d inspect.Datapath) (found []fieldRule) {
+func (tr *traceRun) fieldRules(rules *inspect.Rules, d inspect.Datapath) (found []fieldRule) {
 	// A node does not know which watched next hops are silent, and so which routes the leader has withdrawn.
-	vpc := j.model.Vpcs[d.Name]
+	vpc := tr.model.Vpcs[d.Name]
 	watched := func(hop string) bool {
 		addr, _ := netip.ParseAddr(hop)
 		return vpc != nil && slices.Contains(vpc.WatchedHops, addr)
@@ -74,26 +74,40 @@ func isListed(field string) bool {
 	return slices.Contains([]string{"spec.staticRoutes", "spec.policyRoutes", "spec.acls", "spec.private", "spec.allowSubnets"}, list)
 }
 
-// askSwitch has this node's own switch rehearse a frame that starts here. Its word outranks the database's.
+// askSwitch runs a frame that starts on this node through its Open vSwitch. If that disagrees with the database, the switch is believed.
 func (w *walk) askSwitch(f frame) {
-	j := w.j
-	// The rehearsal stops at a hash, and at whatever ovn-controller answers.
-	if w.from.Node != j.Node || w.balancedByOVN || w.shared || w.answeredByRouter || w.end != nil && w.endsOn == "" {
+	tr := w.run
+	// ofproto/trace cannot follow a hash, or anything that ovn-controller answers.
+	cannotFollow := w.balancedByOVN || w.ecmp || w.answeredByRouter
+	stoppedOffSwitch := w.outcome != nil && w.endsOn == ""
+	if w.from.Node != tr.Node || cannotFollow || stoppedOffSwitch {
 		return
 	}
-	rehearsal, err := j.Datapath.Rehearse(j.ctx, w.from.Name, f.openFlow(), f.reply)
+	rehearsal, err := tr.Datapath.Rehearse(tr.ctx, w.from.Name, f.openFlow(), f.reply)
 	if err != nil {
-		j.note("Open vSwitch on %s could not be asked whether it agrees: %v", j.Node, err)
+		tr.note("Open vSwitch on %s could not be asked whether it agrees: %v", tr.Node, err)
 		return
 	}
-	node, remedy := about(problem.Ref{Kind: kindNode, Name: j.Node}, ""), "run 'weft doctor' there, and look for flows that ovn-controller did not write"
-	switch passes := w.end == nil || w.endsOn != j.Node; {
+	node := about(problem.Ref{Kind: kindNode, Name: tr.Node}, "")
+	const remedy = "run 'weft doctor' there, and look for flows that ovn-controller did not write"
+	switch passes := w.outcome == nil || w.endsOn != tr.Node; {
 	case rehearsal.ToController:
 	case passes && !rehearsal.Forwarded:
-		j.drift("Open vSwitch on %s drops what OVN's database passes; its last rule was %s", j.Node, rehearsal.LastRule)
-		w.receiver, w.end = nil, &finding{agentapi.TraceDropped, fmt.Sprintf("Open vSwitch on %s drops it, against OVN's database", j.Node), node, remedy}
+		tr.drift("Open vSwitch on %s drops what OVN's database passes; its last rule was %s", tr.Node, rehearsal.LastRule)
+		w.receiver = nil
+		w.outcome = &outcome{
+			verdict: agentapi.TraceDropped,
+			reason:  fmt.Sprintf("Open vSwitch on %s drops it, against OVN's database", tr.Node),
+			cause:   node,
+			remedy:  remedy,
+		}
 	case !passes && rehearsal.Forwarded:
-		j.drift("Open vSwitch on %s passes what OVN's database drops", j.Node)
-		w.end = &finding{agentapi.TraceUnknown, fmt.Sprintf("%s, yet Open vSwitch on %s passes it", w.end.reason, j.Node), node, remedy}
+		tr.drift("Open vSwitch on %s passes what OVN's database drops", tr.Node)
+		w.outcome = &outcome{
+			verdict: agentapi.TraceUnknown,
+			reason:  fmt.Sprintf("%s, yet Open vSwitch on %s passes it", w.outcome.reason, tr.Node),
+			cause:   node,
+			remedy:  remedy,
+		}
 	}
 }

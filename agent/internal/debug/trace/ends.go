@@ -16,21 +16,22 @@ import (
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/internal/problem/suggest"
+	"github.com/weftnet/weft/services/service"
 )
 
 // defaultSourcePort lies among Linux's ephemeral ports.
 const defaultSourcePort = 49152
 
-// question is a TraceRequest with its names looked up.
-type question struct {
+// query is a TraceRequest with its names looked up.
+type query struct {
 	source, destination agentapi.TraceEnd
 	packet              packet
 	// sender is nil for an address outside the cluster, whose packet is then meant for vpc.
 	sender *port
 	vpc    string
-	// meant is the destination, if it was named as a pod.
-	meant   *port
-	backend string
+	// wantedPod is the destination, if it was named as a pod.
+	wantedPod *port
+	backend   string
 }
 
 // end is a pod or node, a Service, or a bare address.
@@ -51,7 +52,7 @@ func (e end) ref() problem.Ref {
 	}
 }
 
-func (v *View) resolve(r agentapi.TraceRequest) (q question, err error) {
+func (v *View) resolve(r agentapi.TraceRequest) (q query, err error) {
 	if r.Vpc != "" && v.model.Vpcs[r.Vpc] == nil {
 		return q, fmt.Errorf("there is no Vpc %q; 'weft vpc' lists them", r.Vpc)
 	}
@@ -88,9 +89,10 @@ func (v *View) resolve(r agentapi.TraceRequest) (q question, err error) {
 			return q, err
 		}
 	}
-	q.sender, q.vpc, q.backend = from.port, cmp.Or(r.Vpc, network.DefaultVpc), r.Backend
+	q.sender, q.backend = from.port, r.Backend
+	q.vpc = cmp.Or(r.Vpc, network.DefaultVpc)
 	if to.ref().Kind == kindPod {
-		q.meant, q.vpc = to.port, cmp.Or(r.Vpc, to.port.vpc)
+		q.wantedPod, q.vpc = to.port, cmp.Or(r.Vpc, to.port.vpc)
 	}
 	if q.sender != nil {
 		q.vpc = q.sender.vpc
@@ -117,7 +119,8 @@ func splitPort(text string) (name, port string) {
 // candidates returns what a name could mean, the likeliest first.
 func candidates(text string) []problem.Ref {
 	parts := strings.Split(text, "/")
-	kind := map[string]string{"pod": kindPod, "service": kindService, "svc": kindService, "node": kindNode}[strings.ToLower(parts[0])]
+	kinds := map[string]string{"pod": kindPod, "service": kindService, "svc": kindService, "node": kindNode}
+	kind := kinds[strings.ToLower(parts[0])]
 	either := func(namespace, name string) []problem.Ref {
 		return []problem.Ref{{Kind: kindPod, Namespace: namespace, Name: name}, {Kind: kindService, Namespace: namespace, Name: name}}
 	}
@@ -152,10 +155,10 @@ func (v *View) findEnd(text string) (end, error) {
 			if serviceRef(s) != ref {
 				continue
 			}
-			if len(clusterIPs(s)) == 0 {
+			if len(service.ClusterIPs(s)) == 0 {
 				return end{}, fmt.Errorf("%s has no ClusterIP; name one of its pods", ref)
 			}
-			return end{service: s, addrs: clusterIPs(s)}, nil
+			return end{service: s, addrs: service.ClusterIPs(s)}, nil
 		}
 	}
 	if closest := suggest.Closest(text, v.Ends()); closest != "" {
@@ -197,9 +200,11 @@ func pairAddresses(from, to end, ipv6 bool) (src, dst netip.Addr, err error) {
 		}
 	}
 	if ipv6 {
-		return src, dst, fmt.Errorf("the source has %s and the destination %s; leave --ipv6 out", network.Join(from.addrs), network.Join(to.addrs))
+		return src, dst, fmt.Errorf("the source has %s and the destination %s; leave --ipv6 out",
+			network.Join(from.addrs), network.Join(to.addrs))
 	}
-	return src, dst, fmt.Errorf("the source has %s and the destination %s, with no family in common; choose other ends", network.Join(from.addrs), network.Join(to.addrs))
+	return src, dst, fmt.Errorf("the source has %s and the destination %s, with no family in common; choose other ends",
+		network.Join(from.addrs), network.Join(to.addrs))
 }
 
 func choosePort(protocol, text string, service *corev1.Service) (string, uint16, error) {
@@ -213,7 +218,9 @@ func choosePort(protocol, text string, service *corev1.Service) (string, uint16,
 	number, numberErr := strconv.ParseUint(text, 10, 16)
 	if service != nil && protocol != icmp {
 		ports := slices.DeleteFunc(slices.Clone(service.Spec.Ports), func(p corev1.ServicePort) bool {
-			return protocol != "" && protocol != protocolOf(p) || text != "" && text != p.Name && text != strconv.Itoa(int(p.Port))
+			otherProtocol := protocol != "" && protocol != protocolOf(p)
+			otherPort := text != "" && text != p.Name && text != strconv.Itoa(int(p.Port))
+			return otherProtocol || otherPort
 		})
 		if len(ports) == 1 || len(ports) > 1 && text != "" {
 			return protocolOf(ports[0]), uint16(ports[0].Port), nil
@@ -235,18 +242,19 @@ func choosePort(protocol, text string, service *corev1.Service) (string, uint16,
 
 // senderAt returns the pod or node that has an address, or nil if it is the outside's.
 func (v *View) senderAt(addr netip.Addr, vpc string) (*port, error) {
-	var holders []*port
+	var owners []*port
 	var names []string
 	for _, p := range v.byAddr[addr] {
 		if v.byRef[p.object] == p && (vpc == "" || p.vpc == vpc) {
-			holders, names = append(holders, p), append(names, fmt.Sprintf("%s in Vpc %s", p.object, p.vpc))
+			owners = append(owners, p)
+			names = append(names, fmt.Sprintf("%s in Vpc %s", p.object, p.vpc))
 		}
 	}
 	switch {
-	case len(holders) > 1:
+	case len(owners) > 1:
 		return nil, fmt.Errorf("%s is the address of %s; name the pod, or add --vpc", addr, strings.Join(names, " and "))
-	case len(holders) == 1:
-		return holders[0], nil
+	case len(owners) == 1:
+		return owners[0], nil
 	}
 	if own := v.model.Vpcs[cmp.Or(vpc, network.DefaultVpc)]; own != nil {
 		for _, subnet := range own.Subnets {
@@ -278,11 +286,11 @@ func (v *View) Name(vpc, protocol string, at netip.AddrPort) problem.Ref {
 // reachable returns the port that has an address in a VPC or, failing that, in just one of its peers.
 func (v *View) reachable(vpc string, addr netip.Addr) (found *port) {
 	own := v.model.Vpcs[vpc]
-	if p := v.holder(vpc, addr); p != nil || own == nil {
+	if p := v.portWith(vpc, addr); p != nil || own == nil {
 		return p
 	}
 	for _, peering := range own.Peerings {
-		if p := v.holder(peering.Remote, addr); p != nil && found != nil {
+		if p := v.portWith(peering.Remote, addr); p != nil && found != nil {
 			return nil
 		} else if p != nil {
 			found = p
@@ -301,7 +309,7 @@ func (v *View) PortAt(vni, key int) string {
 
 // nodeAt returns the node that has an address, or "".
 func (v *View) nodeAt(addr netip.Addr) string {
-	if p := v.holder(network.DefaultVpc, addr); p != nil && p.object.Kind == kindNode {
+	if p := v.portWith(network.DefaultVpc, addr); p != nil && p.object.Kind == kindNode {
 		return p.object.Name
 	}
 	for node, tunnel := range v.tunnels {

@@ -41,7 +41,7 @@ func (v *View) gatewayBehind(p *port) *agentapi.EgressGateway {
 	return nil
 }
 
-// egressIPAt returns the egress IP that a next hop leads to. A router's external port has but one.
+// egressIPAt returns the egress IP that a next hop leads to. A router's external port has only one.
 func egressIPAt(g *agentapi.EgressGateway, hop netip.Addr) agentapi.EgressAddress {
 	egressIP, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool {
 		return slices.Contains(s.NextHops, hop) || slices.Contains(s.Internal, hop)
@@ -54,16 +54,15 @@ func egressIPAt(g *agentapi.EgressGateway, hop netip.Addr) agentapi.EgressAddres
 
 // localEgressIP returns the egress IP for a source under trafficPolicy: Local.
 func localEgressIP(g *agentapi.EgressGateway, node string, source netip.Addr) agentapi.EgressAddress {
-	const slots = 16
-	egressIP, ok := find(g.Addresses, func(s agentapi.EgressAddress) bool { return s.Home == node && len(s.Slots) > 0 })
-	if !ok {
-		egressIP, _ = find(g.Addresses, func(s agentapi.EgressAddress) bool { return slices.Contains(s.Slots, int(source.As16()[15])%slots) })
+	egressIP, ok := find(g.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == node })
+	if !ok || len(egressIP.Slots) == 0 {
+		return g.AddressFor(source)
 	}
 	return egressIP
 }
 
 func (v *View) holderOf(g *agentapi.EgressGateway, egressIP agentapi.EgressAddress) *port {
-	if g.ExternalSubnet == "" { // a centralized Subnet's, whose holder points the router at its node
+	if g.ExternalSubnet == "" { // a centralized Subnet's gateway, whose next hop is the holder's own node port
 		return v.nodePort(egressIP.Holder)
 	}
 	replica, _ := find(g.Replicas, func(r agentapi.EgressReplica) bool { return r.Node == egressIP.Holder })
@@ -72,27 +71,33 @@ func (v *View) holderOf(g *agentapi.EgressGateway, egressIP agentapi.EgressAddre
 
 // goToEgressIP resumes a walk on its way to the replica that answers for an egress IP.
 func (w *walk) goToEgressIP(g *agentapi.EgressGateway, egressIP agentapi.EgressAddress) {
-	holder := w.j.holderOf(g, egressIP)
+	holder := w.run.holderOf(g, egressIP)
 	if holder == nil {
-		w.end = gatewayDown(w.outport.object, "has no gateway replica that answers for this source")
+		w.outcome = gatewayDown(w.outport.object, "has no gateway replica that answers for this source")
 		return
 	}
 	w.nextHop = ipnet.SameFamily(egressIP.NextHops, w.packet.dst.Addr())
-	w.resume = &frame{w.packet, w.j.byName[w.outport.Peer], w.outport.mac, holder.mac}
+	w.resume = &frame{w.packet, w.run.byName[w.outport.Peer], w.outport.mac, holder.mac}
 }
 
-func gatewayDown(gateway problem.Ref, trouble string) *finding {
-	return &finding{agentapi.TraceDropped, gateway.String() + " " + trouble, about(gateway, ""), "'weft egress' and the object's Ready condition give the cause"}
+func gatewayDown(gateway problem.Ref, trouble string) *outcome {
+	return &outcome{
+		verdict: agentapi.TraceDropped,
+		reason:  gateway.String() + " " + trouble,
+		cause:   about(gateway, ""),
+		remedy:  "'weft egress' and the object's Ready condition give the cause",
+	}
 }
 
-func (j *journey) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.EgressReplica, w *walk) *finding {
-	object, source, egressIP := w.receiver.object, w.packet.src.Addr(), egressIPAt(g, w.nextHop)
+func (tr *traceRun) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.EgressReplica, w *walk) *outcome {
+	object, source := w.receiver.object, w.packet.src.Addr()
+	egressIP := egressIPAt(g, w.nextHop)
 	if w.receiver.has(w.packet.dst.Addr()) {
-		return j.arrive(w.receiver, w.packet)
+		return tr.arrive(w.receiver, w.packet)
 	}
 	if egressIP.Holder != replica.Node {
-		j.drift("OVN sends %s to the replica on %s, which %s last knew as %s", w.nextHop, replica.Node, j.Node, replica.State)
-		if replica.State == "Silent" || replica.State == "Faulty" {
+		tr.drift("OVN sends %s to the replica on %s, which %s last knew as %s", w.nextHop, replica.Node, tr.Node, replica.State)
+		if replica.State == agentapi.ReplicaSilent || replica.State == agentapi.ReplicaFaulty {
 			return gatewayDown(object, fmt.Sprintf("gets it at its replica on %s, where %s", replica.Node, replica.Message))
 		}
 	}
@@ -102,29 +107,29 @@ func (j *journey) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.Egr
 	} else if ipnet.Covers(g.Routed, source) {
 		seen = source
 	}
-	j.report.SeenAs = seen
+	tr.report.SeenAs = seen
 	if seen == source {
-		j.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s untranslated", replica.Node, g.ExternalSubnet)
+		tr.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s untranslated", replica.Node, g.ExternalSubnet)
 	} else {
-		j.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s from %s", replica.Node, g.ExternalSubnet, seen)
+		tr.step("gateway", about(object, ""), "the replica on %s sends it onto Subnet %s from %s", replica.Node, g.ExternalSubnet, seen)
 	}
 	return leaves(seen)
 }
 
-func leaves(as netip.Addr) *finding {
+func leaves(as netip.Addr) *outcome {
 	if !as.IsValid() {
-		return &finding{verdict: agentapi.TraceDelivered, reason: "it leaves the cluster"}
+		return &outcome{verdict: agentapi.TraceDelivered, reason: "it leaves the cluster"}
 	}
-	return &finding{verdict: agentapi.TraceDelivered, reason: fmt.Sprintf("it leaves the cluster from %s", as)}
+	return &outcome{verdict: agentapi.TraceDelivered, reason: fmt.Sprintf("it leaves the cluster from %s", as)}
 }
 
 // gatewayInto returns the port of a replica that lets the outside reach an address in a VPC, or nil.
 func (v *View) gatewayInto(vpc string, addr netip.Addr) *port {
 	for _, g := range v.gateways {
-		if g.Vpc != vpc || !ipnet.Covers(g.Routed, addr) || v.holder(vpc, addr) == nil {
+		if g.Vpc != vpc || !ipnet.Covers(g.Routed, addr) || v.portWith(vpc, addr) == nil {
 			continue
 		}
-		if holder := v.holderOf(&g, localEgressIP(&g, "", addr)); holder != nil {
+		if holder := v.holderOf(&g, g.AddressFor(addr)); holder != nil {
 			return holder
 		}
 	}

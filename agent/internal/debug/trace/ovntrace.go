@@ -48,10 +48,11 @@ func (t *Tracer) runOVNTrace(ctx context.Context, f frame) ([]pipeline, error) {
 	if f.reply {
 		state = "--ct=est,rpl"
 	}
-	args := append(slices.Repeat([]string{state}, conntrackLookups), "--detailed", "--no-friendly-names", "--select-id=1", f.from.Datapath.UUID, f.microflow())
+	args := slices.Repeat([]string{state}, conntrackLookups)
+	args = append(args, "--detailed", "--no-friendly-names", "--select-id=1", f.from.Datapath.UUID, f.microflow())
 	t.running.Lock()
 	defer t.running.Unlock()
-	// It would wait for ever for a database that has gone.
+	// ovn-trace would wait for ever for a database that has gone.
 	ctx, cancel := context.WithTimeout(ctx, ovnTraceTimeout)
 	defer cancel()
 	text, err := t.OVNTrace(ctx, args...)

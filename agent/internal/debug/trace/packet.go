@@ -76,7 +76,8 @@ func (f frame) openFlow() string {
 	if f.dst.Addr().Is6() {
 		protocol, address, icmpField = protocol+"6", "ipv6", "icmpv6_type"
 	}
-	text := fmt.Sprintf("%s,dl_src=%s,dl_dst=%s,%[4]s_src=%[5]s,%[4]s_dst=%[6]s,nw_ttl=64", protocol, f.srcMAC, f.dstMAC, address, f.src.Addr(), f.dst.Addr())
+	text := fmt.Sprintf("%s,dl_src=%s,dl_dst=%s,%[4]s_src=%[5]s,%[4]s_dst=%[6]s,nw_ttl=64",
+		protocol, f.srcMAC, f.dstMAC, address, f.src.Addr(), f.dst.Addr())
 	if f.protocol == icmp {
 		return text + fmt.Sprintf(",%s=%d", icmpField, f.icmpType())
 	}
@@ -86,8 +87,8 @@ func (f frame) openFlow() string {
 	return text + fmt.Sprintf(",%[1]s_src=%[2]d,%[1]s_dst=%[3]d", f.protocol, f.src.Port(), f.dst.Port())
 }
 
-// endpoint leaves out ICMP's port.
-func endpoint(a netip.AddrPort) string {
+// formatAddrPort leaves out a port of 0, as ICMP has.
+func formatAddrPort(a netip.AddrPort) string {
 	if a.Port() == 0 {
 		return a.Addr().String()
 	}

@@ -281,7 +281,7 @@ func (p *pod) call(protocol string, to netip.AddrPort, text string, timeout time
 
 func (n *node) look(t *testing.T) *View {
 	t.Helper()
-	view, err := n.tracer.Look(bounded(t))
+	view, err := n.tracer.Snapshot(bounded(t))
 	must(t, err)
 	return view
 }

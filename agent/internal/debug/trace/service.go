@@ -17,6 +17,7 @@ import (
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/services/service"
 )
 
 func serviceRef(s *corev1.Service) problem.Ref {
@@ -25,25 +26,6 @@ func serviceRef(s *corev1.Service) problem.Ref {
 
 func protocolOf(p corev1.ServicePort) string {
 	return strings.ToLower(string(cmp.Or(p.Protocol, corev1.ProtocolTCP)))
-}
-
-func parseAddrs(texts []string) (addrs []netip.Addr) {
-	for _, text := range texts {
-		if addr, err := netip.ParseAddr(text); err == nil {
-			addrs = append(addrs, addr)
-		}
-	}
-	return addrs
-}
-
-func clusterIPs(s *corev1.Service) []netip.Addr { return parseAddrs(s.Spec.ClusterIPs) }
-
-func externalIPs(s *corev1.Service) []netip.Addr {
-	texts := slices.Clone(s.Spec.ExternalIPs)
-	for _, ingress := range s.Status.LoadBalancer.Ingress {
-		texts = append(texts, ingress.IP)
-	}
-	return parseAddrs(texts)
 }
 
 func portList(s *corev1.Service) string {
@@ -60,7 +42,7 @@ func (v *View) serviceAt(protocol string, at netip.AddrPort) (*corev1.Service, c
 		for _, p := range s.Spec.Ports {
 			switch number := int32(at.Port()); {
 			case protocolOf(p) != protocol:
-			case p.Port == number && slices.Contains(slices.Concat(clusterIPs(s), externalIPs(s)), at.Addr()),
+			case p.Port == number && slices.Contains(slices.Concat(service.ClusterIPs(s), service.ExternalAddrs(s)), at.Addr()),
 				p.NodePort == number && v.nodeAt(at.Addr()) != "":
 				return s, p
 			}
@@ -70,18 +52,28 @@ func (v *View) serviceAt(protocol string, at netip.AddrPort) (*corev1.Service, c
 }
 
 // unservedClusterIP explains a packet for a ClusterIP that nothing has translated, and is nil for any other.
-func (j *journey) unservedClusterIP(p packet, vpc string) *finding {
-	s, ok := find(j.services, func(s *corev1.Service) bool { return slices.Contains(clusterIPs(s), p.dst.Addr()) })
+func (tr *traceRun) unservedClusterIP(p packet, vpc string) *outcome {
+	s, ok := find(tr.services, func(s *corev1.Service) bool { return slices.Contains(service.ClusterIPs(s), p.dst.Addr()) })
 	if !ok {
 		return nil
 	}
 	ref := serviceRef(s)
-	if served, _ := j.serviceAt(p.protocol, p.dst); served == nil {
-		return &finding{agentapi.TraceDropped, fmt.Sprintf("%s answers only at the ports %s", ref, portList(s)), about(ref, "spec.ports"), editCommand(ref)}
+	if served, _ := tr.serviceAt(p.protocol, p.dst); served == nil {
+		return &outcome{
+			verdict: agentapi.TraceDropped,
+			reason:  fmt.Sprintf("%s answers only at the ports %s", ref, portList(s)),
+			cause:   about(ref, "spec.ports"),
+			remedy:  editCommand(ref),
+		}
 	}
-	if subnet := j.subnetOf(j.vpc, p.src.Addr()); subnet != nil && !subnet.LoadBalancers {
+	if subnet := tr.subnetOf(tr.vpc, p.src.Addr()); subnet != nil && !subnet.LoadBalancers {
 		own := problem.Ref{Kind: kindSubnet, Name: subnet.Name}
-		return &finding{agentapi.TraceDropped, fmt.Sprintf("%s translates no ClusterIPs", own), about(own, "spec.enableLb"), editCommand(own)}
+		return &outcome{
+			verdict: agentapi.TraceDropped,
+			reason:  fmt.Sprintf("%s translates no ClusterIPs", own),
+			cause:   about(own, "spec.enableLb"),
+			remedy:  editCommand(own),
+		}
 	}
 	return absentService(ref, vpc)
 }
@@ -109,7 +101,7 @@ func parseBackends(list string) (backends []netip.AddrPort) {
 func (v *View) senderBehind(s *corev1.Service) (end, error) {
 	for _, frontend := range v.Frontends(s.Namespace, s.Name) {
 		for _, b := range frontend.Backends {
-			if pod := v.holder(b.Vpc, b.Address.Addr()); pod != nil {
+			if pod := v.portWith(b.Vpc, b.Address.Addr()); pod != nil {
 				return end{port: pod, addrs: pod.addrs}, nil
 			}
 		}
@@ -117,15 +109,14 @@ func (v *View) senderBehind(s *corev1.Service) (end, error) {
 	return end{}, fmt.Errorf("%s has no ready pod to send from; name a pod", serviceRef(s))
 }
 
-// The label on the Service that Weft makes for a Gateway.
-const managedByLabel, gatewayManager = "app.kubernetes.io/managed-by", "weft-gateway"
-
 // serveInKubeProxy translates a packet for a Service in a node's own stack. kube-proxy's
 // rules are not read: its backends are taken to be the Service's in the default VPC.
-func (j *journey) serveInKubeProxy(node *port, p packet, s *corev1.Service, servicePort corev1.ServicePort, outside bool) (departure, *finding, error) {
+func (tr *traceRun) serveInKubeProxy(
+	node *port, p packet, s *corev1.Service, servicePort corev1.ServicePort, outside bool,
+) (departure, *outcome, error) {
 	by := "kube-proxy on " + node.Node
-	clusterIP := ipnet.SameFamily(clusterIPs(s), p.dst.Addr())
-	backends, found := j.wantedBackends(s, servicemap.Key{
+	clusterIP := ipnet.SameFamily(service.ClusterIPs(s), p.dst.Addr())
+	backends, found := tr.wantedBackends(s, servicemap.Key{
 		Vpc: network.DefaultVpc, Protocol: p.serviceProtocol(), Address: netip.AddrPortFrom(clusterIP, uint16(servicePort.Port)),
 	})
 	if !found {
@@ -134,87 +125,103 @@ func (j *journey) serveInKubeProxy(node *port, p packet, s *corev1.Service, serv
 	local := outside && s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	if local {
 		backends = slices.DeleteFunc(backends, func(b netip.AddrPort) bool {
-			pod := j.holder(network.DefaultVpc, b.Addr())
-			return j.nodeAt(b.Addr()) != node.Node && (pod == nil || pod.Node != node.Node)
+			pod := tr.portWith(network.DefaultVpc, b.Addr())
+			return tr.nodeAt(b.Addr()) != node.Node && (pod == nil || pod.Node != node.Node)
 		})
 		if len(backends) == 0 {
 			return departure{}, noLocalBackend(serviceRef(s), "spec.externalTrafficPolicy", node.Node), nil
 		}
 	}
-	backend, f, err := j.chooseBackend(node, node.vpc, p, backends, by)
+	backend, f, err := tr.chooseBackend(node, node.vpc, p, backends, by)
 	p.dst = backend
 	if f != nil || err != nil {
 		return departure{}, f, err
 	}
-	return j.sendFromNode(node, p, local)
+	return tr.sendFromNode(node, p, local)
 }
 
-func noLocalBackend(service problem.Ref, field, node string) *finding {
-	return &finding{agentapi.TraceDropped, fmt.Sprintf("%s has no backend on %s", service, node), about(service, field), "use a node that has one, or set the policy to Cluster"}
-}
-
-func absentService(service problem.Ref, vpc string) *finding {
-	return &finding{
-		agentapi.TraceDropped, fmt.Sprintf("%s is not served to this sender in Vpc %s", service, vpc), about(service, "spec.selector"),
-		"give it endpoints in that Vpc; 'weft services' shows where it is served",
+func noLocalBackend(service problem.Ref, field, node string) *outcome {
+	return &outcome{
+		verdict: agentapi.TraceDropped,
+		reason:  fmt.Sprintf("%s has no backend on %s", service, node),
+		cause:   about(service, field),
+		remedy:  "use a node that has one, or set the policy to Cluster",
 	}
 }
 
-func noBackends(service problem.Ref) *finding {
-	return &finding{
-		agentapi.TraceRefused, fmt.Sprintf("%s has no ready backend", cmp.Or(about(service, "").String(), "the Service")), about(service, "spec.selector"),
-		"make the selector match pods that are ready, and the port's targetPort one that they have",
+func absentService(service problem.Ref, vpc string) *outcome {
+	return &outcome{
+		verdict: agentapi.TraceDropped,
+		reason:  fmt.Sprintf("%s is not served to this sender in Vpc %s", service, vpc),
+		cause:   about(service, "spec.selector"),
+		remedy:  "give it endpoints in that Vpc; 'weft services' shows where it is served",
+	}
+}
+
+func noBackends(service problem.Ref) *outcome {
+	return &outcome{
+		verdict: agentapi.TraceRefused,
+		reason:  fmt.Sprintf("%s has no ready backend", cmp.Or(about(service, "").String(), "the Service")),
+		cause:   about(service, "spec.selector"),
+		remedy:  "make the selector match pods that are ready, and the port's targetPort one that they have",
 	}
 }
 
 // chooseBackend follows the backend that was asked for, or else the first other than the sender.
-func (j *journey) chooseBackend(from *port, vpc string, p packet, backends []netip.AddrPort, by string) (netip.AddrPort, *finding, error) {
+func (tr *traceRun) chooseBackend(
+	from *port, vpc string, p packet, backends []netip.AddrPort, by string,
+) (netip.AddrPort, *outcome, error) {
 	var service problem.Ref
 	backends = slices.SortedFunc(slices.Values(backends), netip.AddrPort.Compare)
-	if s, _ := j.serviceAt(p.protocol, p.dst); s != nil {
+	if s, _ := tr.serviceAt(p.protocol, p.dst); s != nil {
 		service = serviceRef(s)
-		wanted, found := j.wantedBackends(s, servicemap.Key{Vpc: from.vpc, Protocol: p.serviceProtocol(), Address: p.dst})
+		wanted, found := tr.wantedBackends(s, servicemap.Key{Vpc: from.vpc, Protocol: p.serviceProtocol(), Address: p.dst})
 		if found && from.object.Kind == kindPod && !slices.Equal(wanted, backends) {
-			j.drift("%s should have the backends [%s] as this node last saw it, and %s has [%s]", service, network.Join(wanted), by, network.Join(backends))
+			tr.drift("%s should have the backends [%s] as this node last saw it, and %s has [%s]",
+				service, network.Join(wanted), by, network.Join(backends))
 		}
 	} else {
-		j.drift("%s translates %s, which is no Service's address as this node last saw them", by, p.dst)
+		tr.drift("%s translates %s, which is no Service's address as this node last saw them", by, p.dst)
 	}
-	j.balanced = true
+	tr.balanced = true
 	if len(backends) == 0 {
-		j.step("service", about(service, ""), "%s has no backend in %s", p.dst, by)
+		tr.step("service", about(service, ""), "%s has no backend in %s", p.dst, by)
 		return p.dst, noBackends(service), nil
 	}
 	name := func(b netip.AddrPort) string {
-		if pod := j.reachable(vpc, b.Addr()); pod != nil {
+		if pod := tr.reachable(vpc, b.Addr()); pod != nil {
 			return EndName(pod.object)
 		}
 		return b.Addr().String()
 	}
 	chosen, found := find(backends, func(b netip.AddrPort) bool {
-		return j.backend == "" && !from.has(b.Addr()) || j.backend == name(b) || j.backend == b.Addr().String()
+		if tr.backend == "" {
+			return !from.has(b.Addr())
+		}
+		return tr.backend == name(b) || tr.backend == b.Addr().String()
 	})
-	if !found && j.backend != "" {
+	if !found && tr.backend != "" {
 		names := make([]string, len(backends))
 		for i, b := range backends {
 			names[i] = name(b)
 		}
-		return p.dst, nil, agentapi.Errorf(http.StatusBadRequest, "--backend: %q is not a backend of %s; use one of %s", j.backend, p.dst, strings.Join(names, ", "))
+		return p.dst, nil, agentapi.Errorf(http.StatusBadRequest,
+			"--backend: %q is not a backend of %s; use one of %s", tr.backend, p.dst, strings.Join(names, ", "))
 	}
 	chosen = cmp.Or(chosen, backends[0])
 	among := "its only backend"
 	if len(backends) > 1 {
 		among = "one of " + strconv.Itoa(len(backends)) + " backends; --backend follows another"
 	}
-	j.step("service", about(service, ""), "%s turns %s into %s, %s", by, p.dst, chosen, among)
+	tr.step("service", about(service, ""), "%s turns %s into %s, %s", by, p.dst, chosen, among)
 	return chosen, nil, nil
 }
 
-// hairpin ends the journey of a packet that a Service turns back to its sender.
-func (j *journey) hairpin(pod *port, p packet) *finding {
-	j.report.Receiver, j.report.SeenAs = pod.object, j.packet.dst.Addr()
-	j.step("receiver", about(pod.object, ""), "%s", place(pod, p.dst))
-	return &finding{verdict: agentapi.TraceDelivered, reason: fmt.Sprintf("the Service turns it back to %s", pod.object)}
+// hairpin ends the trace of a packet that a Service turns back to its sender.
+func (tr *traceRun) hairpin(pod *port, p packet) *outcome {
+	tr.report.Receiver, tr.report.SeenAs = pod.object, tr.packet.dst.Addr()
+	tr.step("receiver", about(pod.object, ""), "%s", place(pod, p.dst))
+	return &outcome{verdict: agentapi.TraceDelivered, reason: fmt.Sprintf("the Service turns it back to %s", pod.object)}
 }
 
 func isBalancer(f flow) bool {
@@ -235,12 +242,12 @@ func (w *walk) balance(f frame, pipelines []pipeline, at int) (rest []pipeline, 
 		backends = parseBackends(listed[1])
 	}
 	w.balancedByOVN = true
-	w.packet.dst, w.end, err = w.j.chooseBackend(w.from, w.from.vpc, w.packet, backends, "OVN")
+	w.packet.dst, w.outcome, err = w.run.chooseBackend(w.from, w.from.vpc, w.packet, backends, "OVN")
 	if err != nil || w.over() {
 		return nil, err
 	}
 	if w.from.has(w.packet.dst.Addr()) {
-		w.end = w.j.hairpin(w.from, w.packet)
+		w.outcome = w.run.hairpin(w.from, w.packet)
 		return nil, nil
 	}
 	pipelines[0].flows = flows[at+1:]
@@ -249,7 +256,7 @@ func (w *walk) balance(f frame, pipelines []pipeline, at int) (rest []pipeline, 
 	}
 	// ovn-trace picks at random and does not say which, so the chosen one gets a run of its own.
 	f.dst = w.packet.dst
-	rest, err = w.j.runOVNTrace(w.j.ctx, f)
+	rest, err = w.run.runOVNTrace(w.run.ctx, f)
 	if err != nil {
 		return nil, err
 	}
@@ -258,7 +265,11 @@ func (w *walk) balance(f frame, pipelines []pipeline, at int) (rest []pipeline, 
 		return f.stage == "ls_in_acl" || strings.HasPrefix(f.stage, "ls_in_acl_") && !strings.Contains(f.stage, "after_lb")
 	})
 	if len(rest) == 1 && !slices.ContainsFunc(rest[0].flows, func(f flow) bool { return strings.Contains(f.stage, "after_lb") }) {
-		w.end = &finding{verdict: agentapi.TraceUnknown, reason: "an ACL passes the Service's address but not its backend's own, and ovn-trace cannot follow one of several backends past that"}
+		w.outcome = &outcome{
+			verdict: agentapi.TraceUnknown,
+			reason: "an ACL passes the Service's address but not its backend's own, " +
+				"and ovn-trace cannot follow one of several backends past that",
+		}
 	}
 	return rest, nil
 }

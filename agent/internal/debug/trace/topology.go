@@ -46,10 +46,12 @@ func newPort(b inspect.Binding) *port {
 		p.mac = cmp.Or(p.mac, mac)
 		for word := range strings.FieldsSeq(rest) {
 			if prefix, err := netip.ParsePrefix(word); err == nil {
-				p.networks, word = append(p.networks, prefix), prefix.Addr().String()
+				p.networks = append(p.networks, prefix)
+				word = prefix.Addr().String()
 			}
 			if addr, err := netip.ParseAddr(word); err == nil {
-				p.macs[addr], p.addrs = mac, append(p.addrs, addr)
+				p.macs[addr] = mac
+				p.addrs = append(p.addrs, addr)
 			}
 		}
 	}
@@ -93,7 +95,8 @@ func newTopology(southbound *inspect.Snapshot) *topology {
 	}
 	slices.SortFunc(t.ports, func(a, b *port) int { return cmp.Compare(a.Name, b.Name) })
 	for _, p := range t.ports {
-		t.byName[p.Name], t.byKeys[[2]int{p.Datapath.Key, p.Key}] = p, p
+		t.byName[p.Name] = p
+		t.byKeys[[2]int{p.Datapath.Key, p.Key}] = p
 		for _, addr := range p.addrs {
 			t.byAddr[addr] = append(t.byAddr[addr], p)
 		}
@@ -102,7 +105,12 @@ func newTopology(southbound *inspect.Snapshot) *topology {
 		}
 	}
 	for _, p := range t.ports {
-		if peer := t.byName[p.Peer]; peer != nil && !p.Datapath.Router && (t.uplinks[p.Datapath] == nil || peer.Name == northbound.SubnetPort(p.Datapath.Name)) {
+		peer := t.byName[p.Peer]
+		if peer == nil || p.Datapath.Router {
+			continue
+		}
+		// A switch may have several router ports, such as egress gateways'. The Subnet's own wins.
+		if t.uplinks[p.Datapath] == nil || peer.Name == northbound.SubnetPort(p.Datapath.Name) {
 			t.uplinks[p.Datapath] = peer
 		}
 	}
@@ -116,8 +124,8 @@ func newTopology(southbound *inspect.Snapshot) *topology {
 	return t
 }
 
-// holder returns the switch port that has an address in a VPC, or nil.
-func (t *topology) holder(vpc string, addr netip.Addr) *port {
+// portWith returns the switch port that has an address in a VPC, or nil.
+func (t *topology) portWith(vpc string, addr netip.Addr) *port {
 	for _, p := range t.byAddr[addr] {
 		if p.vpc == vpc && !p.Datapath.Router {
 			return p

@@ -2,8 +2,8 @@
 //
 // It decides nothing itself. ovn-trace runs the packet through the southbound
 // database's rules, the northbound rows say which field each rule came from,
-// and the node's own switch is asked whether it agrees. Nothing here waits for
-// the API server.
+// and the node's own switch is asked whether it agrees. It only reads: OVN's
+// databases, the switch and the node's eBPF maps. It never waits for the API server.
 package trace
 
 import (
@@ -70,13 +70,14 @@ type View struct {
 	model    *network.Model
 	services []*corev1.Service
 	gateways []agentapi.EgressGateway
-	// rules are the northbound database's, or with unread set the same as wanted.
+	// rules are the northbound database's, and wanted what the objects translate to.
+	// If that database cannot be read, unread says why and rules is the same as wanted.
 	rules, wanted *inspect.Rules
 	unread        error
 }
 
-// Look reads OVN's databases. It can do without the northbound one.
-func (t *Tracer) Look(ctx context.Context) (*View, error) {
+// Snapshot reads OVN's databases. It can do without the northbound one.
+func (t *Tracer) Snapshot(ctx context.Context) (*View, error) {
 	v := &View{Tracer: t, model: t.Model(), services: t.Services(), gateways: t.Gateways()}
 	v.wanted = inspect.RulesOf(ovn.TranslateNetworks(v.model))
 	var reading sync.WaitGroup
@@ -93,7 +94,8 @@ func (t *Tracer) Look(ctx context.Context) (*View, error) {
 	defer cancel()
 	southbound, err := t.ReadSouthbound(bounded)
 	if err != nil {
-		return nil, agentapi.Errorf(http.StatusServiceUnavailable, "cannot read OVN's southbound database, which holds the rules in force: %v; run 'weft doctor'", err)
+		return nil, agentapi.Errorf(http.StatusServiceUnavailable,
+			"cannot read OVN's southbound database, which holds the rules in force: %v; run 'weft doctor'", err)
 	}
 	v.topology = newTopology(southbound)
 	return v, nil
@@ -105,15 +107,16 @@ func (v *View) Trace(ctx context.Context, request agentapi.TraceRequest) (agenta
 	if err != nil {
 		return agentapi.Trace{}, agentapi.Errorf(http.StatusBadRequest, "%v", err)
 	}
-	j := &journey{View: v, ctx: ctx, question: q, compared: map[inspect.Datapath]bool{}, report: agentapi.Trace{
+	tr := &traceRun{View: v, ctx: ctx, query: q, compared: map[inspect.Datapath]bool{}, report: agentapi.Trace{
 		Node: v.Node, Protocol: q.packet.protocol, Source: q.source, Destination: q.destination,
 		There: []agentapi.TraceStep{}, Back: []agentapi.TraceStep{}, Drift: []string{}, Notes: []string{},
 	}}
 	if v.unread != nil {
-		j.note("the northbound database cannot be read, so rules are named from this node's copy of the objects, and some not at all: %v", v.unread)
+		tr.note("the northbound database cannot be read, so rules are named from this node's copy of the objects, and some not at all: %v",
+			v.unread)
 	}
-	if err := j.travel(); err != nil {
+	if err := tr.followBothWays(); err != nil {
 		return agentapi.Trace{}, fmt.Errorf("trace %s to %s: %w", request.Source, request.Destination, err)
 	}
-	return j.report, nil
+	return tr.report, nil
 }

@@ -14,46 +14,46 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
-// walk is one crossing of OVN, from a port to a receiver or to an end.
+// walk is one pass of a packet through OVN, from a port to a receiver or to where it is dropped.
 //
 // ovn-trace knows nothing of conntrack, of ARP or of which node it is on. Where
 // these matter, the walk supplies the answer and resumes with another run.
 type walk struct {
-	j      *journey
+	run    *traceRun
 	from   *port
 	packet packet // as it is by now
 
 	receiver *port
-	end      *finding
+	outcome  *outcome
 
 	// here is the port by which the packet entered its present switch or router.
 	here *port
-	// nextHop, outport and nextMAC are the last router's choices, and steeredBy made them.
+	// nextHop, outport and nextMAC are the last router's choices, and steeredBy is the route or policy that made them.
 	nextHop   netip.Addr
 	outport   *port
 	nextMAC   string
 	steeredBy agentapi.Origin
-	// blame is the last rule that matched, should the packet go no further.
-	blame *finding
+	// ifDropped is the outcome should the packet go no further. It names the last rule that matched.
+	ifDropped *outcome
 
 	// routers holds the port by which the packet entered each router.
 	routers []*port
 	// endsOn is the node whose switch drops the packet.
 	endsOn string
-	// balancedByOVN and shared say that a hash chose a backend or a next hop.
-	balancedByOVN, shared bool
-	answeredByRouter      bool
+	// balancedByOVN and ecmp say that a hash chose a backend or a next hop.
+	balancedByOVN, ecmp bool
+	answeredByRouter    bool
 	// resume is the frame for another run of ovn-trace.
 	resume *frame
 }
 
-func (w *walk) over() bool { return w.receiver != nil || w.end != nil || w.resume != nil }
+func (w *walk) over() bool { return w.receiver != nil || w.outcome != nil || w.resume != nil }
 
-func (j *journey) walk(d departure) (*walk, error) {
-	w := &walk{j: j, from: d.from, packet: d.packet}
+func (tr *traceRun) walk(d departure) (*walk, error) {
+	w := &walk{run: tr, from: d.from, packet: d.packet}
 	first := w.firstFrame(d.translated)
 	for next := first; next != nil; next = w.resume {
-		pipelines, err := j.runOVNTrace(j.ctx, *next)
+		pipelines, err := tr.runOVNTrace(tr.ctx, *next)
 		w.resume = nil
 		if err == nil {
 			err = w.follow(*next, pipelines)
@@ -71,44 +71,53 @@ func (j *journey) walk(d departure) (*walk, error) {
 // firstFrame addresses the packet as its sender would, or ends the walk if that finds no neighbour.
 func (w *walk) firstFrame(viaRouter bool) *frame {
 	logicalSwitch, dst := w.from.Datapath, w.packet.dst.Addr()
-	gateway := w.j.uplinks[logicalSwitch]
-	if g, _ := w.j.replicaAt(w.from); g != nil {
-		gateway = cmp.Or(w.j.gatewayRouterPort(g), gateway)
+	gateway := w.run.uplinks[logicalSwitch]
+	if g, _ := w.run.replicaAt(w.from); g != nil {
+		gateway = cmp.Or(w.run.gatewayRouterPort(g), gateway)
 	}
 	f := &frame{packet: w.packet, from: w.from, srcMAC: w.from.mac}
 	switch {
 	case w.from.has(dst) && w.from.object.Kind == kindPod:
-		w.j.report.Receiver = w.from.object
-		w.end = &finding{verdict: agentapi.TraceUnknown, reason: fmt.Sprintf("%s is the sender's own address, so the packet never leaves %s", dst, w.from.object)}
+		w.run.report.Receiver = w.from.object
+		w.outcome = &outcome{
+			verdict: agentapi.TraceUnknown,
+			reason:  fmt.Sprintf("%s is the sender's own address, so the packet never leaves %s", dst, w.from.object),
+		}
 		return nil
 	case gateway != nil && (viaRouter || !gateway.faces(dst)):
 		f.dstMAC = gateway.mac
 	default:
-		f.dstMAC = w.j.neighbourMAC(logicalSwitch, dst)
+		f.dstMAC = w.run.neighbourMAC(logicalSwitch, dst)
 	}
 	if f.dstMAC == "" {
 		w.enter(w.from)
-		w.end = nobodyHas(dst, datapathRef(logicalSwitch))
+		w.outcome = nobodyHas(dst, datapathRef(logicalSwitch))
 		return nil
 	}
 	return f
 }
 
-func nobodyHas(addr netip.Addr, subnet problem.Ref) *finding {
-	return &finding{agentapi.TraceDropped, fmt.Sprintf("nothing in %s has the address %s", subnet, addr), about(subnet, ""), "correct the address, or start the pod that should have it"}
+func nobodyHas(addr netip.Addr, subnet problem.Ref) *outcome {
+	return &outcome{
+		verdict: agentapi.TraceDropped,
+		reason:  fmt.Sprintf("nothing in %s has the address %s", subnet, addr),
+		cause:   about(subnet, ""),
+		remedy:  "correct the address, or start the pod that should have it",
+	}
 }
 
 // follow reads one run of ovn-trace.
 func (w *walk) follow(f frame, pipelines []pipeline) error {
 	for i := 0; i < len(pipelines); i++ {
 		p := pipelines[i]
-		in := w.j.byName[p.inport]
+		in := w.run.byName[p.inport]
 		if in == nil {
 			return fmt.Errorf("port %s came while the trace ran; try again", p.inport)
 		}
-		if !p.egress && i > 0 && !in.Datapath.Router && w.nextMAC != "" && slices.ContainsFunc(p.flows, readsConntrack) {
+		fromRouter := !p.egress && i > 0 && !in.Datapath.Router && w.nextMAC != ""
+		if fromRouter && slices.ContainsFunc(p.flows, readsConntrack) {
 			// A switch does not track what comes from a router, but ovn-trace would carry the last switch's state over.
-			w.resume = &frame{w.packet, in, w.j.byName[in.Peer].mac, w.nextMAC}
+			w.resume = &frame{w.packet, in, w.run.byName[in.Peer].mac, w.nextMAC}
 			return nil
 		}
 		if !p.egress {
@@ -126,15 +135,15 @@ func (w *walk) follow(f frame, pipelines []pipeline) error {
 			w.endsOn = w.nodeOf(p)
 			return nil
 		}
-		if out := w.j.byName[p.output]; out != nil && out.Peer == "" {
-			w.end = unbound(out)
-			if w.end == nil {
+		if out := w.run.byName[p.output]; out != nil && out.Peer == "" {
+			w.outcome = unbound(out)
+			if w.outcome == nil {
 				w.receiver = out
 			}
 			return nil
 		}
 		if i == len(pipelines)-1 {
-			w.end, w.endsOn = w.dropped(p), w.nodeOf(p)
+			w.outcome, w.endsOn = w.dropped(p), w.nodeOf(p)
 			return nil
 		}
 	}
@@ -143,42 +152,48 @@ func (w *walk) follow(f frame, pipelines []pipeline) error {
 
 // nodeOf returns where a pipeline runs: all but the last run on the sender's node.
 func (w *walk) nodeOf(p pipeline) string {
-	if out := w.j.byName[p.outport]; p.egress && out != nil && out.Peer == "" {
+	if out := w.run.byName[p.outport]; p.egress && out != nil && out.Peer == "" {
 		return out.Node
 	}
 	return w.from.Node
 }
 
 func readsConntrack(f flow) bool {
-	return isBalancer(f) || isACLStage(f.stage) && strings.Contains(f.match, "ct.rpl") && f.priority > aclPriorityOffset+network.MaxPriority
+	aboveEveryACL := isACLStage(f.stage) && f.priority > aclPriorityOffset+network.MaxPriority
+	return isBalancer(f) || (aboveEveryACL && strings.Contains(f.match, "ct.rpl"))
 }
 
 func (w *walk) enter(in *port) {
-	j, datapath := w.j, in.Datapath
-	w.here, w.blame = in, nil
-	j.compareRules(datapath)
+	tr, datapath := w.run, in.Datapath
+	w.here, w.ifDropped = in, nil
+	tr.compareRules(datapath)
 	if !datapath.Router {
-		if subnet := j.model.Subnets[datapath.Name]; subnet != nil {
+		if subnet := tr.model.Subnets[datapath.Name]; subnet != nil {
 			within, _ := subnet.RangeOf(w.packet.dst.Addr())
 			if !within.Prefix.IsValid() {
 				within.Prefix, _ = network.OfFamily(subnet.Prefixes(), w.packet.dst.Addr())
 			}
-			j.step("subnet", about(datapathRef(datapath), ""), "%s in Vpc %s", within.Prefix, in.vpc)
+			tr.step("subnet", about(datapathRef(datapath), ""), "%s in Vpc %s", within.Prefix, in.vpc)
 		}
 		return
 	}
-	if far := j.byName[in.Peer]; far != nil && far.Datapath.Router {
-		j.step("peering", j.peeringOrigin(far.vpc, in.vpc), "into Vpc %s", in.vpc)
+	if far := tr.byName[in.Peer]; far != nil && far.Datapath.Router {
+		tr.step("peering", tr.peeringOrigin(far.vpc, in.vpc), "into Vpc %s", in.vpc)
 	}
 	if slices.Contains(w.routers, in) {
-		w.end = &finding{agentapi.TraceDropped, "it goes round in a loop until its TTL runs out", w.steeredBy, "make one of the routes or policies in the loop lead elsewhere"}
+		w.outcome = &outcome{
+			verdict: agentapi.TraceDropped,
+			reason:  "it goes round in a loop until its TTL runs out",
+			cause:   w.steeredBy,
+			remedy:  "make one of the routes or policies in the loop lead elsewhere",
+		}
 	}
 	w.routers = append(w.routers, in)
 }
 
-func (j *journey) peeringOrigin(vpc, remote string) agentapi.Origin {
+func (tr *traceRun) peeringOrigin(vpc, remote string) agentapi.Origin {
 	origin := about(problem.Ref{Kind: kindVpc, Name: vpc}, "spec.vpcPeerings")
-	if own := j.model.Vpcs[vpc]; own != nil {
+	if own := tr.model.Vpcs[vpc]; own != nil {
 		for _, peering := range own.Peerings {
 			if peering.Remote == remote {
 				origin.Field = peering.Field
@@ -207,17 +222,18 @@ func (w *walk) readFlows(flows []flow) {
 		case f.stage == "lr_in_arp_request" && (f.does("arp {") || f.does("nd_ns {")):
 			w.askNeighbour()
 		}
-		if w.blame != nil && f.does("reject {") {
-			w.end, w.blame.verdict = w.blame, agentapi.TraceRefused
+		if w.ifDropped != nil && f.does("reject {") {
+			w.outcome = w.ifDropped
+			w.outcome.verdict = agentapi.TraceRefused
 		}
 	}
 }
 
-// choice returns the flow that sets the next hop: the first, unless that leaves the choice among several to the next.
+// choice returns the flow that sets the next hop. That is the first, unless it is an ECMP select: then it is the second.
 func (w *walk) choice(flows []flow) flow {
 	if len(flows) > 1 && flows[1].stage == flows[0].stage+"_ecmp" && slices.ContainsFunc(flows[0].actions, isSelect) {
-		w.shared = true
-		w.j.note("several next hops share this traffic by a hash of each connection; one is followed")
+		w.ecmp = true
+		w.run.note("several next hops share this traffic by a hash of each connection; one is followed")
 		return flows[1]
 	}
 	return flows[0]
@@ -227,7 +243,7 @@ func isSelect(action string) bool { return strings.Contains(action, "select(") }
 
 // steer takes the next hop and the port from a flow, and reports whether it sets them.
 func (w *walk) steer(f flow) bool {
-	out := w.j.byName[f.assigned("outport")]
+	out := w.run.byName[f.assigned("outport")]
 	if out == nil {
 		return false
 	}
@@ -254,59 +270,69 @@ func (w *walk) atRouter(f flow) {
 	vpc := about(datapathRef(w.here.Datapath), "")
 	switch {
 	case f.does("tcp_reset") || f.does("icmp4 {") || f.does("icmp6 {") || f.does("sctp_abort"):
-		w.end = &finding{agentapi.TraceRefused, fmt.Sprintf("%s is the address of the router, which answers only ping", w.packet.dst.Addr()), vpc, "correct the address"}
+		w.outcome = &outcome{
+			verdict: agentapi.TraceRefused,
+			reason:  fmt.Sprintf("%s is the address of the router, which answers only ping", w.packet.dst.Addr()),
+			cause:   vpc,
+			remedy:  "correct the address",
+		}
 	case f.does("ip4.dst <-> ip4.src") || f.does("ip6.dst <-> ip6.src"):
-		w.receiver, w.answeredByRouter = w.j.routerAt(w.here, w.packet.dst.Addr()), true
+		w.receiver, w.answeredByRouter = w.run.routerAt(w.here, w.packet.dst.Addr()), true
 	}
 }
 
 // routerAt stands in for a router as the receiver of a ping.
-func (j *journey) routerAt(in *port, addr netip.Addr) *port {
+func (tr *traceRun) routerAt(in *port, addr netip.Addr) *port {
 	router := *in
-	router.object, router.Node, router.macs = datapathRef(in.Datapath), "every node", map[netip.Addr]string{addr: in.mac}
+	router.object, router.Node = datapathRef(in.Datapath), "every node"
+	router.macs = map[netip.Addr]string{addr: in.mac}
 	return &router
 }
 
 // askNeighbour does what the router's ARP or neighbour solicitation would.
 func (w *walk) askNeighbour() {
-	far := w.j.byName[w.outport.Peer]
-	if g := w.j.gatewayBehind(w.outport); g != nil {
+	far := w.run.byName[w.outport.Peer]
+	if g := w.run.gatewayBehind(w.outport); g != nil {
 		w.goToEgressIP(g, egressIPAt(g, w.nextHop))
 		return
 	}
 	if w.outport.Name == northbound.UnroutedPort(w.outport.vpc) || far == nil {
-		w.end = w.noRoute()
+		w.outcome = w.noRoute()
 		return
 	}
-	w.end = nobodyHas(w.nextHop, datapathRef(far.Datapath))
+	w.outcome = nobodyHas(w.nextHop, datapathRef(far.Datapath))
 	if w.nextHop != w.packet.dst.Addr() {
-		w.end.cause, w.end.remedy = w.steeredBy, "correct the next hop, or start the pod that should have its address"
+		w.outcome.cause, w.outcome.remedy = w.steeredBy, "correct the next hop, or start the pod that should have its address"
 	}
 }
 
 // dropped explains a packet that got no further than a pipeline.
-func (w *walk) dropped(p pipeline) *finding {
+func (w *walk) dropped(p pipeline) *outcome {
 	var last flow
 	if len(p.flows) > 0 {
 		last = p.flows[len(p.flows)-1]
 	}
 	switch {
-	case w.blame != nil && (strings.Contains(last.stage, "_acl") || last.stage == "lr_in_policy"):
-		return w.blame
+	case w.ifDropped != nil && (strings.Contains(last.stage, "_acl") || last.stage == "lr_in_policy"):
+		return w.ifDropped
 	case strings.HasSuffix(last.stage, "_port_sec"):
 		guarded := w.here
 		if p.egress {
-			guarded = cmp.Or(w.j.byName[p.outport], guarded)
+			guarded = cmp.Or(w.run.byName[p.outport], guarded)
 		}
-		return &finding{
-			agentapi.TraceDropped, fmt.Sprintf("%s may send and receive only for its own addresses", describe(guarded)), about(guarded.object, ""),
-			"only a pod that its Vpc names as a next hop may carry others' traffic",
+		return &outcome{
+			verdict: agentapi.TraceDropped,
+			reason:  fmt.Sprintf("%s may send and receive only for its own addresses", describe(guarded)),
+			cause:   about(guarded.object, ""),
+			remedy:  "only a pod that its Vpc names as a next hop may carry others' traffic",
 		}
 	case w.outport != nil && w.outport.Name == northbound.UnroutedPort(w.outport.vpc):
 		return w.noRoute()
 	}
-	return &finding{
-		agentapi.TraceDropped, fmt.Sprintf("OVN's own rule in the stage %s drops it: %s", last.stage, last.match), about(datapathRef(w.here.Datapath), ""),
-		"check the addresses; no field of the object asks for this rule",
+	return &outcome{
+		verdict: agentapi.TraceDropped,
+		reason:  fmt.Sprintf("OVN's own rule in the stage %s drops it: %s", last.stage, last.match),
+		cause:   about(datapathRef(w.here.Datapath), ""),
+		remedy:  "check the addresses; no field of the object asks for this rule",
 	}
 }
