@@ -10,12 +10,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/internal/network"
 )
 
 // access holds the settings that say who runs, and who reaches, what.
 type access struct {
-	proxyNodes     labels.Selector
+	proxyNodes labels.Selector
+	// databases are the client and Raft endpoints of OVN's two databases.
+	databases []netip.AddrPort
+	// ownPorts are those on which the agent and the proxy serve health checks and metrics.
 	ownPorts       []uint16
 	metricsClients []netip.Prefix
 }
@@ -27,6 +31,7 @@ func (c Config) parseAccess() (a access, err error) {
 	case !secured && c.OVNCertificates != "":
 		return a, errors.New("--ovn-certificates has no effect without an ssl: address in --ovn-nb or --ovn-sb; leave it out")
 	}
+	a.databases = nodegateway.DatabaseEndpoints(c.Northbound + "," + c.Southbound)
 	a.proxyNodes, err = labels.Parse(c.ProxyNodes)
 	if err != nil {
 		return a, fmt.Errorf("--proxy-nodes: %w; write a selector such as role=edge", err)

@@ -11,15 +11,49 @@ import (
 	"github.com/vishvananda/netns"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
 	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/agent/internal/pods/podport"
+	"github.com/weftnet/weft/agent/internal/supervisor"
+	"github.com/weftnet/weft/agent/internal/vpcport"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
+	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/kube/nodeview"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/southbound"
+	"github.com/weftnet/weft/services/mesh"
 )
 
-func startCNI(ctx context.Context, n *node) error {
+// podSetup has the parts that must be ready for a pod before it starts.
+type podSetup struct {
+	gateway *nodegateway.Gateway
+	probes  *vpcport.Probes
+	routed  *mesh.Mesh
+}
+
+func (p podSetup) readinessChecks(log *slog.Logger) []podport.ReadinessCheck {
+	awaitGateway := func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
+		if record.Vpc != network.DefaultVpc || record.Subnet == network.JoinSubnet {
+			return nil
+		}
+		return p.gateway.Await(ctx, record.Subnet)
+	}
+	joinMesh := func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
+		if err := p.routed.Admit(ctx, record); err != nil {
+			log.Warn("starting a pod to which routes on Services do not apply yet", "port", record.Name, "error", err)
+		}
+		return nil
+	}
+	return []podport.ReadinessCheck{awaitGateway, p.probes.Admit, joinMesh}
+}
+
+func startCNI(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, view *nodeview.View, sockets *handover.Role,
+	dp *datapath.Datapath, ranges network.Config, setup podSetup,
+) error {
+	sup.Step("CNI")
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("find %s: %w", cniserver.PluginName, err)
@@ -28,33 +62,34 @@ func startCNI(ctx context.Context, n *node) error {
 	if err != nil {
 		return fmt.Errorf("find %s: %w", cniserver.PluginName, err)
 	}
-	n.closers = append(n.closers, func() { plugins.Close() })
-	socket, err := n.handover.ListenUnix(cniapi.DefaultSocket)
+	sup.OnStop(func() { plugins.Close() })
+	socket, err := sockets.ListenUnix(cniapi.DefaultSocket)
 	if err != nil {
 		return err
 	}
-	log := n.log.With("part", "cni")
-	if n.config.Lead {
-		n.podReadiness = append(n.podReadiness, awaitOtherNodes(n, log))
+	log := sup.Log.With("part", "cni")
+	checks := setup.readinessChecks(log)
+	if s.Lead {
+		checks = append(checks, awaitOtherNodes(sup, s, log))
 	}
 	ports := podport.New(podport.Config{
-		NodeNS: netns.None(), Datapath: n.datapath, Cluster: n.view, ServiceCIDR: n.config.ranges.ServiceCIDR, ReadinessChecks: n.podReadiness, Log: log,
+		NodeNS: netns.None(), Datapath: dp, Cluster: view, ServiceCIDR: ranges.ServiceCIDR, ReadinessChecks: checks, Log: log,
 	})
-	n.serve(ctx, "CNI", socket, cniserver.NewHandler(ports, n.checks.Ready, n.metrics, log))
-	n.checks.Advise("pod ports", n.reconcile(ctx, "pod ports", nil, ports.Repair))
+	sup.Serve(ctx, "CNI", socket, cniserver.NewHandler(ports, sup.Checks.Ready, sup.Metrics, log))
+	sup.Advise(ctx, "pod ports", nil, ports.Repair)
 
 	installer := &cniserver.Installer{
-		Source: plugins.FS(), Set: n.config.cniFolders(), Ask: cri.Find, StateDir: stateDir, Socket: cniapi.DefaultSocket,
+		Source: plugins.FS(), Set: s.cniFolders(), Ask: cri.Find, StateDir: stateDir, Socket: cniapi.DefaultSocket,
 	}
-	n.checks.Require("CNI plugin", n.reconcile(ctx, "CNI plugin", nil, func(ctx context.Context) error {
+	sup.Require(ctx, "CNI plugin", nil, func(ctx context.Context) error {
 		// The configuration makes the node Ready, and pods would be sent to it in vain.
-		if !n.gateway.Applied() {
+		if !setup.gateway.Applied() {
 			return errors.New("waiting for the node gateway")
 		}
 		return installer.Install(ctx)
-	}))
-	n.checks.Advise("CNI order", installer.Shadowed)
-	n.checks.Advise("host ports", installer.HostPorts)
+	})
+	sup.Checks.Advise("CNI order", installer.Shadowed)
+	sup.Checks.Advise("host ports", installer.HostPorts)
 	return nil
 }
 
@@ -71,10 +106,10 @@ func (c Config) checkCNIFolders() error {
 	return nil
 }
 
-// awaitOtherNodes is for the first packet's answer, which the peer's node can send only once it knows where the new pod is.
-func awaitOtherNodes(n *node, log *slog.Logger) podport.ReadinessCheck {
-	barrier := southbound.NewBarrier(n.config.Northbound, n.config.Southbound, n.config.OVNCertificates)
-	n.closers = append(n.closers, barrier.Close)
+// awaitOtherNodes holds a new pod back until every node knows where it is. The replies to its first packets would be lost.
+func awaitOtherNodes(sup *supervisor.Supervisor, s settings, log *slog.Logger) podport.ReadinessCheck {
+	barrier := southbound.NewBarrier(s.Northbound, s.Southbound, s.OVNCertificates)
+	sup.OnStop(barrier.Close)
 	return func(ctx context.Context, _ *corev1.Pod, record *network.Record) error {
 		if err := barrier.Wait(ctx); err != nil && ctx.Err() == nil {
 			log.Warn("starting a pod that some nodes may not know yet", "port", record.Name, "error", err)

@@ -83,8 +83,8 @@ const (
 )
 
 const (
-	agentRole      = runDir + "/agent"
-	balancerLedger = runDir + "/load-balancer.json"
+	agentRole         = runDir + "/agent"
+	balancerStateFile = runDir + "/load-balancer.json"
 )
 
 const minMTU, maxMTU = 576, 65535
@@ -109,7 +109,8 @@ func DefaultConfig() Config {
 // settings is a Config that has been checked, with its text parsed.
 type settings struct {
 	Config
-	ranges         network.Config
+	// flagRanges are the flags' own. The cluster may have other Service ranges; see adoptServiceRanges.
+	flagRanges     network.Config
 	datapathKind   datapath.Kind
 	balancerRanges *netipx.IPSet
 	recentLog      *evidence.Log
@@ -142,12 +143,12 @@ func (c Config) parse() (s settings, err error) {
 	if err != nil {
 		return s, fmt.Errorf("--datapath: %w", err)
 	}
-	s.ranges, err = network.ParseConfig(c.PodCIDR, c.JoinCIDR, c.ServiceCIDR, c.ReservedCIDR)
+	s.flagRanges, err = network.ParseConfig(c.PodCIDR, c.JoinCIDR, c.ServiceCIDR, c.ReservedCIDR)
 	if err != nil {
 		return s, err
 	}
-	s.ranges.ExternalSubnet = c.ExternalSubnet
-	s.balancerRanges, err = loadbalancer.ParseRanges(c.LoadBalancerRanges, s.ranges)
+	s.flagRanges.ExternalSubnet = c.ExternalSubnet
+	s.balancerRanges, err = loadbalancer.ParseRanges(c.LoadBalancerRanges, s.flagRanges)
 	if err != nil {
 		return s, fmt.Errorf("--load-balancer-ranges: %w", err)
 	}
@@ -156,7 +157,7 @@ func (c Config) parse() (s settings, err error) {
 	if err != nil {
 		return s, fmt.Errorf("--shared-services: %w", err)
 	}
-	s.services.ExternalIPs, err = loadbalancer.ParseRanges(c.ExternalIPRanges, s.ranges)
+	s.services.ExternalIPs, err = loadbalancer.ParseRanges(c.ExternalIPRanges, s.flagRanges)
 	if err != nil {
 		return s, fmt.Errorf("--external-ip-ranges: %w", err)
 	}

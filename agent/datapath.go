@@ -4,32 +4,38 @@ import (
 	"context"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/nodeaddress"
+	"github.com/weftnet/weft/agent/internal/nodegateway"
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/internal/agentapi"
 )
 
-func startDatapath(ctx context.Context, n *node) error {
-	address, err := n.awaitAddress(ctx)
+func startDatapath(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, status *statusReport) (*datapath.Datapath, error) {
+	const name = "datapath"
+	sup.Step(name)
+	address, err := nodeaddress.Await(ctx, c.view, c.client.ServerHost(), nodegateway.DatabaseEndpoints(s.Southbound), sup.Log)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	d, err := datapath.Open(ctx, datapath.Config{
-		NodeName: n.config.NodeName, NodeAddress: address, TunnelInterface: n.config.TunnelInterface,
-		Southbound: n.config.Southbound, Kind: n.config.datapathKind, MTU: n.config.MTU,
-		FastPath: n.config.FastPath, MaxFlows: n.config.FastPathFlows, Services: n.config.Services == ServicesBPF,
-		MaxConnections: n.config.ServiceConnections, MaxBackends: n.config.ServiceBackends,
-		OVSRunDir: ovsRunDir, PinDir: pinDir, StateDir: stateDir, Logger: n.log.With("part", "datapath"),
+	dp, err := datapath.Open(ctx, datapath.Config{
+		NodeName: s.NodeName, NodeAddress: address, TunnelInterface: s.TunnelInterface,
+		Southbound: s.Southbound, Kind: s.datapathKind, MTU: s.MTU,
+		FastPath: s.FastPath, MaxFlows: s.FastPathFlows, Services: s.services.BPF,
+		MaxConnections: s.ServiceConnections, MaxBackends: s.ServiceBackends,
+		OVSRunDir: ovsRunDir, PinDir: pinDir, StateDir: stateDir, Logger: sup.Log.With("part", name),
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	n.datapath = d
-	n.followAddress()
-	n.closers = append(n.closers, d.Close)
-	n.run(ctx, "datapath", d.Run)
-	n.checks.Require("datapath", d.Healthy)
-	n.describeDatapath.Store(new(func(s *agentapi.Status) {
-		fast, _ := d.FastPath() // The state is known even if the counters cannot be read.
-		s.Datapath, s.FastPath, s.PodMTU = string(d.Kind()), fast.State, d.PodMTU()
-	}))
-	return nil
+	nodeaddress.Follow(c.view, dp.SetNodeAddress)
+	sup.OnStop(dp.Close)
+	sup.Go(ctx, name, dp.Run)
+	sup.Checks.Require(name, dp.Healthy)
+	status.add(func(report *agentapi.Status) {
+		fast, _ := dp.FastPath() // The state is known even if the counters cannot be read.
+		report.Datapath = string(dp.Kind())
+		report.FastPath = fast.State
+		report.PodMTU = dp.PodMTU()
+	})
+	return dp, nil
 }

@@ -12,8 +12,11 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/debug/doctor"
 	"github.com/weftnet/weft/agent/internal/pods/cri"
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/kube/servicecidr"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/inspect"
 )
@@ -40,20 +43,18 @@ func checkDoctorTimeout(timeout time.Duration) error {
 	return nil
 }
 
-// startDoctor comes before anything that can wait, so that "weft doctor" can say why it does.
-func startDoctor(_ context.Context, n *node) error {
-	config := n.config.doctorConfig()
-	if n.config.Lead {
-		config.Northbound = inspect.Database{Address: n.config.Northbound, Certificates: n.config.OVNCertificates}
+func serveDoctor(sup *supervisor.Supervisor, s settings, view *nodeview.View, ranges *servicecidr.Tracker) {
+	config := s.doctorConfig()
+	if s.Lead {
+		config.Northbound = inspect.Database{Address: s.Northbound, Certificates: s.OVNCertificates}
 	}
 	config.Cluster = func() (doctor.Cluster, bool) {
-		ranges := n.currentRanges.Load()
-		if ranges == nil {
+		if !view.HasSynced() {
 			return doctor.Cluster{}, false
 		}
-		return doctor.Cluster{Ranges: *ranges, Subnets: n.view.Subnets.List()}, true
+		return doctor.Cluster{Ranges: ranges.Current(), Subnets: view.Subnets.List()}, true
 	}
-	agentapi.Handle(n.api, "POST "+agentapi.DoctorPath, func(r *http.Request) (none agentapi.Diagnosis, _ error) {
+	agentapi.Handle(sup.API, "POST "+agentapi.DoctorPath, func(r *http.Request) (none agentapi.Diagnosis, _ error) {
 		request, err := agentapi.Decode[agentapi.DoctorRequest](r)
 		if err != nil {
 			return none, err
@@ -65,7 +66,6 @@ func startDoctor(_ context.Context, n *node) error {
 		asked.Reach = request.Reach
 		return doctor.Examine(r.Context(), asked, request.Timeout), nil
 	})
-	return nil
 }
 
 // Preflight examines this node for an agent with the ranges and the CNI folders of config.

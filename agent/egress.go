@@ -3,45 +3,38 @@ package agent
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/http"
-	"net/netip"
 	"path/filepath"
-	"slices"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
-	"github.com/weftnet/weft/agent/internal/nodegateway"
+	"github.com/weftnet/weft/agent/internal/debug/bfdreport"
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/bgp"
 	egressnode "github.com/weftnet/weft/egress/node"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/network"
 )
 
-func startEgress(ctx context.Context, n *node) error {
+func startEgress(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster,
+	dp *datapath.Datapath, announcer *bgp.Announcer, bfdSessions *bfdreport.Sources,
+) (*egressnode.Node, error) {
+	sup.Step("egress")
 	replicas := egressnode.New(ctx, egressnode.Config{
-		Name: n.config.NodeName, Kube: n.kube, Namespace: n.config.Namespace, Switch: egressSwitch{n.datapath},
-		NetnsDir: filepath.Dir(agentapi.VPCNamespacePrefix), Southbound: n.config.Southbound, ShowSessions: n.bfd.Add, BGP: egressBGP{n.bgp},
-		Hosts: n.clusterHosts, Logger: n.log.With("part", "egress"),
+		Name: s.NodeName, Kube: c.client, Namespace: s.Namespace, Switch: egressSwitch{dp},
+		NetnsDir: filepath.Dir(agentapi.VPCNamespacePrefix), Southbound: s.Southbound,
+		ShowSessions: bfdSessions.Add, BGP: egressBGP{announcer},
+		Hosts:  func() egressnode.Hosts { return egressnode.ClusterHosts(c.nodes.List(), s.databases, s.ownPorts) },
+		Logger: sup.Log.With("part", "egress"),
 	})
 	if err := replicas.Start(ctx); err != nil {
-		return err
+		return nil, err
 	}
-	n.egress.Store(replicas)
-	n.run(ctx, "egress", replicas.Run)
-	n.metrics.MustRegister(replicas)
-	n.egressGateways = replicas.Gateways
-	agentapi.Handle(n.api, "GET "+agentapi.EgressPath, func(*http.Request) ([]agentapi.EgressGateway, error) { return replicas.Gateways(), nil })
-	return nil
-}
-
-func (n *node) clusterHosts() egressnode.Hosts {
-	hosts := egressnode.Hosts{Addrs: slices.Collect(maps.Keys(network.NodesByAddress(n.allNodes.List()))), Ports: slices.Clone(n.config.ownPorts)}
-	for _, database := range nodegateway.DatabaseEndpoints(n.config.Northbound + "," + n.config.Southbound) {
-		hosts.Addrs, hosts.Ports = append(hosts.Addrs, database.Addr()), append(hosts.Ports, database.Port())
-	}
-	slices.SortFunc(hosts.Addrs, netip.Addr.Compare)
-	slices.Sort(hosts.Ports)
-	return egressnode.Hosts{Addrs: slices.Compact(hosts.Addrs), Ports: slices.Compact(hosts.Ports)}
+	sup.Go(ctx, "egress", replicas.Run)
+	sup.Metrics.MustRegister(replicas)
+	agentapi.Handle(sup.API, "GET "+agentapi.EgressPath, func(*http.Request) ([]agentapi.EgressGateway, error) {
+		return replicas.Gateways(), nil
+	})
+	return replicas, nil
 }
 
 // egressBGP is the announcer as the egress package needs it.

@@ -1,18 +1,17 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/internal/agentapi"
 )
 
-// startFastPathReports serves the state of the flow cache, which the datapath runs.
-func startFastPathReports(_ context.Context, n *node) error {
-	d := n.datapath
+// serveFastPath serves the state of the flow cache, which the datapath runs.
+func serveFastPath(sup *supervisor.Supervisor, d *datapath.Datapath) {
 	report := func(*http.Request) (agentapi.FastPath, error) {
 		status, err := d.FastPath()
 		if err == nil {
@@ -20,8 +19,8 @@ func startFastPathReports(_ context.Context, n *node) error {
 		}
 		return status, err
 	}
-	agentapi.Handle(n.api, "GET /v1/fastpath", report)
-	agentapi.Handle(n.api, "PUT /v1/fastpath", func(r *http.Request) (agentapi.FastPath, error) {
+	agentapi.Handle(sup.API, "GET /v1/fastpath", report)
+	agentapi.Handle(sup.API, "PUT /v1/fastpath", func(r *http.Request) (agentapi.FastPath, error) {
 		want, err := agentapi.Decode[agentapi.FastPathSwitch](r)
 		if err == nil {
 			err = d.SetFastPath(want.On)
@@ -34,13 +33,12 @@ func startFastPathReports(_ context.Context, n *node) error {
 		}
 		return report(r)
 	})
-	n.metrics.MustRegister(d.Metrics())
-	n.checks.Advise("fast path", func() error {
+	sup.Metrics.MustRegister(d.Metrics())
+	sup.Checks.Advise("fast path", func() error {
 		status, err := d.FastPath()
 		if err == nil && len(status.Warnings) > 0 {
 			err = errors.New(strings.Join(status.Warnings, "; "))
 		}
 		return err
 	})
-	return nil
 }

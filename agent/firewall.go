@@ -4,20 +4,19 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/weftnet/weft/agent/internal/supervisor"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/network"
 )
 
-// startFirewall follows the features that name ports, so that a new agent closes none for a moment.
-func startFirewall(ctx context.Context, n *node) error {
-	const name = "host firewall"
-	n.view.NotifyModel(n.firewall.Wake)
-	n.checks.Advise(name, n.reconcile(ctx, name, n.firewall.Changed(), func(ctx context.Context) error {
-		model, _ := n.view.Model()
+func startFirewall(ctx context.Context, sup *supervisor.Supervisor, view *nodeview.View, keeper *firewall.Keeper) {
+	view.NotifyModel(keeper.Wake)
+	sup.Advise(ctx, "host firewall", keeper.Changed(), func(ctx context.Context) error {
 		var pods []netip.Prefix
-		for _, subnet := range model.Vpcs[network.DefaultVpc].Subnets {
+		for _, subnet := range view.Networks().Vpcs[network.DefaultVpc].Subnets {
 			pods = append(pods, subnet.Prefixes()...)
 		}
-		return n.firewall.Sync(ctx, pods)
-	}))
-	return nil
+		return keeper.Sync(ctx, pods)
+	})
 }

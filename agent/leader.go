@@ -5,40 +5,41 @@ import (
 	"errors"
 
 	"github.com/weftnet/weft/agent/internal/leader"
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/agent/internal/vpcport"
 	"github.com/weftnet/weft/egress/controller"
+	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/services/loadbalancer"
 )
 
-// leaderFeatures are started for each term of office.
-func leaderFeatures(n *node) []controlplane.StartFeature {
-	return []controlplane.StartFeature{
-		vpcport.StartFeature,
-		loadbalancer.Feature(n.config.balancerRanges, n.config.services.BPF),
-		controller.Feature(n.config.Namespace, n.config.ConfineEgress),
-	}
-}
-
-func startLeader(ctx context.Context, n *node) error {
+func startLeader(ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, ranges network.Config, status *statusReport) {
+	election := new(leader.State)
 	config := leader.Config{
-		Kube: n.kube, Network: n.config.ranges, Services: n.config.services, Namespace: n.config.Namespace, NodeName: n.config.NodeName,
-		Northbound: n.config.Northbound, Southbound: n.config.Southbound, Certificates: n.config.OVNCertificates, Features: leaderFeatures(n),
-		Log: n.log.With("part", "leader"), Metrics: n.metrics, State: &n.election,
+		Kube: client, Network: ranges, Services: s.services, Namespace: s.Namespace, NodeName: s.NodeName,
+		Northbound: s.Northbound, Southbound: s.Southbound, Certificates: s.OVNCertificates,
+		Log: sup.Log.With("part", "leader"), Metrics: sup.Metrics, State: election,
+		Features: []controlplane.StartFeature{
+			vpcport.StartFeature,
+			loadbalancer.Feature(s.balancerRanges, s.services.BPF),
+			controller.Feature(s.Namespace, s.ConfineEgress),
+		},
 	}
-	if n.config.Lead {
-		n.run(ctx, "leader election", func(ctx context.Context) error { return leader.Run(ctx, config) })
+	if s.Lead {
+		sup.Go(ctx, "leader election", func(ctx context.Context) error { return leader.Run(ctx, config) })
 	} else {
 		leader.Follow(ctx, config)
 	}
-	n.checks.Advise("control plane", func() error {
-		if failure := n.election.Status().Error; failure != "" {
+	status.add(func(report *agentapi.Status) { report.Leader = election.Leader() })
+	sup.Checks.Advise("control plane", func() error {
+		if failure := election.Status().Error; failure != "" {
 			return errors.New(failure)
 		}
-		if n.election.Leader() == "" {
+		if election.Leader() == "" {
 			return errors.New("no leader is known")
 		}
 		return nil
 	})
-	return nil
 }

@@ -6,47 +6,50 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/vishvananda/netns"
 
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/services/loadbalancer"
 )
 
-func startLoadBalancer(ctx context.Context, n *node) error {
+func startLoadBalancer(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, announcer *bgp.Announcer, hostFirewall *firewall.Keeper,
+) error {
 	const name = "LoadBalancer addresses"
-	holder, err := loadbalancer.NewHolder(netns.None(), balancerLedger, n.log.With("part", name))
+	sup.Step(name)
+	vips, err := loadbalancer.NewHolder(netns.None(), balancerStateFile, sup.Log.With("part", name))
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, holder.Close)
+	sup.OnStop(vips.Close)
 	wake := kube.NewTrigger()
 	var planner interface{ Plan() []loadbalancer.Address }
-	if len(n.config.balancerRanges.Ranges()) == 0 {
-		planner, err = loadbalancer.NewExternalPlanner(ctx, n.kube, wake.Fire)
+	if len(s.balancerRanges.Ranges()) == 0 {
+		planner, err = loadbalancer.NewExternalPlanner(ctx, client, wake.Fire)
 	} else {
-		planner, err = loadbalancer.NewPlanner(ctx, n.kube, n.config.NodeName, n.config.balancerRanges, n.config.proxyNodes, wake.Fire)
+		planner, err = loadbalancer.NewPlanner(ctx, client, s.NodeName, s.balancerRanges, s.proxyNodes, wake.Fire)
 	}
 	if err != nil {
 		return err
 	}
-	sync := func(context.Context) error {
+	// The BGP sessions must open with the routes of the first call.
+	sup.SyncAndAdvise(ctx, name, wake, func(context.Context) error {
 		addresses := planner.Plan()
-		n.firewall.SetPorts(name, loadbalancer.ProxyPorts(addresses))
-		routed, err := holder.Sync(addresses)
+		hostFirewall.SetPorts(name, loadbalancer.ProxyPorts(addresses))
+		routed, err := vips.Sync(addresses)
 		if len(routed) > 0 {
-			n.bgp.Announce(name, balancerRoutes(routed))
+			announcer.Announce(name, balancerRoutes(routed))
 		} else if err == nil {
-			n.bgp.Withdraw(name)
+			announcer.Withdraw(name)
 		}
 		return err
-	}
-	// The BGP sessions must open with these routes. The loop reports any failure.
-	_ = sync(ctx)
-	n.checks.Advise(name, n.reconcile(ctx, name, wake, sync))
-	n.run(ctx, name, holder.Run)
-	n.metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+	})
+	sup.Go(ctx, name, vips.Run)
+	sup.Metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weft_load_balancer_addresses", Help: "LoadBalancer addresses that this node holds.",
-	}, func() float64 { return float64(holder.Held()) }))
+	}, func() float64 { return float64(vips.Held()) }))
 	return nil
 }
 

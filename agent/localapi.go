@@ -5,71 +5,96 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/weftnet/weft/agent/internal/health"
+	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/kube/nodeview"
 	"github.com/weftnet/weft/internal/version"
 )
 
-// startLocalAPI needs nothing outside the node, so "weft status" can explain any later wait.
-func startLocalAPI(ctx context.Context, n *node) error {
-	n.metrics.MustRegister(
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), n.checks,
+// startLocalAPI serves the CLI's socket and the health address. Later parts add to the status that it returns.
+func startLocalAPI(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, sockets *handover.Role, view *nodeview.View,
+) (*statusReport, error) {
+	sup.Step("local API")
+	sup.Metrics.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), sup.Checks,
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "weft_build_info", Help: "Always 1; the label gives the agent's version.",
 			ConstLabels: prometheus.Labels{"version": version.Version},
 		}, func() float64 { return 1 }))
 	public := http.NewServeMux()
-	for _, mux := range []*http.ServeMux{public, n.api} {
-		health.Route(mux, n.checks.Ready)
-		mux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics, promhttp.HandlerOpts{}))
+	for _, mux := range []*http.ServeMux{public, sup.API} {
+		health.Route(mux, sup.Checks.Ready)
+		mux.Handle("GET /metrics", promhttp.HandlerFor(sup.Metrics, promhttp.HandlerOpts{}))
 	}
-	agentapi.Handle(n.api, "GET /v1/status", func(r *http.Request) (agentapi.Status, error) { return n.status(r.Context()), nil })
-	agentapi.Handle(n.api, "/", n.unknownRoute)
+	status := new(statusReport)
+	status.add(func(report *agentapi.Status) {
+		*report = agentapi.Status{Node: s.NodeName, Version: version.Version, Started: sup.Began, Services: s.Services}
+		report.Checks, report.Ready = sup.Checks.Report()
+		if record, err := view.JoinRecord(); err == nil {
+			report.JoinAddresses = record.Addresses
+		}
+	})
+	agentapi.Handle(sup.API, "GET /v1/status", func(*http.Request) (agentapi.Status, error) { return status.build(), nil })
+	agentapi.Handle(sup.API, "/", func(r *http.Request) (struct{}, error) { return struct{}{}, unknownRoute(r, sup.Startup.Err()) })
 
-	socket, err := n.handover.ListenUnix(agentapi.DefaultSocket)
+	socket, err := sockets.ListenUnix(agentapi.DefaultSocket)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	n.serve(ctx, "local API", socket, n.api)
-	address := n.config.HealthAddress
-	if address == "" {
-		return nil
+	sup.Serve(ctx, "local API", socket, sup.API)
+	if s.HealthAddress != "" {
+		serveHealthAddress(ctx, sup, sockets, s.HealthAddress, public)
 	}
-	listener, err := n.handover.Listen("health:"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
+	return status, nil
+}
+
+func serveHealthAddress(ctx context.Context, sup *supervisor.Supervisor, sockets *handover.Role, address string, handler http.Handler) {
+	listener, err := sockets.Listen("health:"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
 	if err != nil {
 		// Pods matter more than metrics.
 		err = fmt.Errorf("%w; choose another --health-address", err)
-		n.log.Error("not serving health and metrics", "error", err)
-		n.checks.Advise("health address", func() error { return err })
-		return nil
+		sup.Log.Error("not serving health and metrics", "error", err)
+		sup.Checks.Advise("health address", func() error { return err })
+		return
 	}
-	n.serve(ctx, "health endpoints", listener, public)
-	return nil
+	sup.Serve(ctx, "health endpoints", listener, handler)
 }
 
-func (n *node) unknownRoute(r *http.Request) (struct{}, error) {
-	if err := n.starting.Err(); err != nil {
-		return struct{}{}, agentapi.Errorf(http.StatusServiceUnavailable, "the agent is still starting: %v", err)
+func unknownRoute(r *http.Request, startup error) error {
+	if startup != nil {
+		return agentapi.Errorf(http.StatusServiceUnavailable, "the agent is still starting: %v", startup)
 	}
-	return struct{}{}, agentapi.Errorf(http.StatusNotFound,
+	return agentapi.Errorf(http.StatusNotFound,
 		"agent %s does not serve %s; use the weft command of the same version", version.Version, r.URL.Path)
 }
 
-func (n *node) status(ctx context.Context) agentapi.Status {
-	status := agentapi.Status{Node: n.config.NodeName, Version: version.Version, Started: n.started, Services: n.config.Services}
-	status.Checks, status.Ready = n.checks.Report()
-	status.Leader = n.election.Leader()
-	if describe := n.describeDatapath.Load(); describe != nil {
-		(*describe)(&status)
-	}
-	if record, err := n.view.Record(network.NodeRecordName(n.config.NodeName)); err == nil {
-		status.JoinAddresses = record.Addresses
+// statusReport builds "weft status". It is served from the start, so each part adds its fields once it is there.
+type statusReport struct {
+	mu      sync.Mutex
+	fillers []func(*agentapi.Status)
+}
+
+func (r *statusReport) add(fill func(*agentapi.Status)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fillers = append(r.fillers, fill)
+}
+
+func (r *statusReport) build() (status agentapi.Status) {
+	r.mu.Lock()
+	fillers := r.fillers
+	r.mu.Unlock()
+	for _, fill := range fillers {
+		fill(&status)
 	}
 	return status
 }

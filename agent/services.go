@@ -2,47 +2,119 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
+	"time"
 
+	"github.com/vishvananda/netns"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/supervisor"
+	"github.com/weftnet/weft/agent/internal/vpcport"
+	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/servicecidr"
+	"github.com/weftnet/weft/internal/linux/firewall"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/services/servicehost"
 	"github.com/weftnet/weft/services/syncer"
 )
 
-func startServices(ctx context.Context, n *node) (err error) {
+// startServiceHost keeps the node around the Service maps in shape, and returns a check that the node can serve
+// Services. With --services=ovn it removes what an earlier agent set up, and returns no check.
+func startServiceHost(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster,
+	dp *datapath.Datapath, ranges *servicecidr.Tracker, vpcPorts *vpcport.Ports,
+) (healthy func() error, _ error) {
+	const name = "Service datapath"
+	sup.Step(name)
+	services := dp.Services()
+	if services == nil {
+		return nil, servicehost.Remove(netns.None())
+	}
+	wake := kube.NewTrigger()
+	c.nodes.OnChange(func(before, after *corev1.Node) {
+		if !network.SameAddresses(before, after) {
+			wake.Fire()
+		}
+	})
+	c.view.NotifyModel(wake.Fire)
+	applied := sup.Require(ctx, name, wake, func(context.Context) error {
+		// This node's address may be provisional, and so in no Node.
+		nodes := []netip.Addr{dp.NodeAddress()}
+		for _, node := range c.nodes.List() {
+			nodes = append(nodes, network.InternalIPs(node)...)
+		}
+		state := servicehost.State{Ranges: ranges.Current(), MTU: dp.PodMTU(), Nodes: nodes, Databases: s.databases, OwnPorts: s.ownPorts}
+		return errors.Join(services.SetUnserved(servicehost.Unserved(c.view.Networks())), servicehost.Apply(netns.None(), services, state))
+	})
+
+	wakeVpcs := kube.NewTrigger()
+	services.NotifyVpcs(wakeVpcs.Fire)
+	sup.Advise(ctx, "Services in VPCs", wakeVpcs, func(ctx context.Context) error {
+		return servicehost.SyncVpcInterfaces(ctx, services, vpcPorts.SNATInterface)
+	})
+	var alarm servicehost.Alarm
+	sup.Advise(ctx, "Service maps", nil, func(context.Context) error {
+		return errors.Join(services.Expire(), alarm.Check(services.Pressure(), time.Now()))
+	})
+	sup.Metrics.MustRegister(servicehost.Metrics(services.Pressure))
+	return func() error { return errors.Join(dp.Healthy(), applied()) }, nil
+}
+
+// startServices returns once it has tried to write every Service to the maps.
+func startServices(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, sockets *handover.Role,
+	dp *datapath.Datapath, hostHealth func() error, hostFirewall *firewall.Keeper,
+) (*syncer.Watcher, error) {
 	const name = "Services"
-	n.serviceView, err = syncer.Watch(ctx, n.kube, n.view, n.allNodes, n.config.NodeName, n.config.services)
+	sup.Step(name)
+	watcher, err := syncer.Watch(ctx, c.client, c.view, s.services)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	agentapi.Handle(n.api, "GET "+agentapi.ServicesPath, func(*http.Request) ([]agentapi.Service, error) { return n.serviceView.Report(n.services) })
-	if n.services == nil {
-		return nil
+	var serviceMaps servicemap.Programmer // It stays nil with --services=ovn.
+	if services := dp.Services(); services != nil {
+		serviceMaps = services
 	}
-	syncer := syncer.NewSyncer(n.serviceView, n.services, n.serveHealthCheck, n.metrics)
-	health := n.serveNodeHealth(ctx)
-	sync := func(ctx context.Context) error {
-		err := syncer.Sync(ctx)
-		n.firewall.SetPorts(name, syncer.HostPorts())
+	agentapi.Handle(sup.API, "GET "+agentapi.ServicesPath, func(*http.Request) ([]agentapi.Service, error) {
+		return watcher.Report(serviceMaps)
+	})
+	if serviceMaps == nil {
+		return watcher, nil
+	}
+
+	serve := healthCheckServer(sup, sockets)
+	writer := syncer.NewSyncer(watcher, serviceMaps, serve, sup.Metrics)
+	nodeHealth := syncer.NewNodeHealth(c.view.OwnNode, time.Now)
+	sup.SyncAndAdvise(ctx, "kube-proxy health port", nil, nodeHealth.Listener(serve))
+	// The first call claims the last agent's health-check sockets, and fills the maps before the node announces an address.
+	sup.SyncAndAdvise(ctx, name, writer.Wake(), func(ctx context.Context) error {
+		err := writer.Sync(ctx)
+		hostFirewall.SetPorts(name, writer.HostPorts())
 		// One Service that cannot be written must not take every node out of every balancer.
-		if n.datapath.Healthy() == nil && n.serviceDatapath() == nil {
-			health.Updated()
+		if hostHealth() == nil {
+			nodeHealth.Updated()
+		}
+		return err
+	})
+	return watcher, nil
+}
+
+// healthCheckServer serves on sockets that pass from one agent to the next.
+func healthCheckServer(sup *supervisor.Supervisor, sockets *handover.Role) syncer.ServeFunc {
+	return func(ctx context.Context, port uint16, handler http.Handler) error {
+		address := fmt.Sprintf(":%d", port)
+		listener, err := sockets.Listen("health-check"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
+		if err == nil {
+			sup.Serve(ctx, "health check on "+address, listener, handler)
 		}
 		return err
 	}
-	// This claims the last agent's health-check sockets, and fills the maps before the node announces an address.
-	// The loop reports any failure.
-	_ = sync(ctx)
-	n.checks.Advise(name, n.reconcile(ctx, name, syncer.Wake(), sync))
-	return nil
-}
-
-func (n *node) serveHealthCheck(ctx context.Context, port uint16, handler http.Handler) error {
-	address := fmt.Sprintf(":%d", port)
-	listener, err := n.handover.Listen("health-check"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
-	if err == nil {
-		n.serve(ctx, "health check on "+address, listener, handler)
-	}
-	return err
 }

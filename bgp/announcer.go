@@ -156,7 +156,7 @@ func (a *Announcer) Sync(ctx context.Context) error {
 
 // nodeConf is empty unless the node is a speaker.
 func (a *Announcer) nodeConf() string {
-	node, found := a.config.View.Node.Get("", a.config.NodeName)
+	node, found := a.config.View.OwnNode()
 	if !found || node.Labels[labelSpeaker] != "true" {
 		return ""
 	}

@@ -95,6 +95,9 @@ func (c *Client) WithTransport(wrap func(http.RoundTripper) http.RoundTripper) (
 	return wrapped, nil
 }
 
+// ServerHost returns the API server's name or address, without the port.
+func (c *Client) ServerHost() string { return c.CoreV1().RESTClient().Get().URL().Hostname() }
+
 // Group returns a REST client for a custom group whose kinds are in Scheme.
 func (c *Client) Group(gv schema.GroupVersion) (rest.Interface, error) {
 	config := rest.CopyConfig(c.Config)

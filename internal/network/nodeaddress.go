@@ -2,6 +2,7 @@ package network
 
 import (
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -15,6 +16,11 @@ func InternalIPs(node *corev1.Node) (addresses []netip.Addr) {
 		}
 	}
 	return addresses
+}
+
+// SameAddresses reports whether a change to a Node left its addresses alone. Either may be nil, which counts as a change.
+func SameAddresses(before, after *corev1.Node) bool {
+	return before != nil && after != nil && slices.Equal(before.Status.Addresses, after.Status.Addresses)
 }
 
 // NodesByAddress names the node that has each address in the Nodes' statuses.

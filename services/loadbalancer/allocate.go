@@ -65,12 +65,8 @@ type allocation struct {
 // Services keep what they hold, and older ones go first. An address that one gives up is free from the next call.
 func allocate(c cluster, services []*corev1.Service, previous map[types.UID]grant) map[types.UID]grant {
 	a := &allocation{cluster: c, owners: map[netip.Addr]string{}, held: map[types.UID][]netip.Addr{}}
-	for _, node := range c.nodes {
-		for _, address := range node.Status.Addresses {
-			if addr, err := netip.ParseAddr(address.Address); err == nil {
-				a.owners[addr] = "a node"
-			}
-		}
+	for addr := range network.NodesByAddress(c.nodes) {
+		a.owners[addr] = "a node"
 	}
 	services = slices.DeleteFunc(slices.Clone(services), func(s *corev1.Service) bool { return !isOurs(s) })
 	slices.SortFunc(services, func(a, b *corev1.Service) int {

@@ -1,7 +1,9 @@
 package syncer
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -46,6 +48,22 @@ func (h *NodeHealth) Updated() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.updated = h.now()
+}
+
+// Listener returns a function to call until it succeeds, which takes kube-proxy's port as soon as it is free.
+// Later calls do nothing. It is not safe for concurrent use.
+func (h *NodeHealth) Listener(serve ServeFunc) func(context.Context) error {
+	serving := false
+	return func(ctx context.Context) error {
+		if serving {
+			return nil
+		}
+		if err := serve(ctx, NodeHealthPort, h.Handler()); err != nil {
+			return fmt.Errorf("%w; remove kube-proxy, or whatever else has the port", err)
+		}
+		serving = true
+		return nil
+	}
 }
 
 // Handler serves the two paths.

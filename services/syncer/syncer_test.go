@@ -76,11 +76,10 @@ func newBed(t *testing.T, objects ...kube.Object) *bed {
 	b.api.Put(append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test"}})...)
 	client := b.api.Client()
 	view := nodeview.Watch(t.Context(), client, "node1", networktest.Config(t))
-	nodes := client.Informers.Nodes(t.Context())
-	if err := kube.WaitForSync(t.Context(), view, nodes); err != nil {
+	if err := kube.WaitForSync(t.Context(), view); err != nil {
 		t.Fatal(err)
 	}
-	watcher, err := Watch(t.Context(), client, view, nodes, "node1", service.Settings{BPF: true})
+	watcher, err := Watch(t.Context(), client, view, service.Settings{BPF: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -41,12 +41,10 @@ type Watcher struct {
 	claiming               func(address string) []*corev1.Service
 }
 
-// Watch returns once its caches have synced. The view, and nodes with the addresses of all, must have synced already.
-func Watch(
-	ctx context.Context, client *kube.Client, view *nodeview.View, nodes *kube.Cache[*corev1.Node], node string, settings service.Settings,
-) (*Watcher, error) {
+// Watch returns once its caches have synced. The view must have synced already.
+func Watch(ctx context.Context, client *kube.Client, view *nodeview.View, settings service.Settings) (*Watcher, error) {
 	w := &Watcher{
-		settings: settings, nodeName: node, view: view, nodes: nodes,
+		settings: settings, nodeName: view.NodeName(), view: view, nodes: client.Informers.Nodes(ctx),
 		Services:   client.Informers.Services(ctx).Where(service.IsProxied),
 		namespaces: client.Informers.Namespaces(ctx),
 		slices:     client.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice),

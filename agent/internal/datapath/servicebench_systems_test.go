@@ -82,7 +82,7 @@ func benchBPF(t *testing.T, count int) *serviceBench {
 	client, maps := api.Client(), &countedMaps{Programmer: r.nodes[0].dp.Services(), written: map[string]int{}}
 	view := nodeview.Watch(t.Context(), client, "node0", networktest.Config(t))
 	must(t, kube.WaitForSync(t.Context(), view))
-	watcher, err := syncer.Watch(t.Context(), client, view, view.Node, "node0", service.Settings{BPF: true})
+	watcher, err := syncer.Watch(t.Context(), client, view, service.Settings{BPF: true})
 	must(t, err)
 	syncer := syncer.NewSyncer(watcher, maps, nil, prometheus.NewRegistry())
 	started := time.Now()

@@ -1,43 +1,79 @@
-// Package nodeaddress finds an address for a node whose Node has none yet. With an external
-// cloud provider the kubelet leaves that to the cloud's controller, which may need Services to start.
+// Package nodeaddress finds this node's own address, from which its tunnels start. That is the first of
+// network.InternalIPs. With an external cloud provider the Node has none until the cloud's controller runs,
+// which may need Services to start, so until then the node's routes decide. It reads the kernel's routes and sends nothing.
 package nodeaddress
 
 import (
-	"errors"
+	"context"
+	"log/slog"
+	"net"
 	"net/netip"
-	"slices"
+	"time"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/internal/ipnet"
-	"github.com/weftnet/weft/internal/linux/veth"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/network"
 )
 
-// elsewhere are addresses for documentation, which only a default route leads to.
-var elsewhere = []netip.Addr{netip.MustParseAddr("203.0.113.1"), netip.MustParseAddr("2001:db8:ffff::1")}
+// retryInterval is how often Await looks at the routes again.
+const retryInterval = 10 * time.Second
 
-// Toward returns the source address of the node's route to the first suitable destination,
-// or else that of its default route. It sends nothing.
-func Toward(ns netns.NsHandle, destinations []netip.Addr) (netip.Addr, error) {
-	handle, err := veth.Dial(ns)
-	if err != nil {
-		return netip.Addr{}, err
+// stated returns the first InternalIP of the node's Node. registered is false while there is no Node.
+func stated(view *nodeview.View) (address netip.Addr, registered bool) {
+	node, registered := view.OwnNode()
+	if !registered {
+		return address, false
 	}
-	defer handle.Close()
-	own, err := veth.Dump(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_ALL) })
-	if err != nil {
-		return netip.Addr{}, err
+	if addresses := network.InternalIPs(node); len(addresses) > 0 {
+		address = addresses[0]
 	}
-	for _, destination := range slices.Concat(destinations, elsewhere) {
-		// A virtual address that this node holds for now would be its own source, and may move.
-		if slices.ContainsFunc(own, func(a netlink.Addr) bool { return ipnet.Prefix(a.IPNet) == ipnet.Host(destination) }) {
-			continue
+	return address, true
+}
+
+// Await waits for the node's Node, and returns its address. If it states none, the result is provisional: the source
+// of the route to the API server or, for an API server behind a proxy on the loopback, to one of OVN's databases.
+func Await(ctx context.Context, view *nodeview.View, apiServer string, databases []netip.AddrPort, log *slog.Logger) (netip.Addr, error) {
+	for {
+		changed := view.Changed()
+		address, registered := stated(view)
+		if address.IsValid() {
+			return address, nil
 		}
-		routes, _ := handle.RouteGet(destination.AsSlice()) // Without a route, the next destination is tried.
-		if len(routes) > 0 && routes[0].Src.IsGlobalUnicast() {
-			return ipnet.Addr(routes[0].Src), nil
+		if !registered {
+			log.Info("waiting for the Node to be registered", "node", view.NodeName())
+		} else if address, err := toward(netns.None(), controlPlane(ctx, apiServer, databases)); err != nil {
+			log.Warn("waiting for the node's address", "error", err)
+		} else {
+			log.Info("the Node has no InternalIP yet; using the address of the route to the API server", "address", address)
+			return address, nil
+		}
+		select {
+		case <-changed:
+		case <-time.After(retryInterval):
+		case <-ctx.Done():
+			return netip.Addr{}, context.Cause(ctx)
 		}
 	}
-	return netip.Addr{}, errors.New("the Node has no InternalIP, and no route shows the node's address; set the kubelet's --node-ip")
+}
+
+func controlPlane(ctx context.Context, apiServer string, databases []netip.AddrPort) (addresses []netip.Addr) {
+	servers, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", apiServer) // The databases will do.
+	for _, server := range servers {
+		addresses = append(addresses, server.Unmap())
+	}
+	for _, database := range databases {
+		addresses = append(addresses, database.Addr())
+	}
+	return addresses
+}
+
+// Follow calls set with the address that the Node states, after each change to the Node.
+// An address that it ceases to state stays in use.
+func Follow(view *nodeview.View, set func(netip.Addr)) {
+	view.Node.Notify(func() {
+		if address, _ := stated(view); address.IsValid() {
+			set(address)
+		}
+	})
 }

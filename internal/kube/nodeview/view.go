@@ -131,6 +131,21 @@ func (v *View) Model() (*network.Model, problem.List) {
 	return v.model, v.problems
 }
 
+// Networks is Model without the problems.
+func (v *View) Networks() *network.Model {
+	model, _ := v.Model()
+	return model
+}
+
+// NodeName returns this node's name.
+func (v *View) NodeName() string { return v.name }
+
+// OwnNode returns this node's Node, once it is registered.
+func (v *View) OwnNode() (*corev1.Node, bool) { return v.Node.Get(metav1.NamespaceNone, v.name) }
+
+// JoinRecord returns the Record of this node's addresses in the join Subnet.
+func (v *View) JoinRecord() (*network.Record, error) { return v.Record(network.NodeRecordName(v.name)) }
+
 // Pod returns one of this node's pods.
 func (v *View) Pod(namespace, name string) (*corev1.Pod, bool) { return v.Pods.Get(namespace, name) }
 

@@ -1,6 +1,7 @@
 package servicecidr
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,7 +16,9 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/networktest"
 )
 
 func object(name string, cidrs ...string) *networkingv1.ServiceCIDR {
@@ -61,5 +64,30 @@ func TestAClusterWithoutTheAPIKeepsTheFlag(t *testing.T) {
 		if err != nil || network.Join(got.ServiceCIDR) != want {
 			t.Errorf("got %v and %v, want %s", got.ServiceCIDR, err, want)
 		}
+	}
+}
+
+func TestTrackerFollowsNewRangesAndAsksForARestart(t *testing.T) {
+	cidr := func(name, prefix string) *networkingv1.ServiceCIDR {
+		return &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{prefix}}}
+	}
+	api := kubetest.New(t)
+	api.Put(cidr("kubernetes", "10.43.0.0/16"))
+	client, wake := api.Client(), kube.NewTrigger()
+	tracker := NewTracker(networktest.Config(t), client.Informers.Subnets(t.Context()))
+	served, err := tracker.Start(t.Context(), client, slog.New(slog.DiscardHandler), wake.Fire)
+	if got := network.Join(tracker.Current().ServiceCIDR); !served || err != nil || got != "10.43.0.0/16" || tracker.Unchanged() != nil {
+		t.Fatalf("Start gave %v, %v and the ranges %s", served, err, got)
+	}
+	api.Put(cidr("more", "10.44.0.0/16"))
+	nstest.Eventually(t, func() error {
+		err := tracker.Sync(t.Context())
+		if got := network.Join(tracker.Current().ServiceCIDR); got != "10.43.0.0/16,10.44.0.0/16" {
+			return errors.New("the ranges are " + got)
+		}
+		return err
+	})
+	if err := tracker.Unchanged(); err == nil || !strings.Contains(err.Error(), "restart the agents") {
+		t.Errorf("with a new range the check gives %v", err)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 func TestTheAddressIsThatOfTheRouteToTheControlPlane(t *testing.T) {
 	node := nstest.NewHost(t)
-	if got, err := Toward(node.NS, []netip.Addr{netip.MustParseAddr("127.0.0.1")}); err == nil || !strings.Contains(err.Error(), "--node-ip") {
+	if got, err := toward(node.NS, []netip.Addr{netip.MustParseAddr("127.0.0.1")}); err == nil || !strings.Contains(err.Error(), "--node-ip") {
 		t.Errorf("with no route: %s, %v", got, err)
 	}
 	node.IP(`link add public up type veth peer private
@@ -28,7 +28,7 @@ func TestTheAddressIsThatOfTheRouteToTheControlPlane(t *testing.T) {
 		for text := range strings.FieldsSeq(destinations) {
 			parsed = append(parsed, netip.MustParseAddr(text))
 		}
-		if got, err := Toward(node.NS, parsed); got.String() != want {
+		if got, err := toward(node.NS, parsed); got.String() != want {
 			t.Errorf("toward %s: %s, %v; want %s", destinations, got, err, want)
 		}
 	}

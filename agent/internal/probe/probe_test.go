@@ -1,4 +1,4 @@
-package agent
+package probe
 
 import (
 	"errors"
@@ -15,11 +15,11 @@ import (
 func TestEachAgentAnswersItsOwnProbes(t *testing.T) {
 	start := func(state error) (dir string) {
 		dir = t.TempDir()
-		probe, err := serveProbe(t.Context(), dir)
+		probe, err := Serve(t.Context(), dir)
 		if err != nil {
 			t.Fatal(err)
 		}
-		probe.setReadiness(func() error { return state })
+		probe.SetReadiness(func() error { return state })
 		return dir
 	}
 	serving, waiting := start(nil), start(errors.New("no datapath"))
@@ -31,11 +31,11 @@ func TestEachAgentAnswersItsOwnProbes(t *testing.T) {
 		{waiting, "ready", "no datapath"},
 		{serving, "version", "not a probe"},
 	} {
-		out, err := exec.CommandContext(t.Context(), program, "-t", filepath.Join(tc.dir, probeName+".ctl"), tc.command).CombinedOutput()
+		out, err := exec.CommandContext(t.Context(), program, "-t", filepath.Join(tc.dir, socketName+".ctl"), tc.command).CombinedOutput()
 		if (err == nil) != (tc.want == "ok") || !strings.Contains(string(out), tc.want) {
 			t.Errorf("ovs-appctl %s: got %q and %v, want %q", tc.command, out, err, tc.want)
 		}
-		if _, err := appctl.Run(t.Context(), tc.dir, probeName, tc.command); (err == nil) != (tc.want == "ok") {
+		if _, err := appctl.Run(t.Context(), tc.dir, socketName, tc.command); (err == nil) != (tc.want == "ok") {
 			t.Errorf("weft agent probe %s: got %v, want %q", tc.command, err, tc.want)
 		}
 	}

@@ -1,0 +1,55 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/weftnet/weft/agent/internal/supervisor"
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/kube/servicecidr"
+	"github.com/weftnet/weft/internal/network"
+)
+
+// cluster is how the parts see the API server.
+type cluster struct {
+	client *kube.Client
+	view   *nodeview.View
+	// nodes has every Node, and has synced once the view has.
+	nodes *kube.Cache[*corev1.Node]
+}
+
+func watchCluster(ctx context.Context, s settings, client *kube.Client) cluster {
+	return cluster{client: client, view: nodeview.Watch(ctx, client, s.NodeName, s.flagRanges), nodes: client.Informers.Nodes(ctx)}
+}
+
+func awaitAPIServer(ctx context.Context, sup *supervisor.Supervisor, c cluster) error {
+	const name = "API server"
+	sup.Step(name)
+	// Caches go stale in silence, so "weft status" needs a check of its own.
+	sup.Advise(ctx, name, nil, func(ctx context.Context) error {
+		request := c.client.CoreV1().RESTClient().Get().AbsPath("/version").Timeout(supervisor.RepairInterval)
+		if err := request.Do(ctx).Error(); err != nil {
+			return fmt.Errorf("traffic flows, but this node sees no changes: %w", err)
+		}
+		return nil
+	})
+	return kube.WaitForSync(ctx, c.view)
+}
+
+// adoptServiceRanges returns the ranges of the flags, with the cluster's own in the place of --service-cidr.
+func adoptServiceRanges(ctx context.Context, sup *supervisor.Supervisor, c cluster, tracker *servicecidr.Tracker) (network.Config, error) {
+	const name = "Service ranges"
+	sup.Step(name)
+	wake := kube.NewTrigger()
+	served, err := tracker.Start(ctx, c.client, sup.Log, wake.Fire)
+	ranges := tracker.Current()
+	if served {
+		c.view.SetRanges(ranges)
+		sup.Advise(ctx, name, wake, tracker.Sync)
+		sup.Checks.Advise("new Service ranges", tracker.Unchanged)
+	}
+	return ranges, err
+}

@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/weftnet/weft/agent/internal/datapath"
+	"github.com/weftnet/weft/agent/internal/debug/flows"
+	"github.com/weftnet/weft/agent/internal/debug/trace"
+	"github.com/weftnet/weft/agent/internal/nodeaddress"
+	"github.com/weftnet/weft/agent/internal/supervisor"
+	egressnode "github.com/weftnet/weft/egress/node"
+	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/ovn/inspect"
+	"github.com/weftnet/weft/services/mesh"
+	"github.com/weftnet/weft/services/syncer"
+)
+
+// serveTrace serves "weft trace".
+func serveTrace(sup *supervisor.Supervisor, tracer *trace.Tracer) {
+	agentapi.Handle(sup.API, "POST /v1/trace", func(r *http.Request) (agentapi.Trace, error) {
+		request, err := agentapi.Decode[agentapi.TraceRequest](r)
+		if err != nil {
+			return agentapi.Trace{}, err
+		}
+		view, err := tracer.Snapshot(r.Context())
+		if err != nil {
+			return agentapi.Trace{}, err
+		}
+		return view.Trace(r.Context(), request)
+	})
+	agentapi.Handle(sup.API, "GET /v1/trace/ends", func(r *http.Request) ([]string, error) {
+		view, err := tracer.Snapshot(r.Context())
+		if err != nil {
+			return nil, err
+		}
+		return view.Ends(), nil
+	})
+}
+
+// newTracer returns what the commands that look at packets share. It does nothing until one is run.
+func newTracer(
+	s settings, view *nodeview.View, dp *datapath.Datapath, services *syncer.Watcher, routed *mesh.Mesh, replicas *egressnode.Node,
+) *trace.Tracer {
+	tracer := &trace.Tracer{
+		Node: s.NodeName, Datapath: dp, Model: view.Networks, Gateways: replicas.Gateways, Routed: routed.Routed,
+		OVNTrace: trace.ExecOVNTrace(s.Southbound, s.OVNCertificates), SourceFor: nodeaddress.SourceFor,
+		Services: services.Services.List, Frontends: services.Frontends,
+		ReadSouthbound: func(ctx context.Context) (*inspect.Snapshot, error) {
+			return inspect.ReadSnapshot(ctx, s.Southbound, s.OVNCertificates)
+		},
+		ReadRules: func(ctx context.Context) (*inspect.Rules, error) {
+			if !s.Lead {
+				return nil, errors.New("only nodes that may lead have access to it")
+			}
+			return inspect.ReadRules(ctx, s.Northbound, s.OVNCertificates)
+		},
+	}
+	if serviceMaps := dp.Services(); serviceMaps != nil {
+		tracer.LookupService = serviceMaps.Lookup
+	}
+	return tracer
+}
+
+// serveFlows serves "weft flows" and "weft capture".
+func serveFlows(sup *supervisor.Supervisor, view *nodeview.View, dp *datapath.Datapath, tracer *trace.Tracer) {
+	watcher := &flows.Monitor{
+		Datapath: dp,
+		Pods: func(ctx context.Context) ([]flows.Pod, error) {
+			ports, err := dp.Ports(ctx)
+			return flows.Attached(view.AllPods(), ports), err
+		},
+		Snapshot: func(ctx context.Context) (flows.Cluster, error) {
+			seen, err := tracer.Snapshot(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return seen, nil
+		},
+	}
+	watch := func(ctx context.Context, request agentapi.FlowsRequest, send func(agentapi.FlowReport) error) error {
+		if request.Vpc != "" && view.Networks().Vpcs[request.Vpc] == nil {
+			return fmt.Errorf("there is no Vpc %q; 'weft vpc' lists them", request.Vpc)
+		}
+		return watcher.Watch(ctx, request, send)
+	}
+	agentapi.HandleStream(sup.API, "POST /v1/capture", watcher.Capture)
+	agentapi.HandleStream(sup.API, "POST /v1/flows", watch)
+}

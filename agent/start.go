@@ -1,0 +1,90 @@
+package agent
+
+import (
+	"context"
+
+	"github.com/vishvananda/netns"
+
+	"github.com/weftnet/weft/agent/internal/supervisor"
+	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/kube/servicecidr"
+	"github.com/weftnet/weft/internal/kubeovn"
+	"github.com/weftnet/weft/internal/linux/firewall"
+)
+
+// start starts the agent's parts once it holds the node. Each is built from the parts that it needs, so the
+// arguments give most of the order. Comments give the rest. checkedKubeOVN is true if takeOver has looked for Kube-OVN.
+func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, sockets *handover.Role, checkedKubeOVN bool) error {
+	// These need nothing outside the node, so the CLI can explain any later wait.
+	status, err := startLocalAPI(ctx, sup, s, sockets, c.view)
+	if err != nil {
+		return err
+	}
+	serviceRanges := servicecidr.NewTracker(s.flagRanges, c.view.Subnets)
+	serveDoctor(sup, s, c.view, serviceRanges)
+	serveEvidence(sup, c.client, s.recentLog)
+
+	if err := awaitAPIServer(ctx, sup, c); err != nil {
+		return err
+	}
+	ranges, err := adoptServiceRanges(ctx, sup, c, serviceRanges)
+	if err != nil {
+		return err
+	}
+	// A second look would lengthen a handover.
+	if !checkedKubeOVN {
+		sup.Step("check for Kube-OVN")
+		if err := kubeovn.RefuseController(ctx, c.client, sup.Log); err != nil {
+			return err
+		}
+	}
+
+	// Nothing above changes the node or the cluster.
+	startLeader(ctx, sup, s, c.client, ranges, status)
+	announcer, bfdSessions := newAnnouncer(ctx, sup, s, c, sockets)
+	hostFirewall := firewall.NewKeeper(netns.None())
+	dp, err := startDatapath(ctx, sup, s, c, status)
+	if err != nil {
+		return err
+	}
+	serveFastPath(sup, dp)
+	serveReports(sup, c.view, dp)
+
+	gateway := startNodeGateway(ctx, sup, s, c.view, dp)
+	vpcPorts := startVPCPorts(ctx, sup, c, dp)
+	probes := startProbes(ctx, sup, s, c, vpcPorts)
+	routed := startMesh(ctx, sup, c.view, dp)
+	if err := startCNI(ctx, sup, s, c.view, sockets, dp, ranges, podSetup{gateway, probes, routed}); err != nil {
+		return err
+	}
+
+	hostHealth, err := startServiceHost(ctx, sup, s, c, dp, serviceRanges, vpcPorts)
+	if err != nil {
+		return err
+	}
+	services, err := startServices(ctx, sup, s, c, sockets, dp, hostHealth, hostFirewall)
+	if err != nil {
+		return err
+	}
+	// The Services are in the maps by now, so an address is served from the moment that it is announced.
+	if err := startLoadBalancer(ctx, sup, s, c.client, announcer, hostFirewall); err != nil {
+		return err
+	}
+	// Every part has named its ports by now, so a new agent closes none for a moment.
+	startFirewall(ctx, sup, c.view, hostFirewall)
+
+	replicas, err := startEgress(ctx, sup, s, c, dp, announcer, bfdSessions)
+	if err != nil {
+		return err
+	}
+	serveRoutingReport(sup, c.view, replicas)
+	tracer := newTracer(s, c.view, dp, services, routed, replicas)
+	serveTrace(sup, tracer)
+	serveFlows(sup, c.view, dp, tracer)
+
+	// Every part has named its routes by now. A neighbour drops those routes
+	// of the previous agent that a new session does not begin with.
+	startBGP(ctx, sup, announcer)
+	sockets.CloseUnclaimed()
+	return nil
+}
