@@ -20,7 +20,7 @@ import (
 
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
-	"github.com/weftnet/weft/internal/linux/nspace/nstest"
+	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
 // watchCounter is a transport that counts the open watches of each resource, and can delay their events.
