@@ -24,7 +24,8 @@ func TranslateBalancers(v *network.Vpc, frontends []network.Frontend) *northboun
 		if vipsOf[name] == nil {
 			vipsOf[name] = map[string]string{}
 			addBalancer(u, v, northbound.LoadBalancer{
-				Name: name, Protocol: new(strings.ToLower(string(protocol))), VIPs: vipsOf[name], Options: balancerOptions(protocol, affinitySeconds),
+				Name: name, Protocol: new(strings.ToLower(string(protocol))), VIPs: vipsOf[name],
+				Options: balancerOptions(protocol, affinitySeconds),
 			})
 		}
 		return vipsOf[name]

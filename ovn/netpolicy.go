@@ -59,7 +59,8 @@ func (t *PolicyTranslator) Translate(m *network.Model, policies []netpolicy.Poli
 		if !network.SameLayout(before.vpc, v) || !reflect.DeepEqual(before.policy, p) {
 			unit = translateNetworkPolicy(m, p)
 		}
-		t.last[key], units = translatedPolicy{p, v, unit}, append(units, unit)
+		t.last[key] = translatedPolicy{p, v, unit}
+		units = append(units, unit)
 		if p.Ingress != nil && p.Vpc == network.DefaultVpc {
 			for _, pod := range p.Pods {
 				nodes.Link(northbound.GroupHasPort, isolatedGroup, pod.Record.Name)
@@ -83,8 +84,8 @@ func (t *PolicyTranslator) Translate(m *network.Model, policies []netpolicy.Poli
 	return append(units, nodes)
 }
 
-// policySide writes one direction of a policy.
-type policySide struct {
+// aclWriter writes the ACLs for one direction of a policy.
+type aclWriter struct {
 	unit  *northbound.Unit
 	group string
 	// direction is the ACLs'; port and peer are the fields that hold the policy's pod and the other end.
@@ -100,7 +101,7 @@ func translateNetworkPolicy(m *network.Model, p netpolicy.Policy) *northbound.Un
 		u.Link(northbound.GroupHasPort, group, pod.Record.Name)
 	}
 	if p.Ingress != nil {
-		ingress := policySide{unit: u, group: group, direction: network.ToPod, port: "outport", peer: "src"}
+		ingress := aclWriter{unit: u, group: group, direction: network.ToPod, port: "outport", peer: "src"}
 		ingress.addRules(p.Ingress)
 		ingress.keepPrivate(m.Vpcs[p.Vpc])
 		if p.Vpc != network.DefaultVpc {
@@ -108,62 +109,65 @@ func translateNetworkPolicy(m *network.Model, p netpolicy.Policy) *northbound.Un
 		}
 	}
 	if p.Egress != nil {
-		// Egress is judged on a Service's backend, not on its ClusterIP.
+		// Egress rules match a Service's backend, not its ClusterIP.
 		afterBalancing := map[string]string{"apply-after-lb": "true"}
-		policySide{unit: u, group: group, direction: network.FromPod, port: "inport", peer: "dst", options: afterBalancing}.addRules(p.Egress)
+		aclWriter{
+			unit: u, group: group, direction: network.FromPod, port: "inport", peer: "dst", options: afterBalancing,
+		}.addRules(p.Egress)
 	}
 	return u
 }
 
-func (s policySide) add(field string, priority int, action string, terms ...string) {
-	s.unit.AddACL(northbound.GroupHasACL, s.group, northbound.ACL{
-		Direction: s.direction, Priority: priority, Action: action, Options: s.options, ExternalIDs: northbound.From(field),
-		Match: s.port + " == @" + s.group + " && " + strings.Join(terms, " && "),
+func (w aclWriter) add(field string, priority int, action string, terms ...string) {
+	w.unit.AddACL(northbound.GroupHasACL, w.group, northbound.ACL{
+		Direction: w.direction, Priority: priority, Action: action, Options: w.options, ExternalIDs: northbound.From(field),
+		Match: w.port + " == @" + w.group + " && " + strings.Join(terms, " && "),
 	})
 }
 
-func (s policySide) addRules(d *netpolicy.Direction) {
-	s.add("spec.policyTypes", priorityIsolate, network.ACLDrop, "ip")
+func (w aclWriter) addRules(d *netpolicy.Direction) {
+	w.add("spec.policyTypes", priorityIsolate, network.ACLDrop, "ip")
 	// Besides neighbour discovery, this makes the switch track connections, so that replies pass.
-	s.add("spec.policyTypes", priorityPolicyAllow, network.ACLAllowRelated, "nd")
+	w.add("spec.policyTypes", priorityPolicyAllow, network.ACLAllowRelated, "nd")
 	for _, rule := range d.Rules {
 		for _, family := range families {
 			peers := network.MatchFamily(family)
 			if !rule.AnyPeer {
-				peers = s.inSet(s.peer, family, rule.Peers, rule.Field)
+				peers = w.inSet(w.peer, family, rule.Peers, rule.Field)
 			}
 			if rule.AnyPort {
-				s.add(rule.Field, priorityPolicyAllow, network.ACLAllowRelated, peers)
+				w.add(rule.Field, priorityPolicyAllow, network.ACLAllowRelated, peers)
 			}
 			for i, port := range rule.Ports {
 				terms := []string{peers, portMatch(port)}
 				if port.Only != nil {
-					terms = append(terms, s.inSet("dst", family, hostPrefixes(port.Only), rule.Field+strconv.Itoa(i)))
+					terms = append(terms, w.inSet("dst", family, hostPrefixes(port.Only), rule.Field+strconv.Itoa(i)))
 				}
-				s.add(rule.Field, priorityPolicyAllow, network.ACLAllowRelated, terms...)
+				w.add(rule.Field, priorityPolicyAllow, network.ACLAllowRelated, terms...)
 			}
 		}
 	}
 }
 
 // admitProbes lets the kubelet through in a tenant's VPC. A node sends from these addresses only to its own pods.
-func (s policySide) admitProbes(ranges network.Config) {
+func (w aclWriter) admitProbes(ranges network.Config) {
 	for _, reserved := range ranges.Reserved {
-		s.add("", priorityOwnNode, network.ACLAllowRelated, network.MatchFamily(reserved.Addr())+".src == "+network.ProbeBlock(reserved).String())
+		w.add("", priorityOwnNode, network.ACLAllowRelated,
+			network.MatchFamily(reserved.Addr())+".src == "+network.ProbeBlock(reserved).String())
 	}
 }
 
 // inSet adds an address set of one family's prefixes, and matches a field against it.
 // Pods then come and go without a change to any ACL.
-func (s policySide) inSet(field string, family netip.Addr, prefixes []netip.Prefix, key string) string {
-	name := "weft_peers_" + northbound.Digest(s.group, key, network.MatchFamily(family))
+func (w aclWriter) inSet(field string, family netip.Addr, prefixes []netip.Prefix, key string) string {
+	name := "weft_peers_" + northbound.Digest(w.group, key, network.MatchFamily(family))
 	var members []string
 	for _, p := range prefixes {
 		if network.SameFamily(p.Addr(), family) {
 			members = append(members, p.String())
 		}
 	}
-	s.unit.AddAddressSet(northbound.AddressSet{Name: name, Addresses: slices.Compact(slices.Sorted(slices.Values(members)))})
+	w.unit.AddAddressSet(northbound.AddressSet{Name: name, Addresses: slices.Compact(slices.Sorted(slices.Values(members)))})
 	return network.MatchFamily(family) + "." + field + " == $" + name
 }
 
@@ -188,20 +192,20 @@ func portMatch(port netpolicy.Port) string {
 }
 
 // keepPrivate stops a policy's allow, which outranks a private Subnet's drop, from opening that Subnet.
-func (s policySide) keepPrivate(v *network.Vpc) {
+func (w aclWriter) keepPrivate(v *network.Vpc) {
 	for _, subnet := range v.Subnets {
 		if subnet.PrivateTo == nil {
 			continue
 		}
-		// OVN multiplies out "!=" over several prefixes, so the strangers are listed instead.
-		var strangers netipx.IPSetBuilder
+		// OVN multiplies out "!=" over several prefixes, so the forbidden sources are listed instead.
+		var forbidden netipx.IPSetBuilder
 		for _, allowed := range subnet.PrivateTo {
-			strangers.AddPrefix(allowed)
+			forbidden.AddPrefix(allowed)
 		}
-		strangers.Complement()
+		forbidden.Complement()
 		for _, own := range subnet.Prefixes() {
-			s.add("", priorityStillPrivate, network.ACLDrop, network.MatchFamily(own.Addr())+".dst == "+own.String(),
-				s.inSet("src", own.Addr(), network.Build(&strangers).Prefixes(), "private "+subnet.Name))
+			w.add("", priorityStillPrivate, network.ACLDrop, network.MatchFamily(own.Addr())+".dst == "+own.String(),
+				w.inSet("src", own.Addr(), network.Build(&forbidden).Prefixes(), "private "+subnet.Name))
 		}
 	}
 }

@@ -16,7 +16,7 @@ const (
 	priorityUnrouted    = 1
 	prioritySourceRoute = 2
 	lowestUserPriority  = 3
-	// In the default VPC a source route must also outrank the way out through the node.
+	// In the default VPC a source route must also outrank the policy that sends unrouted traffic to the node.
 	priorityNodeFallback = network.PriorityOwnNode
 )
 
@@ -25,19 +25,19 @@ func addPolicies(u *northbound.Unit, cfg network.Config, v *network.Vpc) {
 	if v.IsDefault() {
 		sourcePriority = network.PriorityNodeGateway
 	}
-	detours := sourceRoutes(cfg, v)
-	for _, d := range detours {
+	sourcePolicies := sourceRoutes(cfg, v)
+	for _, d := range sourcePolicies {
 		u.AddPolicy(v.Name, reroute(sourcePriority, d.match, d.nextHops, d.field))
 	}
 	// "allow" keeps the routing decision, which includes the source routes,
 	// so they are repeated just above each allow that would hide them.
-	hidesDetours := func(p network.Policy) bool {
-		return p.Action == kubeovnv1.ActionAllow && len(detours) > 0 && (!v.IsDefault() || p.Priority > sourcePriority)
+	hidesSourceRoutes := func(p network.Policy) bool {
+		return p.Action == kubeovnv1.ActionAllow && len(sourcePolicies) > 0 && (!v.IsDefault() || p.Priority > sourcePriority)
 	}
 	heights := map[int]int{}
 	for _, p := range v.Policies {
 		heights[p.Priority] = max(heights[p.Priority], 1)
-		if hidesDetours(p) {
+		if hidesSourceRoutes(p) {
 			heights[p.Priority] = 2
 		}
 	}
@@ -49,8 +49,8 @@ func addPolicies(u *northbound.Unit, cfg network.Config, v *network.Vpc) {
 			u.AddPolicy(v.Name, reroute(level, match, p.NextHops, p.Field))
 			continue
 		}
-		if hidesDetours(p) {
-			for _, d := range detours {
+		if hidesSourceRoutes(p) {
+			for _, d := range sourcePolicies {
 				u.AddPolicy(v.Name, reroute(level+1, fmt.Sprintf("(%s) && %s", p.Match, d.match), d.nextHops, d.field))
 			}
 		}
@@ -58,8 +58,9 @@ func addPolicies(u *northbound.Unit, cfg network.Config, v *network.Vpc) {
 	}
 }
 
-// spaceOut gives each of the users' priorities the lowest of as many levels as its height.
-// One keeps its own unless a neighbour needs the room, and none is pushed onto a generated policy above it.
+// spaceOut maps each of the users' priorities to a priority in OVN. heights says how many consecutive
+// priorities each needs, and the result is the lowest of them. A priority changes only if a
+// neighbour needs the room, and is never pushed up to that of a generated policy.
 func spaceOut(heights map[int]int, defaultVpc bool) map[int]int {
 	priorities, levels := slices.Sorted(maps.Keys(heights)), map[int]int{}
 	floor := lowestUserPriority

@@ -13,20 +13,20 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
-// detour is a source route written as a policy's match.
+// sourcePolicy is a source route written as a policy's match.
 //
 // Stock OVN picks the longest prefix across source and destination routes, so
 // a source /24 would beat a peering's /16. Kube-OVN ranks source routes below
 // all destination routes, except that a single source address beats a default
-// route. Policies give that order, and no two detours match one packet.
-type detour struct {
+// route. Policies give that order, and no two of them match one packet.
+type sourcePolicy struct {
 	field    string
 	match    string
 	nextHops []netip.Addr
 }
 
-func sourceRoutes(cfg network.Config, v *network.Vpc) []detour {
-	var detours []detour
+func sourceRoutes(cfg network.Config, v *network.Vpc) []sourcePolicy {
+	var sourcePolicies []sourcePolicy
 	for _, table := range routeTables(v) {
 		var routes []network.Route
 		for _, r := range v.Routes {
@@ -44,17 +44,17 @@ func sourceRoutes(cfg network.Config, v *network.Vpc) []detour {
 			if len(senders) == 0 || unclaimed == "" {
 				continue
 			}
-			d := detour{field: r.Field, match: fmt.Sprintf("inport == %s && %s.src == %s && %s",
+			d := sourcePolicy{field: r.Field, match: fmt.Sprintf("inport == %s && %s.src == %s && %s",
 				anyOf(ports), network.MatchFamily(r.NextHop), anyOf(network.Strings(senders)), unclaimed)}
 			for _, o := range routes[i:] {
 				if samePrefix(o) {
 					d.nextHops = append(d.nextHops, o.NextHop)
 				}
 			}
-			detours = append(detours, d)
+			sourcePolicies = append(sourcePolicies, d)
 		}
 	}
-	return detours
+	return sourcePolicies
 }
 
 // portsUsing returns the quoted names of the ports whose packets are looked up in table.
@@ -74,7 +74,7 @@ func portsUsing(v *network.Vpc, table string) []string {
 	return ports
 }
 
-// ownSenders returns what remains of prefix once longer source routes have taken theirs.
+// ownSenders returns the part of prefix that no more specific source route covers.
 func ownSenders(prefix netip.Prefix, routes []network.Route) []netip.Prefix {
 	var senders netipx.IPSetBuilder
 	senders.AddPrefix(prefix)

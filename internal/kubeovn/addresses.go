@@ -36,7 +36,8 @@ func DecodeRecord(ip *kubeovnv1.IP, s *network.Subnet) (*network.Record, error) 
 		if !inside || !family.Hosts().Contains(addr) || addr == family.Gateway {
 			return nil, fmt.Errorf("spec.ipAddress: %s is not a host address of Subnet %q; correct the object or delete it", addr, s.Name)
 		}
-		r.Addresses, r.Gateways = append(r.Addresses, netip.PrefixFrom(addr, family.Prefix.Bits())), append(r.Gateways, family.Gateway)
+		r.Addresses = append(r.Addresses, netip.PrefixFrom(addr, family.Prefix.Bits()))
+		r.Gateways = append(r.Gateways, family.Gateway)
 	}
 	// Outside OVN, Kube-OVN records no MAC.
 	if ip.Spec.MACAddress == "" {

@@ -1,6 +1,6 @@
 // Package kubeovn is what Weft knows of Kube-OVN, to take a cluster over from it: whether it still
 // runs, and would fight Weft over the same objects, and how to read the addresses that it gave out.
-// It only reads.
+// It reads Leases and pods from the API server, and writes nothing.
 package kubeovn
 
 import (
@@ -46,7 +46,8 @@ func RefuseController(ctx context.Context, client kubernetes.Interface, log *slo
 			if !known {
 				seen = sighting{lease.Spec.RenewTime.Time, time.Now()}
 				first[lease.Namespace] = seen
-				log.Info("waiting to see whether Kube-OVN renews its Lease", "namespace", lease.Namespace, "holder", *lease.Spec.HolderIdentity)
+				log.Info("waiting to see whether Kube-OVN renews its Lease",
+					"namespace", lease.Namespace, "holder", *lease.Spec.HolderIdentity)
 			}
 			if !lease.Spec.RenewTime.Time.Equal(seen.renewed) {
 				return fmt.Errorf("refusing to run beside Kube-OVN: its pod %[1]s/%[2]s has just renewed the Lease %[3]s; "+
@@ -73,8 +74,8 @@ func duration(lease coordinationv1.Lease) time.Duration {
 	return longestLease
 }
 
-// heldLeases returns those that may be in force. Kube-OVN can be in any namespace, where a tenant
-// could make a Lease of that name too, so the holder must be a pod on the host's network.
+// heldLeases returns the Leases of kube-ovn-controller that may be in force. Kube-OVN can be in any
+// namespace, and a tenant could make a Lease of that name too, so the holder must be a pod on the host's network.
 func heldLeases(ctx context.Context, client kubernetes.Interface) (held []coordinationv1.Lease, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -93,7 +94,8 @@ func heldLeases(ctx context.Context, client kubernetes.Interface) (held []coordi
 			if err != nil {
 				return nil, err
 			}
-			if slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Spec.HostNetwork && p.Status.Phase == corev1.PodRunning }) {
+			runsOnHost := func(p corev1.Pod) bool { return p.Spec.HostNetwork && p.Status.Phase == corev1.PodRunning }
+			if slices.ContainsFunc(pods.Items, runsOnHost) {
 				held = append(held, lease)
 				break
 			}

@@ -53,7 +53,8 @@ func (r *resolver) resolveACLs() {
 			report.Warning("spec.allowSubnets", "NotPrivate", "restricts nothing by itself; set private: true")
 		}
 		if len(spec.ACLs) > MaxACLs {
-			report.Invalid("spec.acls", "TooManyACLs", "has %d entries, and the limit is %d; the Subnet is closed until they are merged", len(spec.ACLs), MaxACLs)
+			report.Invalid("spec.acls", "TooManyACLs",
+				"has %d entries, and the limit is %d; the Subnet is closed until they are merged", len(spec.ACLs), MaxACLs)
 			s.closeAt(kubeovnv1.ACL{Priority: MaxPriority}, "spec.acls")
 			continue
 		}
@@ -114,18 +115,20 @@ func (r *resolver) addACL(s *Subnet, entry kubeovnv1.ACL, field string, report p
 	case !slices.Contains(aclDirections, entry.Direction):
 		report.Invalid(field+".direction", "InvalidACL", "%q is unknown; use from-lport or to-lport", entry.Direction)
 	case !allows && entry.Action != ACLDrop && entry.Action != ACLReject:
-		report.Invalid(field+".action", "InvalidACL", "%q is unknown; use allow, allow-related, allow-stateless, drop or reject", entry.Action)
+		report.Invalid(field+".action", "InvalidACL",
+			"%q is unknown; use allow, allow-related, allow-stateless, drop or reject", entry.Action)
 	case checkPriority(entry.Priority, field, report) && r.checkMatch(entry.Match, field, report):
 		s.ACLs = append(s.ACLs, ACL{field, entry.Direction, entry.Priority, entry.Match, entry.Action})
 		return
 	}
 	if !allows {
-		report.Warning(field, "ACLClosed", "is refused and may restrict traffic, so it drops everything that reaches its priority; correct it")
+		report.Warning(field, "ACLClosed",
+			"is refused and may restrict traffic, so it drops everything that reaches its priority; correct it")
 		s.closeAt(entry, field)
 	}
 }
 
-// closeAt drops all traffic in a broken entry's place, in both directions if it names neither.
+// closeAt replaces an invalid ACL by one that drops all traffic at its priority: in its direction, or in both if that is invalid too.
 func (s *Subnet) closeAt(entry kubeovnv1.ACL, field string) {
 	for _, direction := range aclDirections {
 		if direction == entry.Direction || !slices.Contains(aclDirections, entry.Direction) {

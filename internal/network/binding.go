@@ -55,7 +55,7 @@ func (r *resolver) parseBinding(object *kubeovnv1.Subnet) binding {
 		}
 		b.selectors = append(b.selectors, selector)
 	}
-	// A Subnet in use stays in the overlay through a refused edit, and its list must stay with it.
+	// If an edit that makes a Subnet external is refused, the Subnet stays in the overlay, and so keeps its namespaces.
 	s := r.model.Subnets[object.Name]
 	if requestedPlace(object).Vpc == "" && (s == nil || s.External) {
 		if b.restricted {
@@ -87,7 +87,8 @@ func (m *Model) vpcAdmits(s *Subnet, namespace string) error {
 	case !v.Admits(namespace):
 		return fmt.Errorf("Vpc %q does not list namespace %q; add it to that Vpc's spec.namespaces", v.Name, namespace)
 	case len(bound) > 0 && !slices.Contains(bound, v):
-		return fmt.Errorf("namespace %q is bound to Vpc %q, and Subnet %q is in Vpc %q; use a Subnet of the former, or unbind the namespace",
+		return fmt.Errorf("namespace %q is bound to Vpc %q, and Subnet %q is in Vpc %q; "+
+			"use a Subnet of the former, or unbind the namespace",
 			namespace, bound[0].Name, s.Name, v.Name)
 	}
 	return nil
@@ -99,7 +100,7 @@ func (m *Model) Admits(s *Subnet, ns Namespace) error {
 		return err
 	}
 	at, _ := slices.BinarySearchFunc(m.bindings, s.Name, func(b binding, name string) int { return cmp.Compare(b.subnet, name) })
-	// No list may leave the cluster's DNS without a network.
+	// No namespace list may shut out kube-system, which would leave the cluster's DNS without a network.
 	exempt := s.Name == DefaultSubnet && ns.Name == metav1.NamespaceSystem
 	if b := m.bindings[at]; b.restricted && !b.selects(ns) && !exempt {
 		return fmt.Errorf("Subnet %q does not list namespace %q; add it to that Subnet's spec.namespaces", s.Name, ns.Name)
@@ -147,7 +148,9 @@ func (m *Model) SubnetsFor(ns Namespace) ([]*Subnet, error) {
 	}
 	if len(subnets) == 0 && refusal == nil {
 		if len(bound) > 0 {
-			return nil, fmt.Errorf("Vpc %q has no Subnet for namespace %q; set its spec.defaultSubnet, or list the namespace in one of its Subnets", bound[0].Name, ns.Name)
+			return nil, fmt.Errorf("Vpc %q has no Subnet for namespace %q; "+
+				"set its spec.defaultSubnet, or list the namespace in one of its Subnets",
+				bound[0].Name, ns.Name)
 		}
 		offer(DefaultSubnet)
 	}

@@ -32,7 +32,9 @@ func resolveCentralGateway(v *Vpc, s *Subnet, report problem.Reporter) *CentralG
 	switch {
 	case !v.IsDefault():
 		spec.EnableECMP = spec.EnableECMP && !v.routesOutByBFD(s)
-		reportIdleGatewayFields(spec, "only the default VPC has a path through the nodes; use a VpcEgressGateway, or the Vpc's enableExternal and enableBfd", report)
+		reportIdleGatewayFields(spec,
+			"only the default VPC has a path through the nodes; use a VpcEgressGateway, or the Vpc's enableExternal and enableBfd",
+			report)
 		return nil
 	case s.Name == JoinSubnet:
 		reportIdleGatewayFields(spec, "this Subnet has no pods", report)
@@ -41,7 +43,8 @@ func resolveCentralGateway(v *Vpc, s *Subnet, report problem.Reporter) *CentralG
 		reportIdleGatewayFields(spec, "pods leave through their own node unless spec.gatewayType is centralized", report)
 		return nil
 	case spec.GatewayType != kubeovnv1.GatewayCentralized:
-		report.Invalid("spec.gatewayType", "InvalidGatewayType", "%q is unknown, and is taken for centralized; write that or distributed", spec.GatewayType)
+		report.Invalid("spec.gatewayType", "InvalidGatewayType",
+			"%q is unknown, and is taken for centralized; write that or distributed", spec.GatewayType)
 	}
 	g := &CentralGateway{Field: "spec.gatewayNode", Sources: map[string][]netip.Addr{}, ECMP: spec.EnableECMP}
 	switch {
@@ -60,7 +63,8 @@ func resolveCentralGateway(v *Vpc, s *Subnet, report problem.Reporter) *CentralG
 			}
 		}
 	default:
-		report.Invalid(g.Field, "NoGatewayNode", "is empty, so traffic for the outside is dropped; list nodes here, or set spec.gatewayNodeSelectors")
+		report.Invalid(g.Field, "NoGatewayNode",
+			"is empty, so traffic for the outside is dropped; list nodes here, or set spec.gatewayNodeSelectors")
 	}
 	return g
 }

@@ -113,6 +113,7 @@ func (c Config) DefaultObjects() (*kubeovnv1.Vpc, []*kubeovnv1.Subnet) {
 		}
 	}
 	pods := subnet(DefaultSubnet, c.PodCIDR)
-	pods.Spec.Default, pods.Spec.NATOutgoing, pods.Spec.GatewayType = true, true, kubeovnv1.GatewayDistributed
+	pods.Spec.Default, pods.Spec.NATOutgoing = true, true
+	pods.Spec.GatewayType = kubeovnv1.GatewayDistributed
 	return &kubeovnv1.Vpc{ObjectMeta: metav1.ObjectMeta{Name: DefaultVpc}}, []*kubeovnv1.Subnet{pods, subnet(JoinSubnet, c.JoinCIDR)}
 }

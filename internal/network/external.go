@@ -17,12 +17,12 @@ func (c Config) UsualExternalSubnet() string { return cmp.Or(c.ExternalSubnet, D
 // MaxExternalLinks is how many external Subnets one router can be on.
 const MaxExternalLinks = 16
 
-// ExternalLink is a router's port on an external Subnet. A forwarder on a
+// ExternalLink is a router's port on an external Subnet. An egress replica on a
 // gateway node has the port's address, and the router reaches it over Hops.
 type ExternalLink struct {
 	Field  string
 	Subnet *Subnet
-	// Hops holds a block of the reserved range for each family. The router has the first host address and the forwarder the second.
+	// Hops holds a block of the reserved range for each family. The router has the first host address and the replica the second.
 	Hops []netip.Prefix
 	// BFD has the port watch the Subnet's gateway.
 	BFD bool
@@ -45,7 +45,8 @@ func (c Config) EgressBlock(n int) (blocks []netip.Prefix, ok bool) {
 		if offset.BitLen() > hostBits {
 			return nil, false
 		}
-		first, _ := netip.AddrFromSlice(offset.Add(offset, new(big.Int).SetBytes(base)).FillBytes(base))
+		start := offset.Add(offset, new(big.Int).SetBytes(base))
+		first, _ := netip.AddrFromSlice(start.FillBytes(base))
 		blocks = append(blocks, netip.PrefixFrom(first, first.BitLen()-blockBits))
 	}
 	return blocks, true
@@ -77,11 +78,15 @@ func (r *resolver) resolveExternalLinks(v *Vpc) {
 		}
 		switch s := r.model.Subnets[name]; {
 		case s == nil || s.Deleting():
-			report.Unresolved(field, "ExternalSubnetNotFound", "Subnet %q does not exist, was refused or is being deleted; create it, or name yours in %s or in the chart's network.externalSubnet", name, list)
+			report.Unresolved(field, "ExternalSubnetNotFound",
+				"Subnet %q does not exist, was refused or is being deleted; create it, or name yours in %s or in the chart's network.externalSubnet",
+				name, list)
 		case !s.External:
-			report.Invalid(field, "SubnetNotExternal", "Subnet %q is part of Vpc %q; name one that has spec.vlan or a macvlan provider", name, s.Vpc)
+			report.Invalid(field, "SubnetNotExternal",
+				"Subnet %q is part of Vpc %q; name one that has spec.vlan or a macvlan provider", name, s.Vpc)
 		case v.overlapping(s) != nil:
-			report.Invalid(field, "CIDROverlap", "Subnet %q overlaps Subnet %q, which the router is already on; leave one out", name, v.overlapping(s).Name)
+			report.Invalid(field, "CIDROverlap",
+				"Subnet %q overlaps Subnet %q, which the router is already on; leave one out", name, v.overlapping(s).Name)
 		default:
 			hops, _ := r.model.Config.EgressBlock(1 + i) // the smallest reserved range has room
 			v.Externals = append(v.Externals, ExternalLink{Field: field, Subnet: s, Hops: hops, BFD: spec.EnableBFD})
@@ -113,8 +118,8 @@ func (v *Vpc) externalLinkTo(hop netip.Addr) (ExternalLink, bool) {
 	return ExternalLink{}, false
 }
 
-// routeThroughForwarders turns next hops on external Subnets into their
-// forwarders, and gives each table the routes to those Subnets themselves.
+// routeThroughForwarders replaces each next hop on an external Subnet by the next hop of that port's
+// egress replica, and gives each table the routes to those Subnets themselves.
 func (v *Vpc) routeThroughForwarders() {
 	redirect := func(hop *netip.Addr) {
 		if link, ok := v.externalLinkTo(*hop); ok {
@@ -140,14 +145,16 @@ func (v *Vpc) routeThroughForwarders() {
 			for _, prefix := range link.Subnet.Prefixes() {
 				if !slices.ContainsFunc(v.Routes, func(r Route) bool { return !r.Source && r.Table == table && r.Prefix == prefix }) {
 					via := Link{External: link.Subnet.Name}
-					v.Routes = append(v.Routes, Route{Field: link.Field, Table: table, Prefix: prefix, NextHop: link.forwarder(prefix.Addr()), Via: via})
+					v.Routes = append(v.Routes, Route{
+						Field: link.Field, Table: table, Prefix: prefix, NextHop: link.forwarder(prefix.Addr()), Via: via,
+					})
 				}
 			}
 		}
 	}
 }
 
-// routesOutByBFD reports whether s has a way out without a route of the user's.
+// routesOutByBFD reports whether s gets a generated route to an external port, and so needs none of the user's.
 func (v *Vpc) routesOutByBFD(s *Subnet) bool {
 	return s.Object.Spec.EnableECMP && v.Object.Spec.EnableBFD && !v.IsDefault()
 }

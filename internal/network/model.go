@@ -2,7 +2,7 @@
 // does no I/O, and serves the leader, every node and "weft check" alike.
 //
 // A bad object, or a bad entry in one, yields a Problem and harms nothing
-// else. What a bad entry would have closed stays closed.
+// else. If a bad entry would have restricted traffic, that traffic is dropped.
 package network
 
 import (
@@ -34,7 +34,7 @@ type Model struct {
 	bindings   []binding
 	boundVpcs  map[string][]*Vpc
 	boundPools map[string][]*Pool
-	// listing holds, by namespace, the indexes of the bindings that name it, and selecting those that have selectors.
+	// listing holds, by namespace, the indexes of the bindings that name it. selecting holds those of the bindings with selectors.
 	listing   map[string][]int
 	selecting []int
 }
@@ -53,7 +53,7 @@ type Vpc struct {
 	Policies []Policy
 	// AppliedPolicies is the source of Policies: the spec's list, or the last good one.
 	AppliedPolicies []kubeovnv1.PolicyRoute
-	// PoliciesHeld is true while an edit is refused and the last good policies stand in.
+	// PoliciesHeld is true while an edit is refused and the last good policies stay in force.
 	PoliciesHeld bool
 	// BFDPort is nil unless it is enabled and valid.
 	BFDPort *BFDPort

@@ -34,13 +34,15 @@ func (r *resolver) resolvePeerings() {
 			}
 			back := slices.IndexFunc(offers[p.Remote], func(o Peering) bool { return o.Remote == v.Name })
 			if back < 0 {
-				report.Unresolved(p.Field, "PeeringOneSided", "Vpc %q has no valid peering back; add one to it with remoteVpc: %s and another address in %s",
+				report.Unresolved(p.Field, "PeeringOneSided",
+					"Vpc %q has no valid peering back; add one to it with remoteVpc: %s and another address in %s",
 					p.Remote, v.Name, p.Local[0].Masked())
 				continue
 			}
 			p.Far = offers[p.Remote][back].Local
 			if !slices.EqualFunc(p.Local, p.Far, onOneLink) {
-				report.Invalid(p.Field+".localConnectIP", "PeeringMismatch", "%s and %s of Vpc %q do not form a link; give each side its own address in one network per family",
+				report.Invalid(p.Field+".localConnectIP", "PeeringMismatch",
+					"%s and %s of Vpc %q do not form a link; give each side its own address in one network per family",
 					Join(p.Local), Join(p.Far), p.Remote)
 				continue
 			}
@@ -60,7 +62,8 @@ func (r *resolver) parsePeerings(v *Vpc) []Peering {
 	var offers []Peering
 	entries := v.Object.Spec.VpcPeerings
 	if len(entries) > MaxPeerings {
-		report.Invalid("spec.vpcPeerings", "TooManyPeerings", "has %d entries, and only the first %d are used; spread the peers over several Vpcs", len(entries), MaxPeerings)
+		report.Invalid("spec.vpcPeerings", "TooManyPeerings",
+			"has %d entries, and only the first %d are used; spread the peers over several Vpcs", len(entries), MaxPeerings)
 		entries = entries[:MaxPeerings]
 	}
 	for i, entry := range entries {
@@ -71,7 +74,8 @@ func (r *resolver) parsePeerings(v *Vpc) []Peering {
 		case p.Remote == "" || p.Remote == v.Name:
 			report.Invalid(p.Field+".remoteVpc", "InvalidPeering", "must name another Vpc")
 		case slices.ContainsFunc(offers, func(o Peering) bool { return o.Remote == p.Remote }):
-			report.Invalid(p.Field+".remoteVpc", "DuplicatePeering", "Vpc %q is listed twice; keep one entry, with both families in it if need be", p.Remote)
+			report.Invalid(p.Field+".remoteVpc", "DuplicatePeering",
+				"Vpc %q is listed twice; keep one entry, with both families in it if need be", p.Remote)
 		case err != nil:
 			report.Invalid(p.Field+".localConnectIP", "InvalidAddress", "%v", err)
 		case r.linkIsFree(v, p, offers, report):
@@ -107,7 +111,8 @@ func (r *resolver) linkIsFree(v *Vpc, p Peering, earlier []Peering, report probl
 	clash := func(others []netip.Prefix, what string) bool {
 		mine, theirs, found := FirstOverlap(routed, others)
 		if found {
-			report.Invalid(p.Field+".localConnectIP", "PeeringOverlap", "link %s overlaps %s of %s; choose a free network, such as a /30 in 169.254.0.0/16", mine, theirs, what)
+			report.Invalid(p.Field+".localConnectIP", "PeeringOverlap",
+				"link %s overlaps %s of %s; choose a free network, such as a /30 in 169.254.0.0/16", mine, theirs, what)
 		}
 		return found
 	}
@@ -123,7 +128,8 @@ func warnOfOverlap(v, remote *Vpc, field string, report problem.Reporter) {
 	for _, mine := range v.Subnets {
 		for _, theirs := range remote.Subnets {
 			if a, b, found := FirstOverlap(mine.Prefixes(), theirs.Prefixes()); found {
-				report.Warning(field, "PeeringOverlap", "%s of Subnet %q overlaps %s of Subnet %q in Vpc %q, so those two cannot reach each other; renumber one",
+				report.Warning(field, "PeeringOverlap",
+					"%s of Subnet %q overlaps %s of Subnet %q in Vpc %q, so those two cannot reach each other; renumber one",
 					a, mine.Name, b, theirs.Name, remote.Name)
 				return
 			}

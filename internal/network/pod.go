@@ -155,9 +155,11 @@ func (m *Model) Place(ns Namespace, request PodRequest) ([]Placement, error) {
 	if request.Pool != "" {
 		switch {
 		case pool == nil:
-			return nil, fmt.Errorf("IPPool %q does not exist or was refused; create it, or correct the annotation %s", request.Pool, AnnotationIPPool)
+			return nil, fmt.Errorf("IPPool %q does not exist or was refused; create it, or correct the annotation %s",
+				request.Pool, AnnotationIPPool)
 		case name != "" && name != pool.Subnet:
-			return nil, fmt.Errorf("IPPool %q is in Subnet %q, not %q; remove the annotation %s", pool.Name, pool.Subnet, name, AnnotationLogicalSwitch)
+			return nil, fmt.Errorf("IPPool %q is in Subnet %q, not %q; remove the annotation %s",
+				pool.Name, pool.Subnet, name, AnnotationLogicalSwitch)
 		}
 		name = pool.Subnet
 	}

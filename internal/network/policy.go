@@ -18,15 +18,15 @@ const (
 	PriorityOwnSubnets = 31000
 	// PriorityNodeAddress sends traffic for a node's address to its join address.
 	PriorityNodeAddress = 30000
-	// PriorityNodeGateway heads the default VPC's ways out for unrouted traffic. Source routes have it.
+	// PriorityNodeGateway is the highest of the policies for the default VPC's unrouted traffic. Source routes have it.
 	PriorityNodeGateway = 29000
-	// PriorityCentralGateway sends a centralized Subnet's to its gateway, and the priority below drops it.
+	// PriorityCentralGateway sends a centralized Subnet's unrouted traffic to its gateway, and the priority below drops it.
 	PriorityCentralGateway = PriorityNodeGateway - 1
 	// PriorityOwnNode sends the rest to the sender's node.
 	PriorityOwnNode = PriorityNodeGateway - 3
 )
 
-// matchAll stands in for a match that was refused, where leaving it out would open something.
+// matchAll replaces a match that was refused, where leaving the rule out would let forbidden traffic pass.
 const matchAll = "ip"
 
 // resolvePolicies applies the spec's policies, unless a drop or a reroute in
@@ -45,7 +45,8 @@ func (r *resolver) resolvePolicies(v *Vpc) {
 			v.AppliedPolicies, v.Policies, v.PoliciesHeld = applied, policies, true
 		}
 	}
-	report.Warning("spec.policyRoutes", "PoliciesHeld", "an entry that restricts traffic is refused, so status.appliedPolicyRoutes is in force; correct that entry")
+	report.Warning("spec.policyRoutes", "PoliciesHeld",
+		"an entry that restricts traffic is refused, so status.appliedPolicyRoutes is in force; correct that entry")
 }
 
 func (r *resolver) lastGoodPolicies(v *Vpc) ([]kubeovnv1.PolicyRoute, bool) {
@@ -64,10 +65,13 @@ func StoredPolicies(vpc *kubeovnv1.Vpc) (policies []kubeovnv1.PolicyRoute, known
 
 // parsePolicies returns the entries to apply and their checked form. intact is
 // false if one that restricts traffic had to be replaced by a drop of everything.
-func (r *resolver) parsePolicies(v *Vpc, entries []kubeovnv1.PolicyRoute, path string, report problem.Reporter) (applied []kubeovnv1.PolicyRoute, policies []Policy, intact bool) {
+func (r *resolver) parsePolicies(
+	v *Vpc, entries []kubeovnv1.PolicyRoute, path string, report problem.Reporter,
+) (applied []kubeovnv1.PolicyRoute, policies []Policy, intact bool) {
 	intact = true
 	if len(entries) > MaxPolicies {
-		report.Invalid(path, "TooManyPolicies", "has %d entries, and the limit is %d; merge matches with sets such as {a, b}", len(entries), MaxPolicies)
+		report.Invalid(path, "TooManyPolicies",
+			"has %d entries, and the limit is %d; merge matches with sets such as {a, b}", len(entries), MaxPolicies)
 		entries, intact = []kubeovnv1.PolicyRoute{dropAll(PriorityOwnSubnets - 1)}, false
 	}
 	type identity struct {
@@ -93,7 +97,8 @@ func (r *resolver) parsePolicies(v *Vpc, entries []kubeovnv1.PolicyRoute, path s
 			continue
 		}
 		if ok {
-			report.Invalid(field, "DuplicatePolicy", "has the priority and match of %s; remove one or change its priority", policies[at].Field)
+			report.Invalid(field, "DuplicatePolicy",
+				"has the priority and match of %s; remove one or change its priority", policies[at].Field)
 		}
 		if policy.Action == kubeovnv1.ActionDrop {
 			applied[at], policies[at] = entry, policy
@@ -122,12 +127,13 @@ func (r *resolver) parsePolicy(v *Vpc, entry kubeovnv1.PolicyRoute, field string
 			report.Invalid(field+".nextHopIP", "InvalidPolicy", "%v", err)
 			return policy, false
 		}
-		// OVN passes over a reroute that it cannot follow, which would let traffic around a firewall.
+		// OVN ignores a reroute to a next hop that it cannot reach, which would let traffic bypass a firewall.
 		policy.NextHops = reachableHops(v, hops, field, report)
 		if len(policy.NextHops) == 0 {
 			policy.Action = kubeovnv1.ActionDrop
 		} else if r.onlyInOtherFamily(entry.Match, policy.NextHops[0]) {
-			report.Invalid(field+".nextHopIP", "InvalidPolicy", "%s is not in the match's family, so matching traffic is dropped; use a next hop in that family", policy.NextHops[0])
+			report.Invalid(field+".nextHopIP", "InvalidPolicy",
+				"%s is not in the match's family, so matching traffic is dropped; use a next hop in that family", policy.NextHops[0])
 			policy.Action, policy.NextHops = kubeovnv1.ActionDrop, nil
 		}
 	default:
@@ -141,12 +147,15 @@ func (r *resolver) parsePolicy(v *Vpc, entry kubeovnv1.PolicyRoute, field string
 func warnOfGeneratedPolicies(v *Vpc, entry kubeovnv1.PolicyRoute, field string, report problem.Reporter) {
 	switch allows := entry.Action == kubeovnv1.ActionAllow; {
 	case !allows && (entry.Priority == PriorityOwnSubnets || v.IsDefault() && entry.Priority == PriorityNodeAddress):
-		report.Warning(field, "PriorityTie", "a generated policy has priority %d, and OVN takes either where both match; go one above or below", entry.Priority)
+		report.Warning(field, "PriorityTie",
+			"a generated policy has priority %d, and OVN takes either where both match; go one above or below", entry.Priority)
 	case !v.IsDefault():
 	case !allows && entry.Priority <= PriorityNodeGateway:
-		report.Warning(field, "BelowNodeGateway", "traffic that leaves through a node does so at priority %d; go above that to act on it", PriorityNodeGateway)
+		report.Warning(field, "BelowNodeGateway",
+			"traffic that leaves through a node does so at priority %d; go above that to act on it", PriorityNodeGateway)
 	case allows && entry.Priority >= PriorityNodeGateway:
-		report.Warning(field, "AboveNodeGateway", "traffic that this allows does not leave through a node, and is lost unless it has a static route; narrow the match to such traffic")
+		report.Warning(field, "AboveNodeGateway",
+			"traffic that this allows does not leave through a node, and is lost unless it has a static route; narrow the match to such traffic")
 	}
 }
 
@@ -171,7 +180,9 @@ func parseNextHops(text string) ([]netip.Addr, error) {
 		case len(hops) > 0 && !SameFamily(hops[0], hop):
 			return nil, fmt.Errorf("%q mixes IPv4 and IPv6; write one policy per family", text)
 		case isLinkLocal6(hop):
-			return nil, fmt.Errorf("%s is link-local, and a policy cannot say on which link; use a unique-local address such as fd00::2, or a static route", hop)
+			return nil, fmt.Errorf("%s is link-local, and a policy cannot say on which link; "+
+				"use a unique-local address such as fd00::2, or a static route",
+				hop)
 		}
 		hops = append(hops, hop)
 	}

@@ -39,7 +39,8 @@ func (r *resolver) parsePool(object *kubeovnv1.IPPool, report problem.Reporter) 
 	pool := &Pool{Name: object.Name, Object: object, Subnet: cmp.Or(object.Spec.Subnet, DefaultSubnet)}
 	subnet := r.model.Subnets[pool.Subnet]
 	if subnet == nil {
-		report.Unresolved("spec.subnet", "SubnetNotFound", "Subnet %q does not exist or was refused; create it or correct the name", pool.Subnet)
+		report.Unresolved("spec.subnet", "SubnetNotFound",
+			"Subnet %q does not exist or was refused; create it or correct the name", pool.Subnet)
 	}
 	if len(object.Spec.IPs) == 0 {
 		report.Invalid("spec.ips", "EmptyPool", "is empty; list addresses, prefixes or ranges such as 10.0.1.5..10.0.1.9")
@@ -56,7 +57,8 @@ func (r *resolver) parsePool(object *kubeovnv1.IPPool, report problem.Reporter) 
 			continue
 		}
 		if network, ok := subnet.RangeOf(entry.From()); !ok || !network.Prefix.Contains(entry.To()) {
-			report.Invalid(field, "OutsideSubnet", "%q is not inside %s of Subnet %q; correct or remove it", text, Join(subnet.Prefixes()), subnet.Name)
+			report.Invalid(field, "OutsideSubnet",
+				"%q is not inside %s of Subnet %q; correct or remove it", text, Join(subnet.Prefixes()), subnet.Name)
 		} else if other := r.poolOverlapping(subnet.Name, entry); other != nil {
 			report.Invalid(field, "PoolOverlap", "%q overlaps IPPool %q; give each address to one pool", text, other.Name)
 		} else {

@@ -35,7 +35,7 @@ const (
 	LabelSubnet = "ovn.kubernetes.io/subnet"
 )
 
-// Holder says what kind of thing has an address.
+// Holder says what kind of object an address is allocated to.
 type Holder string
 
 // The holders. A claim is made by a feature such as an egress gateway.

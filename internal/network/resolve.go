@@ -19,8 +19,8 @@ type Input struct {
 	Vpcs    []*kubeovnv1.Vpc
 	Subnets []*kubeovnv1.Subnet
 	IPPools []*kubeovnv1.IPPool
-	// Previous is the Model now in force, if there is one. It is fresher than
-	// the objects' statuses as a record of what a refused edit leaves in place.
+	// Previous is the Model now in force, if there is one. When an edit is refused, the last
+	// good values are taken from it, since the objects' statuses may lag behind.
 	Previous *Model
 	// ForeignSets are the address sets and port groups that others keep in
 	// OVN. If it is nil, a match that names an unknown set is reported but kept.
@@ -40,7 +40,9 @@ type resolver struct {
 // Resolve checks the objects and builds the Model. The result does not depend on their order.
 func Resolve(cfg Config, in Input) (*Model, problem.List) {
 	vpc, subnets := cfg.DefaultObjects()
-	in.Vpcs, in.Subnets, in.IPPools = withDefaults(in.Vpcs, vpc), withDefaults(in.Subnets, subnets...), withDefaults(in.IPPools)
+	in.Vpcs = withDefaults(in.Vpcs, vpc)
+	in.Subnets = withDefaults(in.Subnets, subnets...)
+	in.IPPools = withDefaults(in.IPPools)
 	if in.Previous == nil {
 		in.Previous = &Model{}
 	}
@@ -110,7 +112,8 @@ func (r *resolver) resolveDefaultSubnet(v *Vpc) {
 	report, named := r.report("Vpc", v.Name), v.Object.Spec.DefaultSubnet
 	if v.IsDefault() {
 		if named != "" && named != DefaultSubnet {
-			report.Unsupported("spec.defaultSubnet", "has no effect in the default VPC, which uses %s; bind namespaces to Subnet %q instead", DefaultSubnet, named)
+			report.Unsupported("spec.defaultSubnet",
+				"has no effect in the default VPC, which uses %s; bind namespaces to Subnet %q instead", DefaultSubnet, named)
 		}
 		v.DefaultSubnet = r.model.Subnets[DefaultSubnet]
 		return
@@ -118,9 +121,11 @@ func (r *resolver) resolveDefaultSubnet(v *Vpc) {
 	if named != "" {
 		switch s := r.model.Subnets[named]; {
 		case s == nil:
-			report.Unresolved("spec.defaultSubnet", "SubnetNotFound", "Subnet %q does not exist or was refused; create it with spec.vpc: %s", named, v.Name)
+			report.Unresolved("spec.defaultSubnet", "SubnetNotFound",
+				"Subnet %q does not exist or was refused; create it with spec.vpc: %s", named, v.Name)
 		case s.Vpc != v.Name:
-			report.Invalid("spec.defaultSubnet", "SubnetInOtherVpc", "Subnet %q is not in this Vpc; name one with spec.vpc: %s", named, v.Name)
+			report.Invalid("spec.defaultSubnet", "SubnetInOtherVpc",
+				"Subnet %q is not in this Vpc; name one with spec.vpc: %s", named, v.Name)
 		default:
 			v.DefaultSubnet = s
 		}
@@ -131,7 +136,8 @@ func (r *resolver) resolveDefaultSubnet(v *Vpc) {
 		case named == "" && v.DefaultSubnet == nil:
 			v.DefaultSubnet = s
 		case v.DefaultSubnet != nil:
-			r.report("Subnet", s.Name).Warning("spec.default", "OtherDefaultSubnet", "Subnet %q is the default of Vpc %q; clear this field", v.DefaultSubnet.Name, v.Name)
+			r.report("Subnet", s.Name).Warning("spec.default", "OtherDefaultSubnet",
+				"Subnet %q is the default of Vpc %q; clear this field", v.DefaultSubnet.Name, v.Name)
 		}
 	}
 }

@@ -31,7 +31,8 @@ func (v *Vpc) LinkTo(hop netip.Addr) (Link, error) {
 	}
 	if link, ok := v.externalLinkTo(hop); ok {
 		if !slices.Contains(link.Subnet.Gateways(), hop) {
-			return Link{}, fmt.Errorf("%s is not the gateway of Subnet %q, the only next hop that Weft uses there; name that gateway", hop, link.Subnet.Name)
+			return Link{}, fmt.Errorf("%s is not the gateway of Subnet %q, the only next hop that Weft uses there; name that gateway",
+				hop, link.Subnet.Name)
 		}
 		return Link{External: link.Subnet.Name}, nil
 	}
@@ -43,7 +44,9 @@ func (v *Vpc) LinkTo(hop netip.Addr) (Link, error) {
 	}
 	switch len(links) {
 	case 0:
-		return Link{}, fmt.Errorf("%s is neither in a Subnet of this Vpc nor the far address of a working peering; correct it, or create that Subnet or peering", hop)
+		return Link{}, fmt.Errorf("%s is neither in a Subnet of this Vpc nor the far address of a working peering; "+
+			"correct it, or create that Subnet or peering",
+			hop)
 	case 1:
 		return links[0], nil
 	default:
@@ -72,7 +75,8 @@ func (r *resolver) resolveRoutes(v *Vpc) {
 	report := r.report("Vpc", v.Name)
 	entries := v.Object.Spec.StaticRoutes
 	if len(entries) > MaxRoutes {
-		report.Invalid("spec.staticRoutes", "TooManyRoutes", "has %d entries, and only the first %d are used; merge prefixes", len(entries), MaxRoutes)
+		report.Invalid("spec.staticRoutes", "TooManyRoutes",
+			"has %d entries, and only the first %d are used; merge prefixes", len(entries), MaxRoutes)
 		entries = entries[:MaxRoutes]
 	}
 	seen, sourceRoutes := map[Route]string{}, 0
@@ -88,7 +92,8 @@ func (r *resolver) resolveRoutes(v *Vpc) {
 			watched = r.watchRoute(v, route, field, report)
 		}
 		if slices.Contains(r.in.SilentHops[v.Name], watched) {
-			report.Warning(field+".bfdId", "NextHopDown", "the route is withdrawn until %s answers BFD; 'weft bfd' shows the session", watched)
+			report.Warning(field+".bfdId", "NextHopDown",
+				"the route is withdrawn until %s answers BFD; 'weft bfd' shows the session", watched)
 			continue
 		}
 		if first, repeated := seen[route]; repeated {
@@ -98,7 +103,8 @@ func (r *resolver) resolveRoutes(v *Vpc) {
 		if route.Source {
 			sourceRoutes++
 			if sourceRoutes > MaxSourceRoutes {
-				report.Invalid(field, "TooManyRoutes", "a Vpc has at most %d source routes; merge prefixes or use route tables", MaxSourceRoutes)
+				report.Invalid(field, "TooManyRoutes",
+					"a Vpc has at most %d source routes; merge prefixes or use route tables", MaxSourceRoutes)
 				continue
 			}
 		}
@@ -108,7 +114,8 @@ func (r *resolver) resolveRoutes(v *Vpc) {
 	}
 }
 
-// checkECMPMode accepts the modes that equal routes fulfil. OVN remembers a connection's hop only on a router that is bound to one chassis.
+// checkECMPMode accepts the modes that plain equal-cost routes provide.
+// OVN remembers a connection's hop only on a router that is bound to one chassis.
 func checkECMPMode(all []kubeovnv1.StaticRoute, entry kubeovnv1.StaticRoute, field string, report problem.Reporter) {
 	rival := func(other kubeovnv1.StaticRoute) bool {
 		return other.CIDR == entry.CIDR && other.RouteTable == entry.RouteTable && other.NextHopIP != entry.NextHopIP &&
@@ -118,11 +125,13 @@ func checkECMPMode(all []kubeovnv1.StaticRoute, entry kubeovnv1.StaticRoute, fie
 	case "", "ecmp":
 	case "ecmp_symmetric_reply":
 		if slices.ContainsFunc(all, rival) {
-			report.Warning(field+".ecmpMode", "RepliesAreHashed", "a distributed router picks a reply's next hop by its flow, not by the hop that the request came from; "+
-				"have stateful hops translate the sources of what they pass in")
+			report.Warning(field+".ecmpMode", "RepliesAreHashed",
+				"a distributed router picks a reply's next hop by its flow, not by the hop that the request came from; "+
+					"have stateful hops translate the sources of what they pass in")
 		}
 	default:
-		report.Invalid(field+".ecmpMode", "InvalidECMPMode", "%q is unknown, and ecmp is used; write ecmp or ecmp_symmetric_reply", entry.ECMPMode)
+		report.Invalid(field+".ecmpMode", "InvalidECMPMode",
+			"%q is unknown, and ecmp is used; write ecmp or ecmp_symmetric_reply", entry.ECMPMode)
 	}
 }
 

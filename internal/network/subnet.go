@@ -26,8 +26,8 @@ const AnnotationDerivedGateway = "weftnet.io/derived-gateway"
 
 var routeTableName = regexp.MustCompile(`^[[:graph:]]{0,253}$`)
 
-// resolveSubnets admits Subnets in two rounds. Those already in force keep
-// their place first, so that no new or edited Subnet can displace one that has pods.
+// resolveSubnets admits Subnets in two rounds. First those already in force get the VPC and
+// networks that they have, so that no new or edited Subnet can displace one that has pods.
 func (r *resolver) resolveSubnets() {
 	objects := slices.Clone(r.in.Subnets)
 	slices.SortStableFunc(objects, func(a, b *kubeovnv1.Subnet) int { return cmp.Compare(subnetRank(a), subnetRank(b)) })
@@ -90,7 +90,7 @@ func subnetRank(object *kubeovnv1.Subnet) int {
 	return 1
 }
 
-// applied returns the place that a Subnet now has, or nil.
+// applied returns the VPC, networks and gateways that are in force for a Subnet, or nil.
 func (r *resolver) applied(object *kubeovnv1.Subnet) *kubeovnv1.AppliedSubnet {
 	if old := r.in.Previous.Subnets[object.Name]; old != nil && old.Object.UID == object.UID {
 		return old.Applied()
@@ -98,7 +98,7 @@ func (r *resolver) applied(object *kubeovnv1.Subnet) *kubeovnv1.AppliedSubnet {
 	return object.Status.Applied
 }
 
-// Applied returns what a Subnet's status keeps of s, to outlast a refused edit.
+// Applied returns the part of s that the Subnet's status stores, so that it can stay in force when an edit is refused.
 func (s *Subnet) Applied() *kubeovnv1.AppliedSubnet {
 	return &kubeovnv1.AppliedSubnet{Vpc: s.Vpc, CIDRBlock: Join(s.Prefixes()), Gateway: Join(s.Gateways())}
 }
@@ -120,7 +120,7 @@ func requestedPlace(object *kubeovnv1.Subnet) kubeovnv1.AppliedSubnet {
 	return place
 }
 
-// domain names the Subnets that s may not overlap.
+// domain names the VPC or external network of s. Two Subnets of one domain may not overlap.
 func (s *Subnet) domain() string {
 	switch spec := s.Object.Spec; {
 	case !s.External:
@@ -189,7 +189,8 @@ func keepsAddresses(old, edited *Subnet, report problem.Reporter) bool {
 	if old == nil || !InUse(edited.Object) {
 		return true
 	}
-	const remedy = "cannot change from %s while addresses are in use, and the old value stays in force; undo the edit or delete the Subnet's pods"
+	const remedy = "cannot change from %s while addresses are in use, and the old value stays in force; " +
+		"undo the edit or delete the Subnet's pods"
 	if old.Vpc != edited.Vpc {
 		report.Invalid("spec.vpc", "SubnetInUse", remedy, cmp.Or(old.Vpc, "an external network"))
 		return false
@@ -227,7 +228,7 @@ func (r *resolver) fits(s *Subnet, neighbours []*Subnet, report problem.Reporter
 	})
 }
 
-// configure reads the fields that cannot cost s its place.
+// configure reads the remaining fields. A fault in one of them does not get the Subnet refused.
 func (s *Subnet) configure(report problem.Reporter) {
 	spec := s.Object.Spec
 	s.LoadBalancers = spec.EnableLB == nil || *spec.EnableLB
@@ -243,7 +244,8 @@ func (s *Subnet) configure(report problem.Reporter) {
 		smallest = minMTUv6
 	}
 	if mtu := int(spec.MTU); mtu != 0 && (mtu < smallest || mtu > maxMTU) {
-		report.Invalid("spec.mtu", "InvalidMTU", "%d is outside %d to %d; correct it, or remove it to follow the underlay", mtu, smallest, maxMTU)
+		report.Invalid("spec.mtu", "InvalidMTU",
+			"%d is outside %d to %d; correct it, or remove it to follow the underlay", mtu, smallest, maxMTU)
 	} else {
 		s.MTU = mtu
 	}
@@ -257,7 +259,7 @@ func (s *Subnet) configure(report problem.Reporter) {
 			excluded.AddRange(addresses)
 			continue
 		}
-		// Any address might be the one that was meant to stay free.
+		// The entry could have meant any address, so all are excluded.
 		report.Invalid(fmt.Sprintf("spec.excludeIps[%d]", i), "InvalidExclusion", "%v; until then only fixed addresses are given out", err)
 		for _, p := range s.Prefixes() {
 			excluded.AddPrefix(p)

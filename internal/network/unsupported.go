@@ -32,7 +32,10 @@ func reportUnsupportedSubnetFields(subnet *kubeovnv1.Subnet, report problem.Repo
 		noDHCP     = "pods get their addresses from the CNI plugin"
 	)
 	reportUnsupported(report, []unsupportedField{
-		{"spec.natOutgoing", spec.NATOutgoing && vpc != DefaultVpc, "only the default VPC has a path through the nodes; use a VpcEgressGateway"},
+		{
+			"spec.natOutgoing", spec.NATOutgoing && vpc != DefaultVpc,
+			"only the default VPC has a path through the nodes; use a VpcEgressGateway",
+		},
 		{"spec.natOutgoingPolicyRules", len(spec.NATOutgoingPolicyRules) > 0, "natOutgoing applies to the whole Subnet"},
 		{"spec.externalEgressGateway", spec.ExternalEgressGateway != "", byNode},
 		{"spec.policyRoutingPriority", spec.PolicyRoutingPriority != 0, byNode},

@@ -162,15 +162,15 @@ func (s *Sources) Seen() map[netip.Addr]int {
 	return maps.Clone(s.seen)
 }
 
-// Strangers returns the sources that are not among the entries, each "v4,v6".
-func (s *Sources) Strangers(entries ...string) (strangers []netip.Addr) {
+// Unexpected returns the sources that are not among the entries, each "v4,v6".
+func (s *Sources) Unexpected(entries ...string) (unexpected []netip.Addr) {
 	allowed := strings.Split(strings.Join(entries, ","), ",")
 	for addr := range s.Seen() {
 		if !slices.Contains(allowed, addr.String()) {
-			strangers = append(strangers, addr)
+			unexpected = append(unexpected, addr)
 		}
 	}
-	return strangers
+	return unexpected
 }
 
 // Record starts recording the sources of TCP and UDP packets to the share's port, until the test ends.

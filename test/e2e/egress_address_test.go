@@ -90,5 +90,5 @@ func TestEgressScalingMovesOnlyItsSlotsAndTooManySourcesAreRefused(t *testing.T)
 	c.Update(g, func() { g.Spec.Policies = g.Spec.Policies[:1] })
 	c.AwaitGateway(g)
 	egressEcho(c, staying, moved)
-	egressNoStrangers(c, sources, addresses...)
+	egressOnlyFrom(c, sources, addresses...)
 }

@@ -116,7 +116,7 @@ func TestBenchFailover(t *testing.T) {
 		bench.Record(t, "egress_failover_"+fault.name+"_ms", bench.Median(gaps))
 		worst = max(worst, bench.Median(gaps))
 	}
-	egressNoStrangers(c, sources, b.external.Address(1), b.external.Address(2))
+	egressOnlyFrom(c, sources, b.external.Address(1), b.external.Address(2))
 	total := float64(runs * len(failoverFaults))
 	bench.Record(t, "egress_failover_ms", worst)
 	bench.Record(t, "egress_connections_kept", float64(b.senders.Load())/(total*failoverSenders))

@@ -36,7 +36,7 @@ func TestCentralizedSubnet(t *testing.T) {
 	sources := outside.Record()
 	c.Create(subnet)
 	c.AwaitCondition(subnet, "Ready", metav1.ConditionFalse, "spec.gatewayNode")
-	// A second node gets the upper half of the slots.
+	// A second node gets the upper half of the buckets.
 	c.CreatePod(namespace, "slot8", On(lab.Node1), Annotated(corpusAddressKey, "10.30.0.8,fd00:10:30::8"))
 	pods := append(egressPods(c, namespace, 1, lab.Node1), c.AwaitPod(namespace, "slot8"))
 	c.Eventually("a node to answer", func() error { return pods[0].Ping(lab.Node2.IPv4()) })
@@ -73,7 +73,7 @@ func TestCentralizedSubnet(t *testing.T) {
 		}
 		return nil
 	})
-	egressNoStrangers(c, sources, nodeAddresses(lab.Node2), nodeAddresses(lab.Node3), second)
+	egressOnlyFrom(c, sources, nodeAddresses(lab.Node2), nodeAddresses(lab.Node3), second)
 }
 
 func TestCorpusGatewayTypes(t *testing.T) {

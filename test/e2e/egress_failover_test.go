@@ -72,7 +72,7 @@ func (r *failoverRig) heldBy(node lab.Host) {
 	}
 	egressEcho(r.Cluster, r.streams...)
 	r.oneMACAnswers()
-	egressNoStrangers(r.Cluster, r.sources, r.external.Address(1), r.external.Address(2))
+	egressOnlyFrom(r.Cluster, r.sources, r.external.Address(1), r.external.Address(2))
 }
 
 // oneMACAnswers waits for five answers in a row from one MAC, to queries that a second holder would have answered too.

@@ -46,9 +46,9 @@ func egressEcho(c *Cluster, streams ...*Stream) {
 	}
 }
 
-func egressNoStrangers(c *Cluster, sources *Sources, entries ...string) {
+func egressOnlyFrom(c *Cluster, sources *Sources, entries ...string) {
 	c.T.Helper()
-	if strangers := sources.Strangers(entries...); len(strangers) > 0 || len(sources.Seen()) == 0 {
+	if unexpected := sources.Unexpected(entries...); len(unexpected) > 0 || len(sources.Seen()) == 0 {
 		c.T.Errorf("the outside saw packets from %v, and may see only %v", sources.Seen(), entries)
 	}
 }
@@ -125,7 +125,7 @@ func TestEgressInCustomVpc(t *testing.T) {
 	c.AwaitCondition(g, "Warning", metav1.ConditionTrue, "stays in force")
 	external.SeenAs(pods[0], addresses[0])
 	egressEcho(c, streams...)
-	egressNoStrangers(c, sources, addresses...)
+	egressOnlyFrom(c, sources, addresses...)
 
 	c.Delete(g)
 	pods[0].Blocked("tcp", Internet[0], external.Port)
@@ -248,7 +248,7 @@ func TestEgressFromTheFirstPacket(t *testing.T) {
 	c.Update(g, func() { g.Spec.Replicas = new(int32(0)) })
 	c.AwaitGateway(g)
 	start("dropped")[count-1].Blocked("tcp", Internet[0], external.Port)
-	egressNoStrangers(c, sources, addresses...)
+	egressOnlyFrom(c, sources, addresses...)
 }
 
 func TestEgressLocalRoutedAndPeered(t *testing.T) {

@@ -108,7 +108,7 @@ func (s *faultSuite) try(c *Cluster, f fault) {
 		awaitState(c, s.fresh)
 		pause := t.load.survives(excused)
 		c.T.Logf("the longest pause of a flow that had to survive: %s; others that ended: %q", pause, t.load.lost())
-		egressNoStrangers(c, t.load.egress, s.external.Address(1), s.external.Address(2), lab.Node1.IPv4().String())
+		egressOnlyFrom(c, t.load.egress, s.external.Address(1), s.external.Address(2), lab.Node1.IPv4().String())
 	})
 }
 
