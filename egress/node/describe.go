@@ -120,16 +120,17 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 	return r
 }
 
-func gatewayMetric(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, []string{"namespace", "gateway"}, nil)
-}
-
 var (
-	metricUp   = gatewayMetric("weft_egress_replica_up", "1 if this node's replica can forward.")
-	metricHeld = gatewayMetric("weft_egress_addresses_held",
-		"How many of the gateway's egress IPs this node holds. The sum over nodes should equal spec.replicas.")
-	metricSilent    = gatewayMetric("weft_egress_peers_silent", "Other replicas whose heartbeats are missing on an interface.")
-	metricTakeovers = gatewayMetric("weft_egress_takeovers_total", "Times that this node took over an egress IP from its home node.")
+	gatewayLabels = []string{"namespace", "gateway"}
+
+	metricUp = prometheus.NewDesc("weft_egress_replica_up",
+		"1 if this node's replica can forward.", gatewayLabels, nil)
+	metricHeld = prometheus.NewDesc("weft_egress_addresses_held",
+		"How many of the gateway's egress IPs this node holds. The sum over nodes should equal spec.replicas.", gatewayLabels, nil)
+	metricSilent = prometheus.NewDesc("weft_egress_peers_silent",
+		"Other replicas whose heartbeats are missing on an interface.", gatewayLabels, nil)
+	metricTakeovers = prometheus.NewDesc("weft_egress_takeovers_total",
+		"Times that this node took over an egress IP from its home node.", gatewayLabels, nil)
 )
 
 // Describe implements prometheus.Collector.

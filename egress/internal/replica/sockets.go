@@ -39,7 +39,7 @@ func openSockets(ns netns.NsHandle, name string) (*sockets, error) {
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open %s for heartbeats: %s", name, err)
+		return nil, fmt.Errorf("open %s for heartbeats: %w", name, err)
 	}
 	s.neighbours, err = garp.Open(ns, name)
 	if err != nil {

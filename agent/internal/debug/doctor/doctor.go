@@ -163,7 +163,8 @@ func (e *exam) await(ctx context.Context, holds func() bool) bool {
 func (e *exam) lasting(run check) check {
 	return func(ctx context.Context, r *report) string {
 		var first report
-		if summary := run(ctx, &first); !slices.ContainsFunc(first.findings, isFault) {
+		summary := run(ctx, &first)
+		if !slices.ContainsFunc(first.findings, isFault) {
 			*r = first
 			return summary
 		}
@@ -171,7 +172,7 @@ func (e *exam) lasting(run check) check {
 		case <-ctx.Done():
 		case <-time.After(e.timeout / 2):
 		}
-		summary := run(ctx, r)
+		summary = run(ctx, r)
 		isNew := func(f agentapi.Finding) bool { return isFault(f) && !slices.Contains(first.findings, f) }
 		r.findings = slices.DeleteFunc(r.findings, isNew)
 		return summary

@@ -222,7 +222,8 @@ func (tr *traceRun) followReply(delivered *outcome) (*outcome, error) {
 			f.reason = "the packet arrives, but for its reply, " + f.reason
 			return f, nil
 		}
-		if f := tr.checkReplyPath(forward, w); f != nil {
+		f := tr.checkReplyPath(forward, w)
+		if f != nil {
 			return f, nil
 		}
 	}
