@@ -122,15 +122,21 @@ func (c *Cache[P]) Notify(wake func()) { c.OnChange(func(P, P) { wake() }) }
 // Syncer is a Cache, or a handler of one.
 type Syncer interface{ HasSynced() bool }
 
+// Syncers has synced once all its members have.
+type Syncers []Syncer
+
+// HasSynced implements Syncer.
+func (all Syncers) HasSynced() bool {
+	return !slices.ContainsFunc(all, func(s Syncer) bool { return !s.HasSynced() })
+}
+
 type neverSynced struct{}
 
 func (neverSynced) HasSynced() bool { return false }
 
 // WaitForSync returns once every cache or handler has had its first listing, or with ctx's error.
 func WaitForSync(ctx context.Context, caches ...Syncer) error {
-	return poll(ctx, func() bool {
-		return !slices.ContainsFunc(caches, func(c Syncer) bool { return !c.HasSynced() })
-	})
+	return poll(ctx, Syncers(caches).HasSynced)
 }
 
 func poll(ctx context.Context, done func() bool) error {

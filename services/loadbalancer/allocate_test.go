@@ -113,7 +113,7 @@ func TestCandidates(t *testing.T) {
 		{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Status: ready},
 		{ObjectMeta: metav1.ObjectMeta{Name: "b"}, Status: ready},
 	}
-	endpoints := func(string) []*discoveryv1.EndpointSlice {
+	endpoints := func(*corev1.Service) []*discoveryv1.EndpointSlice {
 		return []*discoveryv1.EndpointSlice{{
 			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "s0"}},
 			Endpoints:  []discoveryv1.Endpoint{{NodeName: new("b")}, {NodeName: new("a"), Conditions: discoveryv1.EndpointConditions{Ready: new(false)}}},

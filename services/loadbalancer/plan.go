@@ -12,9 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/services/service"
+	"github.com/weftnet/weft/services/tracker"
 )
 
 // Address is one that this node may hold.
@@ -37,25 +39,26 @@ type Planner struct {
 	proxies   labels.Selector
 	services  *kube.Cache[*corev1.Service]
 	nodes     *kube.Cache[*corev1.Node]
-	endpoints *kube.Cache[*discoveryv1.EndpointSlice]
+	endpoints *tracker.Tracker
 }
 
 // NewPlanner returns once its caches have synced. It calls wake, which must not block, when Plan may have changed.
 // proxies selects the nodes that can serve a Gateway.
-func NewPlanner(ctx context.Context, client *kube.Client, node string, ranges *netipx.IPSet, proxies labels.Selector, wake func()) (*Planner, error) {
+func NewPlanner(
+	ctx context.Context, client *kube.Client, node string, ranges *netipx.IPSet, proxies labels.Selector, wake func(),
+) (*Planner, error) {
 	p := &Planner{
 		node: node, ranges: ranges, proxies: proxies, services: watchServices(ctx, client, wake),
 		nodes:     client.Informers.Nodes(ctx),
-		endpoints: client.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice),
+		endpoints: tracker.New(ctx, client.Informers),
 	}
 	p.nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || isReady(before) != isReady(after) || !maps.Equal(before.Labels, after.Labels) {
 			wake()
 		}
 	})
-	p.endpoints.OnChange(func(before, after *discoveryv1.EndpointSlice) {
-		slice := cmp.Or(after, before)
-		if s, found := p.services.Get(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName]); found && isOurs(s) && staysLocal(s) {
+	p.endpoints.OnEndpointsChange(func(name types.NamespacedName) {
+		if s, found := p.services.Get(name.Namespace, name.Name); found && isOurs(s) && staysLocal(s) {
 			wake()
 		}
 	})
@@ -64,14 +67,22 @@ func NewPlanner(ctx context.Context, client *kube.Client, node string, ranges *n
 
 // Plan returns the addresses for which this node is a candidate.
 func (p *Planner) Plan() []Address {
-	proxyNodes := slices.DeleteFunc(p.nodes.List(), func(n *corev1.Node) bool { return !p.proxies.Matches(labels.Set(n.Labels)) })
-	gateways := slices.DeleteFunc(p.services.List(), func(s *corev1.Service) bool { return !service.IsGateways(s) })
-	return append(plan(p.node, p.ranges, slices.DeleteFunc(p.services.List(), service.IsGateways), p.nodes.List(), p.endpoints.InNamespace),
-		plan(p.node, p.ranges, gateways, proxyNodes, p.endpoints.InNamespace)...)
+	var plain, gateways []*corev1.Service
+	for _, s := range p.services.Where(isOurs).List() {
+		if service.IsGateways(s) {
+			gateways = append(gateways, s)
+		} else {
+			plain = append(plain, s)
+		}
+	}
+	proxyNodes := p.nodes.Where(func(n *corev1.Node) bool { return p.proxies.Matches(labels.Set(n.Labels)) })
+	return slices.Concat(
+		plan(p.node, p.ranges, plain, p.nodes.List(), p.endpoints.SlicesOf),
+		plan(p.node, p.ranges, gateways, proxyNodes.List(), p.endpoints.SlicesOf))
 }
 
 func plan(self string, ranges *netipx.IPSet, services []*corev1.Service, nodes []*corev1.Node,
-	endpointsIn func(namespace string) []*discoveryv1.EndpointSlice,
+	slicesOf func(*corev1.Service) []*discoveryv1.EndpointSlice,
 ) []Address {
 	var addresses []Address
 	eligible := eligibleNodes(nodes)
@@ -81,7 +92,7 @@ func plan(self string, ranges *netipx.IPSet, services []*corev1.Service, nodes [
 		}
 		candidates := slices.Clone(eligible)
 		if staysLocal(s) {
-			serving := nodesWithEndpoints(s, endpointsIn(s.Namespace))
+			serving := nodesWithEndpoints(slicesOf(s))
 			candidates = slices.DeleteFunc(candidates, func(node string) bool { return !serving[node] })
 		}
 		// Rendezvous hashing spreads the Services, and keeps a Service's addresses together.
@@ -128,12 +139,12 @@ func staysLocal(s *corev1.Service) bool {
 }
 
 // nodesWithEndpoints falls back on endpoints that are draining when none is ready, as kube-proxy does.
-func nodesWithEndpoints(s *corev1.Service, all []*discoveryv1.EndpointSlice) map[string]bool {
+func nodesWithEndpoints(all []*discoveryv1.EndpointSlice) map[string]bool {
 	ready, draining := map[string]bool{}, map[string]bool{}
 	for _, slice := range all {
 		for _, e := range slice.Endpoints {
 			switch {
-			case slice.Labels[discoveryv1.LabelServiceName] != s.Name || e.NodeName == nil:
+			case e.NodeName == nil:
 			case e.Conditions.Ready == nil || *e.Conditions.Ready:
 				ready[*e.NodeName] = true
 			case e.Conditions.Serving != nil && *e.Conditions.Serving:

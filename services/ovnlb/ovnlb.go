@@ -3,14 +3,11 @@
 package ovnlb
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"reflect"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/controlplane"
@@ -20,16 +17,14 @@ import (
 	"github.com/weftnet/weft/ovn"
 	"github.com/weftnet/weft/ovn/northbound"
 	"github.com/weftnet/weft/services/service"
+	"github.com/weftnet/weft/services/tracker"
 )
 
 type feature struct {
 	term     *controlplane.Term
-	services *kube.Cache[*corev1.Service]
+	tracker  *tracker.Tracker
 	settings service.Settings
-	slicesOf func(service string) []*discoveryv1.EndpointSlice
-	claiming func(address string) []*corev1.Service
-	// dirty holds Services, or with no name a whole namespace.
-	dirty kube.Dirty[types.NamespacedName]
+	dirty    kube.Dirty[types.NamespacedName]
 
 	model      *network.Model
 	translated map[types.NamespacedName]translatedService
@@ -37,9 +32,9 @@ type feature struct {
 }
 
 type translatedService struct {
-	frontends []network.Frontend
-	problems  problem.List
-	basis     service.Basis
+	frontends    []network.Frontend
+	problems     problem.List
+	dependencies service.Dependencies
 }
 
 // Feature returns what the leader starts for each term.
@@ -50,38 +45,18 @@ func Feature(settings service.Settings) controlplane.StartFeature {
 }
 
 func start(ctx context.Context, t *controlplane.Term, settings service.Settings) (controlplane.Feature, error) {
-	endpoints := t.Kube.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice)
 	s := &feature{
 		term:       t,
-		services:   t.Kube.Informers.Services(ctx).Where(service.IsProxied),
+		tracker:    tracker.New(ctx, t.Kube.Informers),
 		settings:   settings,
-		slicesOf:   endpoints.Index("service", func(s *discoveryv1.EndpointSlice) []string { return []string{service.OwnerOf(s).String()} }),
 		translated: map[types.NamespacedName]translatedService{},
 		units:      map[string]*northbound.Unit{},
 	}
-	s.claiming = s.services.Index("claim", service.Claims)
-	mark := func(namespace, name string) {
-		s.dirty.Mark(types.NamespacedName{Namespace: namespace, Name: name})
+	s.tracker.OnChange(func(name types.NamespacedName) {
+		s.dirty.Mark(name)
 		t.Wake()
-	}
-	s.services.OnChange(func(before, after *corev1.Service) {
-		object := cmp.Or(after, before)
-		mark(object.Namespace, object.Name)
-		for _, address := range service.ClaimsAtStake(before, after) {
-			for _, rival := range s.claiming(address) {
-				mark(rival.Namespace, rival.Name)
-			}
-		}
 	})
-	endpoints.OnChange(func(before, after *discoveryv1.EndpointSlice) {
-		for _, slice := range []*discoveryv1.EndpointSlice{before, after} {
-			if slice != nil {
-				mark(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName])
-			}
-		}
-	})
-	t.Namespaces.OnChange(func(before, after *corev1.Namespace) { mark(cmp.Or(after, before).Name, "") })
-	return s, kube.CatchUp(ctx, s.services, endpoints)
+	return s, s.tracker.CatchUp(ctx)
 }
 
 func (*feature) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
@@ -90,7 +65,7 @@ func (*feature) Report(*controlplane.Pass, error) {}
 
 func (s *feature) Translate(pass *controlplane.Pass) []*northbound.Unit {
 	s.follow(pass.Model)
-	for key := range s.changedServices() {
+	for key := range s.dirty.Take() {
 		s.translate(pass, key)
 	}
 	var stale map[string][]network.Frontend
@@ -114,14 +89,14 @@ func (s *feature) follow(m *network.Model) {
 	switch before {
 	case m:
 	case nil:
-		for _, object := range s.services.List() {
+		for _, object := range s.tracker.Services.List() {
 			s.dirty.Mark(service.NameOf(object))
 		}
 	default:
 		outdated := service.Outdated(before, m)
 		for key, translated := range s.translated {
 			// A problem may rest on any part of the Model.
-			if len(translated.problems) > 0 || outdated(translated.basis) {
+			if len(translated.problems) > 0 || outdated(translated.dependencies) {
 				s.dirty.Mark(key)
 			}
 		}
@@ -129,32 +104,14 @@ func (s *feature) follow(m *network.Model) {
 	}
 }
 
-func (s *feature) changedServices() map[types.NamespacedName]struct{} {
-	keys := s.dirty.Take()
-	var more []*corev1.Service
-	for key := range keys {
-		if key.Name == "" {
-			more = append(more, s.services.InNamespace(key.Namespace)...)
-		}
-	}
-	for _, object := range more {
-		keys[service.NameOf(object)] = struct{}{}
-	}
-	return keys
-}
-
 // translate refreshes one Service, and drops the Units of the VPCs where it changed.
 func (s *feature) translate(pass *controlplane.Pass, key types.NamespacedName) {
 	before := s.translated[key]
 	var after translatedService
 	delete(s.translated, key)
-	if object, ok := s.services.Get(key.Namespace, key.Name); ok {
-		ns, _ := s.term.Namespace(key.Namespace)
-		resolved, problems := service.Resolve(s.model, s.settings, service.Input{
-			Service: object, Slices: s.slicesOf(key.String()), Namespace: ns, Claiming: s.claiming,
-			RecordOf: func(pod string) *network.Record { return pass.Record(network.PodRecordName(key.Namespace, pod)) },
-		})
-		after = translatedService{resolved.Balanced(), problems, resolved.Basis()}
+	if object, ok := s.tracker.Services.Get(key.Namespace, key.Name); ok {
+		resolved, problems := service.Resolve(s.model, s.settings, s.tracker.Input(object, pass.Record))
+		after = translatedService{resolved.Balanced(), problems, resolved.Dependencies()}
 		s.translated[key] = after
 		if !slices.Equal(before.problems, after.problems) {
 			s.term.Announce(object, after.problems)

@@ -55,8 +55,8 @@ type Input struct {
 	Namespace network.Namespace
 	// RecordOf returns the addresses of a pod in the Service's namespace, or nil.
 	RecordOf func(pod string) *network.Record
-	// Claiming returns a new list of the Services whose Claims hold an address.
-	Claiming func(address string) []*corev1.Service
+	// ServicesAt returns a new list of the Services that have an address among their ExternalAddrs.
+	ServicesAt func(address string) []*corev1.Service
 }
 
 // Service is what holds of a Service on every node. A headless or ExternalName one has no ports.
@@ -110,7 +110,7 @@ func Resolve(m *network.Model, settings Settings, in Input) (*Service, problem.L
 	if settings.BPF {
 		s.readExternalIPs(clusterIPs, report)
 		s.readBalancer(object, report)
-		s.claim(in, report)
+		s.assignAddresses(in, report)
 		s.reportBPFLimits(report)
 	} else {
 		s.reportOVNLimits(report)

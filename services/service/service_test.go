@@ -82,7 +82,7 @@ func (sc scenario) resolveIn(t *testing.T, m *network.Model, bpf bool) (*service
 	return service.Resolve(m, settings, service.Input{
 		Service: &object, Slices: []*discoveryv1.EndpointSlice{&slice}, Namespace: network.Namespace{Name: object.Namespace},
 		RecordOf: func(pod string) *network.Record { return records[pod] },
-		Claiming: func(string) []*corev1.Service {
+		ServicesAt: func(string) []*corev1.Service {
 			return []*corev1.Service{&object, new(networktest.Decode[corev1.Service](t, "{"+sc.rival+"}"))}
 		},
 	})
@@ -320,7 +320,7 @@ func TestOutdatedFindsEveryServiceThatAnEditChanges(t *testing.T) {
 			for scenarioName, sc := range scenarios {
 				before, _ := sc.resolveIn(t, step[0], true)
 				after, _ := sc.resolveIn(t, step[1], true)
-				changed, outdated := !reflect.DeepEqual(before.Frontends(node), after.Frontends(node)), service.Outdated(step[0], step[1])(before.Basis())
+				changed, outdated := !reflect.DeepEqual(before.Frontends(node), after.Frontends(node)), service.Outdated(step[0], step[1])(before.Dependencies())
 				if changed {
 					changes++
 				}

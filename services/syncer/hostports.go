@@ -41,7 +41,7 @@ func (s *Syncer) setHostPorts(name types.NamespacedName, frontends []servicemap.
 		ports = append(ports, firewall.Port{Protocol: corev1.ProtocolTCP, Number: healthCheckPort})
 	}
 	var own []netip.Addr
-	if node, found := s.watcher.view.Node.Get("", s.watcher.nodeName); found {
+	if node, found := s.watcher.view.OwnNode(); found {
 		own = network.InternalIPs(node)
 	}
 	for _, f := range frontends {

@@ -53,9 +53,9 @@ func (w *Watcher) Report(kernel servicemap.Programmer) ([]agentapi.Service, erro
 }
 
 func (w *Watcher) describe(object *corev1.Service, held []servicemap.Frontend) agentapi.Service {
-	resolved, problems := w.resolve(w.model(), object)
+	resolved, problems := w.resolve(w.view.Networks(), object)
 	pods := map[string]string{}
-	for _, slice := range w.slicesOf(service.NameOf(object).String()) {
+	for _, slice := range w.SlicesOf(object) {
 		for _, e := range slice.Endpoints {
 			if e.TargetRef != nil && len(e.Addresses) > 0 {
 				pods[e.Addresses[0]] = e.TargetRef.Name

@@ -44,7 +44,7 @@ type Syncer struct {
 }
 
 type written struct {
-	basis           service.Basis
+	dependencies    service.Dependencies
 	healthCheckPort uint16
 }
 
@@ -93,7 +93,7 @@ func (s *Syncer) Sync(ctx context.Context) error {
 // followNetworks marks the Services that the latest networks affect, which at first is all.
 func (s *Syncer) followNetworks() {
 	before := s.model
-	s.model = s.watcher.model()
+	s.model = s.watcher.view.Networks()
 	switch before {
 	case s.model:
 	case nil:
@@ -103,7 +103,7 @@ func (s *Syncer) followNetworks() {
 	default:
 		outdated := service.Outdated(before, s.model)
 		for name, w := range s.written {
-			if outdated(w.basis) {
+			if outdated(w.dependencies) {
 				s.changes.dirty.Mark(name)
 			}
 		}
@@ -136,7 +136,7 @@ func (s *Syncer) write(name types.NamespacedName) error {
 	}
 	s.health.set(name, before.healthCheckPort, port, endpoints)
 	s.setHostPorts(name, frontends, port)
-	s.written[name] = written{resolved.Basis(), port}
+	s.written[name] = written{resolved.Dependencies(), port}
 	return err
 }
 

@@ -1,17 +1,15 @@
 // Package syncer follows Services on a node, and keeps its eBPF maps equal to
 // what they ask for. A change costs only the Services that it touches, and
-// nothing is written or deleted before the caches have synced.
+// nothing is written or deleted before the caches have synced. It reads the API
+// server, writes the maps, and answers load balancers' health checks.
 package syncer
 
 import (
 	"cmp"
 	"context"
-	"maps"
 	"net/netip"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -22,45 +20,30 @@ import (
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/services/service"
+	"github.com/weftnet/weft/services/tracker"
 )
 
 // Watcher mirrors what decides this node's Services. Its methods may be called at any time.
 type Watcher struct {
-	// Services leaves out those that name another proxy or are labelled headless.
-	Services *kube.Cache[*corev1.Service]
+	*tracker.Tracker
 
-	settings   service.Settings
-	nodeName   string
-	view       *nodeview.View
-	nodes      *kube.Cache[*corev1.Node]
-	namespaces *kube.Cache[*corev1.Namespace]
-	slices     *kube.Cache[*discoveryv1.EndpointSlice]
-	records    *kube.Cache[*kubeovnv1.IP]
-	// slicesOf takes a Service's key, and slicesNaming the name of a pod's record.
-	slicesOf, slicesNaming func(string) []*discoveryv1.EndpointSlice
-	claiming               func(address string) []*corev1.Service
+	settings service.Settings
+	view     *nodeview.View
+	nodes    *kube.Cache[*corev1.Node]
+	// records are needed because only a pod's IP object says which VPC its address is in.
+	records *kube.Cache[*kubeovnv1.IP]
 }
 
 // Watch returns once its caches have synced. The view must have synced already.
 func Watch(ctx context.Context, client *kube.Client, view *nodeview.View, settings service.Settings) (*Watcher, error) {
 	w := &Watcher{
-		settings: settings, nodeName: view.NodeName(), view: view, nodes: client.Informers.Nodes(ctx),
-		Services:   client.Informers.Services(ctx).Where(service.IsProxied),
-		namespaces: client.Informers.Namespaces(ctx),
-		slices:     client.Informers.EndpointSlices(ctx).Where(service.IsProxiedSlice),
-		// Only a pod's record says which VPC its address is in.
-		records: client.Informers.IPs(ctx),
+		Tracker:  tracker.New(ctx, client.Informers),
+		settings: settings,
+		view:     view,
+		nodes:    client.Informers.Nodes(ctx),
+		records:  client.Informers.IPs(ctx),
 	}
-	w.claiming = w.Services.Index("claim", service.Claims)
-	w.slicesOf = w.slices.Index("service", func(s *discoveryv1.EndpointSlice) []string { return []string{service.OwnerOf(s).String()} })
-	w.slicesNaming = w.slices.Index("record", func(s *discoveryv1.EndpointSlice) []string {
-		names := service.PodsOf(s)
-		for i, pod := range names {
-			names[i] = network.PodRecordName(s.Namespace, pod)
-		}
-		return names
-	})
-	return w, kube.WaitForSync(ctx, w.Services, w.namespaces, w.slices, w.records)
+	return w, kube.WaitForSync(ctx, w.Tracker, w.nodes, w.records)
 }
 
 // Frontends returns what a Service asks of this node's maps and of OVN, or nil if there is no such Service.
@@ -69,44 +52,29 @@ func (w *Watcher) Frontends(namespace, name string) []servicemap.Frontend {
 	if !found {
 		return nil
 	}
-	resolved, _ := w.resolve(w.model(), object)
+	resolved, _ := w.resolve(w.view.Networks(), object)
 	if !w.settings.BPF {
 		return balanced(resolved)
 	}
 	return append(resolved.Frontends(w.node()), balanced(resolved)...)
 }
 
-func (w *Watcher) model() *network.Model {
-	model, _ := w.view.Model()
-	return model
+func (w *Watcher) resolve(model *network.Model, object *corev1.Service) (*service.Service, problem.List) {
+	return service.Resolve(model, w.settings, w.Input(object, w.record))
 }
 
-func (w *Watcher) resolve(model *network.Model, object *corev1.Service) (*service.Service, problem.List) {
-	in := service.Input{
-		Service: object, Slices: w.slicesOf(service.NameOf(object).String()), Namespace: network.Namespace{Name: object.Namespace},
-		Claiming: w.claiming,
-		RecordOf: func(pod string) *network.Record {
-			ip, found := w.records.Get(metav1.NamespaceNone, network.PodRecordName(object.Namespace, pod))
-			if !found {
-				return nil
-			}
-			record, _ := network.DecodeRecord(ip) // The leader reports a damaged one.
-			return record
-		},
+func (w *Watcher) record(name string) *network.Record {
+	ip, found := w.records.Get(metav1.NamespaceNone, name)
+	if !found {
+		return nil
 	}
-	ns, known := w.namespaces.Get(metav1.NamespaceNone, object.Namespace)
-	if !known {
-		// Its labels may bind it to a VPC, so until they arrive the Service is in none.
-		in.Service = &corev1.Service{ObjectMeta: object.ObjectMeta}
-	} else {
-		in.Namespace.Labels = ns.Labels
-	}
-	return service.Resolve(model, w.settings, in)
+	record, _ := network.DecodeRecord(ip) // The leader reports a damaged one.
+	return record
 }
 
 func (w *Watcher) node() service.Node {
-	node := service.Node{Name: w.nodeName, AddressesOf: w.addressesOf}
-	if object, found := w.view.Node.Get(metav1.NamespaceNone, w.nodeName); found {
+	node := service.Node{Name: w.view.NodeName(), AddressesOf: w.addressesOf}
+	if object, found := w.view.OwnNode(); found {
 		node.Zone = object.Labels[corev1.LabelTopologyZone]
 	}
 	return node
@@ -126,49 +94,25 @@ type changes struct {
 	wake  kube.Trigger
 }
 
+// follow adds to the Tracker's changes those that only a node sees: to pods' IP objects and to Nodes.
 func (w *Watcher) follow() *changes {
 	c := &changes{wake: kube.NewTrigger()}
-	mark := func(name types.NamespacedName) {
-		c.dirty.Mark(name)
-		c.wake.Fire()
-	}
-	markAll := func(objects []*corev1.Service) {
-		for _, object := range objects {
-			mark(service.NameOf(object))
-		}
-	}
-	w.Services.OnChange(func(before, after *corev1.Service) {
-		mark(service.NameOf(cmp.Or(after, before)))
-		for _, address := range service.ClaimsAtStake(before, after) {
-			markAll(w.claiming(address))
-		}
-	})
-	w.slices.OnChange(func(before, after *discoveryv1.EndpointSlice) {
-		mark(service.OwnerOf(cmp.Or(before, after)))
-		mark(service.OwnerOf(cmp.Or(after, before)))
-	})
+	w.OnChange(c.mark)
 	w.records.OnChange(func(before, after *kubeovnv1.IP) {
-		for _, slice := range w.slicesNaming(cmp.Or(after, before).Name) {
-			mark(service.OwnerOf(slice))
-		}
-	})
-	w.namespaces.OnChange(func(before, after *corev1.Namespace) {
-		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
-			markAll(w.Services.InNamespace(after.Name))
-		}
-	})
-	w.view.Node.OnChange(func(before, after *corev1.Node) {
-		if after != nil && (before == nil || !samePlace(before, after)) {
-			markAll(w.Services.List())
+		spec := cmp.Or(after, before).Spec
+		for _, name := range w.ServicesOfPod(spec.Namespace, spec.PodName) {
+			c.mark(name)
 		}
 	})
 	w.nodes.OnChange(func(before, after *corev1.Node) {
-		if before != nil && after != nil && slices.Equal(network.InternalIPs(before), network.InternalIPs(after)) {
+		isOwn := cmp.Or(after, before).Name == w.view.NodeName()
+		if network.SameAddresses(before, after) && (!isOwn || sameZone(before, after)) {
 			return
 		}
 		for _, object := range w.Services.List() {
-			if object.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
-				mark(service.NameOf(object))
+			// Other nodes' addresses matter only to a Local Service, whose node ports on them are served here.
+			if isOwn || object.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+				c.mark(service.NameOf(object))
 			}
 		}
 	})
@@ -176,6 +120,11 @@ func (w *Watcher) follow() *changes {
 	return c
 }
 
-func samePlace(a, b *corev1.Node) bool {
-	return a.Labels[corev1.LabelTopologyZone] == b.Labels[corev1.LabelTopologyZone] && slices.Equal(a.Status.Addresses, b.Status.Addresses)
+func (c *changes) mark(name types.NamespacedName) {
+	c.dirty.Mark(name)
+	c.wake.Fire()
+}
+
+func sameZone(a, b *corev1.Node) bool {
+	return a.Labels[corev1.LabelTopologyZone] == b.Labels[corev1.LabelTopologyZone]
 }

@@ -11,11 +11,6 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// Claims returns the external addresses that a Service asks for or was given, as Input.Claiming takes them.
-func Claims(s *corev1.Service) []string {
-	return network.Strings(ExternalAddrs(s))
-}
-
 // ExternalAddrs returns a Service's load-balancer addresses and externalIPs.
 func ExternalAddrs(s *corev1.Service) []netip.Addr {
 	return slices.Concat(ingressOf(s), parseAddrs(s.Spec.ExternalIPs))
@@ -23,16 +18,6 @@ func ExternalAddrs(s *corev1.Service) []netip.Addr {
 
 // ClusterIPs returns a Service's ClusterIPs, of which a headless one has none.
 func ClusterIPs(s *corev1.Service) []netip.Addr { return parseAddrs(s.Spec.ClusterIPs) }
-
-// ClaimsAtStake returns the addresses whose other claimants a change to a Service may affect. Either side may be nil.
-func ClaimsAtStake(before, after *corev1.Service) (addresses []string) {
-	for _, s := range []*corev1.Service{before, after} {
-		if s != nil {
-			addresses = append(addresses, Claims(s)...)
-		}
-	}
-	return addresses
-}
 
 func ingressOf(s *corev1.Service) (addrs []netip.Addr) {
 	for _, ingress := range s.Status.LoadBalancer.Ingress {
@@ -43,27 +28,27 @@ func ingressOf(s *corev1.Service) (addrs []netip.Addr) {
 	return addrs
 }
 
-// outranks says which of two Services has a port of an address: the one whose balancer gave it, or else the older.
-func outranks(a, b *corev1.Service, addr netip.Addr) bool {
+// hasPrecedence says which of two Services has a port of an address: the one whose balancer gave it, or else the older.
+func hasPrecedence(a, b *corev1.Service, addr netip.Addr) bool {
 	if given := slices.Contains(ingressOf(a), addr); given != slices.Contains(ingressOf(b), addr) {
 		return given
 	}
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(NameOf(a).String(), NameOf(b).String())) < 0
 }
 
-// claim gives each port the external addresses at which no other Service has it, so that all nodes agree.
-func (s *Service) claim(in Input, report problem.Reporter) {
+// assignAddresses gives each port the external addresses at which no other Service has it, so that all nodes agree.
+func (s *Service) assignAddresses(in Input, report problem.Reporter) {
 	for _, addr := range slices.Concat(s.balancerIPs, s.externalIPs) {
-		rivals := slices.DeleteFunc(in.Claiming(addr.String()), func(other *corev1.Service) bool {
-			return NameOf(other) == NameOf(in.Service) || !outranks(other, in.Service, addr)
+		preferred := slices.DeleteFunc(in.ServicesAt(addr.String()), func(other *corev1.Service) bool {
+			return NameOf(other) == NameOf(in.Service) || !hasPrecedence(other, in.Service, addr)
 		})
 		for i, p := range s.ports {
 			if !network.SameFamily(addr, p.clusterIP.Addr()) {
 				continue
 			}
-			if at := slices.IndexFunc(rivals, p.isAlsoIn); at >= 0 {
+			if at := slices.IndexFunc(preferred, p.isAlsoIn); at >= 0 {
 				report.Invalid("spec.ports", "AddressInUse", "%s port %d of %s belongs to Service %s; choose another address or port",
-					p.protocol, p.clusterIP.Port(), addr, NameOf(rivals[at]))
+					p.protocol, p.clusterIP.Port(), addr, NameOf(preferred[at]))
 			} else {
 				s.ports[i].addresses = append(s.ports[i].addresses, addr)
 			}
