@@ -42,17 +42,17 @@ func timeRun(program *ebpf.Program, device int, data []byte) (verdict uint32, na
 }
 
 // numberedFlow returns both directions of the n-th connection between two ports.
-func numberedFlow(n int) [2]leg {
+func numberedFlow(n int) [2]direction {
 	from := netip.AddrPortFrom(addressOf(client, false), uint16(1024+n%50_000))
 	to := netip.AddrPortFrom(addressOf(neighbour, false), uint16(1024+n/50_000))
-	return [2]leg{
+	return [2]direction{
 		local(client, neighbour, false).edit(func(f *frame) { f.source, f.destination = from, to }),
 		local(neighbour, client, false).edit(func(f *frame) { f.source, f.destination = to, from }),
 	}
 }
 
-// teachMany is teach for a caller that is in the bed's namespace already. It returns a packet of each entry.
-func (b *bed) teachMany(entries int) (legs []leg, err error) {
+// teachMany is teach for a caller that is in the testbed's namespace already. It returns a packet of each entry.
+func (b *testbed) teachMany(entries int) (directions []direction, err error) {
 	for n := range entries / 2 {
 		flow := numberedFlow(n)
 		for i := range 16 {
@@ -65,24 +65,24 @@ func (b *bed) teachMany(entries int) (legs []leg, err error) {
 				return nil, err
 			}
 		}
-		legs = append(legs, flow[:]...)
+		directions = append(directions, flow[:]...)
 	}
-	return legs, nil
+	return directions, nil
 }
 
 // timeFlows returns the mean time of a fast packet in the median round, with the flows taking turns at random.
-func (b *bed) timeFlows(legs []leg) (float64, error) {
+func (b *testbed) timeFlows(directions []direction) (float64, error) {
 	const rounds, packets = 9, 100_000
-	frames := make([][]byte, len(legs))
-	for i, l := range legs {
+	frames := make([][]byte, len(directions))
+	for i, l := range directions {
 		frames[i] = l.in.bytes()
 	}
 	runtime.GC()
 	random, means := rand.New(rand.NewPCG(1, 1)), make([]float64, rounds)
 	for round := range means {
 		for range packets {
-			i := random.IntN(len(legs))
-			verdict, took, err := timeRun(b.objects.FromPort, legs[i].from, frames[i])
+			i := random.IntN(len(directions))
+			verdict, took, err := timeRun(b.objects.FromPort, directions[i].from, frames[i])
 			if err != nil || verdict != redirect {
 				return 0, errors.Join(fmt.Errorf("entry %d got verdict %d, want a redirect", i, int32(verdict)), err)
 			}
@@ -93,7 +93,7 @@ func (b *bed) timeFlows(legs []leg) (float64, error) {
 }
 
 // mapsMiB adds up what the kernel charges for the maps.
-func (b *bed) mapsMiB() (total float64) {
+func (b *testbed) mapsMiB() (total float64) {
 	all := b.services.table.maps()
 	for _, field := range reflect.ValueOf(b.objects.CacheMaps).Fields() {
 		all = append(all, field.Interface().(*ebpf.Map))
@@ -109,14 +109,14 @@ func (b *bed) mapsMiB() (total float64) {
 
 func TestBenchPrograms(t *testing.T) {
 	bench.Select(t, "fastpath")
-	b := newBedWith(t, Options{Services: true})
+	b := newTestbedWith(t, Options{Services: true})
 	bench.Record(t, "fastpath_maps_mib_empty", b.mapsMiB())
 	for _, entries := range []int{1000, 250_000} {
 		var took float64
 		must(t, namespaces.Do(b.host.NS, func() error {
-			legs, err := b.teachMany(entries)
+			directions, err := b.teachMany(entries)
 			if err == nil {
-				took, err = b.timeFlows(legs)
+				took, err = b.timeFlows(directions)
 			}
 			return err
 		}))

@@ -46,7 +46,7 @@ func idleTimeout(protocol uint8, request, reply object.CacheConnection, crowded 
 }
 
 func otherKey(c object.CacheConnection) object.CacheConnectionKey {
-	key := object.CacheConnectionKey{Side: c.Translation.OtherSide, Tuple: c.Translation.Tuple}
+	key := object.CacheConnectionKey{Hook: c.Translation.ReverseHook, Tuple: c.Translation.Tuple}
 	t := &key.Tuple
 	t.Source, t.Destination, t.SourcePort, t.DestinationPort = t.Destination, t.Source, t.DestinationPort, t.SourcePort
 	return key
@@ -75,10 +75,10 @@ func (s *Services) expire(now time.Duration) error {
 	var settings object.CacheServiceSettings
 	failure := s.maps.ServiceSettings.Lookup(uint32(0), &settings)
 	stranded := func(key object.CacheConnectionKey, c object.CacheConnection) bool {
-		_, isPort := ports[key.Side.Veth]
-		exit := c.Translation.Exit
-		_, toPort := ports[exit.Device]
-		return key.Side.Veth != 0 && !isPort || exit.Flags == unix.BPF_F_INGRESS && !toPort && exit.Device != settings.Node.Exit.Device
+		_, isPort := ports[key.Hook.Veth]
+		redirect := c.Translation.Redirect
+		_, toPort := ports[redirect.Device]
+		return key.Hook.Veth != 0 && !isPort || redirect.Flags == unix.BPF_F_INGRESS && !toPort && redirect.Device != settings.Node.Redirect.Device
 	}
 	idle := func(c object.CacheConnection) time.Duration { return now - time.Duration(c.Seen) }
 

@@ -52,7 +52,7 @@ func (f frontend) has(b object.CacheBackend) bool {
 	return found
 }
 
-func (f frontend) place(key object.CacheFrontendKey, index int) object.CacheTableKey {
+func (f frontend) tableKey(key object.CacheFrontendKey, index int) object.CacheTableKey {
 	return object.CacheTableKey{Frontend: key, Table: f.Table, Index: uint32(index)}
 }
 
@@ -197,7 +197,7 @@ func (s *Services) decode(key object.CacheFrontendKey, f frontend) servicemap.En
 func (s *Services) readBackends(key object.CacheFrontendKey, f *frontend) error {
 	f.backends = make([]object.CacheBackend, f.Backends)
 	for i := range f.backends {
-		if err := s.maps.Backends.Lookup(new(f.place(key, i)), &f.backends[i]); err != nil {
+		if err := s.maps.Backends.Lookup(new(f.tableKey(key, i)), &f.backends[i]); err != nil {
 			return fmt.Errorf("read a backend: %w", err)
 		}
 	}

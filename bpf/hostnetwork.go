@@ -26,8 +26,8 @@ type SNATInterface struct {
 }
 
 func (i SNATInterface) encode() (out object.CacheSnatInterface) {
-	out.Exit.Device, out.Exit.Flags, out.Exit.Mtu = uint32(i.Device), unix.BPF_F_INGRESS, uint32(i.MTU)
-	out.Exit.Macs = [12]byte(slices.Concat(i.To[:], i.From[:]))
+	out.Redirect.Device, out.Redirect.Flags, out.Redirect.Mtu = uint32(i.Device), unix.BPF_F_INGRESS, uint32(i.MTU)
+	out.Redirect.Macs = [12]byte(slices.Concat(i.To[:], i.From[:]))
 	for _, addr := range i.Sources {
 		out.Source[bit[uint8](addr.Is6())] = encodeAddress(addr)
 	}

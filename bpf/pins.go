@@ -75,7 +75,7 @@ func (p pins) load(objects *object.CacheObjects, o Options) error {
 				return fmt.Errorf("open the map %s: %w", name, err)
 			}
 			options.MapReplacements[name] = opened
-		case !ofServices && name != object.CacheMapWork && !strings.HasPrefix(name, "."):
+		case !ofServices && name != object.CacheMapServiceContext && !strings.HasPrefix(name, "."):
 			m.Pinning = ebpf.PinByName
 		}
 	}

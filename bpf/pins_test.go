@@ -28,7 +28,7 @@ type attachment struct {
 }
 
 // attached returns what the kernel runs on a device's ingress by either mechanism.
-func (b *bed) attached(device int) (all []attachment) {
+func (b *testbed) attached(device int) (all []attachment) {
 	b.t.Helper()
 	must(b.t, namespaces.Do(b.host.NS, func() error {
 		filters, err := netlink.FilterList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: device}}, netlink.HANDLE_MIN_INGRESS)
@@ -53,12 +53,12 @@ func (b *bed) attached(device int) (all []attachment) {
 	return all
 }
 
-func (b *bed) prune() {
+func (b *testbed) prune() {
 	b.t.Helper()
 	must(b.t, namespaces.Do(b.host.NS, b.Prune))
 }
 
-func (b *bed) serviceLinks() []string {
+func (b *testbed) serviceLinks() []string {
 	paths, err := filepath.Glob(filepath.Join(b.pinDir, "links", "service-*"))
 	must(b.t, err)
 	return paths
@@ -67,7 +67,7 @@ func (b *bed) serviceLinks() []string {
 func TestUpgradeSwapsProgramsOnLiveLinks(t *testing.T) { eachMechanism(t, testUpgrade) }
 
 func testUpgrade(t *testing.T, options Options) {
-	b := newBedWith(t, options)
+	b := newTestbedWith(t, options)
 	request, reply := local(client, server, false), local(server, client, false)
 	b.teach(request, reply)
 	for _, c := range []struct {
@@ -107,7 +107,7 @@ func testUpgrade(t *testing.T, options Options) {
 func TestPruneAndUnloadLeaveNothingAttached(t *testing.T) { eachMechanism(t, testPruneAndUnload) }
 
 func testPruneAndUnload(t *testing.T, options Options) {
-	b := newBedWith(t, options)
+	b := newTestbedWith(t, options)
 	b.Close()
 	var err error
 	b.FlowCache, err = Load(b.options)
@@ -138,7 +138,7 @@ func TestProbeLoadsThePrograms(t *testing.T) {
 
 func TestSweepKeepsLeasedFlows(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	b.teach(local(client, server, false), local(server, client, false))
 	if remaining, err := b.Sweep(); remaining != 2 || err != nil {
 		t.Errorf("%d flows remain, want 2: %v", remaining, err)

@@ -19,7 +19,7 @@ import (
 func asUDP(f *frame) { f.udp = true }
 
 // balanced puts a Service's address in place of the server's, as the client sees it.
-func balanced(request, reply leg) (leg, leg) {
+func balanced(request, reply direction) (direction, direction) {
 	service := netip.MustParseAddrPort("10.96.0.9:443")
 	if request.in.source.Addr().Is6() {
 		service = netip.MustParseAddrPort("[fd00:96::9]:443")
@@ -28,27 +28,27 @@ func balanced(request, reply leg) (leg, leg) {
 	return request, reply
 }
 
-// cases runs subtests that each start with an empty cache. Loading is the slow part, so they share a bed.
+// cases runs subtests that each start with an empty cache. Loading is the slow part, so they share a testbed.
 type cases struct {
 	*testing.T
-	bed *bed
+	testbed *testbed
 }
 
 func newCases(t *testing.T) cases {
 	t.Parallel()
-	return cases{t, newBed(t)}
+	return cases{t, newTestbed(t)}
 }
 
-func (c cases) run(name string, test func(*bed)) {
+func (c cases) run(name string, test func(*testbed)) {
 	c.Run(name, func(t *testing.T) {
-		c.bed.t = t
-		c.bed.editFlows(func(f *object.CacheFlow) { *f = object.CacheFlow{} })
-		c.bed.sweepAll()
-		test(c.bed)
+		c.testbed.t = t
+		c.testbed.editFlows(func(f *object.CacheFlow) { *f = object.CacheFlow{} })
+		c.testbed.sweepAll()
+		test(c.testbed)
 	})
 }
 
-func (b *bed) sweepAll() {
+func (b *testbed) sweepAll() {
 	lease := b.settings.LeaseNs
 	b.settings.LeaseNs = 0
 	remaining, err := b.Sweep()
@@ -60,21 +60,21 @@ func (b *bed) sweepAll() {
 
 func TestReplay(t *testing.T) {
 	c := newCases(t)
-	testReplay(c, func(l leg) leg { return l })
-	c.bed.t = t
-	c.bed.setUplink(chassisAddress6(1))
-	t.Run("IPv6 underlay", func(t *testing.T) { testReplay(cases{t, c.bed}, leg.overIPv6) })
+	testReplay(c, func(l direction) direction { return l })
+	c.testbed.t = t
+	c.testbed.setUplink(chassisAddress6(1))
+	t.Run("IPv6 underlay", func(t *testing.T) { testReplay(cases{t, c.testbed}, direction.overIPv6) })
 }
 
-// turned has a leg within a switch enter the router by one port and leave by another.
-func turned(l leg) leg {
+// turned has a direction within a switch enter the router by one port and leave by another.
+func turned(l direction) direction {
 	l.in.destinationMAC, l.out.sourceMAC, l.out.ttl = routerMAC, routerMAC+1, 63
 	return l
 }
 
-func testReplay(c cases, underlay func(leg) leg) {
+func testReplay(c cases, underlay func(direction) direction) {
 	for _, ipv6 := range []bool{false, true} {
-		for name, legs := range map[string][2]leg{
+		for name, directions := range map[string][2]direction{
 			"switched":              {local(client, neighbour, ipv6), local(neighbour, client, ipv6)},
 			"routed":                {local(client, server, ipv6), local(server, client, ipv6)},
 			"to a gateway":          {local(client, gateway, ipv6), local(gateway, client, ipv6)},
@@ -84,15 +84,15 @@ func testReplay(c cases, underlay func(leg) leg) {
 			"to a gateway on its own switch": {turned(local(server, gateway, ipv6)), turned(local(gateway, server, ipv6))},
 			"from a tunnel to a gateway":     {inbound(client, gateway, ipv6), outbound(gateway, client, ipv6)},
 		} {
-			check := func(variant string, request, reply leg) {
-				c.run(fmt.Sprintf("%s, %s, IPv6 %t", name, variant, ipv6), func(b *bed) {
+			check := func(variant string, request, reply direction) {
+				c.run(fmt.Sprintf("%s, %s, IPv6 %t", name, variant, ipv6), func(b *testbed) {
 					b.expectSlow(request)
 					b.teach(request, reply)
 					b.expectFast(request.edit(func(f *frame) { f.payload = 1001 }))
 					b.expectFast(reply)
 				})
 			}
-			request, reply := underlay(legs[0]), underlay(legs[1])
+			request, reply := underlay(directions[0]), underlay(directions[1])
 			marked := func(f *frame) { f.tos, f.flowLabel, f.psh = 0xb8|2, 0x12345, true }
 			check("TCP", request, reply)
 			check("UDP", request.edit(asUDP), reply.edit(asUDP))
@@ -106,51 +106,51 @@ func testReplay(c cases, underlay func(leg) leg) {
 func TestWhatIsNotLearned(t *testing.T) {
 	c := newCases(t)
 	request, reply := local(client, server, false), local(server, client, false)
-	refuse := func(name string, change func(request, reply *leg)) {
-		c.run(name, func(b *bed) {
+	refuse := func(name string, change func(request, reply *direction)) {
+		c.run(name, func(b *testbed) {
 			request, reply := request, reply
 			change(&request, &reply)
 			b.teach(request, reply)
 			b.expectSlow(request)
 		})
 	}
-	refuse("no answer", func(request, reply *leg) { *reply = *request })
-	refuse("an answer that is only a SYN", func(_, reply *leg) { *reply = reply.edit(func(f *frame) { f.syn = true }) })
-	refuse("an answer in another VPC", func(_, reply *leg) { *reply = local(stranger, twin, false) })
-	refuse("output in another VPC", func(request, reply *leg) { request.to, reply.from = stranger, stranger })
-	refuse("output into another VPC's tunnel", func(request, reply *leg) {
+	refuse("no answer", func(request, reply *direction) { *reply = *request })
+	refuse("an answer that is only a SYN", func(_, reply *direction) { *reply = reply.edit(func(f *frame) { f.syn = true }) })
+	refuse("an answer in another VPC", func(_, reply *direction) { *reply = local(stranger, twin, false) })
+	refuse("output in another VPC", func(request, reply *direction) { request.to, reply.from = stranger, stranger })
+	refuse("output into another VPC's tunnel", func(request, reply *direction) {
 		*request, *reply = outbound(client, stranger, false), inbound(server, client, false)
 	})
-	refuse("a second pass after a gateway", func(request, _ *leg) { request.out.ttl = 61 })
-	refuse("a rewritten DSCP", func(request, _ *leg) { request.out.tos = 8 })
-	refuse("rewritten ECN bits", func(request, _ *leg) { request.out.tos = 3 })
-	refuse("translated UDP", func(request, reply *leg) { *request, *reply = balanced(request.edit(asUDP), reply.edit(asUDP)) })
-	refuse("both ends translated", func(request, reply *leg) {
+	refuse("a second pass after a gateway", func(request, _ *direction) { request.out.ttl = 61 })
+	refuse("a rewritten DSCP", func(request, _ *direction) { request.out.tos = 8 })
+	refuse("rewritten ECN bits", func(request, _ *direction) { request.out.tos = 3 })
+	refuse("translated UDP", func(request, reply *direction) { *request, *reply = balanced(request.edit(asUDP), reply.edit(asUDP)) })
+	refuse("both ends translated", func(request, reply *direction) {
 		*request, *reply = balanced(*request, *reply)
 		request.in.source = netip.AddrPortFrom(request.in.source.Addr(), 999)
 	})
-	refuse("another pod's MAC", func(request, _ *leg) { request.in.sourceMAC = neighbour })
-	refuse("another pod's address", func(request, reply *leg) {
+	refuse("another pod's MAC", func(request, _ *direction) { request.in.sourceMAC = neighbour })
+	refuse("another pod's address", func(request, reply *direction) {
 		*request, *reply = local(neighbour, server, false), local(server, neighbour, false)
 		request.from, request.in.sourceMAC, reply.to = client, client, client
 	})
-	refuse("a flooded tunnel packet", func(request, reply *leg) {
+	refuse("a flooded tunnel packet", func(request, reply *direction) {
 		*request, *reply = outbound(client, server, false), inbound(server, client, false)
 		request.out.tunnel.out = 0x8000
 	})
 	for name, change := range map[string]func(*geneve){
 		"switch": func(g *geneve) { g.vni = switches[stranger] }, "port": func(g *geneve) { g.out = gateway },
 	} {
-		refuse("a tunnel packet for another "+name, func(request, reply *leg) {
+		refuse("a tunnel packet for another "+name, func(request, reply *direction) {
 			*request, *reply = inbound(client, server, false), outbound(server, client, false)
 			change(request.in.tunnel)
 		})
 	}
-	refuse("a pass through a pod of the same switch", func(request, reply *leg) {
+	refuse("a pass through a pod of the same switch", func(request, reply *direction) {
 		*request, *reply = local(client, neighbour, false), local(neighbour, client, false)
 		request.in.destinationMAC, request.out.sourceMAC, request.out.ttl = 99, 99, 63
 	})
-	c.run("a reroute to a pod that leaves the TTL alone", func(b *bed) {
+	c.run("a reroute to a pod that leaves the TTL alone", func(b *testbed) {
 		whole := turned(local(server, gateway, false))
 		for range 8 {
 			b.teach(turned(local(gateway, server, false)))
@@ -163,7 +163,7 @@ func TestWhatIsNotLearned(t *testing.T) {
 		}
 		b.expectSlow(whole)
 	})
-	c.run("a tunnel packet for the node's own port", func(b *bed) {
+	c.run("a tunnel packet for the node's own port", func(b *testbed) {
 		must(b.t, b.SetPort(Port{Veth: gateway, MTU: podMTU, Forwards: true, PeerInNode: true}))
 		request := inbound(client, gateway, false)
 		b.teach(request, outbound(gateway, client, false))
@@ -173,7 +173,7 @@ func TestWhatIsNotLearned(t *testing.T) {
 
 func TestIPv6Tunnels(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	out, in := outbound(client, server, false), inbound(server, client, false)
 	b.teach(out, in)
 	b.setUplink(chassisAddress6(1))
@@ -195,7 +195,7 @@ func TestIPv6Tunnels(t *testing.T) {
 // Whether a merged packet can be unwrapped for a gateway depends on the kernel.
 func TestSmallPacketsDoNotOvertakeMergedOnes(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	for name, change := range map[string]func(*frame){"TCP": func(*frame) {}, "UDP": asUDP} {
 		request := inbound(client, gateway, false).edit(change)
 		b.teach(request, outbound(gateway, client, false).edit(change))
@@ -232,15 +232,15 @@ func TestPacketsThatALearnedFlowDoesNotCover(t *testing.T) {
 		"destination MAC": func(f *frame) { f.destinationMAC = 99 },
 		"protocol":        asUDP,
 	} {
-		for where, legs := range map[string][2]leg{
+		for where, directions := range map[string][2]direction{
 			"local":    {local(client, server, false), local(server, client, false)},
 			"outbound": {outbound(client, server, false), inbound(server, client, false)},
 			"inbound":  {inbound(server, client, false), outbound(client, server, false)},
 		} {
-			c.run(name+", "+where, func(b *bed) {
-				b.teach(legs[:]...)
-				b.expectFast(legs[0].edit(func(f *frame) { f.payload = podMTU - 74 }))
-				b.expectSlow(legs[0].edit(change))
+			c.run(name+", "+where, func(b *testbed) {
+				b.teach(directions[:]...)
+				b.expectFast(directions[0].edit(func(f *frame) { f.payload = podMTU - 74 }))
+				b.expectSlow(directions[0].edit(change))
 			})
 		}
 	}
@@ -251,7 +251,7 @@ func TestPacketsThatALearnedFlowDoesNotCover(t *testing.T) {
 		"outport":    func(g *geneve) { g.out = neighbour },
 		"congestion": func(g *geneve) { g.ecn = 3 },
 	} {
-		c.run("tunnel's "+name, func(b *bed) {
+		c.run("tunnel's "+name, func(b *testbed) {
 			l := inbound(server, client, true)
 			b.teach(l, outbound(client, server, true))
 			b.expectFast(l)
@@ -263,10 +263,10 @@ func TestPacketsThatALearnedFlowDoesNotCover(t *testing.T) {
 
 func TestIdenticalFlowsKeepToTheirVPCs(t *testing.T) {
 	c := newCases(t)
-	for name, kinds := range map[string][2]func(int, int, bool) leg{"one node": {local, local}, "two nodes": {outbound, inbound}} {
-		c.run(name, func(b *bed) {
-			red := []leg{kinds[0](client, server, false), kinds[1](server, client, false)}
-			blue := []leg{kinds[0](twin, stranger, false), kinds[1](stranger, twin, false)}
+	for name, kinds := range map[string][2]func(int, int, bool) direction{"one node": {local, local}, "two nodes": {outbound, inbound}} {
+		c.run(name, func(b *testbed) {
+			red := []direction{kinds[0](client, server, false), kinds[1](server, client, false)}
+			blue := []direction{kinds[0](twin, stranger, false), kinds[1](stranger, twin, false)}
 			b.teach(red...)
 			b.expectSlow(blue[0])
 			b.expectSlow(blue[1])
@@ -281,17 +281,17 @@ func TestIdenticalFlowsKeepToTheirVPCs(t *testing.T) {
 func TestWhatEndsALearnedFlow(t *testing.T) {
 	c := newCases(t)
 	request, reply := local(client, server, true), local(server, client, true)
-	for name, end := range map[string]func(*bed){
-		"a rule of its source's switch":      func(b *bed) { b.place(switches[client]) },
-		"a rule of its destination's switch": func(b *bed) { b.place(switches[server]) },
-		"its lease":                          func(b *bed) { b.editFlows(func(f *object.CacheFlow) { f.Expires[0] = 1 }) },
-		"a torn entry":                       func(b *bed) { b.editFlows(func(f *object.CacheFlow) { f.Action.After.Ttl++ }) },
-		"an entry with another's key":        func(b *bed) { b.editFlows(func(f *object.CacheFlow) { f.Key.Origin.Veth = twin }) },
-		"a spell with the cache off":         func(b *bed) { must(b.t, errors.Join(b.SetEnabled(false), b.SetEnabled(true))) },
-		"a new connection":                   func(b *bed) { b.expectSlow(request.edit(func(f *frame) { f.syn = true })) },
-		"a FIN":                              func(b *bed) { b.expectSlow(request.edit(func(f *frame) { f.fin = true })) },
+	for name, end := range map[string]func(*testbed){
+		"a rule of its source's switch":      func(b *testbed) { b.place(switches[client]) },
+		"a rule of its destination's switch": func(b *testbed) { b.place(switches[server]) },
+		"its lease":                          func(b *testbed) { b.editFlows(func(f *object.CacheFlow) { f.Expires[0] = 1 }) },
+		"a torn entry":                       func(b *testbed) { b.editFlows(func(f *object.CacheFlow) { f.Action.After.Ttl++ }) },
+		"an entry with another's key":        func(b *testbed) { b.editFlows(func(f *object.CacheFlow) { f.Key.Origin.Veth = twin }) },
+		"a spell with the cache off":         func(b *testbed) { must(b.t, errors.Join(b.SetEnabled(false), b.SetEnabled(true))) },
+		"a new connection":                   func(b *testbed) { b.expectSlow(request.edit(func(f *frame) { f.syn = true })) },
+		"a FIN":                              func(b *testbed) { b.expectSlow(request.edit(func(f *frame) { f.fin = true })) },
 	} {
-		c.run(name, func(b *bed) {
+		c.run(name, func(b *testbed) {
 			b.teach(request, reply)
 			b.place(switches[twin])
 			b.expectFast(request)
@@ -301,14 +301,14 @@ func TestWhatEndsALearnedFlow(t *testing.T) {
 			b.expectFast(request)
 		})
 	}
-	c.run("the switch", func(b *bed) {
+	c.run("the switch", func(b *testbed) {
 		b.teach(request, reply)
 		must(b.t, b.SetEnabled(false))
 		b.teach(request, reply)
 		b.expectSlow(request)
 		must(b.t, b.SetEnabled(true))
 	})
-	c.run("its destination's removal", func(b *bed) {
+	c.run("its destination's removal", func(b *testbed) {
 		b.teach(request, reply)
 		must(b.t, namespaces.Do(b.host.NS, func() error { return b.RemovePort(server) }))
 		b.expectSlow(request)
@@ -320,7 +320,7 @@ func TestWhatEndsALearnedFlow(t *testing.T) {
 
 func TestOnlyOpenVSwitchRenewsALease(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	// Equal datagrams have equal markers, so a replayed one looks just like the probe.
 	request := outbound(client, server, true).edit(asUDP)
 	b.teach(request, inbound(server, client, true).edit(asUDP))
@@ -364,9 +364,9 @@ func TestOnlyOpenVSwitchRenewsALease(t *testing.T) {
 // Whatever is done to a learned flow's headers, the packet goes to Open vSwitch unchanged or to the flow's own port.
 func TestDamagedPacketsReachNoOtherPort(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	random := rand.New(rand.NewPCG(1, 2))
-	red := []leg{inbound(server, client, false), outbound(client, server, false)}
+	red := []direction{inbound(server, client, false), outbound(client, server, false)}
 	b.teach(inbound(stranger, twin, false), outbound(twin, stranger, false))
 	want := b.received()
 	for round := range 300 {
@@ -392,7 +392,7 @@ func TestDamagedPacketsReachNoOtherPort(t *testing.T) {
 
 func TestUplinkTapAnswersARP(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	own := chassisAddress(1).AsSlice()
 	request := serialize(
 		&layers.Ethernet{SrcMAC: mac(uplinkMAC), DstMAC: layers.EthernetBroadcast, EthernetType: layers.EthernetTypeARP},
@@ -413,7 +413,7 @@ func TestUplinkTapAnswersARP(t *testing.T) {
 
 func TestUplinkTapAnswersSolicitations(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	own, madeUp := chassisAddress6(1), net.HardwareAddr{2, 'w', 'e', 'f', 't', 1}
 	discovery := func(from, to net.HardwareAddr, destination netip.Addr, kind uint8, body gopacket.SerializableLayer) []byte {
 		ip, _ := frame{source: netip.AddrPortFrom(own, 0), destination: netip.AddrPortFrom(destination, 0), ttl: 255}.ip(layers.IPProtocolICMPv6)

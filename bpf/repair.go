@@ -51,7 +51,7 @@ func (c *FlowCache) repairPins(r *pinned.Repair) {
 		switch _, ofServices := serviceMaps[name]; {
 		case ofServices && c.services != nil:
 			byPath[c.pins.serviceMap(name)] = m
-		case !ofServices && name != object.CacheMapWork:
+		case !ofServices && name != object.CacheMapServiceContext:
 			byPath[filepath.Join(c.pins.maps(), name)] = m
 		}
 	}
@@ -92,10 +92,10 @@ func (s *Services) repairMaps(r *pinned.Repair) {
 	for key, f := range s.frontends {
 		frontends[key] = f.CacheFrontend
 		for i, b := range f.backends {
-			backends[f.place(key, i)], members[object.CacheMember{Frontend: key, Backend: b}] = b, 1
+			backends[f.tableKey(key, i)], members[object.CacheMember{Frontend: key, Backend: b}] = b, 1
 		}
 		for i, chunk := range maglevTable(f.backends, f.MaglevSize) {
-			chunks[f.place(key, i)] = chunk
+			chunks[f.tableKey(key, i)] = chunk
 		}
 		for _, admitted := range f.ranges {
 			ranges[admitted] = 1

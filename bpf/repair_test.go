@@ -17,7 +17,7 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
-func (b *bed) repair() (corrected int) {
+func (b *testbed) repair() (corrected int) {
 	b.t.Helper()
 	must(b.t, namespaces.Do(b.host.NS, func() (err error) {
 		corrected, err = b.Repair()
@@ -39,7 +39,7 @@ func rawEntries(t testing.TB, m *ebpf.Map) map[string]string {
 
 func TestRepairRestoresMapEntries(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, false, Options{})
+	b := newServiceTestbed(t, false, false, Options{})
 	exposed := b.frontend(servicemap.Outside, b.nodePort(30080), server, neighbour, gateway)
 	exposed.SourceRanges = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.0.2.0/24")}
 	must(t, b.Upsert("ns/web", []servicemap.Frontend{exposed, b.frontend(red, b.at(vipHost, 80), server), b.frontend(red, b.at(otherVIPHost, 80))}))
@@ -66,7 +66,7 @@ func TestRepairRestoresMapEntries(t *testing.T) {
 
 func TestRepairRestoresPortsAndVoidsFlows(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	request, reply := local(client, server, false), local(server, client, false)
 	b.teach(request, reply)
 	must(t, b.objects.Settings.Put(uint32(0), make([]byte, b.objects.Settings.ValueSize())))
@@ -82,7 +82,7 @@ func TestRepairRestoresPortsAndVoidsFlows(t *testing.T) {
 func TestRepairRestoresLinksAndPins(t *testing.T) { eachMechanism(t, testRepairOfLinks) }
 
 func testRepairOfLinks(t *testing.T, options Options) {
-	b := newServiceBed(t, false, false, options)
+	b := newServiceTestbed(t, false, false, options)
 	pinnedPaths := func() []string {
 		links, _ := filepath.Glob(filepath.Join(b.pinDir, "links", "*"))
 		kept, _ := filepath.Glob(filepath.Join(b.pinDir, "*", "maps", "*"))

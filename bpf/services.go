@@ -168,7 +168,7 @@ func (s *Services) addParts(key object.CacheFrontendKey, f, other frontend) erro
 		return nil
 	}
 	for i, b := range f.backends {
-		err := put(s, s.maps.Backends, f.place(key, i), b)
+		err := put(s, s.maps.Backends, f.tableKey(key, i), b)
 		if err == nil && !other.has(b) {
 			err = put(s, s.maps.Members, object.CacheMember{Frontend: key, Backend: b}, uint8(1))
 		}
@@ -177,7 +177,7 @@ func (s *Services) addParts(key object.CacheFrontendKey, f, other frontend) erro
 		}
 	}
 	for i, chunk := range maglevTable(f.backends, f.MaglevSize) {
-		if err := put(s, s.maps.Maglev, f.place(key, i), chunk); err != nil {
+		if err := put(s, s.maps.Maglev, f.tableKey(key, i), chunk); err != nil {
 			return err
 		}
 	}
@@ -195,13 +195,13 @@ func (s *Services) removeParts(key object.CacheFrontendKey, f, other frontend) (
 		return err
 	}
 	for i, b := range f.backends {
-		err = errors.Join(err, pinned.Drop(s.maps.Backends, f.place(key, i)))
+		err = errors.Join(err, pinned.Drop(s.maps.Backends, f.tableKey(key, i)))
 		if !other.has(b) {
 			err = errors.Join(err, pinned.Drop(s.maps.Members, object.CacheMember{Frontend: key, Backend: b}))
 		}
 	}
 	for i := range maglevChunks(f.MaglevSize) {
-		err = errors.Join(err, pinned.Drop(s.maps.Maglev, f.place(key, i)))
+		err = errors.Join(err, pinned.Drop(s.maps.Maglev, f.tableKey(key, i)))
 	}
 	return err
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/weftnet/weft/bpf/servicemap"
 )
 
-func (b *serviceBed) expectHeld(want ...servicemap.Entry) {
+func (b *serviceTestbed) expectHeld(want ...servicemap.Entry) {
 	b.t.Helper()
 	got, err := b.Dump()
 	must(b.t, err)
@@ -35,7 +35,7 @@ func (b *serviceBed) expectHeld(want ...servicemap.Entry) {
 
 func TestUpsertGoesFromAnyStateToAnyOther(t *testing.T) {
 	t.Parallel()
-	b, random := newServiceBed(t, false, false, Options{}), rand.New(rand.NewPCG(1, 2))
+	b, random := newServiceTestbed(t, false, false, Options{}), rand.New(rand.NewPCG(1, 2))
 	for range 300 {
 		b.ipv6, b.udp = random.IntN(8) == 0, random.IntN(8) == 0
 		var frontends []servicemap.Frontend
@@ -61,7 +61,7 @@ func TestUpsertGoesFromAnyStateToAnyOther(t *testing.T) {
 
 func TestNoPacketMeetsAHalfWrittenChange(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, true, Options{})
+	b := newServiceTestbed(t, false, true, Options{})
 	vip := b.at(vipHost, 80)
 	versions := []servicemap.Frontend{b.frontend(red, vip, 50), b.frontend(red, vip, 51, 52, 53, 54), b.frontend(red, vip, 53, 55)}
 	b.set(versions[0])
@@ -83,7 +83,7 @@ func TestNoPacketMeetsAHalfWrittenChange(t *testing.T) {
 
 func TestAFrontendThatCannotBeWrittenStaysAsItWas(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, false, Options{MaxBackends: 4})
+	b := newServiceTestbed(t, false, false, Options{MaxBackends: 4})
 	f := b.frontend(red, b.at(vipHost, 80), 50, 51)
 	b.set(f)
 	for service, want := range map[string]string{"test/web": `"backends" is full`, "test/rival": "belongs to Service test/web"} {
@@ -98,7 +98,7 @@ func TestAFrontendThatCannotBeWrittenStaysAsItWas(t *testing.T) {
 
 func TestServicesOutliveTheAgentAndTheCachesFormat(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, false, Options{})
+	b := newServiceTestbed(t, false, false, Options{})
 	kept, gone := b.frontend(servicemap.Outside, b.nodePort(30000), 50, 51), b.frontend(red, b.at(vipHost, 80), server)
 	b.set(kept, gone)
 	in := b.request(client, b.at(client, 1000), gone.Address)
@@ -138,7 +138,7 @@ func TestServicesOutliveTheAgentAndTheCachesFormat(t *testing.T) {
 }
 
 // reload plays a new agent with other sizes.
-func (b *serviceBed) reload(connections, backends uint32) {
+func (b *serviceTestbed) reload(connections, backends uint32) {
 	b.t.Helper()
 	b.Close()
 	b.options.MaxConnections, b.options.MaxBackends = connections, backends
@@ -147,7 +147,7 @@ func (b *serviceBed) reload(connections, backends uint32) {
 	b.vpcNames[vpcID(red)] = red
 }
 
-func (b *serviceBed) expectSize(name string, want int) {
+func (b *serviceTestbed) expectSize(name string, want int) {
 	b.t.Helper()
 	if all := b.Pressure(); !slices.ContainsFunc(all, func(p servicemap.Pressure) bool { return p.Map == name && p.Size == want }) {
 		b.t.Fatalf("got %+v, want %s to have the size %d", all, name, want)
@@ -156,7 +156,7 @@ func (b *serviceBed) expectSize(name string, want int) {
 
 func TestNewSizesLoseNoConnectionAndNoFrontend(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, false, Options{MaxConnections: 40, MaxBackends: 8})
+	b := newServiceTestbed(t, false, false, Options{MaxConnections: 40, MaxBackends: 8})
 	f := b.frontend(red, b.at(vipHost, 80), 50, 51, 52)
 	f.SourceRanges = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}
 	b.set(f)
@@ -207,7 +207,7 @@ func TestNewSizesLoseNoConnectionAndNoFrontend(t *testing.T) {
 
 func TestConnectionsOpenWhileTheirMapIsReplaced(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, false, Options{MaxConnections: 1 << 17})
+	b := newServiceTestbed(t, false, false, Options{MaxConnections: 1 << 17})
 	vip := b.at(vipHost, 80)
 	b.set(b.frontend(red, vip, 50, 51, 52))
 	var done atomic.Bool

@@ -22,7 +22,7 @@ import (
 
 func TestTranslation(t *testing.T) {
 	t.Parallel()
-	eachKind(t, map[string]func(*serviceBed){
+	eachKind(t, map[string]func(*serviceTestbed){
 		"each VPC has its own": testVpcsAreApart,
 		"unserved Subnet":      testUnserved,
 		"hairpin":              testHairpin,
@@ -44,7 +44,7 @@ func TestTranslation(t *testing.T) {
 	})
 }
 
-func testVpcsAreApart(b *serviceBed) {
+func testVpcsAreApart(b *serviceTestbed) {
 	vip := b.at(vipHost, 80)
 	b.set(b.frontend(red, vip, server), b.frontend(blue, vip, 50), b.frontend(red, b.at(otherVIPHost, 80), server))
 	for port, backend := range map[int]int{client: server, twin: 50} {
@@ -62,7 +62,7 @@ func testVpcsAreApart(b *serviceBed) {
 	b.expect(b.from(client), withOptions, slow, withOptions.between(withOptions.source, b.at(server, 8080)))
 }
 
-func testUnserved(b *serviceBed) {
+func testUnserved(b *serviceTestbed) {
 	vip, source := b.at(vipHost, 80), b.at(client, 1000)
 	b.set(b.frontend(red, vip, server), b.frontend(blue, vip, server))
 	must(b.t, b.SetUnserved(map[string][]netip.Prefix{red: {netip.PrefixFrom(source.Addr(), source.Addr().BitLen()-8)}}))
@@ -73,7 +73,7 @@ func testUnserved(b *serviceBed) {
 	b.expect(b.from(client), in, slow, in.between(source, b.at(server, 8080)))
 }
 
-func testHairpin(b *serviceBed) {
+func testHairpin(b *serviceTestbed) {
 	vip := b.at(vipHost, 80)
 	b.set(b.frontend(red, vip, client))
 	in := b.request(client, b.at(client, 1000), vip)
@@ -83,7 +83,7 @@ func testHairpin(b *serviceBed) {
 	b.expect(b.from(client), out.reply(), redirect, in.reply())
 }
 
-func testNoBackends(b *serviceBed) {
+func testNoBackends(b *serviceTestbed) {
 	silent := b.frontend(servicemap.Outside, b.nodePort(30001))
 	silent.DropIfEmpty = true
 	b.set(b.frontend(red, b.at(vipHost, 80)), b.frontend(servicemap.Outside, b.nodePort(30000)), silent)
@@ -95,7 +95,7 @@ func testNoBackends(b *serviceBed) {
 }
 
 // One client port leads to one backend through two Services, and directly.
-func testSourcePortClash(b *serviceBed) {
+func testSourcePortClash(b *serviceTestbed) {
 	b.set(b.frontend(red, b.at(vipHost, 80), server), b.frontend(red, b.at(otherVIPHost, 80), server))
 	replies := map[frame]frame{}
 	for _, to := range []netip.AddrPort{b.at(vipHost, 80), b.at(otherVIPHost, 80), b.at(server, 8080)} {
@@ -116,7 +116,7 @@ func TestAServiceConnectionAvoidsThePortOfADirectOne(t *testing.T) {
 	t.Parallel()
 	const namespaceID = 5
 	for _, ipv6 := range []bool{false, true} {
-		b, pod := newServiceBed(t, ipv6, false, Options{}), nstest.NewHost(t)
+		b, pod := newServiceTestbed(t, ipv6, false, Options{}), nstest.NewHost(t)
 		taken, listening, backend := b.at(client, 40000), b.at(client, 40001), b.at(server, 8080)
 		pod.IP("link set lo up")
 		for _, end := range []netip.AddrPort{taken, backend} {
@@ -151,7 +151,7 @@ func TestAServiceConnectionAvoidsThePortOfADirectOne(t *testing.T) {
 	}
 }
 
-func testRemovedBackend(b *serviceBed) {
+func testRemovedBackend(b *serviceTestbed) {
 	vip := b.at(vipHost, 80)
 	b.set(b.frontend(red, vip, server))
 	in := b.request(client, b.at(client, 1000), vip)
@@ -169,7 +169,7 @@ func testRemovedBackend(b *serviceBed) {
 	b.expect(b.to(client), old.reply(), slow, old.reply())
 }
 
-func testFragments(b *serviceBed) {
+func testFragments(b *serviceTestbed) {
 	b.set(b.frontend(red, b.at(vipHost, 80), server))
 	in := b.request(client, b.at(client, 1000), b.at(vipHost, 80))
 	in.payload, in.sequence = 200, 7
@@ -184,7 +184,7 @@ func testFragments(b *serviceBed) {
 	}
 }
 
-func testICMPErrors(b *serviceBed) {
+func testICMPErrors(b *serviceTestbed) {
 	b.set(b.frontend(red, b.at(vipHost, 80), server), b.frontend(servicemap.Outside, b.nodePort(30000), server))
 	router, checksum := b.at(routerHost, 0).Addr(), []byte{1, 2}
 	in := b.request(client, b.at(client, 1000), b.at(vipHost, 80))
@@ -199,7 +199,7 @@ func testICMPErrors(b *serviceBed) {
 	b.expectBytes(b.routedBack(), out.complaint(router, 1300, checksum), redirect, in.complaint(in.destination.Addr(), 1300, checksum))
 }
 
-func testOutside(b *serviceBed) {
+func testOutside(b *serviceTestbed) {
 	local := b.frontend(servicemap.Outside, b.at(vipHost, 80), server)
 	local.KeepSource = true
 	b.set(b.frontend(servicemap.Outside, b.nodePort(30000), server), local)
@@ -224,7 +224,7 @@ func testOutside(b *serviceBed) {
 	b.expect(b.arriving(), in, redirect, out.between(b.at(relayHost, 2000), out.destination))
 }
 
-func testSourceRanges(b *serviceBed) {
+func testSourceRanges(b *serviceTestbed) {
 	f := b.frontend(servicemap.Outside, b.at(vipHost, 80), server)
 	near := func(host int) netip.Prefix {
 		addr := b.at(host, 0).Addr()
@@ -246,7 +246,7 @@ func testSourceRanges(b *serviceBed) {
 	}
 }
 
-func testIntoAVpc(b *serviceBed) {
+func testIntoAVpc(b *serviceTestbed) {
 	f, gateless := b.frontend(servicemap.Outside, b.nodePort(30000), server), b.frontend(servicemap.Outside, b.nodePort(30001), server)
 	f.Backends[0].Vpc, gateless.Backends[0].Vpc = red, blue
 	b.set(f, gateless)
@@ -269,7 +269,7 @@ func testIntoAVpc(b *serviceBed) {
 }
 
 // Over IPv6 the node is told the least MTU, whether the kernel or the interface into a VPC refuses its packet. Other errors stay as they are.
-func testTooBigFromTheNode(b *serviceBed) {
+func testTooBigFromTheNode(b *serviceTestbed) {
 	relayed, intoRed := b.frontend(network.DefaultVpc, b.nodePort(30000), server), b.frontend(network.DefaultVpc, b.nodePort(30001), server)
 	intoRed.Backends[0].Vpc = red
 	b.set(relayed, intoRed)
@@ -293,7 +293,7 @@ func testTooBigFromTheNode(b *serviceBed) {
 }
 
 // The clients have the same address as each other, and as the backend.
-func testShared(b *serviceBed) {
+func testShared(b *serviceTestbed) {
 	forRed, forBlue := b.frontend(network.DefaultVpc, b.at(vipHost, 53), client), b.frontend(network.DefaultVpc, b.at(vipHost, 53), client)
 	forRed.Vpc, forBlue.Vpc = red, blue
 	b.set(forRed, forBlue)
@@ -316,7 +316,7 @@ func testShared(b *serviceBed) {
 }
 
 // spread opens connections from ports that follow first, and counts them by backend.
-func (b *serviceBed) spread(first, count int) map[netip.AddrPort]int {
+func (b *serviceTestbed) spread(first, count int) map[netip.AddrPort]int {
 	seen := map[netip.AddrPort]int{}
 	for port := range count {
 		seen[b.translated(b.from(client), b.request(client, b.at(client, uint16(first+port)), b.at(vipHost, 80)), slow).destination]++
@@ -324,7 +324,7 @@ func (b *serviceBed) spread(first, count int) map[netip.AddrPort]int {
 	return seen
 }
 
-func testAffinity(b *serviceBed) {
+func testAffinity(b *serviceTestbed) {
 	f := b.frontend(red, b.at(vipHost, 80), 50, 51, 52)
 	f.AffinitySeconds = 1000
 	b.set(f)
@@ -369,7 +369,7 @@ func testAffinity(b *serviceBed) {
 	}
 }
 
-func testBalance(b *serviceBed) {
+func testBalance(b *serviceTestbed) {
 	b.set(b.frontend(red, b.at(vipHost, 80), 50, 51, 52), b.frontend(servicemap.Outside, b.nodePort(30000), 50, 51, 52))
 	// A second node would be the same but for its address, and know none of the connections.
 	outside := func(node int) (choices []netip.AddrPort) {
@@ -394,25 +394,25 @@ func testBalance(b *serviceBed) {
 	}
 }
 
-func testFlowCache(b *serviceBed) {
+func testFlowCache(b *serviceTestbed) {
 	// The router turns a packet for a backend on the client's own switch round.
 	turned := local(client, neighbour, b.ipv6)
 	turned.in.destinationMAC, turned.out.sourceMAC, turned.out.ttl = routerMAC, routerMAC, 63
-	for i, legs := range [][2]leg{
+	for i, directions := range [][2]direction{
 		{local(client, server, b.ipv6), local(server, client, b.ipv6)},
 		{turned, local(neighbour, client, b.ipv6)},
 		{outbound(client, server, b.ipv6), inbound(server, client, b.ipv6)},
 	} {
-		source, vip, backend := b.at(client, uint16(5000+i)), b.at(vipHost, 80), netip.AddrPortFrom(legs[0].out.destination.Addr(), 8080)
-		there := legs[0].edit(func(f *frame) { f.udp, f.source, f.destination = b.udp, source, backend })
-		back := legs[1].edit(func(f *frame) { f.udp, f.source, f.destination = b.udp, backend, source })
+		source, vip, backend := b.at(client, uint16(5000+i)), b.at(vipHost, 80), netip.AddrPortFrom(directions[0].out.destination.Addr(), 8080)
+		there := directions[0].edit(func(f *frame) { f.udp, f.source, f.destination = b.udp, source, backend })
+		back := directions[1].edit(func(f *frame) { f.udp, f.source, f.destination = b.udp, backend, source })
 		there.in.destination = vip
 		f := b.frontend(red, vip)
 		f.Backends = []servicemap.Backend{{Address: backend, Vpc: red}}
 		b.set(f)
 		b.pass(b.from(client), b.request(client, source, vip).bytes())
 		for range 2 {
-			for _, l := range []leg{there, back} {
+			for _, l := range []direction{there, back} {
 				in, out := b.from(l.from), b.to(l.to)
 				if l.from == uplink {
 					in.program = b.objects.FromUplink
@@ -434,8 +434,8 @@ func testFlowCache(b *serviceBed) {
 }
 
 // What the cache knows of a direct flow must not carry a later connection past the Service stage.
-func testServiceAfterADirectFlow(b *serviceBed) {
-	direct := func(port uint16) (there, back leg) {
+func testServiceAfterADirectFlow(b *serviceTestbed) {
+	direct := func(port uint16) (there, back direction) {
 		source, destination := b.at(client, port), b.at(server, 8080)
 		there = local(client, server, b.ipv6).edit(func(f *frame) { f.udp, f.source, f.destination = b.udp, source, destination })
 		back = local(server, client, b.ipv6).edit(func(f *frame) { f.udp, f.source, f.destination = b.udp, destination, source })
@@ -465,7 +465,7 @@ func testServiceAfterADirectFlow(b *serviceBed) {
 	b.expect(b.from(client), opening.later(), slow, opening.later().between(opening.source, b.at(50, 8080)))
 }
 
-func testTimeouts(b *serviceBed) {
+func testTimeouts(b *serviceTestbed) {
 	b.set(b.frontend(red, b.at(vipHost, 80), server))
 	in := b.request(client, b.at(client, 1000), b.at(vipHost, 80))
 	answer := in.between(in.source, b.at(server, 8080)).reply()
@@ -497,7 +497,7 @@ func testTimeouts(b *serviceBed) {
 
 func TestFullConnectionMapDropsOnlyNewConnections(t *testing.T) {
 	t.Parallel()
-	b := newServiceBed(t, false, false, Options{MaxConnections: 5})
+	b := newServiceTestbed(t, false, false, Options{MaxConnections: 5})
 	b.set(b.frontend(red, b.at(vipHost, 80), server))
 	b.spread(1000, 2)
 	in := b.request(client, b.at(client, 2000), b.at(vipHost, 80))

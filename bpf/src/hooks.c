@@ -43,20 +43,28 @@ STAGE int replay_plain(struct __sk_buff *skb, const struct settings *s, const st
 		return SLOW;
 	enum packet_kind kind = parse_tcp(skb, ETH_HLEN + ip_header_length(&p), &p);
 
-	return kind != PACKET_OTHER && genuine_source(port, &p) ? flow_cache(skb, s, port, &p, kind, BEFORE_SERVICES, to) : SLOW;
+	if (kind == PACKET_OTHER || !genuine_source(port, &p))
+		return SLOW;
+	return flow_cache(skb, s, port, &p, kind, BEFORE_SERVICES, to);
 }
 
-STAGE int replay_from_port(struct __sk_buff *skb, const struct settings *s, const struct port *port, bool balanced, struct port **to)
+STAGE int replay_from_port(struct __sk_buff *skb, const struct settings *s, const struct port *port, bool balanced,
+			   struct port **to)
 {
 	struct packet p = { .key.origin.veth = skb->ifindex, .balanced = balanced };
 	enum packet_kind kind = parse(skb, 0, &p);
 
-	return kind != PACKET_OTHER && genuine_source(port, &p) ? flow_cache(skb, s, port, &p, kind, AFTER_SERVICES, to) : SLOW;
+	if (kind == PACKET_OTHER || !genuine_source(port, &p))
+		return SLOW;
+	return flow_cache(skb, s, port, &p, kind, AFTER_SERVICES, to);
 }
 
 STAGE int replay_from_tunnel(struct __sk_buff *skb, const struct settings *s, const struct tunnel *t, __u32 overhead, struct port **to)
 {
-	struct packet p = { .key.origin = { .vni = t->vni, .logical_ports = t->logical_ports, .chassis = t->chassis }, .wrapping = overhead };
+	struct packet p = {
+		.key.origin = { .vni = t->vni, .logical_ports = t->logical_ports, .chassis = t->chassis },
+		.wrapping = overhead,
+	};
 	enum packet_kind kind = parse(skb, overhead, &p);
 
 	return kind != PACKET_OTHER ? flow_cache(skb, s, NULL, &p, kind, FROM_TUNNEL, to) : SLOW;
@@ -75,8 +83,8 @@ STAGE void learn_at_port(struct __sk_buff *skb, const struct settings *s, const 
 // A packet that the cache delivers does not pass to_port.
 INLINE int finish_delivery(struct __sk_buff *skb, const struct port *to, int verdict)
 {
-	struct work *w = to && verdict == TC_ACT_REDIRECT && to->vpc ? begin_to_pod(skb, to->veth) : NULL;
-	int served = w ? serve(skb, w) : NEXT;
+	struct service_context *svc = to && verdict == TC_ACT_REDIRECT && to->vpc ? load_context_to_pod(skb, to->veth) : NULL;
+	int served = svc ? run_services(skb, svc) : NEXT;
 
 	return served == NEXT ? verdict : served;
 }
@@ -99,13 +107,16 @@ int from_port(struct __sk_buff *skb)
 	int verdict = caches(s, port) && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
 
 	if (verdict == SLOW) {
-		struct work *w = port->vpc ? begin(skb, (struct side){ skb->ifindex }, CLIENT_POD, port->vpc) : NULL;
+		struct service_context *svc = port->vpc ? load_context(skb, (struct hook){ skb->ifindex }, CLIENT_POD, port->vpc) : NULL;
 
-		if (w && (verdict = serve(skb, w)) != NEXT)
-			return verdict;
+		if (svc) {
+			verdict = run_services(skb, svc);
+			if (verdict != NEXT)
+				return verdict;
+		}
 		to = NULL;
 		if (caches(s, port))
-			verdict = replay_from_port(skb, s, port, w && w->translated, &to);
+			verdict = replay_from_port(skb, s, port, svc && svc->translated, &to);
 	}
 
 	struct node_counters *node = element(&node_counters, 0);
@@ -130,12 +141,12 @@ int to_port(struct __sk_buff *skb)
 	if (!s || !port || !own)
 		return NEXT;
 	count(&own->received.slow, skb->len);
-	struct work *w = port->vpc ? begin_to_pod(skb, skb->ifindex) : NULL;
-	bool balanced = w && find_connection(w);
-	// The cache may unwrap only packets whose journey ends at the port; see recognise_arrival.
-	if (s->enabled && !(balanced && w->translation.exit.device))
+	struct service_context *svc = port->vpc ? load_context_to_pod(skb, skb->ifindex) : NULL;
+	bool balanced = svc && find_connection(svc);
+	// The cache may unwrap only packets that go no further than this port; see recognise_arrival.
+	if (s->enabled && !(balanced && svc->translation.redirect.device))
 		learn_at_port(skb, s, port, balanced);
-	return w ? serve(skb, w) : NEXT;
+	return svc ? run_services(skb, svc) : NEXT;
 }
 
 SEC("tcx/ingress")
@@ -174,8 +185,13 @@ int to_uplink(struct __sk_buff *skb)
 	struct action a = {};
 	__u32 overhead;
 
-	if (!s || !s->enabled || parse_tunnel(skb, s, false, &a.tunnel, &overhead) != TUNNEL_UNICAST ||
-	    parse(skb, overhead, &p) != PACKET_ORDINARY || bpf_skb_load_bytes(skb, 0, a.tunnel.macs, sizeof(a.tunnel.macs)))
+	if (!s || !s->enabled)
+		return NEXT;
+	if (parse_tunnel(skb, s, false, &a.tunnel, &overhead) != TUNNEL_UNICAST)
+		return NEXT;
+	if (parse(skb, overhead, &p) != PACKET_ORDINARY)
+		return NEXT;
+	if (bpf_skb_load_bytes(skb, 0, a.tunnel.macs, sizeof(a.tunnel.macs)))
 		return NEXT;
 	a.tunnel.tos &= ~ECN_MASK;
 	learn(s, &p, NULL, &a);
@@ -207,9 +223,9 @@ int from_uplink_tap(struct __sk_buff *skb)
 
 // The next three serve Services on the node's own interfaces. On the uplink they run beside the two above.
 
-INLINE bool is_tunnel(const struct work *w)
+INLINE bool is_tunnel(const struct service_context *svc)
 {
-	return w->key.tuple.protocol == IPPROTO_UDP && w->key.tuple.destination_port == bpf_htons(GENEVE_PORT);
+	return svc->key.tuple.protocol == IPPROTO_UDP && svc->key.tuple.destination_port == bpf_htons(GENEVE_PORT);
 }
 
 // Tells most tunnel packets at a fraction of the cost of reading them.
@@ -217,7 +233,9 @@ INLINE bool is_plain_tunnel(const struct __sk_buff *skb)
 {
 	if (skb->protocol == bpf_htons(ETH_P_IP))
 		return is_geneve(linear_bytes(skb, ETH_HLEN, IP_HEADER(false) + sizeof(struct udphdr)), false);
-	return skb->protocol == bpf_htons(ETH_P_IPV6) && is_geneve(linear_bytes(skb, ETH_HLEN, IP_HEADER(true) + sizeof(struct udphdr)), true);
+	if (skb->protocol == bpf_htons(ETH_P_IPV6))
+		return is_geneve(linear_bytes(skb, ETH_HLEN, IP_HEADER(true) + sizeof(struct udphdr)), true);
+	return false;
 }
 
 INLINE __u64 default_vpc(void)
@@ -232,9 +250,9 @@ int to_node(struct __sk_buff *skb)
 {
 	if (skb->pkt_type != PACKET_HOST || is_plain_tunnel(skb))
 		return NEXT;
-	struct work *w = begin(skb, (struct side){ .received = true }, CLIENT_OUTSIDE, OUTSIDE_VPC);
+	struct service_context *svc = load_context(skb, (struct hook){ .received = true }, CLIENT_OUTSIDE, OUTSIDE_VPC);
 
-	return w && !is_tunnel(w) ? serve(skb, w) : NEXT;
+	return svc && !is_tunnel(svc) ? run_services(skb, svc) : NEXT;
 }
 
 SEC("tcx/egress")
@@ -243,13 +261,15 @@ int from_node(struct __sk_buff *skb)
 	if (is_plain_tunnel(skb))
 		return NEXT;
 	// What the node only forwards has had its chance to open a connection.
-	struct work *w = begin(skb, (struct side){}, CLIENT_NODE, skb->ingress_ifindex ? NO_VPC : default_vpc());
-	int verdict = w && !is_tunnel(w) ? serve(skb, w) : NEXT;
+	struct service_context *svc = load_context(skb, (struct hook){}, CLIENT_NODE, skb->ingress_ifindex ? NO_VPC : default_vpc());
+	int verdict = svc && !is_tunnel(svc) ? run_services(skb, svc) : NEXT;
 
 	// IPv4 learns no path MTU for the node's own addresses, so datagrams for them must be free to split.
-	if (w && verdict == TC_ACT_REDIRECT && skb->ifindex == LOOPBACK && w->translated && !w->is_error &&
-	    !w->key.tuple.ipv6 && w->key.tuple.protocol == IPPROTO_UDP && allow_fragmenting(skb))
-		return TC_ACT_SHOT;
+	if (svc && verdict == TC_ACT_REDIRECT && skb->ifindex == LOOPBACK && svc->translated && !svc->is_error &&
+	    !svc->key.tuple.ipv6 && svc->key.tuple.protocol == IPPROTO_UDP) {
+		if (allow_fragmenting(skb))
+			return TC_ACT_SHOT;
+	}
 	return verdict;
 }
 
@@ -257,12 +277,12 @@ int from_node(struct __sk_buff *skb)
 SEC("tcx/egress")
 int to_service_device(struct __sk_buff *skb)
 {
-	struct work *w = begin(skb, (struct side){}, CLIENT_NODE, default_vpc());
-	int verdict = w ? serve(skb, w) : TC_ACT_SHOT;
+	struct service_context *svc = load_context(skb, (struct hook){}, CLIENT_NODE, default_vpc());
+	int verdict = svc ? run_services(skb, svc) : TC_ACT_SHOT;
 
-	if (!w || verdict != NEXT)
+	if (!svc || verdict != NEXT)
 		return verdict;
-	return w->translated ? TC_ACT_SHOT : refuse(skb, w);
+	return svc->translated ? TC_ACT_SHOT : refuse(skb, svc);
 }
 
 // The programs call no helper that is reserved for GPL code.

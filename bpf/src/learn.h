@@ -8,7 +8,7 @@
 
 #include "packet.h"
 
-// Every so-manyth miss is probed, which keeps short exchanges out of the map.
+// One miss in this many is probed, which keeps short exchanges out of the map.
 #define MISSES_PER_PROBE 4
 
 static const struct flow blank_flow;
@@ -18,7 +18,7 @@ INLINE struct probe_slot *probe_slot_of(const struct settings *s, const struct p
 	return element(&probes, mix(s->seed, p->marker) % PROBE_SLOTS);
 }
 
-// The ECN bits must come out as they went in, so they are part of what is sealed.
+// The ECN bits must come out as they went in, so they are part of what is hashed.
 INLINE __u64 probe_seed(const struct settings *s, const struct packet *p)
 {
 	return mix(s->seed, p->ecn);
@@ -45,17 +45,17 @@ INLINE void note_probe(const struct settings *s, const struct packet *p, __u32 l
 	if (!slot)
 		return;
 	struct probe *probe = &slot->probe;
-	__u64 seal = COPY_AND_HASH(probe_seed(s, p), &probe->key, &p->key);
+	__u64 hash = COPY_AND_HASH(probe_seed(s, p), &probe->key, &p->key);
 
-	seal = COPY_AND_HASH(seal, &probe->frame, &p->frame);
+	hash = COPY_AND_HASH(hash, &probe->frame, &p->frame);
 	probe->marker = p->marker;
 	probe->generation = generation;
 	probe->sent = now;
-	seal = mix(mix(mix(seal, p->marker), generation), now);
+	hash = mix(mix(mix(hash, p->marker), generation), now);
 	probe->logical_switch = logical_switch;
 	probe->flow_label = p->flow_label;
 	probe->balanced = p->balanced;
-	slot->seal = mix(mix(seal, (__u64)p->flow_label << 32 | logical_switch), p->balanced);
+	slot->content_hash = mix(mix(hash, (__u64)p->flow_label << 32 | logical_switch), p->balanced);
 }
 
 INLINE __u8 *misses_of(__u64 key_hash)
@@ -69,7 +69,10 @@ INLINE bool worth_a_probe(__u64 key_hash)
 {
 	__u8 *misses = misses_of(key_hash);
 
-	if (!misses || ++*misses < MISSES_PER_PROBE)
+	if (!misses)
+		return false;
+	*misses += 1;
+	if (*misses < MISSES_PER_PROBE)
 		return false;
 	*misses = 0;
 	return true;
@@ -93,9 +96,12 @@ INLINE bool same_key(const struct flow_key *stored, const struct flow_key *key)
 {
 	const struct tuple *a = &stored->tuple, *b = &key->tuple;
 
-	if (*(const word *)&stored->origin != *(const word *)&key->origin || *(const word *)&a->source_port != *(const word *)&b->source_port)
+	if (*(const word *)&stored->origin != *(const word *)&key->origin) // the veth and the VNI
 		return false;
-	if (key->origin.vni && (stored->origin.logical_ports != key->origin.logical_ports || !EQUAL(&stored->origin.chassis, &key->origin.chassis)))
+	if (*(const word *)&a->source_port != *(const word *)&b->source_port) // both ports, the protocol and the family
+		return false;
+	if (key->origin.vni && (stored->origin.logical_ports != key->origin.logical_ports ||
+				!EQUAL(&stored->origin.chassis, &key->origin.chassis)))
 		return false;
 	if (b->ipv6)
 		return EQUAL(&a->source, &b->source) && EQUAL(&a->destination, &b->destination);
@@ -194,7 +200,7 @@ INLINE struct flow *ensure_flow(const struct settings *s, const struct flow_key 
 }
 
 // Leaves out the parts that the action does not use.
-INLINE __u64 seal_action(__u64 key_hash, const struct action *a)
+INLINE __u64 hash_action(__u64 key_hash, const struct action *a)
 {
 	__u64 hash = hash_words(key_hash, a, offsetof(struct action, nat_address));
 
@@ -203,14 +209,15 @@ INLINE __u64 seal_action(__u64 key_hash, const struct action *a)
 	return a->veth ? hash : HASH_OF(hash, &a->tunnel);
 }
 
-INLINE void grant_lease(const struct settings *s, struct flow *flow, __u64 key_hash, const struct probe *in, const struct action *a, __u64 variant)
+INLINE void grant_lease(const struct settings *s, struct flow *flow, __u64 key_hash, const struct probe *in,
+			const struct action *a, __u64 variant)
 {
-	__u64 seal = seal_action(key_hash, a);
+	__u64 hash = hash_action(key_hash, a);
 
-	if (flow->seal != seal || !EQUAL(a, &flow->action)) {
+	if (flow->content_hash != hash || !EQUAL(a, &flow->action)) {
 		__builtin_memset(flow->expires, 0, sizeof(flow->expires));
 		flow->action = *a;
-		flow->seal = seal;
+		flow->content_hash = hash;
 	}
 	// Older verifiers forget the bounds of a 32-bit value that has been on the stack, so the mask must come last.
 	asm volatile("" : "+r"(variant));
@@ -251,29 +258,35 @@ INLINE void learn(const struct settings *s, struct packet *out, const struct por
 	if (!slot || slot->probe.marker != out->marker || !logical_switch)
 		return;
 	SNAPSHOT(&in, &slot->probe);
-	if (slot->seal != HASH_OF(probe_seed(s, out), &in) || in.marker != out->marker ||
-	    in.flow_label != out->flow_label || in.frame.dscp != out->frame.dscp ||
-	    !recognise_translation(&in.key.tuple, &out->key.tuple, a))
+	if (slot->content_hash != HASH_OF(probe_seed(s, out), &in))
+		return;
+	if (in.marker != out->marker || in.flow_label != out->flow_label || in.frame.dscp != out->frame.dscp)
+		return;
+	bool replayable = recognise_translation(&in.key.tuple, &out->key.tuple, a);
+	if (!replayable)
 		return;
 	bool recognised = recognise_route(&in, out, logical_switch, in.balanced || a->nat == NAT_DESTINATION);
 	// Out on its own switch the probe is spent either way, or it could be taken for a second pass.
 	if (recognised || in.logical_switch == logical_switch)
-		slot->seal = 0;
+		slot->content_hash = 0;
 	if (!recognised)
 		return;
 
 	__u64 key_hash = hash_key(s, &in.key);
 	struct flow *flow = NULL;
-	if (recognise_arrival(&in, out, to) && (flow = ensure_flow(s, &in.key, key_hash))) {
-		a->generation = in.generation;
-		a->before = in.frame;
-		a->after = out->frame;
-		a->flow_label = in.flow_label;
-		a->veth = to ? to->veth : 0;
-		a->slot = to ? to->slot : 0;
-		if (out->key.tuple.protocol == IPPROTO_TCP)
-			a->plain = (in.balanced ? 0 : PLAIN_SENDER) | (out->balanced ? 0 : PLAIN_RECEIVER);
-		grant_lease(s, flow, key_hash, &in, a, variant_of(out));
+	if (recognise_arrival(&in, out, to)) {
+		flow = ensure_flow(s, &in.key, key_hash);
+		if (flow) {
+			a->generation = in.generation;
+			a->before = in.frame;
+			a->after = out->frame;
+			a->flow_label = in.flow_label;
+			a->veth = to ? to->veth : 0;
+			a->slot = to ? to->slot : 0;
+			if (out->key.tuple.protocol == IPPROTO_TCP)
+				a->plain = (in.balanced ? 0 : PLAIN_SENDER) | (out->balanced ? 0 : PLAIN_RECEIVER);
+			grant_lease(s, flow, key_hash, &in, a, variant_of(out));
+		}
 	}
 	if (to)
 		note_answer(s, flow, out, to->veth);

@@ -62,6 +62,8 @@ enum packet_kind {
 	PACKET_ORDINARY,
 };
 
+// What the flow cache knows of one packet. Each stage in hooks.c keeps its own on the stack: it sets
+// key.origin, balanced and wrapping, parse fills in the rest, and flow_cache or learn reads it.
 struct packet {
 	struct flow_key key;
 	struct frame frame;
@@ -212,7 +214,8 @@ INLINE bool parse_ip(struct __sk_buff *skb, __u32 offset, struct packet *p)
 	offset += ETH_HLEN;
 
 	__be16 type = ((const __be16 *)eth)[ETH_ALEN]; // The packed field would be read a byte at a time.
-	bool is_ip = type == bpf_htons(ETH_P_IP) ? parse_ipv4(skb, offset, p) : type == bpf_htons(ETH_P_IPV6) && parse_ipv6(skb, offset, p);
+	bool is_ip = type == bpf_htons(ETH_P_IP) ? parse_ipv4(skb, offset, p) :
+						   type == bpf_htons(ETH_P_IPV6) && parse_ipv6(skb, offset, p);
 	return is_ip && offset + p->length == skb->len;
 }
 
@@ -266,13 +269,17 @@ INLINE __u32 parse_outer_ipv6(const struct ipv6_header *ip, const struct setting
 	return EQUAL(inbound ? &ip->destination : &ip->source, &s->tunnel_address) ? sizeof(*ip) + bpf_ntohs(ip->payload) : 0;
 }
 
-INLINE enum tunnel_kind parse_tunnel_over(struct __sk_buff *skb, const struct settings *s, const bool ipv6, const bool inbound, struct tunnel *t)
+INLINE enum tunnel_kind parse_tunnel_over(struct __sk_buff *skb, const struct settings *s, const bool ipv6, const bool inbound,
+					  struct tunnel *t)
 {
 	if (skb->protocol != (ipv6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP)) || skb->vlan_present)
 		return TUNNEL_NONE;
 	// The node's other traffic passes here too, and should not have its payload pulled.
 	const void *ip = header_at(skb, ETH_HLEN, IP_HEADER(ipv6) + sizeof(struct udphdr));
-	if (!is_geneve(ip, ipv6) || !(ip = header_at(skb, ETH_HLEN, IP_HEADER(ipv6) + sizeof(struct geneve_headers))))
+	if (!is_geneve(ip, ipv6))
+		return TUNNEL_NONE;
+	ip = header_at(skb, ETH_HLEN, IP_HEADER(ipv6) + sizeof(struct geneve_headers));
+	if (!ip)
 		return TUNNEL_NONE;
 	__u32 length = ipv6 ? parse_outer_ipv6(ip, s, inbound, t) : parse_outer_ipv4(ip, s, inbound, t);
 	if (!length)
@@ -288,7 +295,8 @@ INLINE enum tunnel_kind parse_tunnel_over(struct __sk_buff *skb, const struct se
 }
 
 // Fills in all of t but its MACs, for a packet of one of this node's tunnels. Returns the inner frame's offset in overhead.
-INLINE enum tunnel_kind parse_tunnel(struct __sk_buff *skb, const struct settings *s, const bool inbound, struct tunnel *t, __u32 *overhead)
+INLINE enum tunnel_kind parse_tunnel(struct __sk_buff *skb, const struct settings *s, const bool inbound, struct tunnel *t,
+				     __u32 *overhead)
 {
 	if (s->ipv6_underlay) {
 		*overhead = TUNNEL_OVERHEAD(true);

@@ -32,7 +32,7 @@ INLINE bool load_action(const struct flow *flow, __u64 key_hash, const struct pa
 		SNAPSHOT(&a->nat_address, &flow->action.nat_address);
 	if (!a->veth)
 		SNAPSHOT(&a->tunnel, &flow->action.tunnel);
-	return flow->seal == seal_action(key_hash, a) && EQUAL(&a->before, &p->frame) && a->flow_label == p->flow_label;
+	return flow->content_hash == hash_action(key_hash, a) && EQUAL(&a->before, &p->frame) && a->flow_label == p->flow_label;
 }
 
 INLINE bool current(const struct port *port, const struct action *a)
@@ -123,7 +123,8 @@ INLINE __sum16 ip_checksum(const struct iphdr *ip)
 
 // The outer UDP checksum is zero in both families, because the kernel cannot be asked
 // to fill it in for each segment. Open vSwitch accepts that, as RFC 8926 allows.
-INLINE long write_tunnel(struct __sk_buff *skb, const struct settings *s, const bool ipv6, const struct packet *p, const struct action *a)
+INLINE long write_tunnel(struct __sk_buff *skb, const struct settings *s, const bool ipv6, const struct packet *p,
+			 const struct action *a)
 {
 	const struct tunnel *t = &a->tunnel;
 	__u32 payload = sizeof(struct geneve_headers) + ETH_HLEN + p->length;
@@ -192,7 +193,10 @@ INLINE int send_through_tunnel(struct __sk_buff *skb, const struct settings *s, 
 	if (bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, flags | BPF_F_ADJ_ROOM_ENCAP_L2_ETH) &&
 	    bpf_skb_adjust_room(skb, overhead, BPF_ADJ_ROOM_MAC, flags))
 		return SLOW;
-	if ((ipv6 ? write_tunnel(skb, s, true, p, a) : write_tunnel(skb, s, false, p, a)) || rewrite(skb, overhead + ETH_HLEN, p, a))
+	// The family is passed as a constant, so that each copy of write_tunnel has fixed offsets.
+	if (ipv6 ? write_tunnel(skb, s, true, p, a) : write_tunnel(skb, s, false, p, a))
+		return TC_ACT_SHOT;
+	if (rewrite(skb, overhead + ETH_HLEN, p, a))
 		return TC_ACT_SHOT;
 	skb->cb[0] = REPLAYED;
 	return bpf_redirect(s->uplink, 0);
@@ -247,8 +251,8 @@ INLINE int deliver(struct __sk_buff *skb, const struct port *to, struct packet *
 }
 
 // While a flow's merged packets cannot be unwrapped, its small ones stay behind them.
-INLINE int deliver_in_order(struct __sk_buff *skb, const struct settings *s, const struct port *to, struct packet *p, struct action *a,
-			    struct flow *flow, __u64 now)
+INLINE int deliver_in_order(struct __sk_buff *skb, const struct settings *s, const struct port *to, struct packet *p,
+			    struct action *a, struct flow *flow, __u64 now)
 {
 	if (flow->held_until > now && !skb->gso_size)
 		return SLOW;
@@ -266,8 +270,8 @@ enum pass {
 
 // The flow cache's stage, for a packet from a port or, with from NULL, from a tunnel.
 // If it redirects the packet to a port where a Service may have to do with it, that is in receiver.
-INLINE int flow_cache(struct __sk_buff *skb, const struct settings *s, const struct port *from, struct packet *p, enum packet_kind kind,
-		      const enum pass pass, struct port **receiver)
+INLINE int flow_cache(struct __sk_buff *skb, const struct settings *s, const struct port *from, struct packet *p,
+		      enum packet_kind kind, const enum pass pass, struct port **receiver)
 {
 	__u64 key_hash = hash_key(s, &p->key);
 
@@ -296,7 +300,11 @@ INLINE int flow_cache(struct __sk_buff *skb, const struct settings *s, const str
 	if (hit)
 		flow->probed = now;
 	// A renewal keeps its generation. Another would make it a new action, and end the flow's other leases.
-	if (hit || worth_a_probe(key_hash))
-		note_probe(s, p, pass == FROM_TUNNEL ? p->key.origin.vni : from->logical_switch, hit ? a.generation : READ_ONCE(s->generation), now);
+	if (hit || worth_a_probe(key_hash)) {
+		__u32 logical_switch = pass == FROM_TUNNEL ? p->key.origin.vni : from->logical_switch;
+		__u64 generation = hit ? a.generation : READ_ONCE(s->generation);
+
+		note_probe(s, p, logical_switch, generation, now);
+	}
 	return SLOW;
 }

@@ -15,7 +15,7 @@
 // Set by the loader. Without it the verifier does not even read this stage.
 const volatile __u8 services_enabled;
 
-INLINE __u64 seal_of(const struct connection_key *key, const struct translation *t)
+INLINE __u64 hash_connection(const struct connection_key *key, const struct translation *t)
 {
 	return HASH_OF(HASH_OF(1, key), t);
 }
@@ -45,100 +45,103 @@ STAGE void delete_entry(const struct connection_key *key)
 	RETURN_NOTHING();
 }
 
-// Copies the entry of w->key into w->translation.
-STAGE struct connection *find_connection(struct work *w)
+// Copies the entry of svc->key into svc->translation.
+STAGE struct connection *find_connection(struct service_context *svc)
 {
-	struct connection *c = connection_of(&w->key);
+	struct connection *c = connection_of(&svc->key);
 
 	if (!c)
 		return NULL;
-	SNAPSHOT(&w->translation, &c->translation);
-	return c->seal == seal_of(&w->key, &w->translation) ? c : NULL;
+	SNAPSHOT(&svc->translation, &c->translation);
+	return c->content_hash == hash_connection(&svc->key, &svc->translation) ? c : NULL;
 }
 
-// Leaves the other direction's key in w->other_key.
-STAGE struct connection *other_direction(struct work *w, const struct connection *c)
+// Leaves the other direction's key in svc->other_key.
+STAGE struct connection *other_direction(struct service_context *svc, const struct connection *c)
 {
-	w->other_key.side = c->translation.other_side;
-	reverse(&w->other_key.tuple, &c->translation.tuple);
-	struct connection *other = connection_of(&w->other_key);
+	svc->other_key.hook = c->translation.reverse_hook;
+	reverse(&svc->other_key.tuple, &c->translation.tuple);
+	struct connection *other = connection_of(&svc->other_key);
 
 	return other && other->translation.pair == c->translation.pair ? other : NULL;
 }
 
-INLINE bool has_ended(struct work *w, const struct connection *c)
+INLINE bool has_ended(struct service_context *svc, const struct connection *c)
 {
-	struct connection *other = other_direction(w, c);
+	struct connection *other = other_direction(svc, c);
 
 	return other && (c->reset || other->reset || (c->finished && other->finished));
 }
 
-INLINE void remove_connection(struct work *w, const struct connection_key *key, const struct connection *c)
+INLINE void remove_connection(struct service_context *svc, const struct connection_key *key, const struct connection *c)
 {
-	if (other_direction(w, c))
-		delete_entry(&w->other_key);
+	if (other_direction(svc, c))
+		delete_entry(&svc->other_key);
 	delete_entry(key);
 }
 
-STAGE int add_entry(struct work *w, const struct connection_key *key)
+STAGE int add_entry(struct service_context *svc, const struct connection_key *key)
 {
 	void *table = element(&connection_tables, CURRENT_TABLE);
 
 	if (entry_in(FORMER_TABLE, key))
 		return -EEXIST;
-	w->fresh.seal = seal_of(key, &w->fresh.translation);
-	return table ? update_element(table, key, &w->fresh, BPF_NOEXIST) : -ENOENT;
+	svc->new_entry.content_hash = hash_connection(key, &svc->new_entry.translation);
+	return table ? update_element(table, key, &svc->new_entry, BPF_NOEXIST) : -ENOENT;
 }
 
-INLINE void evict_if_ended(struct work *w)
+INLINE void evict_if_ended(struct service_context *svc)
 {
-	struct connection *holder = connection_of(&w->reply_key);
+	struct connection *existing = connection_of(&svc->reply_key);
 
-	if (holder && has_ended(w, holder))
-		remove_connection(w, &w->reply_key, holder);
+	if (existing && has_ended(svc, existing))
+		remove_connection(svc, &svc->reply_key, existing);
 }
 
 // Finds a source port whose replies are no other connection's, the client's own if it can.
-STAGE int claim_port(struct work *w, __u32 ports)
+STAGE int claim_port(struct service_context *svc, __u32 ports)
 {
-	struct tuple *t = &w->translation.tuple;
+	struct tuple *t = &svc->translation.tuple;
 	int result = -EEXIST;
 
 #pragma nounroll
 	for (int attempt = 0; attempt < PORT_ATTEMPTS && result == -EEXIST; attempt++) {
 		if (attempt || !t->source_port)
 			t->source_port = bpf_htons(FIRST_PORT + bpf_get_prandom_u32() % ports);
-		reverse(&w->reply_key.tuple, t);
+		reverse(&svc->reply_key.tuple, t);
 		// The backend may still remember a connection that has ended, so its port is the last resort.
 		if (attempt >= PORT_ATTEMPTS / 2)
-			evict_if_ended(w);
-		result = add_entry(w, &w->reply_key);
+			evict_if_ended(svc);
+		result = add_entry(svc, &svc->reply_key);
 	}
 	return result;
 }
 
-// Stores w->translation and its reverse, which takes w->way_back unless the packet goes on its way.
-STAGE bool add_connection(struct work *w, __u32 ports, __u64 now)
+// Stores svc->translation and its reverse, which takes svc->return_path unless the packet goes on its way.
+STAGE bool add_connection(struct service_context *svc, __u32 ports, __u64 now)
 {
-	struct translation *t = &w->translation, *reply = &w->fresh.translation;
+	struct translation *t = &svc->translation, *reply = &svc->new_entry.translation;
 
 	t->pair = bpf_get_prandom_u32();
-	__builtin_memset(&w->fresh, 0, sizeof(w->fresh));
-	w->fresh.opened = w->fresh.seen = now;
-	reverse(&reply->tuple, &w->key.tuple);
-	reply->other_side = w->key.side;
+	__builtin_memset(&svc->new_entry, 0, sizeof(svc->new_entry));
+	svc->new_entry.opened = svc->new_entry.seen = now;
+	reverse(&reply->tuple, &svc->key.tuple);
+	reply->reverse_hook = svc->key.hook;
 	reply->pair = t->pair;
-	if (t->exit.device)
-		reply->exit = w->way_back;
-	w->reply_key.side = t->other_side;
+	if (t->redirect.device)
+		reply->redirect = svc->return_path;
+	svc->reply_key.hook = t->reverse_hook;
 
-	if (!claim_port(w, ports)) {
+	int failure = claim_port(svc, ports);
+
+	if (!failure) {
 		*reply = *t;
-		if (!add_entry(w, &w->key))
+		failure = add_entry(svc, &svc->key);
+		if (!failure)
 			return true;
-		delete_entry(&w->reply_key);
+		delete_entry(&svc->reply_key);
 		// Another CPU may have opened the same connection.
-		if (find_connection(w))
+		if (find_connection(svc))
 			return true;
 	}
 	struct node_counters *counters = element(&node_counters, 0);
@@ -148,33 +151,36 @@ STAGE bool add_connection(struct work *w, __u32 ports, __u64 now)
 }
 
 // The packet goes on as the client's own, and replies come back the same way.
-INLINE void plan_in_place(struct work *w)
+INLINE void plan_in_place(struct service_context *svc)
 {
-	w->translation = (struct translation){ .tuple = w->key.tuple, .other_side = { w->key.side.veth, !w->key.side.received } };
+	svc->translation = (struct translation){
+		.tuple = svc->key.tuple,
+		.reverse_hook = { svc->key.hook.veth, !svc->key.hook.received },
+	};
 }
 
-INLINE bool keeps_source(struct work *w)
+INLINE bool keeps_source(struct service_context *svc)
 {
 	// OVN would take a reply to another node straight there, past this node's translation.
-	if (w->client == CLIENT_OUTSIDE)
-		return w->frontend.keep_source && kind_of_address(&w->key.tuple.source) != ADDRESS_OTHER_NODE;
-	return w->client == CLIENT_POD && !EQUAL(&w->key.tuple.source, &w->member.backend.address);
+	if (svc->client == CLIENT_OUTSIDE)
+		return svc->frontend.keep_source && kind_of_address(&svc->key.tuple.source) != ADDRESS_OTHER_NODE;
+	return svc->client == CLIENT_POD && !EQUAL(&svc->key.tuple.source, &svc->member.backend.address);
 }
 
-INLINE bool snat_through(struct work *w, const struct snat_interface *snat)
+INLINE bool snat_through(struct service_context *svc, const struct snat_interface *snat)
 {
-	struct translation *t = &w->translation;
+	struct translation *t = &svc->translation;
 
-	t->exit = snat->exit;
+	t->redirect = snat->redirect;
 	t->tuple.source = t->tuple.ipv6 ? snat->source[1] : snat->source[0];
-	return t->exit.device && (t->tuple.source.word[0] || t->tuple.source.word[3]);
+	return t->redirect.device && (t->tuple.source.word[0] || t->tuple.source.word[3]);
 }
 
 // Direct connections have no entries, so this asks whether the pod has one with the translated tuple.
-STAGE bool pod_has_socket(struct __sk_buff *skb, struct work *w)
+STAGE bool pod_has_socket(struct __sk_buff *skb, struct service_context *svc)
 {
-	struct tuple *t = &w->translation.tuple;
-	struct port *port = port_of(w->key.side.veth);
+	struct tuple *t = &svc->translation.tuple;
+	struct port *port = port_of(svc->key.hook.veth);
 	struct bpf_sock_tuple reply = {};
 	struct bpf_sock *socket;
 
@@ -201,91 +207,93 @@ STAGE bool pod_has_socket(struct __sk_buff *skb, struct work *w)
 	return connected;
 }
 
-// Opens a connection to w->member.
-STAGE bool connect(struct __sk_buff *skb, struct work *w, __u64 now)
+// Opens a connection to svc->member.
+STAGE bool connect(struct __sk_buff *skb, struct service_context *svc, __u64 now)
 {
-	struct translation *t = &w->translation;
-	struct backend *backend = &w->member.backend;
+	struct translation *t = &svc->translation;
+	struct backend *backend = &svc->member.backend;
 	__u32 ports = SHARED_PORTS;
 
-	plan_in_place(w);
+	plan_in_place(svc);
 	t->tuple.destination = backend->address;
 	t->tuple.destination_port = backend->port;
-	t->vpc = w->vpc;
+	t->vpc = svc->vpc;
 	t->path = backend->path;
-	t->role = EQUAL(&w->member.frontend.address, &w->key.tuple.destination) ? ROLE_REQUEST : ROLE_NODE_PORT_REQUEST;
+	t->role = EQUAL(&svc->member.frontend.address, &svc->key.tuple.destination) ? ROLE_REQUEST : ROLE_NODE_PORT_REQUEST;
 
-	if (backend->path == PATH_DIRECT && keeps_source(w)) {
-		if (w->client == CLIENT_POD && pod_has_socket(skb, w))
+	if (backend->path == PATH_DIRECT && keeps_source(svc)) {
+		if (svc->client == CLIENT_POD && pod_has_socket(skb, svc))
 			t->tuple.source_port = 0;
-		return add_connection(w, ports, now);
+		return add_connection(svc, ports, now);
 	}
-	if (!find_way_back(skb, w))
+	if (!find_return_path(skb, svc))
 		return false;
-	if (backend->path == PATH_DIRECT && w->client == CLIENT_POD) {
+	if (backend->path == PATH_DIRECT && svc->client == CLIENT_POD) {
 		// The pod has picked itself, and would not accept a packet from its own address.
-		t->tuple.source = w->key.tuple.destination;
-		t->exit = w->way_back;
-		t->other_side = w->key.side;
+		t->tuple.source = svc->key.tuple.destination;
+		t->redirect = svc->return_path;
+		t->reverse_hook = svc->key.hook;
 	} else if (backend->path <= PATH_NODE) {
 		struct service_settings *s = element(&service_settings, 0);
 
+		if (!s || !snat_through(svc, &s->node))
+			return false;
 		// A backend that is itself a Service would send the packet round for ever.
-		if (!s || !snat_through(w, &s->node) || EQUAL(&t->tuple.source, &w->key.tuple.source))
+		if (EQUAL(&t->tuple.source, &svc->key.tuple.source))
 			return false;
 		// The node's rules turn the address after the relay's into the node's own.
-		if (w->client == CLIENT_NODE && w->frontend.keep_source)
+		if (svc->client == CLIENT_NODE && svc->frontend.keep_source)
 			t->tuple.source.word[3] |= bpf_htonl(1);
-		t->other_side = (struct side){};
+		t->reverse_hook = (struct hook){};
 		ports = ALL_PORTS;
 	} else {
 		struct snat_interface *snat = bpf_map_lookup_elem(&vpc_gates, &backend->path);
 
-		if (!snat || !snat_through(w, snat))
+		if (!snat || !snat_through(svc, snat))
 			return false;
-		t->other_side = (struct side){ t->exit.device, true };
+		t->reverse_hook = (struct hook){ t->redirect.device, true };
 		t->tuple.source_port = 0;
 	}
-	return add_connection(w, ports, now);
+	return add_connection(svc, ports, now);
 }
 
 // A pod may dial a backend itself from a port that one of its Service connections
 // to that backend has. The replies would be taken for that one's, so it gets another port.
-STAGE bool is_displaced(struct work *w)
+STAGE bool is_displaced(struct service_context *svc)
 {
-	w->reply_key.side = (struct side){ w->key.side.veth, true };
-	reverse(&w->reply_key.tuple, &w->key.tuple);
-	struct connection *holder = connection_of(&w->reply_key);
+	svc->reply_key.hook = (struct hook){ svc->key.hook.veth, true };
+	reverse(&svc->reply_key.tuple, &svc->key.tuple);
+	struct connection *existing = connection_of(&svc->reply_key);
 
-	return holder && !holder->translation.exit.device;
+	return existing && !existing->translation.redirect.device;
 }
 
-// Reports whether a packet that could open a connection belongs to the one that has its tuple.
-STAGE bool still_holds(struct work *w, const struct connection *c)
+// Reports whether a packet that could open a connection continues c, which has its tuple, rather than replaces it.
+STAGE bool still_holds(struct service_context *svc, const struct connection *c)
 {
-	if (w->translation.role == ROLE_REPLY)
+	if (svc->translation.role == ROLE_REPLY)
 		return true;
-	return backend_remains(w) && (w->key.tuple.protocol == IPPROTO_UDP || !has_ended(w, c));
+	return backend_remains(svc) && (svc->key.tuple.protocol == IPPROTO_UDP || !has_ended(svc, c));
 }
 
 // Replies leave by the router that the client's packets last came from.
-STAGE void follow_client(struct __sk_buff *skb, struct work *w, const struct connection *c)
+STAGE void follow_client(struct __sk_buff *skb, struct service_context *svc, const struct connection *c)
 {
-	struct connection *reply = other_direction(w, c);
+	struct connection *reply = other_direction(svc, c);
 
-	if (reply && find_way_back(skb, w) && !EQUAL(&reply->translation.exit, &w->way_back)) {
-		reply->translation.exit = w->way_back;
-		reply->seal = seal_of(&w->other_key, &reply->translation);
+	if (reply && find_return_path(skb, svc) && !EQUAL(&reply->translation.redirect, &svc->return_path)) {
+		reply->translation.redirect = svc->return_path;
+		reply->content_hash = hash_connection(&svc->other_key, &reply->translation);
 	}
 	RETURN_NOTHING();
 }
 
-INLINE void note_packet(struct work *w, struct connection *c, __u64 now)
+INLINE void note_packet(struct service_context *svc, struct connection *c, __u64 now)
 {
-	__u32 flags = w->outer.tcp_flags;
+	__u32 flags = svc->outer.tcp_flags;
 
 	c->seen = now;
-	c->continued |= !may_open(w);
+	c->continued |= !may_open(svc);
 	c->finished = !(flags & TCP_SYN) && (c->finished || flags & TCP_FIN);
 	// Sequence numbers are not checked, so a later packet takes back a reset that the receiver ignored.
 	c->reset = !!(flags & TCP_RST);
@@ -299,13 +307,13 @@ INLINE bool needs_least_mtu(const struct tuple *t, const struct address *client)
 	return t->ipv6 && (EQUAL(&t->source, &t->destination) || kind_of_address(client) == ADDRESS_OWN);
 }
 
-STAGE long lower_reported_mtu(struct __sk_buff *skb, struct work *w)
+STAGE long lower_reported_mtu(struct __sk_buff *skb, struct service_context *svc)
 {
-	__u32 at = w->outer.transport;
+	__u32 at = svc->outer.transport;
 	__be32 least = bpf_htonl(IPV6_LEAST_MTU);
 	struct icmp_header icmp;
 
-	if (!needs_least_mtu(&w->translation.tuple, &w->translation.tuple.destination))
+	if (!needs_least_mtu(&svc->translation.tuple, &svc->translation.tuple.destination))
 		return 0;
 	if (bpf_skb_load_bytes(skb, at, &icmp, sizeof(icmp)))
 		return -1;
@@ -315,75 +323,81 @@ STAGE long lower_reported_mtu(struct __sk_buff *skb, struct work *w)
 	       bpf_skb_store_bytes(skb, at + offsetof(struct icmp_header, mtu), &least, sizeof(least), 0);
 }
 
-STAGE int forward(struct __sk_buff *skb, struct work *w)
+STAGE int forward(struct __sk_buff *skb, struct service_context *svc)
 {
-	struct exit *exit = &w->translation.exit;
+	struct redirect *redirect = &svc->translation.redirect;
 
 	// TCP has agreed on a segment size that fits.
-	if (exit->mtu && w->key.tuple.protocol == IPPROTO_UDP && !skb->gso_size && skb->len > ETH_HLEN + exit->mtu) {
-		__u32 mtu = needs_least_mtu(&w->key.tuple, &w->key.tuple.source) ? IPV6_LEAST_MTU : exit->mtu;
+	if (redirect->mtu && svc->key.tuple.protocol == IPPROTO_UDP && !skb->gso_size && skb->len > ETH_HLEN + redirect->mtu) {
+		__u32 mtu = needs_least_mtu(&svc->key.tuple, &svc->key.tuple.source) ? IPV6_LEAST_MTU : redirect->mtu;
 
-		return may_open(w) ? answer_error(skb, w, mtu) : TC_ACT_SHOT;
+		return may_open(svc) ? answer_error(skb, svc, mtu) : TC_ACT_SHOT;
 	}
-	if (w->is_error ? rewrite_error(skb, w) || lower_reported_mtu(skb, w) : rewrite_packet(skb, w))
+	if (svc->is_error) {
+		if (rewrite_error(skb, svc) || lower_reported_mtu(skb, svc))
+			return TC_ACT_SHOT;
+	} else if (rewrite_packet(skb, svc)) {
 		return TC_ACT_SHOT;
-	w->translated = true;
-	return take_exit(skb, exit);
+	}
+	svc->translated = true;
+	return apply_redirect(skb, redirect);
 }
 
-STAGE int open_connection(struct __sk_buff *skb, struct work *w)
+STAGE int open_connection(struct __sk_buff *skb, struct service_context *svc)
 {
 	__u64 now = bpf_ktime_get_coarse_ns();
 
-	if (!find_frontend(w) || (w->client == CLIENT_POD && is_unserved(w))) {
-		if (w->client != CLIENT_POD || !is_displaced(w))
+	if (!find_frontend(svc) || (svc->client == CLIENT_POD && is_unserved(svc))) {
+		if (svc->client != CLIENT_POD || !is_displaced(svc))
 			return NEXT;
-		plan_in_place(w);
-		w->translation.role = ROLE_DISPLACED_REQUEST;
-		return add_connection(w, SHARED_PORTS, now) ? forward(skb, w) : TC_ACT_SHOT;
+		plan_in_place(svc);
+		svc->translation.role = ROLE_DISPLACED_REQUEST;
+		return add_connection(svc, SHARED_PORTS, now) ? forward(skb, svc) : TC_ACT_SHOT;
 	}
-	if (w->frontend.restricted && !source_admitted(w))
+	if (svc->frontend.restricted && !source_admitted(svc))
 		return TC_ACT_SHOT;
-	if (!w->frontend.backends)
-		return w->frontend.drop_if_empty ? TC_ACT_SHOT : refuse(skb, w);
-	return choose_backend(w, now) && connect(skb, w, now) ? forward(skb, w) : TC_ACT_SHOT;
+	if (!svc->frontend.backends)
+		return svc->frontend.drop_if_empty ? TC_ACT_SHOT : refuse(skb, svc);
+	if (!choose_backend(svc, now) || !connect(skb, svc, now))
+		return TC_ACT_SHOT;
+	return forward(skb, svc);
 }
 
 // Translates a packet that read_packet has accepted. NEXT means that it goes on its way, translated or not.
-STAGE int serve(struct __sk_buff *skb, struct work *w)
+STAGE int run_services(struct __sk_buff *skb, struct service_context *svc)
 {
-	struct connection *c = find_connection(w);
-	bool opens = may_open(w);
+	struct connection *c = find_connection(svc);
+	bool opens = may_open(svc);
 
-	if (c && opens && !still_holds(w, c)) {
-		remove_connection(w, &w->key, c);
+	if (c && opens && !still_holds(svc, c)) {
+		remove_connection(svc, &svc->key, c);
 		c = NULL;
 	}
 	if (!c)
-		return opens && w->vpc != NO_VPC ? open_connection(skb, w) : NEXT;
-	if (!w->is_error) {
-		note_packet(w, c, bpf_ktime_get_coarse_ns());
-		if (w->client == CLIENT_OUTSIDE && w->translation.exit.device)
-			follow_client(skb, w, c);
+		return opens && svc->vpc != NO_VPC ? open_connection(skb, svc) : NEXT;
+	if (!svc->is_error) {
+		note_packet(svc, c, bpf_ktime_get_coarse_ns());
+		if (svc->client == CLIENT_OUTSIDE && svc->translation.redirect.device)
+			follow_client(skb, svc, c);
 	}
-	return forward(skb, w);
+	return forward(skb, svc);
 }
 
 // Returns NULL for a packet that no Service can have to do with.
-INLINE struct work *begin(struct __sk_buff *skb, struct side side, enum client client, __u64 vpc)
+INLINE struct service_context *load_context(struct __sk_buff *skb, struct hook hook, enum client client, __u64 vpc)
 {
-	struct work *w = services_enabled ? element(&work, 0) : NULL;
+	struct service_context *svc = services_enabled ? element(&service_context, 0) : NULL;
 
-	if (!w)
+	if (!svc)
 		return NULL;
-	w->key.side = side;
-	w->client = client;
-	w->vpc = vpc;
-	w->translated = false;
-	return read_packet(skb, w) ? w : NULL;
+	svc->key.hook = hook;
+	svc->client = client;
+	svc->vpc = vpc;
+	svc->translated = false;
+	return read_packet(skb, svc) ? svc : NULL;
 }
 
-INLINE struct work *begin_to_pod(struct __sk_buff *skb, __u32 veth)
+INLINE struct service_context *load_context_to_pod(struct __sk_buff *skb, __u32 veth)
 {
-	return begin(skb, (struct side){ veth, true }, CLIENT_POD, NO_VPC);
+	return load_context(skb, (struct hook){ veth, true }, CLIENT_POD, NO_VPC);
 }

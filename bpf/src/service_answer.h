@@ -8,12 +8,12 @@
 #define QUOTED_TRANSPORT 8
 
 // Makes the packet an empty IP packet to its sender, and returns the offset of its payload or 0.
-STAGE __u32 begin_answer(struct __sk_buff *skb, struct work *w, __u8 protocol, __u32 length)
+STAGE __u32 begin_answer(struct __sk_buff *skb, struct service_context *svc, __u8 protocol, __u32 length)
 {
-	struct tuple *t = &w->outer.tuple;
+	struct tuple *t = &svc->outer.tuple;
 	__u32 payload = ETH_HLEN + (t->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
 
-	if (!find_way_back(skb, w) || bpf_skb_change_tail(skb, payload + length, 0))
+	if (!find_return_path(skb, svc) || bpf_skb_change_tail(skb, payload + length, 0))
 		return 0;
 	if (t->ipv6) {
 		struct ipv6hdr ip WORDS = { .version = 6, .payload_len = bpf_htons(length), .nexthdr = protocol, .hop_limit = ANSWER_TTL };
@@ -37,19 +37,19 @@ STAGE __u32 begin_answer(struct __sk_buff *skb, struct work *w, __u8 protocol, _
 }
 
 // An IPv4 address mapped into IPv6 has the same sum as the address alone.
-INLINE __s64 pseudo_header_sum(struct work *w, __u8 protocol, __u32 length)
+INLINE __s64 pseudo_header_sum(struct service_context *svc, __u8 protocol, __u32 length)
 {
-	return bpf_csum_diff(NULL, 0, (__be32 *)&w->outer.tuple, 2 * sizeof(struct address), bpf_htonl(protocol + length));
+	return bpf_csum_diff(NULL, 0, (__be32 *)&svc->outer.tuple, 2 * sizeof(struct address), bpf_htonl(protocol + length));
 }
 
 // An ICMP error would not do: Linux takes one that arrives during connect() as a hint, and tries again a second later.
-STAGE int answer_reset(struct __sk_buff *skb, struct work *w)
+STAGE int answer_reset(struct __sk_buff *skb, struct service_context *svc)
 {
 	struct tcp_header in;
 
-	if (w->outer.tcp_flags & TCP_RST || bpf_skb_load_bytes(skb, w->outer.transport, &in, sizeof(in)))
+	if (svc->outer.tcp_flags & TCP_RST || bpf_skb_load_bytes(skb, svc->outer.transport, &in, sizeof(in)))
 		return TC_ACT_SHOT;
-	bool acknowledges = w->outer.tcp_flags & TCP_ACK;
+	bool acknowledges = svc->outer.tcp_flags & TCP_ACK;
 	struct tcp_header out[2] = { {
 		.source = in.destination,
 		.destination = in.source,
@@ -58,26 +58,26 @@ STAGE int answer_reset(struct __sk_buff *skb, struct work *w)
 		.length_and_flags = bpf_htons(5 << 12 | TCP_RST | (acknowledges ? 0 : TCP_ACK)),
 	} };
 	const __u32 length = 20;
-	__u32 tcp = begin_answer(skb, w, IPPROTO_TCP, length);
+	__u32 tcp = begin_answer(skb, svc, IPPROTO_TCP, length);
 
 	// The helper knows whether a device is still to finish the checksum, at the offset that it had before.
-	if (tcp != w->outer.transport || bpf_skb_store_bytes(skb, tcp, out, length, 0) ||
-	    bpf_l4_csum_replace(skb, tcp + TCP_CHECKSUM_OFFSET, 0, pseudo_header_sum(w, IPPROTO_TCP, length), BPF_F_PSEUDO_HDR) ||
+	if (tcp != svc->outer.transport || bpf_skb_store_bytes(skb, tcp, out, length, 0) ||
+	    bpf_l4_csum_replace(skb, tcp + TCP_CHECKSUM_OFFSET, 0, pseudo_header_sum(svc, IPPROTO_TCP, length), BPF_F_PSEUDO_HDR) ||
 	    bpf_l4_csum_replace(skb, tcp + TCP_CHECKSUM_OFFSET, 0, bpf_csum_diff(NULL, 0, (__be32 *)out, length, 0), 0))
 		return TC_ACT_SHOT;
-	return take_exit(skb, &w->way_back);
+	return apply_redirect(skb, &svc->return_path);
 }
 
 // Answers that the packet exceeds mtu or, if that is 0, that its port is closed.
-STAGE int answer_error(struct __sk_buff *skb, struct work *w, __u32 mtu)
+STAGE int answer_error(struct __sk_buff *skb, struct service_context *svc, __u32 mtu)
 {
 	struct {
 		struct icmp_header icmp;
 		__u8 quoted[72];
 	} out WORDS = { .icmp.mtu = bpf_htonl(mtu) };
-	bool ipv6 = w->outer.tuple.ipv6;
+	bool ipv6 = svc->outer.tuple.ipv6;
 	__u8 protocol = ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP;
-	__u64 quoted = (__u64)w->outer.transport - ETH_HLEN + QUOTED_TRANSPORT;
+	__u64 quoted = (__u64)svc->outer.transport - ETH_HLEN + QUOTED_TRANSPORT;
 
 	// The barriers keep the compiler from checking one copy of the length and passing
 	// another, and from merging the two checks. Verifiers can follow neither.
@@ -95,15 +95,17 @@ STAGE int answer_error(struct __sk_buff *skb, struct work *w, __u32 mtu)
 		out.icmp.code = mtu ? ICMP_MUST_FRAGMENT : ICMP_PORT_UNREACHABLE;
 	}
 	__u64 length = sizeof(out.icmp) + quoted;
-	out.icmp.check = fold(bpf_csum_diff(NULL, 0, (__be32 *)&out, sizeof(out), ipv6 ? pseudo_header_sum(w, protocol, length) : 0));
+	out.icmp.check = fold(bpf_csum_diff(NULL, 0, (__be32 *)&out, sizeof(out), ipv6 ? pseudo_header_sum(svc, protocol, length) : 0));
 
-	__u32 icmp = begin_answer(skb, w, protocol, length);
-	return !icmp || bpf_skb_store_bytes(skb, icmp, &out, length, 0) ? TC_ACT_SHOT : take_exit(skb, &w->way_back);
+	__u32 icmp = begin_answer(skb, svc, protocol, length);
+	if (!icmp || bpf_skb_store_bytes(skb, icmp, &out, length, 0))
+		return TC_ACT_SHOT;
+	return apply_redirect(skb, &svc->return_path);
 }
 
-INLINE int refuse(struct __sk_buff *skb, struct work *w)
+INLINE int refuse(struct __sk_buff *skb, struct service_context *svc)
 {
-	if (w->is_error || w->outer.fragment == LATER_FRAGMENT)
+	if (svc->is_error || svc->outer.fragment == LATER_FRAGMENT)
 		return TC_ACT_SHOT;
-	return w->key.tuple.protocol == IPPROTO_TCP ? answer_reset(skb, w) : answer_error(skb, w, 0);
+	return svc->key.tuple.protocol == IPPROTO_TCP ? answer_reset(skb, svc) : answer_error(skb, svc, 0);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Choosing a new connection's backend. The result is in w->member.
+// Choosing a new connection's backend. The result is in svc->member.
 #pragma once
 
 #include "service_packet.h"
@@ -14,73 +14,82 @@ INLINE __u8 kind_of_address(const struct address *address)
 	return kind ? *kind : 0;
 }
 
-INLINE void name_frontend(struct work *w, __u64 vpc)
+INLINE void name_frontend(struct service_context *svc, __u64 vpc)
 {
-	struct tuple *t = &w->key.tuple;
+	struct tuple *t = &svc->key.tuple;
 
-	w->member.frontend = (struct frontend_key){ vpc, t->destination, t->destination_port, t->protocol, t->ipv6 };
+	svc->member.frontend = (struct frontend_key){ vpc, t->destination, t->destination_port, t->protocol, t->ipv6 };
 }
 
-INLINE bool load_frontend(struct work *w)
+INLINE bool load_frontend(struct service_context *svc)
 {
-	struct frontend *found = bpf_map_lookup_elem(&frontends, &w->member.frontend);
+	struct frontend *found = bpf_map_lookup_elem(&frontends, &svc->member.frontend);
 
 	if (found)
-		SNAPSHOT(&w->frontend, found);
+		SNAPSHOT(&svc->frontend, found);
 	return found;
 }
 
-STAGE bool find_frontend(struct work *w)
+STAGE bool find_frontend(struct service_context *svc)
 {
-	name_frontend(w, w->vpc);
-	if (load_frontend(w))
+	name_frontend(svc, svc->vpc);
+	if (load_frontend(svc))
 		return true;
-	if (kind_of_address(&w->key.tuple.destination) != ADDRESS_OWN)
+	if (kind_of_address(&svc->key.tuple.destination) != ADDRESS_OWN)
 		return false;
-	w->member.frontend.address = (struct address){};
-	return load_frontend(w);
+	svc->member.frontend.address = (struct address){};
+	return load_frontend(svc);
 }
 
-INLINE bool is_member(struct work *w)
+INLINE bool is_member(struct service_context *svc)
 {
-	return bpf_map_lookup_elem(&members, &w->member);
+	return bpf_map_lookup_elem(&members, &svc->member);
 }
 
-// Reports whether the backend in w->translation still takes new connections.
-STAGE bool backend_remains(struct work *w)
+// Reports whether the backend in svc->translation still takes new connections.
+STAGE bool backend_remains(struct service_context *svc)
 {
-	struct translation *t = &w->translation;
+	struct translation *t = &svc->translation;
 
 	if (t->role == ROLE_DISPLACED_REQUEST)
 		return true;
-	name_frontend(w, t->vpc);
+	name_frontend(svc, t->vpc);
 	if (t->role == ROLE_NODE_PORT_REQUEST)
-		w->member.frontend.address = (struct address){};
-	w->member.backend = (struct backend){ t->path, t->tuple.destination, t->tuple.destination_port };
-	return is_member(w);
+		svc->member.frontend.address = (struct address){};
+	svc->member.backend = (struct backend){ t->path, t->tuple.destination, t->tuple.destination_port };
+	return is_member(svc);
 }
 
-STAGE bool source_admitted(struct work *w)
+STAGE bool source_admitted(struct service_context *svc)
 {
-	struct range_key key = { .bits = 8 * (sizeof(key) - sizeof(key.bits)), .frontend = w->member.frontend, .source = w->key.tuple.source };
+	struct range_key key = {
+		.bits = 8 * (sizeof(key) - sizeof(key.bits)),
+		.frontend = svc->member.frontend,
+		.source = svc->key.tuple.source,
+	};
 
 	return bpf_map_lookup_elem(&source_ranges, &key);
 }
 
-STAGE bool is_unserved(struct work *w)
+STAGE bool is_unserved(struct service_context *svc)
 {
-	struct subnet_key key = { .bits = 8 * (sizeof(key) - sizeof(key.bits)), .ipv6 = w->key.tuple.ipv6, .vpc = w->vpc, .source = w->key.tuple.source };
+	struct subnet_key key = {
+		.bits = 8 * (sizeof(key) - sizeof(key.bits)),
+		.ipv6 = svc->key.tuple.ipv6,
+		.vpc = svc->vpc,
+		.source = svc->key.tuple.source,
+	};
 
 	return bpf_map_lookup_elem(&unserved, &key);
 }
 
-STAGE bool pick_backend(struct work *w)
+STAGE bool pick_backend(struct service_context *svc)
 {
-	struct frontend *f = &w->frontend;
-	struct table_key key = { w->member.frontend, f->table };
+	struct frontend *f = &svc->frontend;
+	struct table_key key = { svc->member.frontend, f->table };
 
 	if (f->maglev_size) {
-		__u64 hash = mix(HASH_OF(MAGLEV_SEED, &w->key.tuple.source), f->affinity_seconds ? 0 : w->key.tuple.source_port);
+		__u64 hash = mix(HASH_OF(MAGLEV_SEED, &svc->key.tuple.source), f->affinity_seconds ? 0 : svc->key.tuple.source_port);
 		__u32 place = (mix(hash, 0) >> 32) % f->maglev_size;
 
 		key.index = place / MAGLEV_CHUNK;
@@ -93,33 +102,33 @@ STAGE bool pick_backend(struct work *w)
 	}
 	struct backend *backend = bpf_map_lookup_elem(&backends, &key);
 	if (backend)
-		SNAPSHOT(&w->member.backend, backend);
-	return backend && is_member(w);
+		SNAPSHOT(&svc->member.backend, backend);
+	return backend && is_member(svc);
 }
 
 // The agent may switch tables between two lookups, and then the new one is whole.
-INLINE bool pick_current_backend(struct work *w)
+INLINE bool pick_current_backend(struct service_context *svc)
 {
-	return pick_backend(w) || (load_frontend(w) && w->frontend.backends && pick_backend(w));
+	return pick_backend(svc) || (load_frontend(svc) && svc->frontend.backends && pick_backend(svc));
 }
 
-STAGE bool choose_backend(struct work *w, __u64 now)
+STAGE bool choose_backend(struct service_context *svc, __u64 now)
 {
-	if (!w->frontend.affinity_seconds)
-		return pick_current_backend(w);
+	if (!svc->frontend.affinity_seconds)
+		return pick_current_backend(svc);
 
-	struct affinity_key key = { w->member.frontend, w->key.side, w->key.tuple.source };
+	struct affinity_key key = { svc->member.frontend, svc->key.hook, svc->key.tuple.source };
 	struct affinity *last = bpf_map_lookup_elem(&affinity, &key);
-	if (last && last->used + w->frontend.affinity_seconds * SECOND > now) {
-		SNAPSHOT(&w->member.backend, &last->backend);
-		if (is_member(w)) {
+	if (last && last->used + svc->frontend.affinity_seconds * SECOND > now) {
+		SNAPSHOT(&svc->member.backend, &last->backend);
+		if (is_member(svc)) {
 			last->used = now;
 			return true;
 		}
 	}
-	if (!pick_current_backend(w))
+	if (!pick_current_backend(svc))
 		return false;
-	struct affinity next = { w->member.backend, now };
+	struct affinity next = { svc->member.backend, now };
 	update_element(&affinity, &key, &next, BPF_ANY);
 	return true;
 }

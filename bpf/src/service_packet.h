@@ -101,52 +101,59 @@ INLINE bool has_ports(const struct tuple *t)
 }
 
 // An error travels against the packet that it quotes, so it is translated as a packet of the other direction.
-STAGE bool read_error(struct __sk_buff *skb, struct work *w)
+STAGE bool read_error(struct __sk_buff *skb, struct service_context *svc)
 {
-	bool ipv6 = w->outer.tuple.ipv6;
+	bool ipv6 = svc->outer.tuple.ipv6;
 	struct icmp_header icmp;
 
-	if (w->outer.tuple.protocol != (ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP) || w->outer.fragment ||
-	    bpf_skb_load_bytes(skb, w->outer.transport, &icmp, sizeof(icmp)))
+	if (svc->outer.tuple.protocol != (ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP) || svc->outer.fragment ||
+	    bpf_skb_load_bytes(skb, svc->outer.transport, &icmp, sizeof(icmp)))
 		return false;
 	if (ipv6 ? icmp.type > ICMPV6_LAST_ERROR :
 		   icmp.type != ICMP_UNREACHABLE && icmp.type != ICMP_TIME_EXCEEDED && icmp.type != ICMP_BAD_PARAMETER)
 		return false;
-	if (!read_ip(skb, w->outer.transport + sizeof(icmp), ipv6, &w->quoted) || !has_ports(&w->quoted.tuple) ||
-	    w->quoted.fragment == LATER_FRAGMENT || !EQUAL(&w->quoted.tuple.source, &w->outer.tuple.destination) ||
-	    bpf_skb_load_bytes(skb, w->quoted.transport, ports_of(&w->quoted.tuple), sizeof(__u32)))
+	if (!read_ip(skb, svc->outer.transport + sizeof(icmp), ipv6, &svc->quoted))
 		return false;
-	reverse(&w->key.tuple, &w->quoted.tuple);
-	w->is_error = true;
+	if (!has_ports(&svc->quoted.tuple) || svc->quoted.fragment == LATER_FRAGMENT)
+		return false;
+	// An error goes to the sender of the packet that it quotes.
+	if (!EQUAL(&svc->quoted.tuple.source, &svc->outer.tuple.destination))
+		return false;
+	if (bpf_skb_load_bytes(skb, svc->quoted.transport, ports_of(&svc->quoted.tuple), sizeof(__u32)))
+		return false;
+	reverse(&svc->key.tuple, &svc->quoted.tuple);
+	svc->is_error = true;
 	return true;
 }
 
 // Only a datagram's first fragment has its ports, so they are kept for the others.
-STAGE bool share_ports(struct work *w)
+STAGE bool share_ports(struct service_context *svc)
 {
-	struct fragment_key key = { .datagram = { w->key.side, w->outer.tuple }, .id = w->outer.fragment_id };
+	struct fragment_key key = { .datagram = { svc->key.hook, svc->outer.tuple }, .id = svc->outer.fragment_id };
 
 	*ports_of(&key.datagram.tuple) = 0;
-	if (w->outer.fragment == FIRST_FRAGMENT)
-		return !update_element(&fragments, &key, ports_of(&w->outer.tuple), BPF_ANY);
+	if (svc->outer.fragment == FIRST_FRAGMENT)
+		return !update_element(&fragments, &key, ports_of(&svc->outer.tuple), BPF_ANY);
 	__u32 *ports = bpf_map_lookup_elem(&fragments, &key);
 	if (ports)
-		*ports_of(&w->outer.tuple) = *ports;
+		*ports_of(&svc->outer.tuple) = *ports;
 	return ports;
 }
 
-// Fills in the tuple of w->key, if the packet can belong to a connection.
-STAGE bool read_packet(struct __sk_buff *skb, struct work *w)
+// Fills in the tuple of svc->key, if the packet can belong to a connection.
+STAGE bool read_packet(struct __sk_buff *skb, struct service_context *svc)
 {
-	struct headers *h = &w->outer;
+	struct headers *h = &svc->outer;
 	bool ipv6 = skb->protocol == bpf_htons(ETH_P_IPV6);
 	struct tcp_header tcp;
 
-	w->is_error = false;
-	if (skb->vlan_present || (!ipv6 && skb->protocol != bpf_htons(ETH_P_IP)) || !read_ip(skb, ETH_HLEN, ipv6, h))
+	svc->is_error = false;
+	if (skb->vlan_present || (!ipv6 && skb->protocol != bpf_htons(ETH_P_IP)))
+		return false;
+	if (!read_ip(skb, ETH_HLEN, ipv6, h))
 		return false;
 	if (!has_ports(&h->tuple))
-		return read_error(skb, w);
+		return read_error(skb, svc);
 	if (h->fragment != LATER_FRAGMENT) {
 		if (h->tuple.protocol == IPPROTO_UDP) {
 			if (bpf_skb_load_bytes(skb, h->transport, &tcp, sizeof(struct udphdr)))
@@ -159,17 +166,17 @@ STAGE bool read_packet(struct __sk_buff *skb, struct work *w)
 		h->tuple.source_port = tcp.source;
 		h->tuple.destination_port = tcp.destination;
 	}
-	if (h->fragment && !share_ports(w))
+	if (h->fragment && !share_ports(svc))
 		return false;
-	w->key.tuple = h->tuple;
+	svc->key.tuple = h->tuple;
 	return true;
 }
 
-INLINE bool may_open(const struct work *w)
+INLINE bool may_open(const struct service_context *svc)
 {
-	if (w->is_error || w->outer.fragment == LATER_FRAGMENT)
+	if (svc->is_error || svc->outer.fragment == LATER_FRAGMENT)
 		return false;
-	return w->key.tuple.protocol == IPPROTO_UDP || (w->outer.tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
+	return svc->key.tuple.protocol == IPPROTO_UDP || (svc->outer.tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
 }
 
 INLINE __s64 address_difference(struct tuple *from, struct tuple *to)
@@ -193,38 +200,39 @@ INLINE long write_ports(struct __sk_buff *skb, struct headers *h, struct tuple *
 	       bpf_skb_store_bytes(skb, h->transport, ports_of(to), sizeof(__u32), 0);
 }
 
-STAGE long rewrite_packet(struct __sk_buff *skb, struct work *w)
+STAGE long rewrite_packet(struct __sk_buff *skb, struct service_context *svc)
 {
-	struct tuple *to = &w->translation.tuple;
+	struct tuple *to = &svc->translation.tuple;
 	bool udp = to->protocol == IPPROTO_UDP;
-	__u32 check = w->outer.transport + (udp ? offsetof(struct udphdr, check) : TCP_CHECKSUM_OFFSET);
+	__u32 check = svc->outer.transport + (udp ? offsetof(struct udphdr, check) : TCP_CHECKSUM_OFFSET);
 	__u64 flags = udp ? BPF_F_MARK_MANGLED_0 : 0;
-	__s64 difference = address_difference(&w->outer.tuple, to);
+	__s64 difference = address_difference(&svc->outer.tuple, to);
 
 	if (write_addresses(skb, ETH_HLEN, to, difference, BPF_F_RECOMPUTE_CSUM))
 		return -1;
-	if (w->outer.fragment == LATER_FRAGMENT)
+	if (svc->outer.fragment == LATER_FRAGMENT)
 		return 0;
-	return bpf_l4_csum_replace(skb, check, 0, difference, flags | BPF_F_PSEUDO_HDR) || write_ports(skb, &w->outer, to, check, flags);
+	return bpf_l4_csum_replace(skb, check, 0, difference, flags | BPF_F_PSEUDO_HDR) ||
+	       write_ports(skb, &svc->outer, to, check, flags);
 }
 
 // The quoted transport checksum is left as it is: it may be cut off, and receivers do not check it.
-STAGE long rewrite_error(struct __sk_buff *skb, struct work *w)
+STAGE long rewrite_error(struct __sk_buff *skb, struct service_context *svc)
 {
-	__u32 check = w->outer.transport + offsetof(struct icmp_header, check);
+	__u32 check = svc->outer.transport + offsetof(struct icmp_header, check);
 	struct tuple to;
 
-	reverse(&to, &w->translation.tuple);
-	__s64 difference = address_difference(&w->quoted.tuple, &to);
-	if (write_addresses(skb, w->outer.transport + sizeof(struct icmp_header), &to, difference, 0) ||
-	    (to.ipv6 && bpf_l4_csum_replace(skb, check, 0, difference, 0)) || write_ports(skb, &w->quoted, &to, check, 0))
+	reverse(&to, &svc->translation.tuple);
+	__s64 difference = address_difference(&svc->quoted.tuple, &to);
+	if (write_addresses(skb, svc->outer.transport + sizeof(struct icmp_header), &to, difference, 0) ||
+	    (to.ipv6 && bpf_l4_csum_replace(skb, check, 0, difference, 0)) || write_ports(skb, &svc->quoted, &to, check, 0))
 		return -1;
 
-	to = w->translation.tuple;
+	to = svc->translation.tuple;
 	// A router keeps its own address unless the end behind it is hidden.
-	if (EQUAL(&to.source, &w->key.tuple.source))
-		to.source = w->outer.tuple.source;
-	difference = address_difference(&w->outer.tuple, &to);
+	if (EQUAL(&to.source, &svc->key.tuple.source))
+		to.source = svc->outer.tuple.source;
+	difference = address_difference(&svc->outer.tuple, &to);
 	return write_addresses(skb, ETH_HLEN, &to, difference, BPF_F_RECOMPUTE_CSUM) ||
 	       (to.ipv6 && bpf_l4_csum_replace(skb, check, 0, difference, BPF_F_PSEUDO_HDR));
 }
@@ -241,36 +249,38 @@ INLINE long allow_fragmenting(struct __sk_buff *skb)
 	       bpf_l3_csum_replace(skb, ETH_HLEN + offsetof(struct iphdr, check), before, after, sizeof(after));
 }
 
-INLINE int take_exit(struct __sk_buff *skb, const struct exit *exit)
+INLINE int apply_redirect(struct __sk_buff *skb, const struct redirect *redirect)
 {
-	if (!exit->device)
+	if (!redirect->device)
 		return NEXT;
-	if (bpf_skb_store_bytes(skb, 0, exit->macs, sizeof(exit->macs), 0))
+	if (bpf_skb_store_bytes(skb, 0, redirect->macs, sizeof(redirect->macs), 0))
 		return TC_ACT_SHOT;
 	// The packet is not Open vSwitch's output, and needs no second translation.
-	if (!exit->flags)
+	if (!redirect->flags)
 		skb->cb[0] = REPLAYED;
-	return bpf_redirect(exit->device, exit->flags);
+	return bpf_redirect(redirect->device, redirect->flags);
 }
 
-// Sets w->way_back to the exit that leads to the packet's sender.
-STAGE bool find_way_back(struct __sk_buff *skb, struct work *w)
+// Sets svc->return_path to the redirect that leads to the packet's sender.
+STAGE bool find_return_path(struct __sk_buff *skb, struct service_context *svc)
 {
 	struct service_settings *s = element(&service_settings, 0);
-	struct exit *exit = &w->way_back;
+	struct redirect *redirect = &svc->return_path;
 
-	if (w->client == CLIENT_NODE) {
+	if (svc->client == CLIENT_NODE) {
 		if (s)
-			*exit = s->node.exit;
-		return s && exit->device;
+			*redirect = s->node.redirect;
+		return s && redirect->device;
 	}
 	// OVN will not see this packet, so the check of its source falls to this stage.
-	if (w->client == CLIENT_POD) {
-		struct port *port = port_of(w->key.side.veth);
+	if (svc->client == CLIENT_POD) {
+		struct port *port = port_of(svc->key.hook.veth);
 
-		if (!port || !owns(port, &w->key.tuple.source))
+		if (!port || !owns(port, &svc->key.tuple.source))
 			return false;
 	}
-	*exit = (struct exit){ .device = skb->ifindex };
-	return !bpf_skb_load_bytes(skb, ETH_ALEN, exit->macs, ETH_ALEN) && !bpf_skb_load_bytes(skb, 0, exit->macs + ETH_ALEN, ETH_ALEN);
+	*redirect = (struct redirect){ .device = skb->ifindex };
+	// The packet's two MACs, swapped.
+	return !bpf_skb_load_bytes(skb, ETH_ALEN, redirect->macs, ETH_ALEN) &&
+	       !bpf_skb_load_bytes(skb, 0, redirect->macs + ETH_ALEN, ETH_ALEN);
 }

@@ -5,6 +5,7 @@
 
 #include "state.h"
 
+// A stage is a function with a stack frame of its own. An inlined one would add to its caller's.
 #define STAGE static __noinline
 // Ends a stage that returns nothing. Linux 6.12 refuses one that happens to leave a stack address in the return register.
 #define RETURN_NOTHING() asm volatile("r0 = 0" ::: "r0", "memory")
@@ -76,15 +77,15 @@ struct subnet_key {
 	struct address source;
 };
 
-// A place on a packet's way. A veth belongs to one VPC, and no tenant can choose it.
-struct side {
+// The interface and direction in which a packet is seen. A veth belongs to one VPC, and no tenant can choose it.
+struct hook {
 	__u32 veth; // 0 for all of the node's own interfaces
 	__u32 received; // by the pod or the node, rather than sent
 } WORDS;
 
 struct affinity_key {
 	struct frontend_key frontend;
-	struct side side;
+	struct hook hook;
 	struct address client;
 };
 
@@ -94,15 +95,15 @@ struct affinity {
 };
 
 // Where a translated packet goes.
-struct exit {
-	__u32 device; // 0 to go on its way
+struct redirect {
+	__u32 device; // 0 if the packet is not redirected
 	__u32 flags; // of bpf_redirect
 	__u8 macs[12];
 	__u32 mtu; // 0 if the kernel sees to it
 } WORDS;
 
 struct connection_key {
-	struct side side;
+	struct hook hook;
 	struct tuple tuple;
 };
 
@@ -110,16 +111,16 @@ enum role { ROLE_REPLY, ROLE_REQUEST, ROLE_NODE_PORT_REQUEST, ROLE_DISPLACED_REQ
 
 struct translation {
 	struct tuple tuple;
-	struct exit exit;
-	struct side other_side; // where packets of the other direction appear
+	struct redirect redirect;
+	struct hook reverse_hook; // where packets of the other direction appear
 	__u64 vpc, path; // of the frontend and the backend
-	__u32 pair; // the same in both directions
+	__u32 pair; // a random number that ties the two directions' entries together
 	__u32 role;
 };
 
 // One direction of a connection.
 struct connection {
-	__u64 seal; // as in struct flow
+	__u64 content_hash; // as in struct flow
 	struct translation translation;
 	__u64 opened, seen;
 	__u8 continued; // a packet has passed that could not have opened it
@@ -133,9 +134,10 @@ struct fragment_key {
 	__u64 id;
 };
 
-// A way into a network, and the source address of each family that gets an answer there.
+// An interface by which the node reaches backends for a client, and the source address that packets get there:
+// IPv4's, then IPv6's.
 struct snat_interface {
-	struct exit exit;
+	struct redirect redirect;
 	struct address source[2];
 };
 
@@ -191,20 +193,60 @@ struct headers {
 
 enum client { CLIENT_POD, CLIENT_NODE, CLIENT_OUTSIDE };
 
-// What is known of the packet in hand. It does not fit on the stack.
-struct work {
+// All that the Service stage knows of the packet in hand. Its functions hand their results to each
+// other through this, as the parameter svc, because it does not fit on BPF's stack of 512 bytes.
+//
+// Each CPU has one, in a map that is not pinned. A tc program runs to its end before another starts
+// on its CPU, so no lock is needed. The contents hold from load_context until the program returns or
+// calls load_context again, as from_port does when the flow cache delivers to a local pod.
+// Nothing is cleared between packets: until its writer has run, a field holds an earlier packet's value.
+struct service_context {
+	// Written for every packet, by load_context and the read_packet that it calls.
+
+	// The packet's key in the connection table, which nearly every function reads. It keeps the tuple from
+	// before translation. For an ICMP error, read_error makes it the reverse of the quoted packet's.
 	struct connection_key key;
-	__u64 vpc; // whose frontends the packet may open a connection to
+	// Whose frontends the packet may open a connection to; with NO_VPC it can only continue one.
+	// Read by run_services, find_frontend, is_unserved and connect.
+	__u64 vpc;
+	// An enum client: who sent the packet, if it is a request. Read by open_connection, connect,
+	// find_return_path and run_services.
 	__u32 client;
-	__u8 is_error; // ICMP about the packet in quoted
+	// The packet is an ICMP error, and quoted is valid. Set by read_error; read by may_open, run_services,
+	// forward, refuse and from_node.
+	__u8 is_error;
+	// Starts false, and forward sets it once it has rewritten the packet. The programs in hooks.c read it
+	// after run_services, whose verdict NEXT does not tell.
 	__u8 translated;
 	__u16 unused;
-	struct headers outer, quoted;
+	// The packet's headers as they arrived. share_ports fills in a later fragment's ports. Read by may_open,
+	// note_packet, and whatever rewrites or answers the packet.
+	struct headers outer;
+
+	// Written only for the packets that need them.
+
+	// The headers inside an ICMP error. Written by read_error, read by rewrite_error.
+	struct headers quoted;
+	// What the packet becomes. For a known connection, find_connection copies it out of the table. For a new one,
+	// plan_in_place starts it, connect fills it in and claim_port settles its source port. Read by still_holds,
+	// add_connection, forward and to_port.
 	struct translation translation;
+	// A copy of the frontend that a new connection is for. Written by load_frontend; read by open_connection,
+	// choose_backend and connect.
 	struct frontend frontend;
+	// That frontend's key, from find_frontend, and its backend, from choose_backend. Read by source_admitted and
+	// connect. Before either runs, backend_remains may borrow it to look up a known connection's backend.
 	struct member member;
-	struct exit way_back;
-	struct connection fresh;
-	struct connection_key reply_key, other_key;
+	// How to send a packet to this one's sender. Written by find_return_path; read by connect, add_connection,
+	// follow_client and the answers that refuse a packet.
+	struct redirect return_path;
+	// The entry that add_entry inserts. add_connection fills it in twice: for the replies, then for the requests.
+	struct connection new_entry;
+	// The key that a new connection's replies would have. Written by is_displaced, or by add_connection and
+	// claim_port; read by those and by evict_if_ended.
+	struct connection_key reply_key;
+	// The key of a stored entry's opposite direction. Written by other_direction, and valid until its next
+	// call; read by remove_connection and follow_client.
+	struct connection_key other_key;
 };
-MAP(work, PERCPU_ARRAY, __u32, struct work, 1, 0);
+MAP(service_context, PERCPU_ARRAY, __u32, struct service_context, 1, 0);

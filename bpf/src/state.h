@@ -107,8 +107,8 @@ struct tunnel {
 
 enum nat { NAT_NONE, NAT_SOURCE, NAT_DESTINATION };
 
-// The ends at which a TCP flow is no Service's, so that the Service stage need
-// not look at it. Only a new connection changes that. Its SYN and SYN-ACK
+// The ends at which a TCP flow is plain: it belongs to no Service, so the Service stage
+// need not look at it. Only a new connection changes that. Its SYN and SYN-ACK
 // each end their direction's entry, and failing that the lease does.
 #define PLAIN_SENDER 1
 #define PLAIN_RECEIVER 2
@@ -128,10 +128,10 @@ struct action {
 };
 
 struct flow {
-	// The seal is a keyed hash of the key and the action. Readers take no
-	// lock, and the kernel reuses a deleted element at once, so a reader
-	// trusts only a private copy that matches its seal.
-	__u64 seal;
+	// A keyed hash of the key and the action. Readers take no lock, and the
+	// kernel reuses a deleted element at once, so a reader trusts only a
+	// private copy that has this hash.
+	__u64 content_hash;
 	struct flow_key key;
 	struct action action;
 	// Each combination of TCP's PSH flag and the ECN bits has a lease of
@@ -155,7 +155,7 @@ struct probe {
 };
 
 struct probe_slot {
-	__u64 seal;
+	__u64 content_hash; // as in struct flow; 0 once the probe is used up
 	struct probe probe;
 };
 
@@ -203,6 +203,7 @@ MAP(probes, ARRAY, __u32, struct probe_slot, PROBE_SLOTS, 0);
 MAP(port_counters, PERCPU_ARRAY, __u32, struct port_counters, MAX_PORTS, 0);
 MAP(node_counters, PERCPU_ARRAY, __u32, struct node_counters, 1, 0);
 
+// Counts cache misses by the hash of a flow's key, so that only busy flows are learned.
 struct heat {
 	__u8 misses[HEAT_SLOTS];
 };

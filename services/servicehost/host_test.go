@@ -35,7 +35,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// family holds the bed's addresses in one family.
+// family holds the testbed's addresses in one family.
 type family struct{ client, router, node, join, pod, clusterIP, external, held, any netip.Addr }
 
 func newFamily(text string) family {
@@ -51,18 +51,18 @@ var families = map[string]family{
 	"IPv6": newFamily("2001:db8:1::2 2001:db8::1 2001:db8::2 fd16::1 fd16::2 fd96::1 2001:db8:2::1 2001:db8::80 ::"),
 }
 
-// bed is a chain of real kernels' stacks: client, router, node, pod. A plain link stands in for OVN.
+// testbed is a chain of real kernels' stacks: client, router, node, pod. A plain link stands in for OVN.
 // The router's route to the client is narrower than either end knows.
-type bed struct {
+type testbed struct {
 	client, router, node, pod *nstest.Host
 	pinDir                    string
 	ownPorts                  []uint16
 	cache                     *bpf.FlowCache
 }
 
-func newBed(t *testing.T) *bed {
+func newTestbed(t *testing.T) *testbed {
 	t.Helper()
-	b := &bed{client: nstest.NewHost(t), router: nstest.NewHost(t), node: nstest.NewHost(t), pod: nstest.NewHost(t), pinDir: t.TempDir()}
+	b := &testbed{client: nstest.NewHost(t), router: nstest.NewHost(t), node: nstest.NewHost(t), pod: nstest.NewHost(t), pinDir: t.TempDir()}
 	must(t, unix.Mount("bpf", b.pinDir, "bpf", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount(b.pinDir, unix.MNT_DETACH)) })
 	b.router.IP("link add far type veth peer name eth0 netns %s\nlink add eth0 type veth peer name eth0 netns %s", b.client.Path, b.node.Path)
@@ -106,7 +106,7 @@ func run(t *testing.T, host *nstest.Host, script string) string {
 	return string(out)
 }
 
-func (b *bed) start(t *testing.T) {
+func (b *testbed) start(t *testing.T) {
 	t.Helper()
 	must(t, namespaces.Do(b.node.NS, func() (err error) {
 		b.cache, err = bpf.Load(bpf.Options{PinDir: b.pinDir, MaxFlows: 1, Services: true})
@@ -115,7 +115,7 @@ func (b *bed) start(t *testing.T) {
 	must(t, b.cache.Prune())
 }
 
-func (b *bed) apply(t *testing.T, databases ...netip.AddrPort) {
+func (b *testbed) apply(t *testing.T, databases ...netip.AddrPort) {
 	t.Helper()
 	ranges, err := network.ParseConfig("10.16.0.0/16,fd16::/112", "100.64.0.0/16,fd64::/112", "10.96.0.0/12,fd96::/112", "")
 	must(t, err)
@@ -159,7 +159,7 @@ func serve(t *testing.T, host *nstest.Host) {
 }
 
 // expose makes a TCP and a UDP frontend with one backend, or none if that is not valid.
-func (b *bed) expose(t *testing.T, vpc string, address netip.AddrPort, backend netip.Addr, keepSource bool) {
+func (b *testbed) expose(t *testing.T, vpc string, address netip.AddrPort, backend netip.Addr, keepSource bool) {
 	t.Helper()
 	var frontends []servicemap.Frontend
 	for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
@@ -214,7 +214,7 @@ func call(from *nstest.Host, protocol string, to netip.AddrPort) (source string,
 
 func TestNodeAndOutsideClients(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	b := newTestbed(t)
 	b.apply(t)
 	const inside, outside = network.DefaultVpc, servicemap.Outside
 	port := uint16(nodePort)
@@ -265,7 +265,7 @@ func TestNodeAndOutsideClients(t *testing.T) {
 
 func TestConnectionsOutliveTheAgent(t *testing.T) {
 	t.Parallel()
-	b, f := newBed(t), families["IPv4"]
+	b, f := newTestbed(t), families["IPv4"]
 	b.apply(t)
 	b.expose(t, servicemap.Outside, netip.AddrPortFrom(f.any, nodePort), f.pod, false)
 	conn, err := dial(b.client, "tcp", netip.AddrPortFrom(f.node, nodePort), patience)
@@ -282,7 +282,7 @@ func TestConnectionsOutliveTheAgent(t *testing.T) {
 
 func TestNoServiceLeadsToWeftItselfOrInCircles(t *testing.T) {
 	t.Parallel()
-	b, f := newBed(t), families["IPv4"]
+	b, f := newTestbed(t), families["IPv4"]
 	b.apply(t, netip.AddrPortFrom(f.router, serverPort))
 	to := netip.AddrPortFrom(f.clusterIP, serverPort)
 	for _, backend := range []netip.Addr{f.clusterIP, f.router, f.node} {

@@ -27,7 +27,7 @@ type CacheAffinity struct {
 type CacheAffinityKey struct {
 	_        structs.HostLayout
 	Frontend CacheFrontendKey
-	Side     struct {
+	Hook     struct {
 		_        structs.HostLayout
 		Veth     uint32
 		Received uint32
@@ -45,7 +45,7 @@ type CacheBackend struct {
 
 type CacheConnection struct {
 	_           structs.HostLayout
-	Seal        uint64
+	ContentHash uint64
 	Translation struct {
 		_     structs.HostLayout
 		Tuple struct {
@@ -58,14 +58,14 @@ type CacheConnection struct {
 			Ipv6            uint8
 			Unused          uint16
 		}
-		Exit struct {
+		Redirect struct {
 			_      structs.HostLayout
 			Device uint32
 			Flags  uint32
 			Macs   [12]uint8
 			Mtu    uint32
 		}
-		OtherSide struct {
+		ReverseHook struct {
 			_        structs.HostLayout
 			Veth     uint32
 			Received uint32
@@ -85,7 +85,7 @@ type CacheConnection struct {
 
 type CacheConnectionKey struct {
 	_    structs.HostLayout
-	Side struct {
+	Hook struct {
 		_        structs.HostLayout
 		Veth     uint32
 		Received uint32
@@ -103,9 +103,9 @@ type CacheConnectionKey struct {
 }
 
 type CacheFlow struct {
-	_    structs.HostLayout
-	Seal uint64
-	Key  struct {
+	_           structs.HostLayout
+	ContentHash uint64
+	Key         struct {
 		_      structs.HostLayout
 		Origin struct {
 			_            structs.HostLayout
@@ -282,9 +282,9 @@ type CachePortCounters struct {
 }
 
 type CacheProbeSlot struct {
-	_     structs.HostLayout
-	Seal  uint64
-	Probe struct {
+	_           structs.HostLayout
+	ContentHash uint64
+	Probe       struct {
 		_   structs.HostLayout
 		Key struct {
 			_      structs.HostLayout
@@ -332,65 +332,7 @@ type CacheRangeKey struct {
 	Source   CacheAddress
 }
 
-type CacheServiceSettings struct {
-	_          structs.HostLayout
-	Node       CacheSnatInterface
-	DefaultVpc uint64
-}
-
-type CacheSettings struct {
-	_             structs.HostLayout
-	Seed          uint64
-	Generation    uint64
-	LeaseNs       uint64
-	Enabled       uint32
-	Uplink        uint32
-	UplinkTap     uint32
-	UplinkMtu     uint32
-	Ipv6Underlay  uint32
-	Unused        uint32
-	TunnelAddress CacheAddress
-}
-
-type CacheSlotHints struct {
-	_    structs.HostLayout
-	Slot [8192]uint16
-}
-
-type CacheSnatInterface struct {
-	_    structs.HostLayout
-	Exit struct {
-		_      structs.HostLayout
-		Device uint32
-		Flags  uint32
-		Macs   [12]uint8
-		Mtu    uint32
-	}
-	Source [2]CacheAddress
-}
-
-type CacheSubnetKey struct {
-	_      structs.HostLayout
-	Bits   uint32
-	Ipv6   uint32
-	Vpc    uint64
-	Source CacheAddress
-}
-
-type CacheSwitchPair struct {
-	_    structs.HostLayout
-	From uint32
-	To   uint32
-}
-
-type CacheTableKey struct {
-	_        structs.HostLayout
-	Frontend CacheFrontendKey
-	Table    uint32
-	Index    uint32
-}
-
-type CacheWork struct {
+type CacheServiceContext struct {
 	_          structs.HostLayout
 	Key        CacheConnectionKey
 	Vpc        uint64
@@ -444,14 +386,14 @@ type CacheWork struct {
 			Ipv6            uint8
 			Unused          uint16
 		}
-		Exit struct {
+		Redirect struct {
 			_      structs.HostLayout
 			Device uint32
 			Flags  uint32
 			Macs   [12]uint8
 			Mtu    uint32
 		}
-		OtherSide struct {
+		ReverseHook struct {
 			_        structs.HostLayout
 			Veth     uint32
 			Received uint32
@@ -461,18 +403,76 @@ type CacheWork struct {
 		Pair uint32
 		Role uint32
 	}
-	Frontend CacheFrontend
-	Member   CacheMember
-	WayBack  struct {
+	Frontend   CacheFrontend
+	Member     CacheMember
+	ReturnPath struct {
 		_      structs.HostLayout
 		Device uint32
 		Flags  uint32
 		Macs   [12]uint8
 		Mtu    uint32
 	}
-	Fresh    CacheConnection
+	NewEntry CacheConnection
 	ReplyKey CacheConnectionKey
 	OtherKey CacheConnectionKey
+}
+
+type CacheServiceSettings struct {
+	_          structs.HostLayout
+	Node       CacheSnatInterface
+	DefaultVpc uint64
+}
+
+type CacheSettings struct {
+	_             structs.HostLayout
+	Seed          uint64
+	Generation    uint64
+	LeaseNs       uint64
+	Enabled       uint32
+	Uplink        uint32
+	UplinkTap     uint32
+	UplinkMtu     uint32
+	Ipv6Underlay  uint32
+	Unused        uint32
+	TunnelAddress CacheAddress
+}
+
+type CacheSlotHints struct {
+	_    structs.HostLayout
+	Slot [8192]uint16
+}
+
+type CacheSnatInterface struct {
+	_        structs.HostLayout
+	Redirect struct {
+		_      structs.HostLayout
+		Device uint32
+		Flags  uint32
+		Macs   [12]uint8
+		Mtu    uint32
+	}
+	Source [2]CacheAddress
+}
+
+type CacheSubnetKey struct {
+	_      structs.HostLayout
+	Bits   uint32
+	Ipv6   uint32
+	Vpc    uint64
+	Source CacheAddress
+}
+
+type CacheSwitchPair struct {
+	_    structs.HostLayout
+	From uint32
+	To   uint32
+}
+
+type CacheTableKey struct {
+	_        structs.HostLayout
+	Frontend CacheFrontendKey
+	Table    uint32
+	Index    uint32
 }
 
 // Names of all BPF objects in the ELF.
@@ -494,6 +494,7 @@ const (
 	CacheMapPorts            = "ports"
 	CacheMapProbes           = "probes"
 	CacheMapRouters          = "routers"
+	CacheMapServiceContext   = "service_context"
 	CacheMapServiceSettings  = "service_settings"
 	CacheMapSettings         = "settings"
 	CacheMapSlotHints        = "slot_hints"
@@ -501,7 +502,6 @@ const (
 	CacheMapSourceRanges     = "source_ranges"
 	CacheMapUnserved         = "unserved"
 	CacheMapVpcGates         = "vpc_gates"
-	CacheMapWork             = "work"
 	CacheProgFromNode        = "from_node"
 	CacheProgFromPort        = "from_port"
 	CacheProgFromPortTap     = "from_port_tap"
@@ -587,6 +587,7 @@ type CacheMapSpecs struct {
 	Ports            *ebpf.MapSpec `ebpf:"ports"`
 	Probes           *ebpf.MapSpec `ebpf:"probes"`
 	Routers          *ebpf.MapSpec `ebpf:"routers"`
+	ServiceContext   *ebpf.MapSpec `ebpf:"service_context"`
 	ServiceSettings  *ebpf.MapSpec `ebpf:"service_settings"`
 	Settings         *ebpf.MapSpec `ebpf:"settings"`
 	SlotHints        *ebpf.MapSpec `ebpf:"slot_hints"`
@@ -594,7 +595,6 @@ type CacheMapSpecs struct {
 	SourceRanges     *ebpf.MapSpec `ebpf:"source_ranges"`
 	Unserved         *ebpf.MapSpec `ebpf:"unserved"`
 	VpcGates         *ebpf.MapSpec `ebpf:"vpc_gates"`
-	Work             *ebpf.MapSpec `ebpf:"work"`
 }
 
 // CacheVariableSpecs contains global variables before they are loaded into the kernel.
@@ -640,6 +640,7 @@ type CacheMaps struct {
 	Ports            *ebpf.Map `ebpf:"ports"`
 	Probes           *ebpf.Map `ebpf:"probes"`
 	Routers          *ebpf.Map `ebpf:"routers"`
+	ServiceContext   *ebpf.Map `ebpf:"service_context"`
 	ServiceSettings  *ebpf.Map `ebpf:"service_settings"`
 	Settings         *ebpf.Map `ebpf:"settings"`
 	SlotHints        *ebpf.Map `ebpf:"slot_hints"`
@@ -647,7 +648,6 @@ type CacheMaps struct {
 	SourceRanges     *ebpf.Map `ebpf:"source_ranges"`
 	Unserved         *ebpf.Map `ebpf:"unserved"`
 	VpcGates         *ebpf.Map `ebpf:"vpc_gates"`
-	Work             *ebpf.Map `ebpf:"work"`
 }
 
 func (m *CacheMaps) Close() error {
@@ -667,6 +667,7 @@ func (m *CacheMaps) Close() error {
 		m.Ports,
 		m.Probes,
 		m.Routers,
+		m.ServiceContext,
 		m.ServiceSettings,
 		m.Settings,
 		m.SlotHints,
@@ -674,7 +675,6 @@ func (m *CacheMaps) Close() error {
 		m.SourceRanges,
 		m.Unserved,
 		m.VpcGates,
-		m.Work,
 	)
 }
 

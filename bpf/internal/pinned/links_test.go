@@ -37,16 +37,16 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// bed is a namespace's loopback device, and programs that record the order in which they see a packet.
-type bed struct {
+// testbed is a namespace's loopback device, and programs that record the order in which they see a packet.
+type testbed struct {
 	Links
 	t     *testing.T
 	host  *nstest.Host
 	trail *ebpf.Map
 }
 
-func newBed(t *testing.T, mechanism Mechanism) *bed {
-	b, dir := &bed{t: t, host: nstest.NewHost(t)}, t.TempDir()
+func newTestbed(t *testing.T, mechanism Mechanism) *testbed {
+	b, dir := &testbed{t: t, host: nstest.NewHost(t)}, t.TempDir()
 	b.host.IP("link set lo up")
 	must(t, unix.Mount("bpf", dir, "bpf", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
@@ -59,20 +59,20 @@ func newBed(t *testing.T, mechanism Mechanism) *bed {
 	return b
 }
 
-func eachMechanism(t *testing.T, test func(*bed)) {
+func eachMechanism(t *testing.T, test func(*testbed)) {
 	t.Parallel()
 	for _, mechanism := range slices.Compact([]Mechanism{BestMechanism(), Clsact{}}) {
-		t.Run(mechanism.String(), func(t *testing.T) { test(newBed(t, mechanism)) })
+		t.Run(mechanism.String(), func(t *testing.T) { test(newTestbed(t, mechanism)) })
 	}
 }
 
-func (b *bed) do(f func() error) {
+func (b *testbed) do(f func() error) {
 	b.t.Helper()
 	must(b.t, namespaces.Do(b.host.NS, f))
 }
 
 // program appends a decimal digit to the trail.
-func (b *bed) program(digit, verdict int32) *ebpf.Program {
+func (b *testbed) program(digit, verdict int32) *ebpf.Program {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "Apache-2.0", Instructions: asm.Instructions{
 		asm.LoadMapValue(asm.R1, b.trail.FD(), 0),
 		asm.LoadMem(asm.R2, asm.R1, 0, asm.DWord),
@@ -88,13 +88,13 @@ func (b *bed) program(digit, verdict int32) *ebpf.Program {
 }
 
 // attach closes the program, as a process does that ends.
-func (b *bed) attach(h Hook, digit int32) {
+func (b *testbed) attach(h Hook, digit int32) {
 	b.t.Helper()
 	program := b.program(digit, verdictNext)
 	b.do(func() error { return errors.Join(b.Attach(h, program), program.Close()) })
 }
 
-func (b *bed) expectTrail(want uint64) {
+func (b *testbed) expectTrail(want uint64) {
 	b.t.Helper()
 	must(b.t, b.trail.Put(uint32(0), uint64(0)))
 	b.do(func() error {
@@ -117,7 +117,7 @@ func (b *bed) expectTrail(want uint64) {
 }
 
 // addForeign adds someone else's qdisc, and a filter that ends every packet's pass.
-func (b *bed) addForeign(kind string, priority, protocol uint16, digit int32) {
+func (b *testbed) addForeign(kind string, priority, protocol uint16, digit int32) {
 	b.t.Helper()
 	attrs := netlink.FilterAttrs{LinkIndex: loopback, Parent: netlink.HANDLE_MIN_INGRESS, Handle: 1, Priority: priority, Protocol: protocol}
 	filter := &netlink.BpfFilter{FilterAttrs: attrs, Fd: b.program(digit, verdictOK).FD(), DirectAction: true}
@@ -126,7 +126,7 @@ func (b *bed) addForeign(kind string, priority, protocol uint16, digit int32) {
 	})
 }
 
-func (b *bed) expectQdisc(want string) {
+func (b *testbed) expectQdisc(want string) {
 	b.t.Helper()
 	got := ""
 	b.do(func() error {
@@ -146,7 +146,7 @@ func (b *bed) expectQdisc(want string) {
 func keepNone(Hook) bool { return false }
 
 func TestMeshRunsFirstWhicheverCameFirst(t *testing.T) {
-	eachMechanism(t, func(b *bed) {
+	eachMechanism(t, func(b *testbed) {
 		digits := map[Hook]int32{meshHook: 1, cacheHook: 2}
 		for _, order := range [][]Hook{{meshHook, cacheHook}, {cacheHook, meshHook}} {
 			for _, h := range order {
@@ -168,7 +168,7 @@ func TestMeshRunsFirstWhicheverCameFirst(t *testing.T) {
 }
 
 func TestOthersFiltersRunAfterwardsAndStay(t *testing.T) {
-	eachMechanism(t, func(b *bed) {
+	eachMechanism(t, func(b *testbed) {
 		b.addForeign("clsact", 1, unix.ETH_P_ALL, 9)
 		b.attach(cacheHook, 2)
 		b.attach(meshHook, 1)
@@ -179,7 +179,7 @@ func TestOthersFiltersRunAfterwardsAndStay(t *testing.T) {
 }
 
 func TestAPriorityThatCannotBeSharedIsPassedOver(t *testing.T) {
-	eachMechanism(t, func(b *bed) {
+	eachMechanism(t, func(b *testbed) {
 		b.addForeign("clsact", 1, unix.ETH_P_ARP, 8)
 		b.addForeign("clsact", 10, unix.ETH_P_IP, 9)
 		b.attach(meshHook, 1)
@@ -190,7 +190,7 @@ func TestAPriorityThatCannotBeSharedIsPassedOver(t *testing.T) {
 
 func TestAnIngressQdiscGivesWayOnlyIfItIsEmpty(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, Clsact{})
+	b := newTestbed(t, Clsact{})
 	b.addForeign("ingress", 1, unix.ETH_P_ALL, 9)
 	program := b.program(2, verdictNext)
 	err := namespaces.Do(b.host.NS, func() error { return b.Attach(cacheHook, program) })
@@ -209,7 +209,7 @@ func TestAnIngressQdiscGivesWayOnlyIfItIsEmpty(t *testing.T) {
 }
 
 func TestRepairKeepsTheOrder(t *testing.T) {
-	eachMechanism(t, func(b *bed) {
+	eachMechanism(t, func(b *testbed) {
 		mesh, cache := b.program(1, verdictNext), b.program(2, verdictNext)
 		repair := func(want int) {
 			var r Repair
@@ -250,7 +250,7 @@ func TestPinsKeepTheirNames(t *testing.T) {
 
 func TestAFilterIsFoundWithoutItsPin(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, Clsact{})
+	b := newTestbed(t, Clsact{})
 	b.attach(cacheHook, 1)
 	must(t, os.RemoveAll(b.Dir))
 	b.attach(cacheHook, 2)

@@ -132,7 +132,8 @@ INLINE long replace_address(struct __sk_buff *skb, struct segment *s, bool sourc
 }
 
 // Returns the state of the proxy's socket that would take a segment from this alias and port, or 0.
-INLINE __u32 socket_state(struct __sk_buff *skb, const struct segment *s, const struct address *alias, __be16 port, __u32 namespace_id)
+INLINE __u32 socket_state(struct __sk_buff *skb, const struct segment *s, const struct address *alias, __be16 port,
+			  __u32 namespace_id)
 {
 	struct bpf_sock_tuple tuple = {};
 	struct bpf_sock *socket;
@@ -159,7 +160,8 @@ INLINE __u32 socket_state(struct __sk_buff *skb, const struct segment *s, const 
 }
 
 // A connection stays where its first packet went, whatever happens to the route.
-INLINE bool belongs_to_proxy(struct __sk_buff *skb, const struct segment *s, const struct address *alias, bool routed, __u32 namespace_id)
+INLINE bool belongs_to_proxy(struct __sk_buff *skb, const struct segment *s, const struct address *alias, bool routed,
+			     __u32 namespace_id)
 {
 	if (!s->tcp.syn) {
 		__u32 state = socket_state(skb, s, alias, s->tcp.source, namespace_id);

@@ -39,7 +39,7 @@ func run(t *testing.T, host *nstest.Host, script string) string {
 // The networks around the node. On each, the node is host 1 and its neighbour host 2.
 const outside, pods, relay, other = 0, 1, 2, 3
 
-type bed struct {
+type testbed struct {
 	node       *nstest.Host
 	neighbours []*nstest.Host
 }
@@ -48,8 +48,8 @@ func addresses(network, host int) []netip.Addr {
 	return []netip.Addr{netip.MustParseAddr(fmt.Sprintf("10.0.%d.%d", network, host)), netip.MustParseAddr(fmt.Sprintf("fd00:%d::%d", network, host))}
 }
 
-func newBed(t *testing.T) bed {
-	b := bed{node: nstest.NewHost(t)}
+func newTestbed(t *testing.T) testbed {
+	b := testbed{node: nstest.NewHost(t)}
 	for network, name := range []string{outside: "eth0", pods: "ovn0", relay: "weft-svc", other: "eth1"} {
 		neighbour, near, far := nstest.NewHost(t), addresses(network, 1), addresses(network, 2)
 		b.node.IP("link add %s up type veth peer eth0 netns %s\naddr add %s/24 dev %[1]s\naddr add %[4]s/64 dev %[1]s", name, neighbour.Path, near[0], near[1])
@@ -69,7 +69,7 @@ type flow struct {
 const node = -1
 
 // passes sends a datagram, and tells a loss by a second one that takes the same way to a port that every firewall here admits.
-func (b bed) passes(t *testing.T, f flow, family int) bool {
+func (b testbed) passes(t *testing.T, f flow, family int) bool {
 	t.Helper()
 	const witnessPort = 9
 	server, destination := b.node, addresses(outside, 1)[family]
@@ -93,7 +93,7 @@ func (b bed) passes(t *testing.T, f flow, family int) bool {
 	return arrives(f.port, 100*time.Millisecond) == nil
 }
 
-func (b bed) expect(t *testing.T, when string, flows map[flow]bool) {
+func (b testbed) expect(t *testing.T, when string, flows map[flow]bool) {
 	t.Helper()
 	for f, want := range flows {
 		for family := range 2 {
@@ -185,7 +185,7 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := newBed(t)
+			b := newTestbed(t)
 			run(t, b.node, f.setUp)
 			untouched := run(t, b.node, f.dump)
 			b.expect(t, "at first", map[flow]bool{{pods, outside, 80}: false})

@@ -66,7 +66,7 @@ func startFirewalld(t *testing.T, host *nstest.Host) {
 
 func TestFirewalldIsAskedWhereItLocksItsTable(t *testing.T) {
 	testenv.Slow(t)
-	b := newBed(t)
+	b := newTestbed(t)
 	startFirewalld(t, b.node)
 	must(t, eachChain(t.Context(), b.node.NS, func(c chain) error {
 		if !c.locked {

@@ -51,8 +51,8 @@ const (
 	redirect = 7
 )
 
-// bed is a FlowCache on devices that are down. The test plays Open vSwitch.
-type bed struct {
+// testbed is a FlowCache on devices that are down. The test plays Open vSwitch.
+type testbed struct {
 	*FlowCache
 	t        testing.TB
 	host     *nstest.Host
@@ -61,14 +61,14 @@ type bed struct {
 	sequence uint32
 }
 
-func newBed(t testing.TB) *bed {
+func newTestbed(t testing.TB) *testbed {
 	t.Helper()
-	return newBedWith(t, Options{})
+	return newTestbedWith(t, Options{})
 }
 
-func newBedWith(t testing.TB, options Options) *bed {
+func newTestbedWith(t testing.TB, options Options) *testbed {
 	t.Helper()
-	b := &bed{t: t, options: options, host: nstest.NewHost(t), pinDir: t.TempDir()}
+	b := &testbed{t: t, options: options, host: nstest.NewHost(t), pinDir: t.TempDir()}
 	must(t, unix.Mount("bpf", b.pinDir, "bpf", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount(b.pinDir, unix.MNT_DETACH)) })
 	b.host.IP("link add up index %d address %s type veth peer name up-peer index 100", uplink, mac(uplinkMAC))
@@ -80,7 +80,7 @@ func newBedWith(t testing.TB, options Options) *bed {
 	return b
 }
 
-func (b *bed) load(maxFlows uint32) {
+func (b *testbed) load(maxFlows uint32) {
 	b.t.Helper()
 	must(b.t, namespaces.Do(b.host.NS, func() (err error) {
 		// No lease may run out by itself, however slow the machine.
@@ -103,7 +103,7 @@ func (b *bed) load(maxFlows uint32) {
 }
 
 // setUplink names the tunnel address, and leaves room for the pods' MTU in its family.
-func (b *bed) setUplink(address netip.Addr) {
+func (b *testbed) setUplink(address netip.Addr) {
 	b.t.Helper()
 	must(b.t, namespaces.Do(b.host.NS, func() error {
 		return b.SetUplink(Uplink{Device: uplink, MTU: 1500 + 20*int(bit[uint8](address.Is6())), Address: address})
@@ -111,7 +111,7 @@ func (b *bed) setUplink(address netip.Addr) {
 }
 
 // place sets the topology, and voids one switch's flows.
-func (b *bed) place(stale uint32) {
+func (b *testbed) place(stale uint32) {
 	b.t.Helper()
 	topology := Topology{Places: map[int]Place{}, Routers: map[Path]int{{1, 2}: 1, {2, 1}: 1, {7, 8}: 1, {8, 7}: 1}}
 	for port, logicalSwitch := range switches {
@@ -132,7 +132,7 @@ type skb struct {
 }
 
 // run always uses the same CPU, since each counts misses by itself.
-func (b *bed) run(program *ebpf.Program, context skb, data []byte) (verdict uint32, after skb, out []byte) {
+func (b *testbed) run(program *ebpf.Program, context skb, data []byte) (verdict uint32, after skb, out []byte) {
 	b.t.Helper()
 	options := ebpf.RunOptions{Data: data, DataOut: make([]byte, len(data)+256), Context: context, ContextOut: &after}
 	must(b.t, namespaces.Do(b.host.NS, func() (err error) {
@@ -157,7 +157,7 @@ func (b *bed) run(program *ebpf.Program, context skb, data []byte) (verdict uint
 	return verdict, after, options.DataOut
 }
 
-func (b *bed) enter(device int, data []byte) (verdict uint32, after skb, out []byte) {
+func (b *testbed) enter(device int, data []byte) (verdict uint32, after skb, out []byte) {
 	b.t.Helper()
 	program := b.objects.FromPort
 	if device == uplink {
@@ -170,7 +170,7 @@ func (b *bed) enter(device int, data []byte) (verdict uint32, after skb, out []b
 	return verdict, after, out
 }
 
-func (b *bed) leave(context skb, data []byte) {
+func (b *testbed) leave(context skb, data []byte) {
 	b.t.Helper()
 	program := b.objects.ToPort
 	if context.Ifindex == uplink {
@@ -181,21 +181,21 @@ func (b *bed) leave(context skb, data []byte) {
 	}
 }
 
-// leg is one direction of a flow as Open vSwitch forwards it.
-type leg struct {
+// direction is one half of a flow, as Open vSwitch forwards it.
+type direction struct {
 	from, to int
 	in, out  frame
 }
 
 // edit changes the packet on both sides of Open vSwitch.
-func (l leg) edit(change func(*frame)) leg {
+func (l direction) edit(change func(*frame)) direction {
 	change(&l.in)
 	change(&l.out)
 	return l
 }
 
-// overIPv6 gives a leg's tunnel, if it has one, the other family.
-func (l leg) overIPv6() leg {
+// overIPv6 gives a direction's tunnel, if it has one, the other family.
+func (l direction) overIPv6() direction {
 	return l.edit(func(f *frame) {
 		if f.tunnel != nil {
 			f.tunnel = new(*f.tunnel)
@@ -204,16 +204,16 @@ func (l leg) overIPv6() leg {
 	})
 }
 
-func (b *bed) next(l leg) leg {
+func (b *testbed) next(l direction) direction {
 	b.sequence += 1000
 	return l.edit(func(f *frame) { f.sequence = b.sequence })
 }
 
-// teach forwards enough packets of each leg for one to be a probe.
-func (b *bed) teach(legs ...leg) {
+// teach forwards enough packets of each direction for one to be a probe.
+func (b *testbed) teach(directions ...direction) {
 	b.t.Helper()
 	for range 2 {
-		for _, l := range legs {
+		for _, l := range directions {
 			for range 4 {
 				l = b.next(l)
 				if verdict, _, _ := b.enter(l.from, l.in.bytes()); verdict == slow {
@@ -224,7 +224,7 @@ func (b *bed) teach(legs ...leg) {
 	}
 }
 
-func (b *bed) expectFast(l leg) {
+func (b *testbed) expectFast(l direction) {
 	b.t.Helper()
 	l = b.next(l)
 	before := b.received()
@@ -240,14 +240,14 @@ func (b *bed) expectFast(l leg) {
 	}
 }
 
-func (b *bed) expectSlow(l leg) {
+func (b *testbed) expectSlow(l direction) {
 	b.t.Helper()
 	if verdict, _, _ := b.enter(l.from, b.next(l).in.bytes()); verdict != slow {
 		b.t.Fatalf("verdict %d, want the packet left to Open vSwitch", verdict)
 	}
 }
 
-func (b *bed) received() map[int]uint64 {
+func (b *testbed) received() map[int]uint64 {
 	b.t.Helper()
 	packets := map[int]uint64{}
 	for port := range switches {
@@ -258,7 +258,7 @@ func (b *bed) received() map[int]uint64 {
 	return packets
 }
 
-func (b *bed) editFlows(change func(*object.CacheFlow)) {
+func (b *testbed) editFlows(change func(*object.CacheFlow)) {
 	b.t.Helper()
 	all := map[uint64]object.CacheFlow{}
 	var key uint64
@@ -274,13 +274,13 @@ func (b *bed) editFlows(change func(*object.CacheFlow)) {
 	}
 }
 
-// local is a leg between two ports, routed if their switches differ.
-func local(from, to int, ipv6 bool) leg {
+// local is a direction between two ports, routed if their switches differ.
+func local(from, to int, ipv6 bool) direction {
 	f := frame{
 		sourceMAC: byte(from), destinationMAC: byte(to), ttl: 64,
 		source: netip.AddrPortFrom(addressOf(from, ipv6), 1000), destination: netip.AddrPortFrom(addressOf(to, ipv6), 1000),
 	}
-	l := leg{from, to, f, f}
+	l := direction{from, to, f, f}
 	if switches[from] != switches[to] {
 		l.in.destinationMAC, l.out.sourceMAC, l.out.ttl = routerMAC, routerMAC, 63
 	}
@@ -288,14 +288,14 @@ func local(from, to int, ipv6 bool) leg {
 }
 
 // outbound is the same with the destination on another node.
-func outbound(from, to int, ipv6 bool) leg {
+func outbound(from, to int, ipv6 bool) direction {
 	l := local(from, to, ipv6)
 	l.to, l.out.tunnel = uplink, &geneve{chassis: 2, vni: switches[to], in: 1, out: uint16(to)}
 	return l
 }
 
 // inbound is the same with the source on another node, which has done the routing.
-func inbound(from, to int, ipv6 bool) leg {
+func inbound(from, to int, ipv6 bool) direction {
 	l := local(from, to, ipv6)
 	l.from, l.in = uplink, l.out
 	l.in.tunnel = &geneve{inbound: true, chassis: 2, vni: switches[to], in: 1, out: uint16(to)}

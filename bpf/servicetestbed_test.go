@@ -33,9 +33,9 @@ func vpcOf(port int) string {
 	return red
 }
 
-// serviceBed tests one family and one protocol.
-type serviceBed struct {
-	*bed
+// serviceTestbed tests one family and one protocol.
+type serviceTestbed struct {
+	*testbed
 	*Services
 	ipv6, udp bool
 }
@@ -45,13 +45,13 @@ const (
 	vipHost, otherVIPHost, nodeHost, otherNodeHost, relayHost, outsiderHost, routerHost = 200, 201, 202, 203, 204, 205, 206
 )
 
-func newServiceBed(t *testing.T, ipv6, udp bool, sizes Options) *serviceBed {
+func newServiceTestbed(t *testing.T, ipv6, udp bool, sizes Options) *serviceTestbed {
 	t.Helper()
 	const small = 8192
 	options := Options{
 		Services: true, MaxConnections: cmp.Or(sizes.MaxConnections, small), MaxBackends: cmp.Or(sizes.MaxBackends, small), Clsact: sizes.Clsact,
 	}
-	b := &serviceBed{bed: newBedWith(t, options), ipv6: ipv6, udp: udp}
+	b := &serviceTestbed{testbed: newTestbedWith(t, options), ipv6: ipv6, udp: udp}
 	b.Services = b.FlowCache.Services()
 	b.host.IP("link add svc index %d type veth peer name svc-end index %d", serviceDevice, 100+serviceDevice)
 	snat := func(device, host int) SNATInterface {
@@ -69,12 +69,12 @@ func newServiceBed(t *testing.T, ipv6, udp bool, sizes Options) *serviceBed {
 	return b
 }
 
-// eachKind runs the cases in turn in each family and protocol. They share a bed, since loading the programs is slow.
-func eachKind(t *testing.T, cases map[string]func(*serviceBed)) {
+// eachKind runs the cases in turn in each family and protocol. They share a testbed, since loading the programs is slow.
+func eachKind(t *testing.T, cases map[string]func(*serviceTestbed)) {
 	for name, kind := range map[string][2]bool{"TCP": {}, "UDP": {false, true}, "TCP6": {true, false}, "UDP6": {true, true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := newServiceBed(t, kind[0], kind[1], Options{})
+			b := newServiceTestbed(t, kind[0], kind[1], Options{})
 			for name, test := range cases {
 				t.Run(name, func(t *testing.T) {
 					b.t = t
@@ -86,7 +86,7 @@ func eachKind(t *testing.T, cases map[string]func(*serviceBed)) {
 	}
 }
 
-func (b *serviceBed) empty() {
+func (b *serviceTestbed) empty() {
 	for service := range b.keysOf {
 		must(b.t, b.Upsert(service, nil))
 	}
@@ -95,7 +95,7 @@ func (b *serviceBed) empty() {
 }
 
 // connectionsAfter returns the number of entries that are left once that much idle time has passed.
-func (b *serviceBed) connectionsAfter(idle time.Duration) int {
+func (b *serviceTestbed) connectionsAfter(idle time.Duration) int {
 	var now unix.Timespec
 	must(b.t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
 	must(b.t, b.expire(time.Duration(now.Nano())+idle))
@@ -112,11 +112,11 @@ func countEntries(t testing.TB, m *ebpf.Map) (n int) {
 	return n
 }
 
-func (b *serviceBed) at(host int, port uint16) netip.AddrPort {
+func (b *serviceTestbed) at(host int, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(addressOf(host, b.ipv6), port)
 }
 
-func (b *serviceBed) nodePort(port uint16) netip.AddrPort {
+func (b *serviceTestbed) nodePort(port uint16) netip.AddrPort {
 	if b.ipv6 {
 		return netip.AddrPortFrom(netip.IPv6Unspecified(), port)
 	}
@@ -124,7 +124,7 @@ func (b *serviceBed) nodePort(port uint16) netip.AddrPort {
 }
 
 // frontend has backends on port 8080 of these hosts, which clients in the VPC reach directly.
-func (b *serviceBed) frontend(vpc string, address netip.AddrPort, hosts ...int) servicemap.Frontend {
+func (b *serviceTestbed) frontend(vpc string, address netip.AddrPort, hosts ...int) servicemap.Frontend {
 	f := servicemap.Frontend{Key: servicemap.Key{Vpc: vpc, Protocol: corev1.ProtocolTCP, Address: address}}
 	if b.udp {
 		f.Protocol = corev1.ProtocolUDP
@@ -138,13 +138,13 @@ func (b *serviceBed) frontend(vpc string, address netip.AddrPort, hosts ...int) 
 	return f
 }
 
-func (b *serviceBed) set(frontends ...servicemap.Frontend) {
+func (b *serviceTestbed) set(frontends ...servicemap.Frontend) {
 	b.t.Helper()
 	must(b.t, b.Upsert("test/web", frontends))
 }
 
 // request is the first packet of a connection from a port, or with uplink from outside.
-func (b *serviceBed) request(from int, source, destination netip.AddrPort) frame {
+func (b *serviceTestbed) request(from int, source, destination netip.AddrPort) frame {
 	f := frame{sourceMAC: byte(from), destinationMAC: routerMAC, source: source, destination: destination, ttl: 64, udp: b.udp, syn: true, opening: true}
 	if from == uplink {
 		f.sourceMAC, f.destinationMAC = nextHopMAC, uplinkMAC
@@ -178,32 +178,34 @@ type station struct {
 	device  int
 }
 
-func (b *serviceBed) from(port int) station { return station{b.objects.FromPort, port} }
-func (b *serviceBed) to(port int) station   { return station{b.objects.ToPort, port} }
-func (b *serviceBed) arriving() station     { return station{b.objects.ToNode, uplink} }
-func (b *serviceBed) leaving() station      { return station{b.objects.FromNode, uplink} }
-func (b *serviceBed) routedBack() station   { return station{b.objects.ToServiceDevice, serviceDevice} }
+func (b *serviceTestbed) from(port int) station { return station{b.objects.FromPort, port} }
+func (b *serviceTestbed) to(port int) station   { return station{b.objects.ToPort, port} }
+func (b *serviceTestbed) arriving() station     { return station{b.objects.ToNode, uplink} }
+func (b *serviceTestbed) leaving() station      { return station{b.objects.FromNode, uplink} }
+func (b *serviceTestbed) routedBack() station {
+	return station{b.objects.ToServiceDevice, serviceDevice}
+}
 
-func (b *serviceBed) pass(s station, data []byte) (verdict uint32, out []byte) {
+func (b *serviceTestbed) pass(s station, data []byte) (verdict uint32, out []byte) {
 	b.t.Helper()
 	verdict, _, out = b.run(s.program, skb{Ifindex: uint32(s.device)}, data)
 	return verdict, out
 }
 
-func (b *serviceBed) expectBytes(s station, in []byte, verdict uint32, want []byte) {
+func (b *serviceTestbed) expectBytes(s station, in []byte, verdict uint32, want []byte) {
 	b.t.Helper()
 	if got, out := b.pass(s, in); got != verdict || verdict != dropped && !bytes.Equal(out, want) {
 		b.t.Fatalf("verdict %d and packet\n%x, want %d and\n%x", int32(got), out, int32(verdict), want)
 	}
 }
 
-func (b *serviceBed) expect(s station, in frame, verdict uint32, want frame) {
+func (b *serviceTestbed) expect(s station, in frame, verdict uint32, want frame) {
 	b.t.Helper()
 	b.expectBytes(s, in.bytes(), verdict, want.bytes())
 }
 
 // translated returns what a packet becomes, having checked that only its addresses, ports and checksums changed.
-func (b *serviceBed) translated(s station, in frame, verdict uint32) frame {
+func (b *serviceTestbed) translated(s station, in frame, verdict uint32) frame {
 	b.t.Helper()
 	got, out := b.pass(s, in.bytes())
 	packet := gopacket.NewPacket(out, layers.LayerTypeEthernet, gopacket.Default)
