@@ -30,7 +30,7 @@ type UninstallConfig struct {
 func UninstallNode(ctx context.Context, config UninstallConfig) ([]Leftover, error) {
 	return uninstall.Installation{
 		Root: namespaces.NodeRoot(), RunDir: runDir, StateDir: stateDir, PinDir: pinDir, OVSRunDir: ovsRunDir, OVNRunDir: ovnRunDir,
-		AgentRole: agentRole, Ledger: balancerStateFile,
+		AgentRole: agentRole, AddressFile: balancerStateFile,
 		OVSStorage: config.OVSStorage, OVNStorage: config.OVNStorage,
 	}.Clean(ctx, config.DryRun)
 }

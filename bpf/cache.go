@@ -4,6 +4,8 @@
 // Programs, maps and links are pinned. Closing a FlowCache unloads nothing, and
 // the next Load takes over while traffic flows. Devices are named by ifindex,
 // so whatever attaches to one or detaches from it must run in its network namespace.
+//
+// It touches only the kernel: eBPF, tc filters and the BPF file system.
 package bpf
 
 import (

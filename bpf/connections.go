@@ -48,7 +48,8 @@ func idleTimeout(protocol uint8, request, reply object.CacheConnection, crowded 
 func otherKey(c object.CacheConnection) object.CacheConnectionKey {
 	key := object.CacheConnectionKey{Hook: c.Translation.ReverseHook, Tuple: c.Translation.Tuple}
 	t := &key.Tuple
-	t.Source, t.Destination, t.SourcePort, t.DestinationPort = t.Destination, t.Source, t.DestinationPort, t.SourcePort
+	t.Source, t.Destination = t.Destination, t.Source
+	t.SourcePort, t.DestinationPort = t.DestinationPort, t.SourcePort
 	return key
 }
 
@@ -74,11 +75,14 @@ func (s *Services) expire(now time.Duration) error {
 	s.cache.mu.Unlock()
 	var settings object.CacheServiceSettings
 	failure := s.maps.ServiceSettings.Lookup(uint32(0), &settings)
+	// stranded reports whether the port that an entry is seen on, or the device that it redirects to, has gone.
 	stranded := func(key object.CacheConnectionKey, c object.CacheConnection) bool {
 		_, isPort := ports[key.Hook.Veth]
 		redirect := c.Translation.Redirect
 		_, toPort := ports[redirect.Device]
-		return key.Hook.Veth != 0 && !isPort || redirect.Flags == unix.BPF_F_INGRESS && !toPort && redirect.Device != settings.Node.Redirect.Device
+		portGone := key.Hook.Veth != 0 && !isPort
+		targetGone := redirect.Flags == unix.BPF_F_INGRESS && !toPort && redirect.Device != settings.Node.Redirect.Device
+		return portGone || targetGone
 	}
 	idle := func(c object.CacheConnection) time.Duration { return now - time.Duration(c.Seen) }
 
@@ -94,7 +98,9 @@ func (s *Services) expire(now time.Duration) error {
 		back := otherKey(c)
 		other, found := table.find(back)
 		paired := found && other.Translation.Pair == c.Translation.Pair
-		if paired && !lost && (c.Translation.Role == roleReply || min(idle(c), idle(other)) < idleTimeout(key.Tuple.Protocol, c, other, crowded)) {
+		active := min(idle(c), idle(other)) < idleTimeout(key.Tuple.Protocol, c, other, crowded)
+		// A pair is judged by its request's entry, and both go then.
+		if paired && !lost && (active || c.Translation.Role == roleReply) {
 			return
 		}
 		// The batch is old by now, and the client may have used its port again.

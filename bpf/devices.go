@@ -182,8 +182,10 @@ func (c *FlowCache) SetUplink(u Uplink) error {
 	if old.UplinkTap != tap {
 		err = errors.Join(err, c.detach(old.UplinkTap))
 	}
-	c.settings.Uplink, c.settings.UplinkTap, c.settings.UplinkMtu = device, tap, uint32(u.MTU)
-	c.settings.TunnelAddress.Word, c.settings.Ipv6Underlay = words(u.Address), bit[uint32](u.Address.Is6())
+	c.settings.Uplink, c.settings.UplinkTap = device, tap
+	c.settings.UplinkMtu = uint32(u.MTU)
+	c.settings.TunnelAddress.Word = words(u.Address)
+	c.settings.Ipv6Underlay = bit[uint32](u.Address.Is6())
 	if old.TunnelAddress != c.settings.TunnelAddress {
 		err = errors.Join(err, c.voidFlows())
 	}

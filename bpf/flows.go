@@ -1,7 +1,6 @@
 package bpf
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -26,21 +25,14 @@ func (c *FlowCache) Flows(veth int) (live []Flow, err error) {
 		return nil, fmt.Errorf("read the clock: %w", err)
 	}
 	err = pinned.Each(c.objects.Flows, func(_ uint64, flow object.CacheFlow) {
-		if t := flow.Key.Tuple; flow.Key.Origin.Veth == uint32(veth) && flow.Answered != 0 && slices.Max(flow.Expires[:]) > uint64(clock.Nano()) {
-			live = append(live, Flow{t.Protocol, flowEnd(t.Source.Word, t.SourcePort), flowEnd(t.Destination.Word, t.DestinationPort)})
+		leased := flow.Answered != 0 && slices.Max(flow.Expires[:]) > uint64(clock.Nano())
+		if leased && flow.Key.Origin.Veth == uint32(veth) {
+			t := flow.Key.Tuple
+			live = append(live, Flow{t.Protocol, decodeAddrPort(t.Source, t.SourcePort), decodeAddrPort(t.Destination, t.DestinationPort)})
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
 	return live, nil
-}
-
-// flowEnd reads an address and a port that are stored in network byte order.
-func flowEnd(words [4]uint32, port uint16) netip.AddrPort {
-	var addr [16]byte
-	for i, word := range words {
-		binary.NativeEndian.PutUint32(addr[4*i:], word)
-	}
-	return netip.AddrPortFrom(netip.AddrFrom16(addr).Unmap(), binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, port)))
 }

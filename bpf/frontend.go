@@ -30,7 +30,8 @@ const (
 // rangeKeyBits is the length of a CacheRangeKey between Bits and Source.
 const rangeKeyBits = 8 * (4 + 32)
 
-// vpcID needs no record, so it is the same for every agent. Its 63 bits are too many to find another VPC's.
+// vpcID is a hash of the name, so every agent gets the same without storing it. With 63 bits,
+// a tenant cannot search for a name that collides with another VPC's.
 func vpcID(name string) uint64 {
 	if name == servicemap.Outside {
 		return outsideVpc
@@ -73,6 +74,11 @@ func decodeAddress(a object.CacheAddress) netip.Addr {
 		binary.NativeEndian.PutUint32(bytes[4*i:], word)
 	}
 	return netip.AddrFrom16(bytes).Unmap()
+}
+
+// decodeAddrPort reads an address and a port that are stored in network byte order.
+func decodeAddrPort(a object.CacheAddress, port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(decodeAddress(a), swapPort(port))
 }
 
 // swapPort converts to and from network order.
@@ -176,7 +182,7 @@ func (s *Services) decode(key object.CacheFrontendKey, f frontend) servicemap.En
 		} else if b.Path != pathNode {
 			vpc = s.vpcName(b.Path)
 		}
-		e.Backends = append(e.Backends, servicemap.Backend{Address: netip.AddrPortFrom(decodeAddress(b.Address), swapPort(b.Port)), Vpc: vpc})
+		e.Backends = append(e.Backends, servicemap.Backend{Address: decodeAddrPort(b.Address, b.Port), Vpc: vpc})
 	}
 	slices.SortStableFunc(e.Backends, func(a, b servicemap.Backend) int { return a.Address.Compare(b.Address) })
 	for _, r := range f.ranges {
@@ -206,7 +212,9 @@ func (s *Services) readBackends(key object.CacheFrontendKey, f *frontend) error 
 
 func (s *Services) readRanges() (map[object.CacheFrontendKey][]object.CacheRangeKey, error) {
 	ranges := map[object.CacheFrontendKey][]object.CacheRangeKey{}
-	return ranges, pinned.Each(s.maps.SourceRanges, func(r object.CacheRangeKey, _ uint8) { ranges[r.Frontend] = append(ranges[r.Frontend], r) })
+	return ranges, pinned.Each(s.maps.SourceRanges, func(r object.CacheRangeKey, _ uint8) {
+		ranges[r.Frontend] = append(ranges[r.Frontend], r)
+	})
 }
 
 func (s *Services) readFrontends() (map[object.CacheFrontendKey]frontend, error) {
@@ -236,7 +244,8 @@ func (s *Services) Dump() ([]servicemap.Entry, error) {
 		entries = append(entries, s.decode(key, f))
 	}
 	slices.SortFunc(entries, func(a, b servicemap.Entry) int {
-		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Vpc, b.Vpc), a.Address.Compare(b.Address), cmp.Compare(a.Protocol, b.Protocol))
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Vpc, b.Vpc),
+			a.Address.Compare(b.Address), cmp.Compare(a.Protocol, b.Protocol))
 	})
 	return entries, err
 }

@@ -26,7 +26,9 @@ type SNATInterface struct {
 }
 
 func (i SNATInterface) encode() (out object.CacheSnatInterface) {
-	out.Redirect.Device, out.Redirect.Flags, out.Redirect.Mtu = uint32(i.Device), unix.BPF_F_INGRESS, uint32(i.MTU)
+	out.Redirect.Device = uint32(i.Device)
+	out.Redirect.Flags = unix.BPF_F_INGRESS
+	out.Redirect.Mtu = uint32(i.MTU)
 	out.Redirect.Macs = [12]byte(slices.Concat(i.To[:], i.From[:]))
 	for _, addr := range i.Sources {
 		out.Source[bit[uint8](addr.Is6())] = encodeAddress(addr)
@@ -53,8 +55,9 @@ func (s *Services) SetHostNetwork(n HostNetwork) error {
 	for _, addr := range n.Addresses {
 		kinds[encodeAddress(addr)] = addressOwn
 	}
+	settings := object.CacheServiceSettings{Node: n.ServiceDevice.encode(), DefaultVpc: vpcID(network.DefaultVpc)}
 	err := errors.Join(
-		pinned.Ensure(s.maps.ServiceSettings, uint32(0), object.CacheServiceSettings{Node: n.ServiceDevice.encode(), DefaultVpc: vpcID(network.DefaultVpc)}),
+		pinned.Ensure(s.maps.ServiceSettings, uint32(0), settings),
 		pinned.DeleteWhere[object.CacheAddress, uint8](s.maps.NodeAddresses, func(a object.CacheAddress) bool { return kinds[a] == 0 }))
 	for address, kind := range kinds {
 		err = errors.Join(err, pinned.Ensure(s.maps.NodeAddresses, address, kind))
@@ -90,18 +93,26 @@ func (s *Services) SetUnserved(subnets map[string][]netip.Prefix) (err error) {
 	wanted := map[object.CacheSubnetKey]bool{}
 	for vpc, prefixes := range subnets {
 		for _, p := range prefixes {
-			key := object.CacheSubnetKey{Bits: bitsBeforeSource + mappedBits(p), Ipv6: bit[uint32](p.Addr().Is6()), Vpc: vpcID(vpc), Source: encodeAddress(p.Masked().Addr())}
-			wanted[key], err = true, errors.Join(err, s.maps.Unserved.Put(&key, uint8(1)))
+			key := object.CacheSubnetKey{
+				Bits: bitsBeforeSource + mappedBits(p), Ipv6: bit[uint32](p.Addr().Is6()),
+				Vpc: vpcID(vpc), Source: encodeAddress(p.Masked().Addr()),
+			}
+			wanted[key] = true
+			err = errors.Join(err, s.maps.Unserved.Put(&key, uint8(1)))
 		}
 	}
-	return errors.Join(err, pinned.DeleteWhere[object.CacheSubnetKey, uint8](s.maps.Unserved, func(key object.CacheSubnetKey) bool { return !wanted[key] }))
+	unwanted := func(key object.CacheSubnetKey) bool { return !wanted[key] }
+	return errors.Join(err, pinned.DeleteWhere[object.CacheSubnetKey, uint8](s.maps.Unserved, unwanted))
 }
 
-// backendVpcs yields the VPCs in which backends are reached through an SNATInterface. They sort last.
+// backendVpcs yields the VPCs in which backends are reached through an SNATInterface. Such backends sort last.
 func (f frontend) backendVpcs(yield func(uint64) bool) {
 	var last uint64
 	for _, b := range slices.Backward(f.backends) {
-		if b.Path <= pathNode || b.Path != last && !yield(b.Path) {
+		if b.Path <= pathNode {
+			return
+		}
+		if b.Path != last && !yield(b.Path) {
 			return
 		}
 		last = b.Path

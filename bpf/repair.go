@@ -67,7 +67,8 @@ func (c *FlowCache) repairPorts(r *pinned.Repair) {
 	before := r.Corrected
 	bySlot, slots := map[uint32]object.CachePort{}, map[uint32]uint32{}
 	for _, p := range c.ports {
-		bySlot[p.Slot], slots[p.Veth] = p, p.Slot
+		bySlot[p.Slot] = p
+		slots[p.Veth] = p.Slot
 		if p.Tap != 0 {
 			slots[p.Tap] = p.Slot
 		}
@@ -87,12 +88,15 @@ func (s *Services) repairMaps(r *pinned.Repair) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	frontends := make(map[object.CacheFrontendKey]object.CacheFrontend, len(s.frontends))
-	backends, members := map[object.CacheTableKey]object.CacheBackend{}, map[object.CacheMember]uint8{}
-	chunks, ranges := map[object.CacheTableKey]object.CacheMaglevChunk{}, map[object.CacheRangeKey]uint8{}
+	backends := map[object.CacheTableKey]object.CacheBackend{}
+	members := map[object.CacheMember]uint8{}
+	chunks := map[object.CacheTableKey]object.CacheMaglevChunk{}
+	ranges := map[object.CacheRangeKey]uint8{}
 	for key, f := range s.frontends {
 		frontends[key] = f.CacheFrontend
 		for i, b := range f.backends {
-			backends[f.tableKey(key, i)], members[object.CacheMember{Frontend: key, Backend: b}] = b, 1
+			backends[f.tableKey(key, i)] = b
+			members[object.CacheMember{Frontend: key, Backend: b}] = 1
 		}
 		for i, chunk := range maglevTable(f.backends, f.MaglevSize) {
 			chunks[f.tableKey(key, i)] = chunk

@@ -18,7 +18,8 @@ func serviceMapSizes(backends uint32) map[string]uint32 {
 	return map[string]uint32{
 		object.CacheMapBackends: backends, object.CacheMapMembers: backends,
 		object.CacheMapFrontends: part(2), object.CacheMapMaglev: part(2), object.CacheMapSourceRanges: part(8),
-		object.CacheMapNodeAddresses: 1 << 15, object.CacheMapUnserved: 1 << 16, object.CacheMapAffinity: 1 << 16, object.CacheMapFragments: 1 << 13,
+		object.CacheMapNodeAddresses: 1 << 15, object.CacheMapUnserved: 1 << 16,
+		object.CacheMapAffinity: 1 << 16, object.CacheMapFragments: 1 << 13,
 		object.CacheMapServiceSettings: 0, object.CacheMapVpcGates: 0, object.CacheMapConnectionTables: 0,
 	}
 }

@@ -61,11 +61,13 @@ func adoptServices(c *FlowCache, maxConnections uint32) (s *Services, err error)
 		f, ok := s.frontends[key.Frontend]
 		return !ok || f.Table != key.Table
 	}
+	strayMember := func(m object.CacheMember) bool { return !s.frontends[m.Frontend].has(m.Backend) }
+	strayRange := func(r object.CacheRangeKey) bool { return s.frontends[r.Frontend].Restricted == 0 }
 	return s, errors.Join(
 		pinned.DeleteWhere[object.CacheTableKey, object.CacheBackend](s.maps.Backends, strayTable),
 		pinned.DeleteWhere[object.CacheTableKey, object.CacheMaglevChunk](s.maps.Maglev, strayTable),
-		pinned.DeleteWhere[object.CacheMember, uint8](s.maps.Members, func(m object.CacheMember) bool { return !s.frontends[m.Frontend].has(m.Backend) }),
-		pinned.DeleteWhere[object.CacheRangeKey, uint8](s.maps.SourceRanges, func(r object.CacheRangeKey) bool { return s.frontends[r.Frontend].Restricted == 0 }))
+		pinned.DeleteWhere[object.CacheMember, uint8](s.maps.Members, strayMember),
+		pinned.DeleteWhere[object.CacheRangeKey, uint8](s.maps.SourceRanges, strayRange))
 }
 
 // Upsert implements servicemap.Programmer. A frontend that cannot be written stays as it was, and holds up no other.
@@ -93,7 +95,8 @@ func (s *Services) Upsert(service string, frontends []servicemap.Frontend) error
 			continue
 		}
 		if err := s.remove(key); err != nil {
-			errs, keys = append(errs, err), append(keys, key)
+			errs = append(errs, err)
+			keys = append(keys, key)
 		}
 	}
 	s.keysOf[service] = keys
@@ -230,11 +233,12 @@ func (s *Services) Pressure() []servicemap.Pressure {
 	defer s.mu.Unlock()
 	m := s.maps
 	entries := map[*ebpf.Map]int{m.Frontends: len(s.frontends), s.table.current: int(s.connections.Load())}
-	var backends, chunks, ranges int
 	for _, f := range s.frontends {
-		backends, chunks, ranges = backends+len(f.backends), chunks+maglevChunks(f.MaglevSize), ranges+len(f.ranges)
+		entries[m.Backends] += len(f.backends)
+		entries[m.Members] += len(f.backends)
+		entries[m.Maglev] += maglevChunks(f.MaglevSize)
+		entries[m.SourceRanges] += len(f.ranges)
 	}
-	entries[m.Backends], entries[m.Members], entries[m.Maglev], entries[m.SourceRanges] = backends, backends, chunks, ranges
 	if counters, err := s.cache.Counters(); err == nil {
 		s.refused[s.table.current] = counters.connectionsRefused
 	}

@@ -1,4 +1,5 @@
 // Package bpftest helps the tests that attach Weft's programs.
+// It only asks the kernel how programs can be attached.
 package bpftest
 
 import (

@@ -5,6 +5,8 @@
 // of pods that some route applies to, so that no other pod pays for them.
 // Everything is pinned: closing unloads nothing, and the next Load takes over.
 // Devices are named by ifindex, so callers must be in the node's network namespace.
+//
+// It touches only the kernel: eBPF, tc filters and the BPF file system.
 package mesh
 
 import (
@@ -221,7 +223,8 @@ func (p *Programs) SetClient(c Client) error {
 	if c.Veth > MaxVeth {
 		return fmt.Errorf("device %d has an index above %d; reboot the node", c.Veth, MaxVeth)
 	}
-	veth, want := uint32(c.Veth), object.MeshClient{Vpc: Audience{VPC: c.VPC}.id(), Namespace: c.id()}
+	veth := uint32(c.Veth)
+	want := object.MeshClient{Vpc: Audience{VPC: c.VPC}.id(), Namespace: c.id()}
 	for _, addr := range c.Addresses {
 		if addr.Is4() {
 			want.Ipv4.Word = words(addr)

@@ -1,4 +1,5 @@
 // Package servicemap is what the Service model hands to the eBPF datapath, and what can be read back.
+// It holds only types, and does no I/O.
 package servicemap
 
 import (

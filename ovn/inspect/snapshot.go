@@ -62,9 +62,11 @@ func ReadSnapshot(ctx context.Context, address, certificates string) (*Snapshot,
 		}
 		snapshot.Bindings = append(snapshot.Bindings, Binding{
 			Name: port.Name, Key: port.TunnelKey, Peer: port.Options["peer"], Addresses: port.Addresses,
-			Datapath: Datapath{UUID: port.Datapath, Name: datapath.ExternalIDs["name"], Key: datapath.TunnelKey, Router: datapath.IsRouter()},
-			Object:   port.ExternalIDs[northbound.KeyObject],
-			Node:     hostname(chassis, port.Chassis), Requested: port.Options["requested-chassis"],
+			Datapath: Datapath{
+				UUID: port.Datapath, Name: datapath.ExternalIDs["name"], Key: datapath.TunnelKey, Router: datapath.IsRouter(),
+			},
+			Object: port.ExternalIDs[northbound.KeyObject],
+			Node:   hostname(chassis, port.Chassis), Requested: port.Options["requested-chassis"],
 		})
 	}
 	return snapshot, nil

@@ -114,7 +114,8 @@ func (p *parser) checkFits(f field, item token) *fault {
 func (p *parser) checkSetFits(f field, set token) *fault {
 	switch {
 	case f.bits < ip4Bits:
-		return faultAt(set.offset, "%v holds addresses, which do not fit in %d bits of %s; compare it with an address field", set, f.bits, f.name.text)
+		return faultAt(set.offset, "%v holds addresses, which do not fit in %d bits of %s; compare it with an address field",
+			set, f.bits, f.name.text)
 	case f.bits < ip6Bits && slices.Contains(p.env.IPv6Sets, set.text[1:]):
 		return faultAt(set.offset, "%v holds IPv6 addresses; compare it with ip6.src or ip6.dst", set)
 	}

@@ -5,6 +5,8 @@
 // through. This package therefore accepts an expression only if every supported
 // OVN release does. It also refuses a few that OVN would parse and then misread,
 // or that would take it too long to turn into flows.
+//
+// It does no I/O.
 package match
 
 import (

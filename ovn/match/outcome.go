@@ -68,7 +68,8 @@ func (o outcome) checkExclusions() *fault {
 	}
 	flows := make(map[subfield][]pattern)
 	for _, e := range o.exclusions {
-		key, excluded := subfield{e.field.name.text, e.field.low, e.field.bits}, patternOf(e.item.number, e.field.bits)
+		key := subfield{e.field.name.text, e.field.low, e.field.bits}
+		excluded := patternOf(e.item.number, e.field.bits)
 		before, started := flows[key]
 		if !started {
 			before = []pattern{{}}

@@ -232,7 +232,8 @@ func (p *parser) field() (field, *fault) {
 		return field{}, faultAt(name.offset, "%v is not a field in every supported OVN release; use one such as ip4.src or tcp.dst", name)
 	}
 	if sym.is(lostInOpenFlow) {
-		return field{}, faultAt(name.offset, "OVN leaves a condition on %s out of its flows, so the rule would match any value; remove it", name.text)
+		return field{}, faultAt(name.offset,
+			"OVN leaves a condition on %s out of its flows, so the rule would match any value; remove it", name.text)
 	}
 	if sym.is(perPacket) {
 		p.info.PerPacketFields = append(p.info.PerPacketFields, name.text)

@@ -138,7 +138,8 @@ func addNetworkLayer(add addFunc) {
 	add(ip6Bits, ip6, ip6Address, "ip6.src", "ip6.dst")
 	add(20, ip6, perPacket, "ip6.label")
 	add(1, ip6, predicate, "ip6.mcast")
-	add(1, ip6, predicate|tooBigToNegate, "ip6.mcast_rsvd", "ip6.mcast_sol_node", "ip6.mcast_all_nodes", "ip6.mcast_all_rtrs", "ip6.mcast_flood")
+	add(1, ip6, predicate|tooBigToNegate,
+		"ip6.mcast_rsvd", "ip6.mcast_sol_node", "ip6.mcast_all_nodes", "ip6.mcast_all_rtrs", "ip6.mcast_flood")
 }
 
 func addTransportLayer(add addFunc) {

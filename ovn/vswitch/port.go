@@ -82,17 +82,19 @@ func (c *Client) EnsurePort(ctx context.Context, want Port) error {
 			return nil, err
 		}
 		attach := newEdit(bridgeTable, bridge.UUID)
-		port, holder := conn.portAndBridge(want.Name)
+		port, current := conn.portAndBridge(want.Name)
 		iface := lookup(conn, interfaceTable, &interfaceRow{Name: want.Name})
-		if holder == nil || iface == nil {
+		if current == nil || iface == nil {
 			return append(insertPort(want), attach.link("ports", ovsdb.MutateOperationInsert, newPortUUID).operations()...), nil
 		}
 		ops := updateInterface(iface, want)
 		if valueOf(port.Tag) != want.Tag {
-			ops = append(ops, ovsdb.Operation{Op: ovsdb.OperationUpdate, Table: portTable, Where: whereUUID(port.UUID), Row: ovsdb.Row{"tag": optional(want.Tag)}})
+			ops = append(ops, ovsdb.Operation{
+				Op: ovsdb.OperationUpdate, Table: portTable, Where: whereUUID(port.UUID), Row: ovsdb.Row{"tag": optional(want.Tag)},
+			})
 		}
-		if holder.UUID != bridge.UUID {
-			ops = append(ops, detach(holder, port)...)
+		if current.UUID != bridge.UUID {
+			ops = append(ops, detach(current, port)...)
 			ops = append(ops, attach.link("ports", ovsdb.MutateOperationInsert, port.UUID).operations()...)
 		}
 		return ops, nil
@@ -106,11 +108,11 @@ func (c *Client) EnsurePort(ctx context.Context, want Port) error {
 // RemovePort removes the port from whichever bridge has it, if any does.
 func (c *Client) RemovePort(ctx context.Context, name string) error {
 	err := c.write(ctx, func(conn *connection) ([]ovsdb.Operation, error) {
-		port, holder := conn.portAndBridge(name)
-		if holder == nil {
+		port, current := conn.portAndBridge(name)
+		if current == nil {
 			return nil, nil
 		}
-		return detach(holder, port), nil
+		return detach(current, port), nil
 	})
 	if err != nil {
 		return fmt.Errorf("remove port %s: %w", name, err)

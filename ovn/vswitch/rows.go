@@ -68,7 +68,9 @@ func monitor() *client.Monitor {
 			{Table: rootTable, Fields: []string{"external_ids", "other_config", "ovs_version", "datapath_types", "cur_cfg", "next_cfg"}},
 			{Table: bridgeTable, Fields: []string{"name", "datapath_type", "fail_mode", "ports", "external_ids", "other_config"}},
 			{Table: portTable, Fields: []string{"name", "interfaces", "tag"}},
-			{Table: interfaceTable, Fields: []string{"name", "type", "external_ids", "options", "mac", "mtu_request", "ofport", "ifindex", "error"}},
+			{Table: interfaceTable, Fields: []string{
+				"name", "type", "external_ids", "options", "mac", "mtu_request", "ofport", "ifindex", "error",
+			}},
 		},
 	}
 }

@@ -5,6 +5,8 @@
 // the backend's address and a relay address as its source, and hands it to the
 // node on weft-svc. The kernel routes and masquerades it like any other, and
 // routes the reply back to weft-svc. All of it stays in place when the agent stops.
+//
+// It touches only the kernel: links, routes, sysctls, nftables and eBPF.
 package servicehost
 
 import (
@@ -53,7 +55,8 @@ func addresses(ranges network.Config) (own []netip.Prefix, relays []netip.Addr) 
 	for _, reserved := range ranges.Reserved {
 		if _, used := network.OfFamily(ranges.ServiceCIDR, reserved.Addr()); used {
 			relay := netipx.PrefixLastIP(netip.PrefixFrom(reserved.Addr(), reserved.Bits()+2)).Prev()
-			own, relays = append(own, ipnet.Host(relay.Prev())), append(relays, relay)
+			own = append(own, ipnet.Host(relay.Prev()))
+			relays = append(relays, relay)
 		}
 	}
 	return own, relays
@@ -70,7 +73,9 @@ func withSecond(relays []netip.Addr) (all []netip.Addr) {
 // Apply makes the node whose namespace is ns match want; netns.None() is the process's own.
 func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	own, relays := addresses(want.Ranges)
-	end, err := veth.Ensure(veth.Pair{OuterNS: ns, InnerNS: ns, Outer: idleEnd, Inner: device, MAC: deviceMAC[:], MTU: want.MTU, Addresses: own})
+	end, err := veth.Ensure(veth.Pair{
+		OuterNS: ns, InnerNS: ns, Outer: idleEnd, Inner: device, MAC: deviceMAC[:], MTU: want.MTU, Addresses: own,
+	})
 	if err != nil {
 		return err
 	}
@@ -81,22 +86,24 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 		}
 	}
 	// A reply to the node comes from the address that it called, which may be its own or lie beyond another device.
-	if err := namespaces.Sysctl(ns, map[string]string{"ipv4/conf/" + device + "/accept_local": "1", "ipv4/conf/" + device + "/rp_filter": "2"}); err != nil {
+	settings := map[string]string{"ipv4/conf/" + device + "/accept_local": "1", "ipv4/conf/" + device + "/rp_filter": "2"}
+	if err := namespaces.Sysctl(ns, settings); err != nil {
 		return err
 	}
-	node, err := survey(end.Handle)
+	host, err := readHostNetwork(end.Handle)
 	if err != nil {
 		return err
 	}
-	known := slices.DeleteFunc(slices.Clone(node.Addresses), func(a netip.Addr) bool { return !slices.Contains(want.Nodes, a) })
+	known := slices.DeleteFunc(slices.Clone(host.Addresses), func(a netip.Addr) bool { return !slices.Contains(want.Nodes, a) })
 	if err := syncChains(ns, relays, known, want); err != nil {
 		return err
 	}
-	node.ServiceDevice, node.OtherNodes = bpf.SNATInterface{Device: end.Link.Attrs().Index, To: deviceMAC, From: deviceMAC, Sources: relays}, want.Nodes
-	err = namespaces.Do(ns, func() error { return services.SetHostNetwork(node) })
+	host.ServiceDevice = bpf.SNATInterface{Device: end.Link.Attrs().Index, To: deviceMAC, From: deviceMAC, Sources: relays}
+	host.OtherNodes = want.Nodes
+	err = namespaces.Do(ns, func() error { return services.SetHostNetwork(host) })
 	for _, relay := range withSecond(relays) {
 		// A UDP backend in the node's own network answers from the route's source, which must be the address that was called.
-		route := netlink.Route{LinkIndex: node.ServiceDevice.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}
+		route := netlink.Route{LinkIndex: host.ServiceDevice.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}
 		if source := ipnet.SameFamily(known, relay); source.IsValid() {
 			route.Src = source.AsSlice()
 		}
@@ -127,12 +134,12 @@ func removeOtherRanges(end veth.End, ranges []netip.Prefix, relays []netip.Addr)
 	return nil
 }
 
-// survey finds the Ethernet devices that have addresses, and which of those are the node's own.
-func survey(handle *netlink.Handle) (node bpf.HostNetwork, err error) {
+// readHostNetwork finds the Ethernet devices that have addresses, and which of those are the node's own.
+func readHostNetwork(handle *netlink.Handle) (host bpf.HostNetwork, err error) {
 	links, linkErr := veth.Dump(handle.LinkList)
 	all, addrErr := veth.Dump(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_ALL) })
 	if err := errors.Join(linkErr, addrErr); err != nil {
-		return node, fmt.Errorf("list the node's addresses: %w", err)
+		return host, fmt.Errorf("list the node's addresses: %w", err)
 	}
 	byIndex := map[int]netlink.Link{}
 	for _, link := range links {
@@ -145,15 +152,15 @@ func survey(handle *netlink.Handle) (node bpf.HostNetwork, err error) {
 		}
 		// A router may send to a NIC that has only a link-local address, as with unnumbered BGP. Tunnel devices have one too.
 		takesTraffic := prefix.Addr().IsGlobalUnicast() || slices.Contains([]string{"device", "bond", "vlan"}, link.Type())
-		if takesTraffic && link.Attrs().EncapType == "ether" && !slices.Contains(node.Interfaces, a.LinkIndex) {
-			node.Interfaces = append(node.Interfaces, a.LinkIndex)
+		if takesTraffic && link.Attrs().EncapType == "ether" && !slices.Contains(host.Interfaces, a.LinkIndex) {
+			host.Interfaces = append(host.Interfaces, a.LinkIndex)
 		}
 		// A LoadBalancer's address is held as a deprecated one, and takes no node ports.
 		if prefix.Addr().IsGlobalUnicast() && (!prefix.IsSingleIP() || a.Flags&unix.IFA_F_DEPRECATED == 0) {
-			node.Addresses = append(node.Addresses, prefix.Addr())
+			host.Addresses = append(host.Addresses, prefix.Addr())
 		}
 	}
-	return node, nil
+	return host, nil
 }
 
 // Unserved returns, by VPC, the ranges of the Subnets that have enableLb: false.

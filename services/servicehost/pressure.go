@@ -34,16 +34,20 @@ func (a *Alarm) Check(maps []servicemap.Pressure, now time.Time) (err error) {
 			if m.Map == "connections" {
 				flag = "--service-connections"
 			}
-			err = errors.Join(err, fmt.Errorf("the Service map %q, of %d entries, had no room in the last minute; open connections carry on; raise %s", m.Map, m.Size, flag))
+			const full = "the Service map %q, of %d entries, had no room in the last minute; open connections carry on; raise %s"
+			err = errors.Join(err, fmt.Errorf(full, m.Map, m.Size, flag))
 		}
 	}
 	return err
 }
 
 var (
-	entriesMetric = prometheus.NewDesc("weft_service_map_entries", "Entries in one of the Services' eBPF maps.", []string{"map"}, nil)
-	sizeMetric    = prometheus.NewDesc("weft_service_map_size", "Entries that one of the Services' eBPF maps can hold.", []string{"map"}, nil)
-	refusedMetric = prometheus.NewDesc("weft_service_map_refused_total", "Times that one of the Services' eBPF maps had no room.", []string{"map"}, nil)
+	entriesMetric = prometheus.NewDesc("weft_service_map_entries",
+		"Entries in one of the Services' eBPF maps.", []string{"map"}, nil)
+	sizeMetric = prometheus.NewDesc("weft_service_map_size",
+		"Entries that one of the Services' eBPF maps can hold.", []string{"map"}, nil)
+	refusedMetric = prometheus.NewDesc("weft_service_map_refused_total",
+		"Times that one of the Services' eBPF maps had no room.", []string{"map"}, nil)
 )
 
 // Metrics collects from a function such as Programmer.Pressure.

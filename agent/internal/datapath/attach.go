@@ -112,7 +112,7 @@ func (d *Datapath) recoverPorts() error {
 
 // repairPorts plugs the ports that are not as they were left; with all, every port.
 func (d *Datapath) repairPorts(ctx context.Context, all bool) error {
-	found, err := d.survey()
+	found, err := d.takeInventory()
 	if err != nil {
 		return err
 	}
@@ -124,12 +124,14 @@ func (d *Datapath) repairPorts(ctx context.Context, all bool) error {
 			continue
 		}
 		if !all && d.intact(port, wired[port.Name], found) {
-			d.reseal(port)
+			d.restoreIsolation(port)
 			continue
 		}
-		if err := d.plug(ctx, port, veth); ctx.Err() != nil {
+		err := d.plug(ctx, port, veth)
+		if ctx.Err() != nil {
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			d.log.Warn("cannot repair a port", "port", port.Name, "error", err)
 		}
 	}

@@ -7,13 +7,15 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
-// auditRest is how many times its own length the pause after an audit lasts, so that large maps cost no more CPU than small ones.
+// The pause after an audit is auditRest times as long as the audit took, so that large maps cost no more CPU than small ones.
 const auditRest = 2000
 
 // audit repairs the eBPF maps and links that others have changed, until ctx ends.
 func (d *Datapath) audit(ctx context.Context) {
-	for pause(ctx, repairInterval); ctx.Err() == nil; {
-		started, corrected := time.Now(), 0
+	pause(ctx, repairInterval)
+	for ctx.Err() == nil {
+		started := time.Now()
+		corrected := 0
 		err := namespaces.Do(d.host.ns, func() (err error) {
 			corrected, err = d.fast.cache.Repair()
 			return err

@@ -3,6 +3,8 @@
 //
 // Everything it sets up outlives the process. Closing unloads nothing, and the
 // next agent takes over from what is stored in Open vSwitch.
+//
+// It touches the local Open vSwitch, the kernel (links, routes and eBPF), and one file in the state folder.
 package datapath
 
 import (
@@ -154,7 +156,7 @@ func (d *Datapath) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		changed := d.ovs.Changed()
 		next := repairInterval
-		if d.repair(ctx) != nil {
+		if err := d.repair(ctx); err != nil {
 			next = retryInterval
 		}
 		select {

@@ -40,7 +40,8 @@ type fastPath struct {
 // startFastPath fails only if Services need the programs, or if programs that can no longer be managed are still attached.
 func (d *Datapath) startFastPath() error {
 	f := &d.fast
-	f.portsChanged, f.warnings = make(chan struct{}, 1), map[string]string{}
+	f.portsChanged = make(chan struct{}, 1)
+	f.warnings = map[string]string{}
 	f.on = d.readChoice()
 	f.unavailable = namespaces.Do(d.host.ns, func() (err error) {
 		f.cache, err = bpf.Load(bpf.Options{
@@ -174,8 +175,9 @@ func (d *Datapath) sweep(ctx context.Context) {
 		}
 		d.warnOf("flows", err)
 		d.fast.mu.Lock()
-		d.fast.flows, before = flows, now
+		d.fast.flows = flows
 		d.fast.mu.Unlock()
+		before = now
 		pause(ctx, sweepInterval)
 	}
 }
@@ -197,7 +199,9 @@ func (d *Datapath) FastPath() (agentapi.FastPath, error) {
 		status.State = agentapi.FastPathOn
 	}
 	counters, err := f.cache.Counters()
-	status.MaxFlows, status.Learned, status.Refused, status.Paths = f.cache.MaxFlows(), counters.Learned, counters.Refused, paths(counters.Traffic)
+	status.MaxFlows = f.cache.MaxFlows()
+	status.Learned, status.Refused = counters.Learned, counters.Refused
+	status.Paths = paths(counters.Traffic)
 	return status, err
 }
 
@@ -220,7 +224,9 @@ func (d *Datapath) FastPathPorts() ([]agentapi.FastPathPort, error) {
 		d.fast.mu.Lock()
 		uncached := d.fast.uncached[port.Name]
 		d.fast.mu.Unlock()
-		reports = append(reports, agentapi.FastPathPort{Name: port.Name, Vpc: port.VPC, Sent: paths(sent), Received: paths(received), Uncached: uncached})
+		reports = append(reports, agentapi.FastPathPort{
+			Name: port.Name, Vpc: port.VPC, Sent: paths(sent), Received: paths(received), Uncached: uncached,
+		})
 	}
 	return reports, nil
 }

@@ -15,7 +15,8 @@ import (
 // qdisc, as traffic shaping scripts do, until ctx ends. What it misses waits for the audit.
 func (d *Datapath) guardFilters(ctx context.Context) {
 	for ctx.Err() == nil {
-		if err := d.followDeletions(ctx); ctx.Err() == nil {
+		err := d.followDeletions(ctx)
+		if ctx.Err() == nil {
 			d.log.Warn("cannot follow changes to tc filters", "error", err)
 		}
 		pause(ctx, repairInterval)

@@ -55,12 +55,12 @@ func (h *host) addresses(link netlink.Link) ([]netlink.Addr, error) {
 	return all, nil
 }
 
-// seal keeps the node's own stack off a device that carries a tenant's frames,
+// isolate keeps the node's own stack off a device that carries a tenant's frames,
 // and brings the device up. The userspace datapath only copies frames, so the
 // node would otherwise answer and route them too.
-func (h *host) seal(link netlink.Link) error {
+func (h *host) isolate(link netlink.Link) error {
 	name := link.Attrs().Name
-	if err := veth.Seal(h.ns, name); err != nil {
+	if err := veth.Isolate(h.ns, name); err != nil {
 		return err
 	}
 	if err := h.LinkSetUp(link); err != nil {
@@ -69,11 +69,11 @@ func (h *host) seal(link netlink.Link) error {
 	return nil
 }
 
-// reseal repairs the sysctls of a port's devices. One that has just gone has none.
-func (d *Datapath) reseal(port Port) {
+// restoreIsolation repairs the sysctls of a port's devices. One that has just gone has none.
+func (d *Datapath) restoreIsolation(port Port) {
 	name, _ := d.rowNames(port)
 	for _, device := range slices.Compact([]string{port.Interface, name}) {
-		if err := veth.Seal(d.host.ns, device); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := veth.Isolate(d.host.ns, device); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			d.log.Warn("cannot repair a port", "port", port.Name, "error", err)
 		}
 	}

@@ -7,13 +7,20 @@ import (
 )
 
 var (
-	stateMetric    = prometheus.NewDesc("weft_fastpath_state", "1 for the fast path's state on this node: on, off or unavailable.", []string{"state"}, nil)
-	packetsMetric  = prometheus.NewDesc("weft_fastpath_packets_total", "Packets from ports and tunnels, by path: fast or slow. One that is not yet segmented counts once.", []string{"path"}, nil)
-	bytesMetric    = prometheus.NewDesc("weft_fastpath_bytes_total", "Bytes from ports and tunnels, by path: fast or slow.", []string{"path"}, nil)
-	flowsMetric    = prometheus.NewDesc("weft_fastpath_flows", "Entries in the flow map, one for each direction of a flow.", nil, nil)
-	maxFlowsMetric = prometheus.NewDesc("weft_fastpath_max_flows", "Size of the flow map.", nil, nil)
-	learnedMetric  = prometheus.NewDesc("weft_fastpath_flows_learned_total", "Entries added to the flow map.", nil, nil)
-	refusedMetric  = prometheus.NewDesc("weft_fastpath_flows_refused_total", "Times that the flow map had no room.", nil, nil)
+	stateMetric = prometheus.NewDesc("weft_fastpath_state",
+		"1 for the fast path's state on this node: on, off or unavailable.", []string{"state"}, nil)
+	packetsMetric = prometheus.NewDesc("weft_fastpath_packets_total",
+		"Packets from ports and tunnels, by path: fast or slow. One that is not yet segmented counts once.", []string{"path"}, nil)
+	bytesMetric = prometheus.NewDesc("weft_fastpath_bytes_total",
+		"Bytes from ports and tunnels, by path: fast or slow.", []string{"path"}, nil)
+	flowsMetric = prometheus.NewDesc("weft_fastpath_flows",
+		"Entries in the flow map, one for each direction of a flow.", nil, nil)
+	maxFlowsMetric = prometheus.NewDesc("weft_fastpath_max_flows",
+		"Size of the flow map.", nil, nil)
+	learnedMetric = prometheus.NewDesc("weft_fastpath_flows_learned_total",
+		"Entries added to the flow map.", nil, nil)
+	refusedMetric = prometheus.NewDesc("weft_fastpath_flows_refused_total",
+		"Times that the flow map had no room.", nil, nil)
 )
 
 // Metrics returns the fast path's collector.

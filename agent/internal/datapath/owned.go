@@ -2,9 +2,9 @@ package datapath
 
 import "github.com/weftnet/weft/ovn/vswitch"
 
-// OwnsBridge reports whether Weft made the bridge for itself alone. OVN's is not such a one.
+// OwnsBridge reports whether Weft made the bridge for itself alone, which excludes OVN's integration bridge.
 func OwnsBridge(bridge vswitch.Bridge) bool {
-	return bridge.ExternalIDs[ownerKey]+bridge.ExternalIDs[providerKey] != ""
+	return bridge.ExternalIDs[ownerKey] != "" || bridge.ExternalIDs[providerKey] != ""
 }
 
 // OwnsPort reports whether Weft added the port.

@@ -34,7 +34,7 @@ func tapName(veth string) string {
 	return fmt.Sprintf("wo%x", sum[:6])
 }
 
-// rowNames returns a port's name in Open vSwitch, and the one that it has under the other arrangement.
+// rowNames returns a port's name in Open vSwitch, and the name that it would have if usesTaps were the opposite.
 func (d *Datapath) rowNames(port Port) (name, other string) {
 	if d.usesTaps() {
 		return tapName(port.Interface), port.Interface
@@ -48,7 +48,7 @@ type inventory struct {
 	rows  map[string]vswitch.Port
 }
 
-func (d *Datapath) survey() (inventory, error) {
+func (d *Datapath) takeInventory() (inventory, error) {
 	found := inventory{links: map[string]netlink.Link{}, rows: map[string]vswitch.Port{}}
 	links, err := veth.Dump(d.host.LinkList)
 	if err != nil {
@@ -138,7 +138,7 @@ func (d *Datapath) awaitTap(ctx context.Context, name string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := d.host.seal(tap); err != nil {
+	if err := d.host.isolate(tap); err != nil {
 		return 0, err
 	}
 	// The kernel must finish checksums for Open vSwitch, which may ask for them unfinished whenever it starts.
@@ -146,7 +146,7 @@ func (d *Datapath) awaitTap(ctx context.Context, name string) (int, error) {
 }
 
 func (d *Datapath) prepareVeth(port Port, veth netlink.Link) error {
-	if err := d.host.seal(veth); err != nil || d.kind == Kernel || d.usesTaps() {
+	if err := d.host.isolate(veth); err != nil || d.kind == Kernel || d.usesTaps() {
 		return err
 	}
 	// Reading a veth directly, the userspace datapath finishes neither checksums nor segmentation.

@@ -40,7 +40,10 @@ func (d *Datapath) ProviderPort(ctx context.Context, iface string, vlan int, cla
 		return "", fmt.Errorf("%s belongs to OVN's bridge %s; name an interface on the external network", iface, integrationBridge)
 	}
 	device = providerName("wu", bridge.Name, vlan)
-	port := vswitch.Port{Bridge: bridge.Name, Name: device, Type: "internal", Tag: vlan, ExternalIDs: map[string]string{providerKey: "true"}}
+	port := vswitch.Port{
+		Bridge: bridge.Name, Name: device, Type: "internal", Tag: vlan,
+		ExternalIDs: map[string]string{providerKey: "true"},
+	}
 	if err := d.ovs.EnsurePort(ctx, port); err != nil {
 		return "", err
 	}
@@ -52,7 +55,7 @@ func (d *Datapath) ProviderPort(ctx context.Context, iface string, vlan int, cla
 	if err != nil {
 		return "", err
 	}
-	return device, d.host.seal(link)
+	return device, d.host.isolate(link)
 }
 
 // bridgeOf returns vswitch.ErrNotFound where the interface can be used as it is.
@@ -72,7 +75,10 @@ func (d *Datapath) bridgeOf(iface string, vlan int) (vswitch.Bridge, error) {
 }
 
 func (d *Datapath) claimInterface(ctx context.Context, iface string) (vswitch.Bridge, error) {
-	bridge := vswitch.Bridge{Name: providerName("wb", iface, 0), DatapathType: "netdev", FailMode: "standalone", ExternalIDs: map[string]string{providerKey: "true"}}
+	bridge := vswitch.Bridge{
+		Name: providerName("wb", iface, 0), DatapathType: "netdev", FailMode: "standalone",
+		ExternalIDs: map[string]string{providerKey: "true"},
+	}
 	link, err := d.host.LinkByName(iface)
 	if err != nil {
 		return bridge, fmt.Errorf("find %s: %w", iface, err)

@@ -43,8 +43,8 @@ func (d *Datapath) watchRules(ctx context.Context, events chan<- rulesEvent) {
 	}
 }
 
-// pendingFence is a set of changed switches and routers whose flows are to be voided a second time.
-type pendingFence struct {
+// pendingInvalidation is a set of changed switches and routers whose flows are to be voided a second time.
+type pendingInvalidation struct {
 	due     time.Time
 	changed map[uint32]bool
 }
@@ -52,12 +52,12 @@ type pendingFence struct {
 // followRules keeps the cache's topology equal to the rules, and voids the flows that a changed rule may have decided.
 func (d *Datapath) followRules(ctx context.Context, events <-chan rulesEvent) {
 	var pipeline openflow.Pipeline
-	var fences []pendingFence
+	var pending []pendingInvalidation
 	// Until the rules are known, an earlier agent's topology stands.
 	for known := false; ; {
 		var due <-chan time.Time
-		if len(fences) > 0 {
-			due = time.After(time.Until(fences[0].due))
+		if len(pending) > 0 {
+			due = time.After(time.Until(pending[0].due))
 		}
 		var changed map[uint32]bool
 		select {
@@ -65,7 +65,7 @@ func (d *Datapath) followRules(ctx context.Context, events <-chan rulesEvent) {
 			return
 		case <-d.fast.portsChanged:
 		case <-due:
-			changed, fences = fences[0].changed, fences[1:]
+			changed, pending = pending[0].changed, pending[1:]
 		case event := <-events:
 			known = true
 			if event.lost != nil {
@@ -76,7 +76,7 @@ func (d *Datapath) followRules(ctx context.Context, events <-chan rulesEvent) {
 			d.warnOf("rules", nil)
 			changed = pipeline.Apply(event.updates)
 			if len(changed) > 0 {
-				fences = append(fences, pendingFence{time.Now().Add(revalidation), changed})
+				pending = append(pending, pendingInvalidation{time.Now().Add(revalidation), changed})
 			}
 		}
 		if known {

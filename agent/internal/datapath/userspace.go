@@ -71,7 +71,8 @@ const (
 // lead to one made-up neighbour there, and the kernel routes them from the tap.
 // So no packet is lost to Open vSwitch's own neighbour discovery, which drops while it asks.
 func (d *Datapath) tapUplink(ctx context.Context, up uplink) error {
-	if err := d.setPhysicalPort(ctx, vswitch.Port{Bridge: physicalBridge, Name: uplinkTap, Type: "internal", MTU: up.link.Attrs().MTU}); err != nil {
+	port := vswitch.Port{Bridge: physicalBridge, Name: uplinkTap, Type: "internal", MTU: up.link.Attrs().MTU}
+	if err := d.setPhysicalPort(ctx, port); err != nil {
 		return err
 	}
 	tap, err := d.awaitTap(ctx, uplinkTap)
@@ -97,7 +98,9 @@ func (d *Datapath) tapUplink(ctx context.Context, up uplink) error {
 	if err != nil {
 		return err
 	}
-	want := map[netip.Prefix]netip.Addr{netip.MustParsePrefix("::/1"): neighbour, netip.MustParsePrefix("8000::/1"): neighbour, up.address.Masked(): neighbour}
+	want := map[netip.Prefix]netip.Addr{
+		netip.MustParsePrefix("::/1"): neighbour, netip.MustParsePrefix("8000::/1"): neighbour, up.address.Masked(): neighbour,
+	}
 	for prefix := range routes {
 		if prefix.Addr().IsGlobalUnicast() && prefix != netip.PrefixFrom(neighbour, neighbour.BitLen()) {
 			want[prefix] = neighbour
@@ -119,7 +122,8 @@ func (h *host) routes(up uplink) (map[netip.Prefix]netip.Addr, error) {
 	gateways := map[netip.Prefix]netip.Addr{}
 	for _, route := range routes {
 		// Of several routes to one prefix, Open vSwitch can use only one whose gateway is in the uplink's own network.
-		if gateway, _ := netip.AddrFromSlice(route.Gw); route.Dst != nil && !up.address.Contains(gateways[ipnet.Prefix(route.Dst)]) {
+		if route.Dst != nil && !up.address.Contains(gateways[ipnet.Prefix(route.Dst)]) {
+			gateway, _ := netip.AddrFromSlice(route.Gw)
 			gateways[ipnet.Prefix(route.Dst)] = gateway.Unmap()
 		}
 	}

@@ -1,6 +1,8 @@
 // Package nodegateway joins the node to the default VPC: the interface ovn0,
 // routes to that VPC's Subnets, and masquerading for those with natOutgoing.
 // All of it stays in place when the agent stops.
+//
+// It touches only the kernel: links, routes, sysctls and nftables.
 package nodegateway
 
 import (

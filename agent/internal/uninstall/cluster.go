@@ -24,8 +24,9 @@ var (
 	leases = schema.GroupVersionResource{Group: "coordination.k8s.io", Version: "v1", Resource: "leases"}
 
 	nodeAnnotations = []string{
-		vpcport.Annotation, network.AnnotationError, network.AnnotationAllocated, network.AnnotationRouted, network.AnnotationIPAddress, network.AnnotationMACAddress,
-		network.AnnotationCIDR, network.AnnotationGateway, network.AnnotationLogicalSwitch, network.AnnotationLogicalRouter,
+		vpcport.Annotation, network.AnnotationError, network.AnnotationAllocated, network.AnnotationRouted,
+		network.AnnotationIPAddress, network.AnnotationMACAddress, network.AnnotationCIDR, network.AnnotationGateway,
+		network.AnnotationLogicalSwitch, network.AnnotationLogicalRouter,
 	}
 	namespaceAnnotations = []string{network.AnnotationLogicalSwitch, network.AnnotationCIDR, network.AnnotationExcludeIPs}
 )
@@ -43,11 +44,15 @@ func (c Cluster) Clean(ctx context.Context, dryRun bool) ([]Leftover, error) {
 	return sweep(ctx, dryRun,
 		c.finalizersOf("vpcs"), c.finalizersOf("subnets"),
 		c.annotationsOf("nodes", nodeAnnotations), c.annotationsOf("namespaces", namespaceAnnotations),
-		c.findPlans, c.object(leases, controlplane.LeaseName), c.object(leases, "weft-gateway"), c.object(core.WithResource("secrets"), "weft-session-key"))
+		c.findPlans, c.object(leases, controlplane.LeaseName), c.object(leases, "weft-gateway"),
+		c.object(core.WithResource("secrets"), "weft-session-key"))
 }
 
+// objectFinder lists what is Weft's in one object.
+type objectFinder func(metadata.ResourceInterface, metav1.PartialObjectMetadata) []Leftover
+
 // each calls find for every object of a cluster-scoped resource.
-func (c Cluster) each(resource schema.GroupVersionResource, find func(metadata.ResourceInterface, metav1.PartialObjectMetadata) []Leftover) finder {
+func (c Cluster) each(resource schema.GroupVersionResource, find objectFinder) finder {
 	return func(ctx context.Context) (found []Leftover, err error) {
 		client := c.Client.Resource(resource)
 		list, err := client.List(ctx, metav1.ListOptions{})
@@ -62,12 +67,15 @@ func (c Cluster) each(resource schema.GroupVersionResource, find func(metadata.R
 }
 
 func (c Cluster) finalizersOf(resource string) finder {
-	return c.each(kubeovnv1.SchemeGroupVersion.WithResource(resource), func(client metadata.ResourceInterface, object metav1.PartialObjectMetadata) []Leftover {
+	versioned := kubeovnv1.SchemeGroupVersion.WithResource(resource)
+	return c.each(versioned, func(client metadata.ResourceInterface, object metav1.PartialObjectMetadata) []Leftover {
 		at := slices.Index(object.Finalizers, controlplane.Finalizer)
 		if at < 0 {
 			return nil
 		}
-		patch := fmt.Appendf(nil, `[{"op": "test", "path": "/metadata/finalizers/%d", "value": %q}, {"op": "remove", "path": "/metadata/finalizers/%[1]d"}]`, at, controlplane.Finalizer)
+		path := fmt.Sprint("/metadata/finalizers/", at)
+		patch := fmt.Appendf(nil, `[{"op": "test", "path": %q, "value": %q}, {"op": "remove", "path": %[1]q}]`,
+			path, controlplane.Finalizer)
 		return []Leftover{{"finalizer of", resource + "/" + object.Name, func(ctx context.Context) error {
 			_, err := client.Patch(ctx, object.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
 			return unlessGone(err)

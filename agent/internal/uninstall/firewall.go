@@ -11,7 +11,8 @@ import (
 func findFirewallRules(ctx context.Context) (found []Leftover, err error) {
 	chains, err := firewall.Opened(ctx, netns.None())
 	for _, chain := range chains {
-		found = append(found, Leftover{"firewall rules in", chain, func(ctx context.Context) error { return firewall.Remove(ctx, netns.None(), chain) }})
+		remove := func(ctx context.Context) error { return firewall.Remove(ctx, netns.None(), chain) }
+		found = append(found, Leftover{"firewall rules in", chain, remove})
 	}
 	return found, err
 }

@@ -28,7 +28,8 @@ var (
 	vlanName      = regexp.MustCompile(`^wv[0-9a-f]+\.[0-9]+$`)
 	namespaceName = regexp.MustCompile(`^weft-(mesh|vpc-.+|egress-[0-9a-f]{12})$`)
 	tableNames    = []string{
-		"weft-balancer", "weft-gateway", "weft-guard", "weft-ports", "weft-relay", "weft-services", "weft-services-forward", "weft-services-input",
+		"weft-balancer", "weft-gateway", "weft-guard", "weft-ports", "weft-relay",
+		"weft-services", "weft-services-forward", "weft-services-input",
 	}
 )
 
@@ -39,7 +40,9 @@ func findLinks(context.Context) (found []Leftover, err error) {
 	}
 	for _, link := range links {
 		name := link.Attrs().Name
-		if link.Type() == "veth" && vethName.MatchString(name) || link.Type() == "vlan" && vlanName.MatchString(name) && !nodeUses(link) {
+		ownVeth := link.Type() == "veth" && vethName.MatchString(name)
+		ownVLAN := link.Type() == "vlan" && vlanName.MatchString(name)
+		if ownVeth || ownVLAN && !nodeUses(link) {
 			found = append(found, Leftover{"link", name, func(context.Context) error { return veth.Delete(netns.None(), name) }})
 		}
 	}
@@ -57,11 +60,12 @@ func findFilters(context.Context) (found []Leftover, err error) {
 // nodeUses reports whether someone has given a link an address or a master.
 func nodeUses(link netlink.Link) bool {
 	addresses, err := veth.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
-	return err != nil || link.Attrs().MasterIndex != 0 || slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return a.IP.IsGlobalUnicast() })
+	hasAddress := slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return a.IP.IsGlobalUnicast() })
+	return err != nil || hasAddress || link.Attrs().MasterIndex != 0
 }
 
 func (n Installation) findAddresses(context.Context) (found []Leftover, err error) {
-	recorded, err := loadbalancer.Recorded(n.Root + n.Ledger)
+	recorded, err := loadbalancer.Recorded(n.Root + n.AddressFile)
 	addresses, failure := veth.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	for _, address := range addresses {
 		if prefix := ipnet.Prefix(address.IPNet); prefix.IsSingleIP() && slices.Contains(recorded, prefix.Addr()) {
@@ -81,7 +85,8 @@ func findRules(context.Context) (found []Leftover, err error) {
 	rules, err := vpcport.ProbeRules()
 	for _, rule := range rules {
 		family := map[int]string{netlink.FAMILY_V4: "IPv4", netlink.FAMILY_V6: "IPv6"}[rule.Family]
-		found = append(found, Leftover{"routing rule", fmt.Sprintf("%s table %d", family, rule.Table), func(context.Context) error { return netlink.RuleDel(rule) }})
+		name := fmt.Sprintf("%s table %d", family, rule.Table)
+		found = append(found, Leftover{"routing rule", name, func(context.Context) error { return netlink.RuleDel(rule) }})
 	}
 	return found, err
 }

@@ -29,8 +29,10 @@ type Installation struct {
 	Root                     string
 	RunDir, StateDir, PinDir string
 	OVSRunDir, OVNRunDir     string
-	// AgentRole and Ledger are the agent's lock, less its suffix, and its file of LoadBalancer addresses.
-	AgentRole, Ledger string
+	// AgentRole is the path of the agent's lock, less its suffix.
+	AgentRole string
+	// AddressFile lists the LoadBalancer addresses that the agent has given the node.
+	AddressFile string
 	// OVSStorage is empty unless the chart runs Open vSwitch, and OVNStorage unless it runs OVN's databases.
 	OVSStorage, OVNStorage string
 }
@@ -53,7 +55,9 @@ func (n Installation) Clean(ctx context.Context, dryRun bool) ([]Leftover, error
 	// the programs, which the userspace datapath's taps would otherwise be left without.
 	ovs, disconnect := n.switchFinder(ctx)
 	defer disconnect()
-	removed, err := sweep(ctx, dryRun, n.findCNI, ovs, n.findPins, findFilters, n.findAddresses, findRules, findLinks, findNamespaces, findTables, findFirewallRules)
+	removed, err := sweep(ctx, dryRun,
+		n.findCNI, ovs, n.findPins, findFilters,
+		n.findAddresses, findRules, findLinks, findNamespaces, findTables, findFirewallRules)
 	removed = append(ports, removed...)
 	if err != nil {
 		// The files say what is Weft's, so the next try needs them.
@@ -78,7 +82,8 @@ func (n Installation) excludeAgents(ctx context.Context) (release func(), err er
 		}
 		select {
 		case <-ctx.Done():
-			return nil, errors.New("an agent is running on this node, so nothing was removed; set the chart's value uninstall=true, which stops the agents")
+			return nil, errors.New("an agent is running on this node, so nothing was removed; " +
+				"set the chart's value uninstall=true, which stops the agents")
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
@@ -98,7 +103,7 @@ func ifPresent(kind, root, path string, remove func(string) error) []Leftover {
 }
 
 func (n Installation) findHostPorts(ctx context.Context) (found []Leftover, _ error) {
-	runtime, _ := cri.Find(ctx) // Without an answer, the ledger tells the folders.
+	runtime, _ := cri.Find(ctx) // Without an answer, the install record tells the folders.
 	var mappings []cniserver.Mapping
 	err := namespaces.AmongNodeMounts(func() (err error) {
 		mappings, err = cniserver.Mappings(n.StateDir, libcni.CacheDir, runtime)
@@ -156,7 +161,9 @@ func (n Installation) findDatabases(dir string, names ...string) []Leftover {
 				err = errors.Join(err, os.RemoveAll(filepath.Join(dir, fmt.Sprintf(form, name))))
 			}
 		}
-		if failure := unix.Rmdir(dir); !errors.Is(failure, unix.ENOTEMPTY) && !errors.Is(failure, unix.EBUSY) && !errors.Is(failure, unix.ENOTDIR) {
+		failure := unix.Rmdir(dir)
+		mustStay := errors.Is(failure, unix.ENOTEMPTY) || errors.Is(failure, unix.EBUSY) || errors.Is(failure, unix.ENOTDIR)
+		if !mustStay {
 			err = errors.Join(err, failure)
 		}
 		return err

@@ -1,5 +1,7 @@
 // Package uninstall finds what Weft has left on a node or in the cluster, and removes it.
 // It goes by exact names and marks, so that it touches nothing of anyone else's.
+//
+// On a node it touches the kernel, files, Open vSwitch and the firewall; in the cluster, the API server.
 package uninstall
 
 import (

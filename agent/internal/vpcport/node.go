@@ -161,7 +161,8 @@ func (p *Ports) plumb(ctx context.Context, ranges network.Config, v *network.Vpc
 	if err != nil {
 		return port{}, veth.End{}, err
 	}
-	planned, path := planPort(ranges, v, join).forThisKernel(), p.NamespacePrefix+v.Name
+	planned := planPort(ranges, v, join).forThisKernel()
+	path := p.NamespacePrefix + v.Name
 	if !namespaces.Exists(path) {
 		// The link may still lead to a namespace that has lost its name.
 		if err := veth.Delete(p.NodeNS, linkName(v.Name)); err != nil {

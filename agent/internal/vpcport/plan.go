@@ -6,8 +6,11 @@
 // VPC, so equal addresses in two VPCs never meet. That namespace has no listener,
 // and forwards nothing but the kubelet's probes and their replies.
 //
-// Both sides derive the port's addresses from the node's join address, so there
-// is no allocation to store.
+// The leader and the node both derive the port's addresses from the node's join address,
+// so there is no allocation to store.
+//
+// The leader's part does no I/O. The node's part touches the kernel (namespaces, links, routes and
+// nftables), and reaches Open vSwitch and the API server through what its Config gives it.
 package vpcport
 
 import (

@@ -65,7 +65,8 @@ func openProbeRoutes(ns netns.NsHandle) (*probeRoutes, error) {
 		return nil, fmt.Errorf("list the node's links and routes: %w", err)
 	}
 	for _, link := range links {
-		if name := link.Attrs().Name; link.Type() == "veth" && strings.HasPrefix(name, probeLinkPrefix) && len(name) == len(probeLinkName("")) {
+		name := link.Attrs().Name
+		if link.Type() == "veth" && strings.HasPrefix(name, probeLinkPrefix) && len(name) == len(probeLinkName("")) {
 			n.links[name] = link
 		}
 	}
@@ -128,9 +129,11 @@ func (n *probeRoutes) ensureLink(vpc, path string, sources []netip.Addr) (*probe
 
 func (n *probeRoutes) setSysctls(name string, inside netns.NsHandle, sources []netip.Addr) error {
 	// A strict check of the way back would miss the rules, since it knows no ports.
-	onNode, inVpc := map[string]string{"ipv4/conf/" + name + "/rp_filter": "2"}, map[string]string{"ipv4/ip_forward": "1"}
+	onNode := map[string]string{"ipv4/conf/" + name + "/rp_filter": "2"}
+	inVpc := map[string]string{"ipv4/ip_forward": "1"}
 	if slices.ContainsFunc(sources, netip.Addr.Is6) {
-		onNode["ipv6/conf/"+name+"/disable_ipv6"], inVpc["ipv6/conf/all/forwarding"] = "0", "1"
+		onNode["ipv6/conf/"+name+"/disable_ipv6"] = "0"
+		inVpc["ipv6/conf/all/forwarding"] = "1"
 	}
 	return errors.Join(namespaces.Sysctl(n.ns, onNode), namespaces.Sysctl(inside, inVpc))
 }
@@ -184,14 +187,16 @@ func (n *probeRoutes) addLink(name string, inside netns.NsHandle, sources []neti
 func (n *probeRoutes) apply(vpcs map[netip.AddrPort]string, links map[string]*probeLink) (err error) {
 	rules, used := map[probeRule]bool{}, map[string]bool{}
 	for destination, vpc := range vpcs {
-		rules[probeRule{destination.Addr().Is4(), destination.Port()}], used[probeLinkName(vpc)] = true, true
+		rules[probeRule{destination.Addr().Is4(), destination.Port()}] = true
+		used[probeLinkName(vpc)] = true
 		if link := links[vpc]; link != nil && n.routes[destination].LinkIndex != link.index {
 			err = errors.Join(err, n.route(destination, link))
 		}
 	}
 	for destination, route := range n.routes {
 		if vpc, wanted := vpcs[destination]; !wanted || links[vpc] == nil && !n.leadsInto(vpc, destination) {
-			if failure := n.RouteDel(&route); failure != nil && !errors.Is(failure, unix.ESRCH) && !veth.IsAbsent(failure) {
+			failure := n.RouteDel(&route)
+			if failure != nil && !errors.Is(failure, unix.ESRCH) && !veth.IsAbsent(failure) {
 				err = errors.Join(err, fmt.Errorf("remove the probes' route to %s: %w", destination, failure))
 			}
 		}

@@ -1,4 +1,5 @@
 // Package pinned loads, attaches and repairs eBPF programs and maps that outlive their process.
+// It touches only the kernel: eBPF, tc filters and the BPF file system.
 package pinned
 
 import (

@@ -20,7 +20,7 @@ type table interface {
 	fmt.Stringer
 	rules(chain string) ([]rule, error)
 	// replace removes found.own and adds the openings at found.place, in one transaction.
-	replace(chain string, found survey, openings []opening) error
+	replace(chain string, found chainState, openings []opening) error
 }
 
 // chain is a base chain.
@@ -68,8 +68,8 @@ type rule struct {
 
 func (r rule) isOwn() bool { return strings.HasPrefix(r.comment, commentPrefix) }
 
-// survey is a chain as it was found.
-type survey struct {
+// chainState is a chain as it was found.
+type chainState struct {
 	own, others []rule
 	// denies says that a packet which no rule picks out is dropped or rejected.
 	denies bool
@@ -78,12 +78,12 @@ type survey struct {
 	inPlace bool
 }
 
-func (s survey) holds(want []opening) bool {
+func (s chainState) holds(want []opening) bool {
 	return s.inPlace && slices.EqualFunc(s.own, want, func(r rule, o opening) bool { return r.comment == o.comment() })
 }
 
 func (c chain) open(ports []Port) error {
-	found, err := c.survey()
+	found, err := c.read()
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (c chain) open(ports []Port) error {
 	return nil
 }
 
-func (c chain) survey() (found survey, err error) {
+func (c chain) read() (found chainState, err error) {
 	w := walker{table: c.table}
 	all := w.rules(c.name)
 	for _, r := range all {
@@ -119,7 +119,7 @@ func (c chain) survey() (found survey, err error) {
 	}
 	found.inPlace = slices.Equal(all[found.place:found.place+len(found.own)], found.own)
 	if w.err != nil {
-		return survey{}, fmt.Errorf("read %s: %w", c, w.err)
+		return chainState{}, fmt.Errorf("read %s: %w", c, w.err)
 	}
 	return found, nil
 }

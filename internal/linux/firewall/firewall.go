@@ -4,6 +4,8 @@
 // would not undo another table's drop. The rules therefore go into each input or
 // forward chain that denies by default, as late as they can: behind the
 // administrator's rules, and ahead of the policy or the closing drop.
+//
+// It touches nftables, runs the node's iptables-legacy programs, and calls firewalld over D-Bus.
 package firewall
 
 import (
@@ -135,7 +137,8 @@ func Blocks(ctx context.Context, ns netns.NsHandle, agentRuns bool) (blocks []Bl
 		}
 		remedy, err := c.remedy(ctx, agentRuns)
 		if remedy != "" {
-			blocks = append(blocks, Block{c.String(), "it drops forwarded packets by default, so pods reach nothing outside and node ports do not work", remedy})
+			const problem = "it drops forwarded packets by default, so pods reach nothing outside and node ports do not work"
+			blocks = append(blocks, Block{c.String(), problem, remedy})
 		}
 		return err
 	})
@@ -146,12 +149,16 @@ func Blocks(ctx context.Context, ns netns.NsHandle, agentRuns bool) (blocks []Bl
 func (c chain) remedy(ctx context.Context, agentRuns bool) (string, error) {
 	var open bool
 	if c.needsFirewalld() {
-		err := withFirewalld(ctx, func(f firewalld) (err error) { open, err = f.isOpen(); return err })
+		err := withFirewalld(ctx, func(f firewalld) (err error) {
+			open, err = f.isOpen()
+			return err
+		})
 		if err != nil {
-			return fmt.Sprintf("set NftablesTableOwner=no in /etc/firewalld/firewalld.conf and restart firewalld, since Weft cannot %v", err), nil
+			const unlock = "set NftablesTableOwner=no in /etc/firewalld/firewalld.conf and restart firewalld"
+			return fmt.Sprintf("%s, since Weft cannot %v", unlock, err), nil
 		}
 	} else {
-		found, err := c.survey()
+		found, err := c.read()
 		if err != nil {
 			return "", err
 		}
@@ -169,7 +176,7 @@ func (c chain) remedy(ctx context.Context, agentRuns bool) (string, error) {
 // Opened names the chains, and any firewalld, that hold rules of Weft's.
 func Opened(ctx context.Context, ns netns.NsHandle) (names []string, err error) {
 	err = eachChain(ctx, ns, func(c chain) error {
-		found, err := c.survey()
+		found, err := c.read()
 		if len(found.own) > 0 {
 			names = append(names, c.String())
 		}
@@ -196,7 +203,7 @@ func Remove(ctx context.Context, ns netns.NsHandle, name string) error {
 		if c.String() != name {
 			return nil
 		}
-		found, err := c.survey()
+		found, err := c.read()
 		if err == nil {
 			err = c.table.replace(c.name, found, nil)
 		}

@@ -74,8 +74,10 @@ func (f firewalld) ensurePolicies() error {
 			continue
 		}
 		settings := map[string]dbus.Variant{
-			"description": dbus.MakeVariant("Weft's agent sets this policy's rules at run time."), "priority": dbus.MakeVariant(policyPriority),
-			"ingress_zones": dbus.MakeVariant([]string{"ANY"}), "egress_zones": dbus.MakeVariant([]string{egress}),
+			"description":   dbus.MakeVariant("Weft's agent sets this policy's rules at run time."),
+			"priority":      dbus.MakeVariant(policyPriority),
+			"ingress_zones": dbus.MakeVariant([]string{"ANY"}),
+			"egress_zones":  dbus.MakeVariant([]string{egress}),
 		}
 		if err := f.call(firewalldPath+"/config", "config.addPolicy", name, settings).Err; err != nil {
 			return err
@@ -135,7 +137,10 @@ func (f firewalld) open(want state) error {
 	if err := f.ensurePolicies(); err != nil {
 		return err
 	}
-	return errors.Join(f.bindInterfaces(true), f.setRichRules(forwardPolicy, want.forwardRules()), f.setRichRules(inputPolicy, want.inputRules()))
+	return errors.Join(
+		f.bindInterfaces(true),
+		f.setRichRules(forwardPolicy, want.forwardRules()),
+		f.setRichRules(inputPolicy, want.inputRules()))
 }
 
 // isOpen reports whether an agent has set the rules for forwarding.
@@ -191,7 +196,8 @@ func richRule(addr netip.Addr, match string) string {
 func (s state) forwardRules() (rules []string) {
 	for _, pods := range s.pods {
 		rules = append(rules,
-			richRule(pods.Addr(), fmt.Sprintf("source address=%q", pods)), richRule(pods.Addr(), fmt.Sprintf("destination address=%q", pods)))
+			richRule(pods.Addr(), fmt.Sprintf("source address=%q", pods)),
+			richRule(pods.Addr(), fmt.Sprintf("destination address=%q", pods)))
 	}
 	return rules
 }

@@ -123,7 +123,7 @@ func targetAction(target string) action {
 	}
 }
 
-func (t *legacyTable) replace(chain string, found survey, openings []opening) error {
+func (t *legacyTable) replace(chain string, found chainState, openings []opening) error {
 	lines := []string{"*filter"}
 	for _, r := range found.own {
 		lines = append(lines, "-D "+r.text)

@@ -48,7 +48,8 @@ func (r *ruleset) chains() (found []chain, err error) {
 	}
 	hooks := map[nftables.ChainHook]hook{*nftables.ChainHookInput: input, *nftables.ChainHookForward: forward}
 	for _, c := range all {
-		if c.Hooknum == nil || c.Type != nftables.ChainTypeFilter || familyNames[c.Table.Family] == "" || strings.HasPrefix(c.Table.Name, "weft-") {
+		filtersIP := c.Hooknum != nil && c.Type == nftables.ChainTypeFilter && familyNames[c.Table.Family] != ""
+		if !filtersIP || strings.HasPrefix(c.Table.Name, "weft-") {
 			continue
 		}
 		hook, matters := hooks[*c.Hooknum]
@@ -72,7 +73,7 @@ func hasOwner(t *nftables.Table) bool {
 	return binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, t.Flags))&tableOwnerFlag != 0
 }
 
-func (t nftTable) replace(name string, found survey, openings []opening) error {
+func (t nftTable) replace(name string, found chainState, openings []opening) error {
 	conn, err := nft.Open(t.ruleset.ns, len(found.own)+len(openings))
 	if err != nil {
 		return err

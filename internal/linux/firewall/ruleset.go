@@ -54,7 +54,9 @@ func (a attributes) text(kind uint16) string {
 	return text
 }
 
-func (r *ruleset) request(kind netlink.HeaderType, flags netlink.HeaderFlags, family nftables.TableFamily, body []byte) (replies []attributes, err error) {
+func (r *ruleset) request(
+	kind netlink.HeaderType, flags netlink.HeaderFlags, family nftables.TableFamily, body []byte,
+) (replies []attributes, err error) {
 	header := []byte{byte(family), unix.NFNETLINK_V0, 0, 0}
 	messages, err := r.Execute(netlink.Message{
 		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request | flags},

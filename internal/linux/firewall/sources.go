@@ -171,7 +171,7 @@ func (w *walker) sourceDrops(name string, prefix netip.Prefix) (drops []SourceDr
 // ClosedInputs names the input chains that deny by default.
 func ClosedInputs(ctx context.Context, ns netns.NsHandle) (names []string, err error) {
 	err = eachChain(ctx, ns, func(c chain) error {
-		found, err := c.survey()
+		found, err := c.read()
 		if c.hook == input && found.denies {
 			names = append(names, c.String())
 		}

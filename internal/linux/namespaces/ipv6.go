@@ -20,7 +20,8 @@ func CheckFamilies(addresses ...netip.Addr) error {
 	if at < 0 || HasIPv6() {
 		return nil
 	}
-	return fmt.Errorf("%s needs IPv6, which this node's kernel lacks; boot the node without ipv6.disable=1, or use IPv4 alone", addresses[at])
+	return fmt.Errorf("%s needs IPv6, which this node's kernel lacks; boot the node without ipv6.disable=1, or use IPv4 alone",
+		addresses[at])
 }
 
 // Usable returns the prefixes of the families that the kernel has.

@@ -1,4 +1,5 @@
 // Package procs finds a node's daemons in its /proc.
+// It only reads files.
 package procs
 
 import (

@@ -1,4 +1,5 @@
 // Package veth makes the veth pairs that connect pods, and the node itself, to Open vSwitch.
+// It touches the kernel: links, addresses, routes, neighbours and sysctls.
 package veth
 
 import (
@@ -132,12 +133,12 @@ func (p Pair) ensureOuter() error {
 			return fmt.Errorf("set the alias: %w", err)
 		}
 	}
-	return bringUp(End{handle, link}, p.MTU, func() error { return Seal(p.OuterNS, p.Outer) })
+	return bringUp(End{handle, link}, p.MTU, func() error { return Isolate(p.OuterNS, p.Outer) })
 }
 
-// Seal keeps the node's own stack from answering or routing a tenant's frames on a link,
+// Isolate keeps the node's own stack from answering or routing a tenant's frames on a link,
 // whatever the switch does. On a link with no address, rp_filter drops every IPv4 packet.
-func Seal(ns netns.NsHandle, link string) error {
+func Isolate(ns netns.NsHandle, link string) error {
 	return namespaces.Sysctl(ns, map[string]string{
 		"ipv4/conf/" + link + "/rp_filter":    "1",
 		"ipv4/conf/" + link + "/arp_ignore":   "8",

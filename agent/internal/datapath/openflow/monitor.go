@@ -4,6 +4,8 @@
 //
 // The rules are what Open vSwitch really does, whoever asked for them, so no
 // other source has to agree with them.
+//
+// It only reads, over Open vSwitch's management socket for that bridge.
 package openflow
 
 import (

@@ -35,7 +35,8 @@ func (l Layout) HostPorts() error {
 			return nil
 		}
 	}
-	return fmt.Errorf("a pod with a hostPort cannot start, since the CNI plugin %s finds neither iptables nor nft; install one on the node", Portmap)
+	return fmt.Errorf("a pod with a hostPort cannot start, since the CNI plugin %s finds neither iptables nor nft; install one on the node",
+		Portmap)
 }
 
 // Mapping stands for the host ports of one sandbox. portmap files their rules under
@@ -49,12 +50,12 @@ type Mapping struct {
 // Mappings lists those of Weft's pods, from the runtime's CNI cache. It must be called among the node's mounts.
 // The runtime is zero if it could not be asked.
 func Mappings(stateDir, cacheDir string, runtime cri.Runtime) (found []Mapping, err error) {
-	l, err := openLedger(stateDir)
+	record, err := openRecord(stateDir)
 	if err != nil {
 		return nil, err
 	}
 	layout := Layout{Runtime: runtime, Search: slices.Clone(runtime.BinDirs)}
-	for _, e := range l.Files {
+	for _, e := range record.Files {
 		layout.Search = append(layout.Search, filepath.Dir(e.Path))
 	}
 	if layout.Locate(Portmap) == "" {
@@ -68,12 +69,14 @@ func Mappings(stateDir, cacheDir string, runtime cri.Runtime) (found []Mapping, 
 	if err != nil {
 		return nil, err
 	}
-	cni := libcni.NewCNIConfigWithCacheDir(layout.Search, cacheDir, execWithPath{&invoke.DefaultExec{RawExec: new(invoke.RawExec)}, layout.programDirs()})
+	exec := execWithPath{&invoke.DefaultExec{RawExec: new(invoke.RawExec)}, layout.programDirs()}
+	cni := libcni.NewCNIConfigWithCacheDir(layout.Search, cacheDir, exec)
 	attachments, err := cni.GetCachedAttachments("")
 	for _, a := range attachments {
 		if ports, _ := a.CapabilityArgs[portMappings].([]any); a.Network == networkName && len(ports) > 0 {
 			found = append(found, Mapping{a.ContainerID, func(ctx context.Context) error {
-				return cni.DelNetworkList(ctx, list, &libcni.RuntimeConf{ContainerID: a.ContainerID, IfName: a.IfName, CapabilityArgs: a.CapabilityArgs})
+				sandbox := &libcni.RuntimeConf{ContainerID: a.ContainerID, IfName: a.IfName, CapabilityArgs: a.CapabilityArgs}
+				return cni.DelNetworkList(ctx, list, sandbox)
 			}})
 		}
 	}

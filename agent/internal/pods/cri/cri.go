@@ -1,5 +1,7 @@
 // Package cri asks the node's container runtime where it looks for CNI plugins and their
 // configuration. The running process knows, whatever its files, imports and built-in defaults say.
+//
+// It reads the node's /proc and the kubelet's configuration, and calls the runtime's unix socket.
 package cri
 
 import (

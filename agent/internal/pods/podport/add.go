@@ -156,7 +156,9 @@ func (m *Manager) wanted(pod *corev1.Pod, record *network.Record) (cniapi.Result
 	}, err
 }
 
-func (m *Manager) connect(ctx context.Context, request cniapi.Request, sandbox netns.NsHandle, pod *corev1.Pod, record *network.Record) (cniapi.Result, error) {
+func (m *Manager) connect(
+	ctx context.Context, request cniapi.Request, sandbox netns.NsHandle, pod *corev1.Pod, record *network.Record,
+) (cniapi.Result, error) {
 	result, err := m.wanted(pod, record)
 	if err != nil {
 		return result, err

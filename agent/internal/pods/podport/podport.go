@@ -2,6 +2,8 @@
 //
 // It keeps no files. A sandbox's veth pair is named after the sandbox, and its
 // alias says whose it is, so a new agent learns everything from the kernel.
+//
+// It touches the kernel's links, addresses and routes, and reaches Open vSwitch through its Datapath.
 package podport
 
 import (

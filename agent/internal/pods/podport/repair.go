@@ -17,7 +17,7 @@ import (
 // podInterface is the name that Kubernetes' runtimes give a pod's first interface.
 const podInterface = "eth0"
 
-// Repair makes up for verbs that no agent heard, for a lost switch database and
+// Repair makes up for CNI calls that no agent received, for a lost switch database and
 // for links deleted by hand. It removes the ports and links whose sandbox or pod
 // is gone, and gives a running pod whichever of the two it lacks.
 func (m *Manager) Repair(ctx context.Context) error {
@@ -36,7 +36,8 @@ func (m *Manager) Repair(ctx context.Context) error {
 	}
 	var errs []error
 	for _, port := range ports {
-		if linkName.MatchString(port.Interface) && !slices.ContainsFunc(links, func(l sandboxLink) bool { return l.name == port.Interface }) {
+		isItsLink := func(l sandboxLink) bool { return l.name == port.Interface }
+		if linkName.MatchString(port.Interface) && !slices.ContainsFunc(links, isItsLink) {
 			errs = append(errs, m.ifIdle(port.Interface, func() error { return m.mendOrphan(ctx, port, pods[types.UID(port.Version)]) }))
 		}
 	}
@@ -81,7 +82,7 @@ func (m *Manager) mendOrphan(ctx context.Context, port datapath.Port, pod *corev
 	return m.detach(ctx, port.Interface)
 }
 
-// relink does what the runtime will not: it asks for a sandbox's interface only once.
+// relink makes a running pod's deleted interface again. The runtime will not, since it calls ADD only once for a sandbox.
 func (m *Manager) relink(ctx context.Context, port datapath.Port, pod *corev1.Pod, record *network.Record) error {
 	unlock, err := m.ports.lock(ctx, port.Name)
 	if err != nil {

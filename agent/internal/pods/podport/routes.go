@@ -26,7 +26,8 @@ type routeEntry struct {
 func podRoutes(record *network.Record, annotation string) ([]cniapi.Route, error) {
 	entries, err := decodeRoutes(annotation)
 	if err != nil {
-		return nil, fmt.Errorf(`annotation %s: %w; write a list such as [{"dst": "192.168.0.0/24", "gw": "10.16.0.254"}]`, network.AnnotationRoutes, err)
+		return nil, fmt.Errorf(`annotation %s: %w; write a list such as [{"dst": "192.168.0.0/24", "gw": "10.16.0.254"}]`,
+			network.AnnotationRoutes, err)
 	}
 	var onLink, routed []cniapi.Route
 	seen := map[netip.Prefix]bool{}
@@ -117,6 +118,7 @@ func serviceRoutes(record *network.Record, serviceCIDR []netip.Prefix, others []
 		}
 	}
 	return slices.DeleteFunc(routes, func(r cniapi.Route) bool {
-		return !r.Destination.IsValid() || slices.ContainsFunc(others, func(other cniapi.Route) bool { return other.Destination == r.Destination })
+		taken := slices.ContainsFunc(others, func(other cniapi.Route) bool { return other.Destination == r.Destination })
+		return taken || !r.Destination.IsValid()
 	})
 }

@@ -1,4 +1,5 @@
 // Package nstest builds small networks out of namespaces for tests.
+// It changes nothing outside the namespaces that it makes.
 package nstest
 
 import (

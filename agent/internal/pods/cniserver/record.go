@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	ledgerName    = "cni.json"
-	ledgerVersion = 1
+	recordName    = "cni.json"
+	recordVersion = 1
 	draftSuffix   = ".weft-draft"
 )
 
-// ledger lists what Weft has put among the runtime's files. An entry is stored before its
+// installRecord lists what Weft has put among the runtime's files. An entry is stored before its
 // file is written, so that a crash leaves nothing unlisted.
-type ledger struct {
+type installRecord struct {
 	Version int     `json:"version"`
 	Files   []entry `json:"files"`
 	// Folders are those for plugins that Weft had to make, parents first.
@@ -52,44 +52,44 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func openLedger(stateDir string) (*ledger, error) {
-	l := &ledger{Version: ledgerVersion, path: filepath.Join(stateDir, ledgerName)}
-	text, err := os.ReadFile(l.path)
+func openRecord(stateDir string) (*installRecord, error) {
+	r := &installRecord{Version: recordVersion, path: filepath.Join(stateDir, recordName)}
+	text, err := os.ReadFile(r.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return l, nil
+		return r, nil
 	}
 	if err == nil {
-		err = json.Unmarshal(text, l)
+		err = json.Unmarshal(text, r)
 	}
-	if err == nil && l.Version != ledgerVersion {
-		err = fmt.Errorf("its version is %d, and this program knows %d", l.Version, ledgerVersion)
+	if err == nil && r.Version != recordVersion {
+		err = fmt.Errorf("its version is %d, and this program knows %d", r.Version, recordVersion)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w; if you delete it, uninstalling will leave loopback and portmap behind", l.path, err)
+		return nil, fmt.Errorf("read %s: %w; if you delete it, uninstalling will leave loopback and portmap behind", r.path, err)
 	}
-	return l, nil
+	return r, nil
 }
 
-func (l *ledger) store() error {
-	text, err := json.Marshal(l)
+func (r *installRecord) store() error {
+	text, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(l.path), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(r.path), 0o755); err != nil {
 		return err
 	}
-	return writeFile(l.path, text, 0o600, os.Rename)
+	return writeFile(r.path, text, 0o600, os.Rename)
 }
 
-func (l *ledger) owns(path string) bool {
-	return slices.ContainsFunc(l.Files, func(e entry) bool { return e.Path == path && e.present() })
+func (r *installRecord) owns(path string) bool {
+	return slices.ContainsFunc(r.Files, func(e entry) bool { return e.Path == path && e.present() })
 }
 
 // put lists a file and then writes it.
-func (l *ledger) put(e entry, content []byte, mode fs.FileMode, publish func(draft, path string) error) error {
-	if !slices.Contains(l.Files, e) {
-		l.Files = append(l.Files, e)
-		if err := l.store(); err != nil {
+func (r *installRecord) put(e entry, content []byte, mode fs.FileMode, publish func(draft, path string) error) error {
+	if !slices.Contains(r.Files, e) {
+		r.Files = append(r.Files, e)
+		if err := r.store(); err != nil {
 			return err
 		}
 	}
@@ -97,16 +97,16 @@ func (l *ledger) put(e entry, content []byte, mode fs.FileMode, publish func(dra
 }
 
 // makeFolder lists the folders that are missing on the way to dir, and then makes them.
-func (l *ledger) makeFolder(dir string) error {
+func (r *installRecord) makeFolder(dir string) error {
 	if exists(dir) {
 		return nil
 	}
-	if err := l.makeFolder(filepath.Dir(dir)); err != nil {
+	if err := r.makeFolder(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	if !slices.Contains(l.Folders, dir) {
-		l.Folders = append(l.Folders, dir)
-		if err := l.store(); err != nil {
+	if !slices.Contains(r.Folders, dir) {
+		r.Folders = append(r.Folders, dir)
+		if err := r.store(); err != nil {
 			return err
 		}
 	}
@@ -114,8 +114,8 @@ func (l *ledger) makeFolder(dir string) error {
 }
 
 // keepOnly removes Weft's other files, which lie where the runtime looked before.
-func (l *ledger) keepOnly(wanted []entry) error {
-	for _, e := range l.Files {
+func (r *installRecord) keepOnly(wanted []entry) error {
+	for _, e := range r.Files {
 		kept := slices.ContainsFunc(wanted, func(w entry) bool { return sameFile(w.Path, e.Path) })
 		if !kept && e.present() {
 			if err := os.Remove(e.Path); err != nil {
@@ -123,20 +123,20 @@ func (l *ledger) keepOnly(wanted []entry) error {
 			}
 		}
 	}
-	l.Files = wanted
-	return l.store()
+	r.Files = wanted
+	return r.store()
 }
 
 // Installed lists what Weft has put among the runtime's files, in an order in which it can be removed.
 // It must be called among the node's mounts.
 func Installed(stateDir string) (files, folders []string, err error) {
-	l, err := openLedger(stateDir)
+	r, err := openRecord(stateDir)
 	if err != nil {
 		return nil, nil, err
 	}
-	// These names are Weft's alone, so they need no ledger.
+	// These names are Weft's alone, so they need no install record.
 	standard := []entry{{Path: filepath.Join(standardConfDir, configName)}, {Path: filepath.Join(standardBinDir, PluginName)}}
-	for _, e := range slices.Concat(l.Files, standard) {
+	for _, e := range slices.Concat(r.Files, standard) {
 		for _, file := range []entry{e, {Path: e.Path + draftSuffix}} {
 			listed := slices.ContainsFunc(files, func(path string) bool { return sameFile(path, file.Path) })
 			if !listed && file.present() {
@@ -148,7 +148,7 @@ func Installed(stateDir string) (files, folders []string, err error) {
 	if at := slices.IndexFunc(files, func(path string) bool { return filepath.Base(path) == configName }); at > 0 {
 		files[0], files[at] = files[at], files[0]
 	}
-	for _, dir := range slices.Backward(l.Folders) {
+	for _, dir := range slices.Backward(r.Folders) {
 		entries, err := os.ReadDir(dir)
 		shared := slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
 			return !slices.Contains(slices.Concat(files, folders), filepath.Join(dir, e.Name()))
