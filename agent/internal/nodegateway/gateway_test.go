@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -34,22 +33,9 @@ func apply(t *testing.T, g *Gateway, want State) {
 	}
 }
 
-func run(t *testing.T, host *nstest.Host, script string) string {
-	t.Helper()
-	var out []byte
-	err := namespaces.Do(host.NS, func() (err error) {
-		out, err = exec.Command("sh", "-ec", script).CombinedOutput()
-		return err
-	})
-	if err != nil {
-		t.Fatalf("%s: %v: %s", script, err, out)
-	}
-	return string(out)
-}
-
 func dump(t *testing.T, node *nstest.Host) string {
 	t.Helper()
-	return run(t, node, `ip route; ip -6 route show proto 87; ip -br addr show ovn0 scope global | cut -c 17-; nft list ruleset
+	return node.Shell(`ip route; ip -6 route show proto 87; ip -br addr show ovn0 scope global | cut -c 17-; nft list ruleset
 		cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding`)
 }
 
@@ -111,7 +97,7 @@ func TestPodsReachNeitherTunnelsNorDatabases(t *testing.T) {
 	want := state()
 	want.Databases = DatabaseEndpoints("tcp:192.0.2.1:6641, ssl:[2001:db8::1]:6641,unix:/run/nb.sock")
 	_, vpc, outside := newUplinkedNode(t, want)
-	run(t, outside, `nft add table inet t; nft add chain inet t c '{ type filter hook input priority 0; }'
+	outside.Shell(`nft add table inet t; nft add chain inet t c '{ type filter hook input priority 0; }'
 		nft add set inet t seen '{ type inet_proto . inet_service; flags dynamic; }'
 		nft add rule inet t c 'meta l4proto { tcp, udp } add @seen { meta l4proto . th dport }'`)
 	for _, host := range []string{"192.0.2.1", "[2001:db8::1]"} {
@@ -128,7 +114,7 @@ func TestPodsReachNeitherTunnelsNorDatabases(t *testing.T) {
 		}
 		sourceSeen(t, vpc, outside, "", host+":6642")
 	}
-	seen := run(t, outside, "nft -n list set inet t seen")
+	seen := outside.Shell("nft -n list set inet t seen")
 	if strings.Count(seen, " . 6") != 2 || !strings.Contains(seen, "6 . 6081") || !strings.Contains(seen, "6 . 6642") {
 		t.Errorf("want only TCP ports 6081 and 6642 to arrive: %s", seen)
 	}
@@ -164,7 +150,7 @@ func TestDriftIsRepairedAndOthersRoutesStay(t *testing.T) {
 		"ip route del 10.1.0.0/24", "ip route replace fd01::/64 via fd64::9", "ip route add 10.9.0.0/24 via 100.64.0.1 proto 87",
 		"nft flush ruleset", "nft insert rule inet weft-gateway postrouting accept", "echo 0 >/proc/sys/net/ipv4/ip_forward",
 	} {
-		run(t, node, damage)
+		node.Shell(damage)
 		apply(t, g, want)
 		if got := dump(t, node); got != good {
 			t.Errorf("after %q:\n%s\nwant:\n%s", damage, got, good)
@@ -185,9 +171,9 @@ func TestASecondApplyOfManySubnetsWritesNoRule(t *testing.T) {
 		want.Networks = append(want.Networks, served(fmt.Sprintf("10.%d.%d.0/24", i/256, i%256), true))
 	}
 	apply(t, g, want)
-	handles := run(t, node, "nft -a list ruleset")
+	handles := node.Shell("nft -a list ruleset")
 	apply(t, g, want)
-	if strings.Count(handles, "natOutgoing") != 2000 || run(t, node, "nft -a list ruleset") != handles {
+	if strings.Count(handles, "natOutgoing") != 2000 || node.Shell("nft -a list ruleset") != handles {
 		t.Error("rules are missing, or were written again")
 	}
 }

@@ -30,10 +30,10 @@ func knock(from *nstest.Host, protocol, source, destination string) {
 
 // recordPorts returns a function that lists the protocols and ports that have come past the host's firewall.
 func recordPorts(t *testing.T, host *nstest.Host) (take func() string) {
-	run(t, host, `nft add table inet t; nft add chain inet t c '{ type filter hook input priority 100; }'
+	host.Shell(`nft add table inet t; nft add chain inet t c '{ type filter hook input priority 100; }'
 		nft add set inet t seen '{ type inet_proto . inet_service; flags dynamic; }'
 		nft add rule inet t c 'meta l4proto { tcp, udp } add @seen { meta l4proto . th dport }'`)
-	return func() string { return run(t, host, "nft -n list set inet t seen; nft flush set inet t seen") }
+	return func() string { return host.Shell("nft -n list set inet t seen; nft flush set inet t seen") }
 }
 
 func TestPodsSpeakNoRoutingProtocolInTheNodesName(t *testing.T) {
@@ -87,7 +87,7 @@ func TestANodePortLeadsToNoHostsTunnel(t *testing.T) {
 	want.OwnPorts, want.Databases = []uint16{10670}, DatabaseEndpoints("ssl:192.0.2.1:6641")
 	node, _, outside := newUplinkedNode(t, want)
 	// As kube-proxy does for an endpoint that is a host. The client is that host too.
-	run(t, node, `nft add table ip proxy
+	node.Shell(`nft add table ip proxy
 		nft add chain ip proxy in '{ type nat hook prerouting priority -100; }'
 		nft add chain ip proxy out '{ type nat hook postrouting priority 100; }'
 		nft add rule ip proxy in dnat to 192.0.2.1
@@ -108,7 +108,7 @@ func TestANodePortLeadsToNoHostsTunnel(t *testing.T) {
 func TestANodePortLeadsToNoCounterStore(t *testing.T) {
 	t.Parallel()
 	node, vpc, outside := newUplinkedNode(t, state(served("10.1.0.0/23", true)))
-	run(t, node, `nft add table ip proxy
+	node.Shell(`nft add table ip proxy
 		nft add chain ip proxy in '{ type nat hook prerouting priority -100; }'
 		nft add rule ip proxy in dnat to 10.1.1.5`)
 	take, seen := recordPorts(t, vpc), ""

@@ -23,19 +23,6 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func run(t *testing.T, host *nstest.Host, script string) string {
-	t.Helper()
-	var out []byte
-	err := namespaces.Do(host.NS, func() (err error) {
-		out, err = exec.Command("sh", "-ec", script).CombinedOutput()
-		return err
-	})
-	if err != nil {
-		t.Fatalf("%s: %v: %s", script, err, out)
-	}
-	return string(out)
-}
-
 // The networks around the node. On each, the node is host 1 and its neighbour host 2.
 const outside, pods, relay, other = 0, 1, 2, 3
 
@@ -186,8 +173,8 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := newTestbed(t)
-			run(t, b.node, f.setUp)
-			untouched := run(t, b.node, f.dump)
+			b.node.Shell(f.setUp)
+			untouched := b.node.Shell(f.dump)
 			b.expect(t, "at first", map[flow]bool{{pods, outside, 80}: false})
 			expectBlocks(t, b.node, false, false)
 			expectBlocks(t, b.node, true, true)
@@ -197,14 +184,14 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 			must(t, keeper.Sync(t.Context(), nil))
 			b.expect(t, "once open", openFlows)
 			expectBlocks(t, b.node, true, false)
-			opened := run(t, b.node, f.dump)
+			opened := b.node.Shell(f.dump)
 			if regexp.MustCompile(`-j log-\w+\n.*weftnet`).MatchString(opened) {
 				t.Errorf("accepted packets are logged as blocked:\n%s", opened)
 			}
 
-			run(t, b.node, f.flush+"\n"+f.setUp)
+			b.node.Shell(f.flush+"\n"+f.setUp)
 			must(t, keeper.Sync(t.Context(), nil))
-			if got := run(t, b.node, f.dump); got != opened {
+			if got := b.node.Shell(f.dump); got != opened {
 				t.Errorf("after a flush:\n%s\nwant:\n%s", got, opened)
 			}
 			keeper.SetPorts("test", nil)
@@ -212,7 +199,7 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 			b.expect(t, "without ports", map[flow]bool{{outside, node, 443}: false, {pods, outside, 80}: true})
 
 			removeAll(t, b.node)
-			if got := run(t, b.node, f.dump); got != untouched {
+			if got := b.node.Shell(f.dump); got != untouched {
 				t.Errorf("after removal:\n%s\nwant:\n%s", got, untouched)
 			}
 		})
@@ -237,7 +224,7 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 			for _, script := range []string{
 				"$ipt -P INPUT DROP", `saved=$($ipt-save); echo "$saved" | $ipt-restore`, "$ipt -A INPUT -s 192.0.2.66 -j DROP",
 			} {
-				run(t, host, "ipt="+program+"; "+script)
+				host.Shell("ipt="+program+"; "+script)
 				must(t, keeper.Sync(t.Context(), nil))
 			}
 			const want = `-P INPUT DROP
@@ -246,7 +233,7 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 -A INPUT -s 192.0.2.66/32 -j DROP
 -A INPUT -d 192.0.2.9/32 -p tcp -m tcp --dport 443 -m comment --comment "weftnet.io: to 192.0.2.9 tcp 443" -j ACCEPT
 `
-			if got := run(t, host, program+" -S"); got != want {
+			if got := host.Shell(program+" -S"); got != want {
 				t.Errorf("got:\n%s\nwant:\n%s", got, want)
 			}
 		})
@@ -256,15 +243,15 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 func TestOnlyAChainThatDeniesIsWrittenAndOnlyOnce(t *testing.T) {
 	t.Parallel()
 	host := nstest.NewHost(t)
-	run(t, host, `iptables-nft -N DOCKER-USER; iptables-nft -A DOCKER-USER -j RETURN; iptables-nft -A DOCKER-USER -j DROP
+	host.Shell(`iptables-nft -N DOCKER-USER; iptables-nft -A DOCKER-USER -j RETURN; iptables-nft -A DOCKER-USER -j DROP
 		iptables-nft -A FORWARD -j DOCKER-USER; iptables-nft -A INPUT -m limit --limit 1/s -j DROP`)
 	const dump = "nft --handle list ruleset; cat /proc/net/ip_tables_names"
 	for _, change := range []string{"true", "iptables-nft -P FORWARD DROP"} {
-		run(t, host, change)
+		host.Shell(change)
 		must(t, NewKeeper(host.NS).Sync(t.Context(), nil))
-		first := run(t, host, dump)
+		first := host.Shell(dump)
 		must(t, NewKeeper(host.NS).Sync(t.Context(), nil))
-		if second := run(t, host, dump); second != first || strings.Contains(first, commentPrefix) != (change != "true") {
+		if second := host.Shell(dump); second != first || strings.Contains(first, commentPrefix) != (change != "true") {
 			t.Errorf("after %q:\n%s\nand then:\n%s", change, first, second)
 		}
 	}
@@ -279,7 +266,7 @@ func holdTable(t *testing.T, host *nstest.Host, name string) {
 	t.Cleanup(func() { _ = owner.Wait() }) // The context has killed it.
 	fmt.Fprintf(commands, "add table inet %s { flags owner; chain through { type filter hook forward priority 10; policy drop; }; }\n", name)
 	nstest.Eventually(t, func() error {
-		if !strings.Contains(run(t, host, "nft list ruleset"), "policy drop") {
+		if !strings.Contains(host.Shell("nft list ruleset"), "policy drop") {
 			return fmt.Errorf("the table %s is not there", name)
 		}
 		return nil

@@ -57,7 +57,7 @@ func startFirewalld(t *testing.T, host *nstest.Host) {
 		systemBus = usual
 	})
 	nstest.Eventually(t, func() error {
-		if ruleset := run(t, host, "nft list ruleset"); !strings.Contains(ruleset, "filter_FWD_policy_own") {
+		if ruleset := host.Shell("nft list ruleset"); !strings.Contains(ruleset, "filter_FWD_policy_own") {
 			return fmt.Errorf("firewalld has not started:\n%s", ruleset)
 		}
 		return nil
@@ -90,11 +90,11 @@ func TestFirewalldIsAskedWhereItLocksItsTable(t *testing.T) {
 		b.expect(t, when, flows)
 		expectBlocks(t, b.node, true, false)
 	}
-	before := run(t, b.node, "nft --handle list ruleset")
+	before := b.node.Shell("nft --handle list ruleset")
 	keeper = NewKeeper(b.node.NS)
 	keeper.SetPorts("test", testPorts())
 	must(t, keeper.Sync(t.Context(), networks))
-	if run(t, b.node, "nft --handle list ruleset") != before {
+	if b.node.Shell("nft --handle list ruleset") != before {
 		t.Error("the next agent wrote the rules again")
 	}
 

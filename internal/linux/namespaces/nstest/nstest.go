@@ -56,13 +56,24 @@ func (h *Host) IP(format string, args ...any) string {
 	script := fmt.Sprintf(format, args...)
 	cmd := exec.Command("ip", "-batch", "-")
 	cmd.Stdin = strings.NewReader(script + "\n")
+	return h.run(cmd, "ip "+script)
+}
+
+// Shell runs a script on the host and returns its output. Any command that fails ends the test.
+func (h *Host) Shell(script string) string {
+	h.t.Helper()
+	return h.run(exec.Command("sh", "-ec", script), script)
+}
+
+func (h *Host) run(cmd *exec.Cmd, description string) string {
+	h.t.Helper()
 	var out []byte
 	err := namespaces.Do(h.NS, func() (err error) {
 		out, err = cmd.CombinedOutput()
 		return err
 	})
 	if err != nil {
-		h.t.Fatalf("ip %s: %v: %s", script, err, out)
+		h.t.Fatalf("%s: %v: %s", description, err, out)
 	}
 	return string(out)
 }
