@@ -189,7 +189,7 @@ func TestWeftsTrafficAlonePassesAFirewallThatDeniesByDefault(t *testing.T) {
 				t.Errorf("accepted packets are logged as blocked:\n%s", opened)
 			}
 
-			b.node.Shell(f.flush+"\n"+f.setUp)
+			b.node.Shell(f.flush + "\n" + f.setUp)
 			must(t, keeper.Sync(t.Context(), nil))
 			if got := b.node.Shell(f.dump); got != opened {
 				t.Errorf("after a flush:\n%s\nwant:\n%s", got, opened)
@@ -224,7 +224,7 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 			for _, script := range []string{
 				"$ipt -P INPUT DROP", `saved=$($ipt-save); echo "$saved" | $ipt-restore`, "$ipt -A INPUT -s 192.0.2.66 -j DROP",
 			} {
-				host.Shell("ipt="+program+"; "+script)
+				host.Shell("ipt=" + program + "; " + script)
 				must(t, keeper.Sync(t.Context(), nil))
 			}
 			const want = `-P INPUT DROP
@@ -233,7 +233,7 @@ func TestRulesSurviveSaveAndRestoreAndFollowALaterDrop(t *testing.T) {
 -A INPUT -s 192.0.2.66/32 -j DROP
 -A INPUT -d 192.0.2.9/32 -p tcp -m tcp --dport 443 -m comment --comment "weftnet.io: to 192.0.2.9 tcp 443" -j ACCEPT
 `
-			if got := host.Shell(program+" -S"); got != want {
+			if got := host.Shell(program + " -S"); got != want {
 				t.Errorf("got:\n%s\nwant:\n%s", got, want)
 			}
 		})
