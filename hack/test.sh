@@ -23,13 +23,13 @@ stage_generated() { hack/check-generated.sh; }
 stage_unit() {
 	hack/tools.sh unit
 	[[ ${WEFT_TEST_FULL:-} != 1 ]] || hack/tools.sh guest
-	local product rigs status=0
+	local product suites status=0
 	mapfile -t product < <(list -v /test/)
-	mapfile -t rigs < <(list /test/ | grep -Ev "$lab_packages")
+	mapfile -t suites < <(list /test/ | grep -Ev "$lab_packages")
 	CGO_ENABLED=1 run_tests -race -gcflags all=-dwarf=false -timeout 20m "${product[@]}" || status=1
 	make --no-print-directory build
 	# The emulated guests have shorter limits of their own, after which they show their logs.
-	run_tests -p 1 -timeout 2h "${rigs[@]}" || status=1
+	run_tests -p 1 -timeout 2h "${suites[@]}" || status=1
 	return "$status"
 }
 

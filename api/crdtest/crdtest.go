@@ -1,5 +1,6 @@
 // Package crdtest reads CRDs for tests, and compares Weft's with those of the projects that defined their kinds.
-// It reads files, and runs "go list" to find them.
+// It also derives objects from a schema, and has a real API server judge them.
+// It reads files, and runs "go list", etcd and kube-apiserver, the last two on loopback.
 package crdtest
 
 import (
@@ -16,7 +17,7 @@ import (
 	"github.com/weftnet/weft/test/testenv"
 )
 
-// Upstream reads a file of the originals' CRDs, for a test in api/GROUP/VERSION. It skips the test if they are absent.
+// Upstream reads a file of the originals' CRDs from the corpus.
 func Upstream(t *testing.T, name string) []apiextensionsv1.CustomResourceDefinition {
 	t.Helper()
 	crds := readCRDs(t, testenv.Corpus(t, "crds/"+name))
@@ -29,7 +30,7 @@ func Upstream(t *testing.T, name string) []apiextensionsv1.CustomResourceDefinit
 // Ours reads the chart's counterpart of theirs.
 func Ours(t *testing.T, theirs apiextensionsv1.CustomResourceDefinition) apiextensionsv1.CustomResourceDefinition {
 	t.Helper()
-	return readCRDs(t, "../../../deploy/chart/crds/"+theirs.Spec.Group+"_"+theirs.Spec.Names.Plural+".yaml")[0]
+	return readCRDs(t, moduleFolder(t, weftModule)+"/deploy/chart/crds/"+theirs.Spec.Group+"_"+theirs.Spec.Names.Plural+".yaml")[0]
 }
 
 func readCRDs(t *testing.T, path string) []apiextensionsv1.CustomResourceDefinition {
@@ -54,7 +55,7 @@ func readCRDs(t *testing.T, path string) []apiextensionsv1.CustomResourceDefinit
 }
 
 // Walk calls visit for each field of theirs with its counterpart, and fails on one that ours lacks.
-func Walk(t *testing.T, path string, theirs, ours *apiextensionsv1.JSONSchemaProps, visit func(path string, theirs, ours *apiextensionsv1.JSONSchemaProps)) {
+func Walk(t *testing.T, path string, theirs, ours *props, visit func(path string, theirs, ours *props)) {
 	t.Helper()
 	// A field with no type takes any value.
 	if ours.Type != theirs.Type && (ours.Type != "" || ours.XPreserveUnknownFields == nil) || ours.XIntOrString != theirs.XIntOrString {
@@ -94,7 +95,8 @@ func AcceptsAsMuch(t *testing.T, theirs apiextensionsv1.CustomResourceDefinition
 		if i < 0 {
 			t.Fatalf("version %s is not served", version.Name)
 		}
-		Walk(t, "", version.Schema.OpenAPIV3Schema, ours.Spec.Versions[i].Schema.OpenAPIV3Schema, func(path string, theirs, ours *apiextensionsv1.JSONSchemaProps) {
+		own := ours.Spec.Versions[i].Schema.OpenAPIV3Schema
+		Walk(t, "", version.Schema.OpenAPIV3Schema, own, func(path string, theirs, ours *props) {
 			for what, narrower := range map[string]bool{
 				"enum": ours.Enum != nil && slices.ContainsFunc(theirs.Enum, func(value apiextensionsv1.JSON) bool {
 					return !slices.ContainsFunc(ours.Enum, func(own apiextensionsv1.JSON) bool { return cmp.Equal(own, value) })

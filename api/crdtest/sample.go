@@ -15,7 +15,8 @@ type props = apiextensionsv1.JSONSchemaProps
 
 // words has, for each pattern in the CRDs, a string that matches it and one that does not.
 var words = []string{
-	"a", "A", "1s", "1", "/a", "example.com/a", "https://a.example.com", "*.example.com", "10.0.0.1", "fd00::1", "YQ==", "a b", "-", "\x01", "",
+	"a", "A", "1s", "1", "/a", "example.com/a", "https://a.example.com", "*.example.com",
+	"10.0.0.1", "fd00::1", "YQ==", "a b", "-", "\x01", "",
 }
 
 func matches(s *props, word string) bool {

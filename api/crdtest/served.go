@@ -10,11 +10,13 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
+const weftModule = "github.com/weftnet/weft"
+
 // Served returns the chart's CRDs, and those of Gateway API's experimental channel whose kinds Weft reads.
 func Served(t *testing.T) (crds []apiextensionsv1.CustomResourceDefinition) {
 	t.Helper()
 	for _, pattern := range []string{
-		moduleFolder(t, "github.com/weftnet/weft") + "/deploy/chart/crds/*.yaml",
+		moduleFolder(t, weftModule) + "/deploy/chart/crds/*.yaml",
 		moduleFolder(t, "sigs.k8s.io/gateway-api") + "/config/crd/experimental/gateway.*.yaml",
 	} {
 		paths, err := filepath.Glob(pattern)

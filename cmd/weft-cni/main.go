@@ -1,5 +1,6 @@
 // Command weft-cni is the CNI plugin that the container runtime runs. It passes
-// each request to the node's agent, which installs it.
+// each request to the node's agent, which installs it. It touches the kernel only
+// to delete a pod's veth pair when no agent answers.
 package main
 
 import (

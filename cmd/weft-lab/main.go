@@ -1,4 +1,5 @@
 // Command weft-lab runs a three-node Kubernetes cluster with Weft on this machine.
+// It needs root, and makes namespaces, cgroups and files; package lab says which.
 package main
 
 import (

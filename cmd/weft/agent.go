@@ -65,16 +65,24 @@ and programs OVN. Stopping it stops changes, not traffic.`,
 	flags.StringVar(&config.Datapath, "datapath", config.Datapath, "Open vSwitch's datapath: auto, kernel or userspace")
 	flags.IntVar(&config.MTU, "mtu", 0, "pods' MTU (default: the tunnel interface's, less the Geneve overhead)")
 	flags.StringVar(&config.Services, "services", config.Services, "what serves Services: bpf, or ovn beside kube-proxy")
-	flags.StringSliceVar(&config.SharedServices, "shared-services", config.SharedServices, "Services of the default VPC that every VPC may call, as NAMESPACE/NAME")
-	flags.StringSliceVar(&config.ExternalIPRanges, "external-ip-ranges", nil, "prefixes or FIRST-LAST ranges that Services' externalIPs may lie in (default: none)")
+	flags.StringSliceVar(&config.SharedServices, "shared-services", config.SharedServices,
+		"Services of the default VPC that every VPC may call, as NAMESPACE/NAME")
+	flags.StringSliceVar(&config.ExternalIPRanges, "external-ip-ranges", nil,
+		"prefixes or FIRST-LAST ranges that Services' externalIPs may lie in (default: none)")
 	flags.BoolVar(&config.FastPath, "fast-path", config.FastPath, "deliver established flows in eBPF")
-	flags.IntVar(&config.FastPathFlows, "fast-path-flows", config.FastPathFlows, "entries in the fast path's flow map, one for each direction of a flow")
-	flags.IntVar(&config.ServiceConnections, "service-connections", config.ServiceConnections, "entries in the Services' connection map, one for each direction of a connection")
-	flags.IntVar(&config.ServiceBackends, "service-backends", config.ServiceBackends, "entries in the Services' backend map, one for each backend of a frontend; the frontends' maps grow with it")
-	flags.StringSliceVar(&config.LoadBalancerRanges, "load-balancer-ranges", nil, "prefixes or FIRST-LAST ranges for LoadBalancer Services (default: leave them to others)")
-	flags.StringVar(&config.HealthAddress, "health-address", config.HealthAddress, "address for /healthz, /readyz and /metrics, or empty for none")
+	flags.IntVar(&config.FastPathFlows, "fast-path-flows", config.FastPathFlows,
+		"entries in the fast path's flow map, one for each direction of a flow")
+	flags.IntVar(&config.ServiceConnections, "service-connections", config.ServiceConnections,
+		"entries in the Services' connection map, one for each direction of a connection")
+	flags.IntVar(&config.ServiceBackends, "service-backends", config.ServiceBackends,
+		"entries in the Services' backend map, one for each backend of a frontend; the frontends' maps grow with it")
+	flags.StringSliceVar(&config.LoadBalancerRanges, "load-balancer-ranges", nil,
+		"prefixes or FIRST-LAST ranges for LoadBalancer Services (default: leave them to others)")
+	flags.StringVar(&config.HealthAddress, "health-address", config.HealthAddress,
+		"address for /healthz, /readyz and /metrics, or empty for none")
 	flags.StringVar(&config.ProxyMetricsAddress, "proxy-metrics-address", "", "the proxy's --metrics-address, to keep pods from it")
-	flags.StringSliceVar(&config.MetricsClients, "metrics-clients", nil, "prefixes of the pods that may reach those two addresses (default: none)")
+	flags.StringSliceVar(&config.MetricsClients, "metrics-clients", nil,
+		"prefixes of the pods that may reach those two addresses (default: none)")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	cmd.AddCommand(newProbeCommand())
 	return cmd

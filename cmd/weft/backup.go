@@ -27,7 +27,8 @@ type backupSummary struct {
 }
 
 func (s backupSummary) write(w io.Writer) error {
-	_, err := fmt.Fprintf(w, "Wrote %s\n  network objects: %d\n  IP objects: %d\n  egress plans: %d\n  LoadBalancer addresses: %d\n  Secrets: %d\n",
+	_, err := fmt.Fprintf(w,
+		"Wrote %s\n  network objects: %d\n  IP objects: %d\n  egress plans: %d\n  LoadBalancer addresses: %d\n  Secrets: %d\n",
 		output.Escape(s.File), s.Objects, s.IPs, s.EgressPlans, s.LoadBalancers, s.Secrets)
 	return err
 }
@@ -44,7 +45,8 @@ The file holds private keys, so only its owner may read it.`,
   weft backup -w - | gpg --encrypt --recipient ops >weft-backup.json.gpg`,
 		Args: cobra.NoArgs,
 	}
-	format, connect := output.AddFlag(cmd), addClusterFlags(cmd)
+	format := output.AddFlag(cmd)
+	connect := addClusterFlags(cmd)
 	path := cmd.Flags().StringP(writeFlag, "w", "weft-backup.json", "the backup's path, or - for standard output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *path == "-" && output.IsTerminal(cmd.OutOrStdout()) {

@@ -38,7 +38,8 @@ A neighbour has the routes listed for it only while its session is Established.`
 
 func writeBGP(w io.Writer, report agentapi.BGP, now time.Time) error {
 	sessions := output.NewTable("NEIGHBOUR", "PEER-AS", "LOCAL", "LOCAL-AS", "STATE", "FOR", "BFD", "ROUTES", "FAULT")
-	routes, routeCount := output.NewTable("PREFIX", "NEXT-HOP", "NEIGHBOUR", "OWNER"), 0
+	routes := output.NewTable("PREFIX", "NEXT-HOP", "NEIGHBOUR", "OWNER")
+	routeCount := 0
 	for _, s := range report.Sessions {
 		local, _ := s.Local.MarshalText() // empty if unset
 		sessions.Row(s.Neighbour.String(), fmt.Sprint(s.PeerASN), string(local), fmt.Sprint(s.LocalASN),
@@ -49,7 +50,8 @@ func writeBGP(w io.Writer, report agentapi.BGP, now time.Time) error {
 		}
 	}
 	if len(report.Sessions) == 0 {
-		sessions = output.NewTable().Row(`No BGP sessions. A node has them if it is labelled ovn.kubernetes.io/bgp=true and BgpConf "default" exists, or if it serves a gateway with bgpConf.`)
+		sessions = output.NewTable().Row(`No BGP sessions. A node has them if it is labelled ovn.kubernetes.io/bgp=true ` +
+			`and BgpConf "default" exists, or if it serves a gateway with bgpConf.`)
 	}
 	err := sessions.Write(w)
 	if err == nil && routeCount > 0 {

@@ -38,9 +38,11 @@ and others' annotations are masked. Names and addresses are not.`,
 				return errors.New("an archive is not for a terminal; redirect the output, or give -w a file")
 			}
 			const timeout = 30 * time.Second
-			index, err := bugreport.Write(cmd.Context(), w, bugreport.Config{Agent: agentClient(), Proxy: proxyClient(), Host: bugreport.HostSources(), Timeout: timeout})
+			config := bugreport.Config{Agent: agentClient(), Proxy: proxyClient(), Host: bugreport.HostSources(), Timeout: timeout}
+			index, err := bugreport.Write(cmd.Context(), w, config)
 			if missing := slices.Sorted(maps.Keys(index.Missing)); err == nil && len(missing) > 0 {
-				fmt.Fprintln(cmd.ErrOrStderr(), output.Escape("Missing or incomplete, for the reasons in index.json: "+strings.Join(missing, ", ")))
+				list := output.Escape(strings.Join(missing, ", "))
+				fmt.Fprintln(cmd.ErrOrStderr(), "Missing or incomplete, for the reasons in index.json:", list)
 			}
 			return err
 		})

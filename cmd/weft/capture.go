@@ -81,11 +81,13 @@ func (c *capture) run(ctx context.Context, stdout, stderr io.Writer) error {
 			}
 			return c.begin(stdout, stderr)
 		}
-		c.captured, c.missed = c.captured+1, frame.Missed
+		c.captured++
+		c.missed = frame.Missed
 		if c.captured == c.count {
 			stop()
 		}
-		return c.pcap.WritePacket(gopacket.CaptureInfo{Timestamp: frame.Time, CaptureLength: len(frame.Data), Length: frame.Length}, frame.Data)
+		info := gopacket.CaptureInfo{Timestamp: frame.Time, CaptureLength: len(frame.Data), Length: frame.Length}
+		return c.pcap.WritePacket(info, frame.Data)
 	})
 	if c.file != nil {
 		err = errors.Join(err, c.file.Close())
@@ -96,7 +98,7 @@ func (c *capture) run(ctx context.Context, stdout, stderr io.Writer) error {
 	return err
 }
 
-// begin waits for the agent's word, so that a mistyped pod costs no earlier file.
+// begin runs only once the agent has accepted the capture, so that a mistyped pod name does not overwrite an earlier file.
 func (c *capture) begin(w, stderr io.Writer) (err error) {
 	if c.path != "-" {
 		// Packets hold tenants' secrets.

@@ -120,7 +120,11 @@ func tally(diagnosis agentapi.Diagnosis) map[string]int {
 }
 
 func writeDiagnosis(w io.Writer, diagnosis agentapi.Diagnosis) error {
-	colours := map[string]output.Colour{agentapi.ResultOK: output.Green, agentapi.ResultWarning: output.Yellow, agentapi.ResultFailed: output.Red}
+	colours := map[string]output.Colour{
+		agentapi.ResultOK:      output.Green,
+		agentapi.ResultWarning: output.Yellow,
+		agentapi.ResultFailed:  output.Red,
+	}
 	table := output.NewTable("CHECK", "RESULT", "DETAIL").Colour(1, colours)
 	for _, f := range diagnosis.Findings {
 		table.Row(f.Check, f.Result, strings.TrimPrefix(f.Subject+": "+f.Message, ": "))

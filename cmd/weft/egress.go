@@ -64,7 +64,8 @@ func printEgress(w io.Writer, gateways []agentapi.EgressGateway) error {
 			addresses.Row(name, g.Vpc, "none: traffic is dropped", "", "", "", "")
 		}
 		for _, a := range g.Addresses {
-			addresses.Row(name, g.Vpc, cmp.Or(commaList(a.External), "the holder's own"), commaList(a.Internal), strconv.Itoa(len(a.Slots)), a.Home, a.Holder)
+			external := cmp.Or(commaList(a.External), "the holder's own")
+			addresses.Row(name, g.Vpc, external, commaList(a.Internal), strconv.Itoa(len(a.Slots)), a.Home, a.Holder)
 		}
 		for _, r := range g.Replicas {
 			replicas.Row(name, r.Node, r.State, cmp.Or(r.Message, r.Netns))

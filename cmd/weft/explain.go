@@ -53,10 +53,12 @@ that routes have as their parent. With -f the answer comes from files.`,
 		if len(*paths) > 0 {
 			explanation, err = offline.Explain(cmd.Context(), manifest.Load(*paths, cmd.InOrStdin()), request)
 		} else {
-			explanation, err = agentapi.Call[agentapi.Explanation](cmd.Context(), agentapi.NewClient(*socket), http.MethodPost, agentapi.ExplainPath, request)
+			proxy := agentapi.NewClient(*socket)
+			explanation, err = agentapi.Call[agentapi.Explanation](cmd.Context(), proxy, http.MethodPost, agentapi.ExplainPath, request)
 		}
 		if unreachable, ok := errors.AsType[*agentapi.UnreachableError](err); ok {
-			return fmt.Errorf("no proxy answers at %s (%w); run this as root on a node that has one, or give the manifests with -f", *socket, unreachable.Cause)
+			return fmt.Errorf("no proxy answers at %s (%w); run this as root on a node that has one, or give the manifests with -f",
+				*socket, unreachable.Cause)
 		} else if err != nil {
 			return err
 		}
@@ -68,15 +70,16 @@ that routes have as their parent. With -f the answer comes from files.`,
 func writeExplanation(w io.Writer, e agentapi.Explanation) error {
 	summary := output.NewTable().Row("Request:", e.Request)
 	if l := e.Listener; l != nil {
-		summary.Row("Listener:", fmt.Sprintf("%s of %s (%s, port %d, %s)", l.Name, l.Parent, l.Protocol, l.Port, cmp.Or(l.Hostname, "any hostname")))
+		hostname := cmp.Or(l.Hostname, "any hostname")
+		summary.Row("Listener:", fmt.Sprintf("%s of %s (%s, port %d, %s)", l.Name, l.Parent, l.Protocol, l.Port, hostname))
 	}
 	if r := e.Rule; r != nil {
 		summary.Row("Rule:", fmt.Sprintf("%s (%s, %s)", fieldText(r.Origin), cmp.Or(r.Hostname, "any hostname"), r.Match))
 	}
 	summary.Row("Verdict:", strings.TrimPrefix(fmt.Sprintf("%d, %s", e.Status, e.Verdict), "0, "))
 	return errors.Join(summary.Write(w),
-		writeList(w, "Near misses:", nil, e.NearMisses, func(m agentapi.NearMiss) []string { return []string{fieldText(m.Origin), m.Reason} }),
-		writeList(w, "Filters:", []string{"TYPE", "FROM", "VALUE"}, e.Filters, func(s agentapi.Setting) []string { return []string{s.Name, s.Origin.Field, s.Value} }),
+		writeList(w, "Near misses:", nil, e.NearMisses, nearMissRow),
+		writeList(w, "Filters:", []string{"TYPE", "FROM", "VALUE"}, e.Filters, filterRow),
 		writeList(w, "Settings:", []string{"SETTING", "FROM", "VALUE"}, e.Settings, settingRow),
 		writeList(w, "Rate limits:", []string{"LIMIT", "SCOPE", "LEFT", "FROM"}, e.Quotas, quotaRow),
 		writeList(w, "Backends:", []string{"SERVICE", "WEIGHT", "RECEIVES", "ENDPOINTS"}, e.Backends, backendRow),
@@ -99,6 +102,10 @@ func fieldText(origin agentapi.Origin) string {
 	return strings.TrimSpace(origin.Object.String() + " " + origin.Field)
 }
 
+func nearMissRow(m agentapi.NearMiss) []string { return []string{fieldText(m.Origin), m.Reason} }
+
+func filterRow(s agentapi.Setting) []string { return []string{s.Name, s.Origin.Field, s.Value} }
+
 func settingRow(s agentapi.Setting) []string {
 	if s.Origin.Field == "" {
 		return []string{s.Name, "(built in)", s.Value}
@@ -118,7 +125,8 @@ func quotaRow(q agentapi.Quota) []string {
 	}
 	const minute, hour = 60, 60 * 60
 	period := map[int64]string{1: "second", minute: "minute", hour: "hour", 24 * hour: "day"}[q.PeriodSeconds]
-	return []string{fmt.Sprintf("%d per %s", q.Limit, cmp.Or(period, (time.Duration(q.PeriodSeconds)*time.Second).String())), q.Scope, left, fieldText(q.Origin)}
+	period = cmp.Or(period, (time.Duration(q.PeriodSeconds) * time.Second).String())
+	return []string{fmt.Sprintf("%d per %s", q.Limit, period), q.Scope, left, fieldText(q.Origin)}
 }
 
 func backendRow(b agentapi.ExplainedBackend) []string {

@@ -45,7 +45,8 @@ its reason. Nothing is recorded while no one watches.
 	flags.StringVar(&request.Verdict, "verdict", "", "only forwarded, dropped, refused or unanswered connections")
 	// This fails only for a flag that is absent or already has a completion.
 	_ = cmd.RegisterFlagCompletionFunc("verdict", cobra.FixedCompletions(
-		[]string{agentapi.FlowForwarded, agentapi.FlowDropped, agentapi.FlowRefused, agentapi.FlowUnanswered}, cobra.ShellCompDirectiveNoFileComp))
+		[]string{agentapi.FlowForwarded, agentapi.FlowDropped, agentapi.FlowRefused, agentapi.FlowUnanswered},
+		cobra.ShellCompDirectiveNoFileComp))
 	format := output.AddFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if request.Pod != "" {

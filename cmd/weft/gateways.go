@@ -26,7 +26,9 @@ func proxyReport[T any](cmd *cobra.Command, path string, namespaceOf func(T) str
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		items, err := agentapi.Get[[]T](cmd.Context(), agentapi.NewClient(*socket), path)
 		if unreachable, ok := errors.AsType[*agentapi.UnreachableError](err); ok {
-			return fmt.Errorf("no proxy answers at %s (%w); run this as root on a node, or give --socket the path that 'weft proxy --socket' has", *socket, unreachable.Cause)
+			return fmt.Errorf(
+				"no proxy answers at %s (%w); run this as root on a node, or give --socket the path that 'weft proxy --socket' has",
+				*socket, unreachable.Cause)
 		} else if err != nil {
 			return err
 		}
@@ -75,7 +77,8 @@ TLS, TCP and UDP routes are included. The JSON form also has every endpoint and 
 
 func writeProxyRoutes(w io.Writer, routes []agentapi.Route) error {
 	rules := output.NewTable("ROUTE", "RULE", "LISTENER", "HOSTNAMES", "MATCHES", "ACTION")
-	problems, troubled := output.NewTable(), false
+	problems := output.NewTable()
+	troubled := false
 	for _, route := range routes {
 		name := route.Kind + "/" + route.Namespace + "/" + route.Name
 		for _, rule := range route.Rules {

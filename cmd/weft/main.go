@@ -1,4 +1,7 @@
 // Command weft is the node agent, the standalone proxy and the debugging CLI.
+//
+// This package parses flags and prints reports. The debugging commands read the agent's and the proxy's
+// sockets, or as kubectl-weft reach them through the API server; the rest call the packages that do the job.
 package main
 
 import (
@@ -47,7 +50,8 @@ func execute(ctx context.Context, root *cobra.Command, name string, args []strin
 	case name == pluginName:
 		ctx = becomePlugin(ctx, root, args)
 	case len(args) > 0 && strings.HasPrefix(args[0], relayedPrefix):
-		ctx, args = serveRelayed(ctx, root, args[0]), args[1:]
+		ctx = serveRelayed(ctx, root, args[0])
+		args = args[1:]
 	}
 	root.SetArgs(args)
 	return root.ExecuteContext(ctx)

@@ -36,7 +36,8 @@ type plugin struct {
 
 // becomePlugin turns root into the plugin, and returns the context to run it with.
 func becomePlugin(ctx context.Context, root *cobra.Command, args []string) context.Context {
-	root.Use, root.Annotations = pluginName, map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl weft"}
+	root.Use = pluginName
+	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl weft"}
 	root.Long = root.Short + `.
 
 Each command runs in the agent's pod on one node: that of --node, or else that of

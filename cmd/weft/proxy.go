@@ -74,10 +74,13 @@ func (f *proxyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&config.Namespace, "namespace", "kube-system", "cluster: namespace for the proxies' lease and session key")
 	flags.StringVar(&config.Kubeconfig, "kubeconfig", "", "cluster: kubeconfig file (default: the pod's service account)")
 	flags.StringArrayVar(&config.ControllerNames, "controller-name", nil, "cluster: another controller name to serve; may repeat")
-	flags.StringSliceVar(&config.SecretNamespaces, "secret-namespaces", nil, "cluster: the only namespaces whose Secrets are read (default: all)")
-	flags.BoolVar(&config.ExternalBalancer, "external-balancer", false, "cluster: another balancer, such as MetalLB, gives Gateways their addresses")
+	flags.StringSliceVar(&config.SecretNamespaces, "secret-namespaces", nil,
+		"cluster: the only namespaces whose Secrets are read (default: all)")
+	flags.BoolVar(&config.ExternalBalancer, "external-balancer", false,
+		"cluster: another balancer, such as MetalLB, gives Gateways their addresses")
 	flags.BoolVar(&config.ExternalMesh, "external-mesh", false, "cluster: another controller serves the routes whose parent is a Service")
-	flags.IntSliceVar(&config.ClosedPorts, "closed-ports", nil, "cluster: TCP ports, such as OVN's, at which no backend outside --pod-cidr is dialled")
+	flags.IntSliceVar(&config.ClosedPorts, "closed-ports", nil,
+		"cluster: TCP ports, such as OVN's, at which no backend outside --pod-cidr is dialled")
 	flags.StringVar(&config.Services, "services", "bpf", "cluster: as for the agent")
 	flags.StringVar(&config.PodCIDR, "pod-cidr", network.DefaultPodCIDR, "cluster: as for the agent")
 	flags.StringVar(&config.JoinCIDR, "join-cidr", network.DefaultJoinCIDR, "cluster: as for the agent")
@@ -97,7 +100,9 @@ func (f *proxyFlags) complete(cmd *cobra.Command) (err error) {
 	if f.address != "" {
 		f.config.Address, err = netip.ParseAddr(f.address)
 		if err != nil {
-			return fmt.Errorf("--address: %q is not an IP address; give one with no port, such as 127.0.0.1, since the ports come from the Gateways", f.address)
+			return fmt.Errorf(
+				"--address: %q is not an IP address; give one with no port, such as 127.0.0.1, since the ports come from the Gateways",
+				f.address)
 		}
 	}
 	for _, cidr := range f.trustedProxies {
@@ -113,7 +118,8 @@ func (f *proxyFlags) complete(cmd *cobra.Command) (err error) {
 			return fmt.Errorf("--session-key-file: %w", err)
 		}
 		if len(f.config.SessionKey) < minSessionKey {
-			return fmt.Errorf("--session-key-file: %s is too short; fill it with 'head -c %d /dev/urandom'", f.sessionKeyFile, minSessionKey)
+			return fmt.Errorf("--session-key-file: %s is too short; fill it with 'head -c %d /dev/urandom'",
+				f.sessionKeyFile, minSessionKey)
 		}
 	}
 	return nil

@@ -23,9 +23,11 @@ func registerPolicyFlags(cmd *cobra.Command, config *l7proxy.PolicyConfig) {
 		"allow or deny requests while the store does not answer (default: deny for a v1beta2 RateLimitPolicy, else allow)")
 	flags.StringToStringVar(&config.Attributes, "policy-attribute", nil,
 		"NAME=HEADER: take a rate-limit attribute from a header that clients cannot forge; may repeat")
-	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "trace collector: http://HOST:4318 or grpc://HOST:4317; https or grpcs for TLS")
+	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "",
+		"trace collector: http://HOST:4318 or grpc://HOST:4317; https or grpcs for TLS")
 	flags.BoolVar(&config.ExternalNames, "external-names", false, "let routes use Services of type ExternalName")
-	flags.Func("dns-server", "`IP[:PORT]` that resolves backends given by name; may repeat (default: those of /etc/resolv.conf)", func(text string) error {
+	const dnsUsage = "`IP[:PORT]` that resolves backends given by name; may repeat (default: those of /etc/resolv.conf)"
+	flags.Func("dns-server", dnsUsage, func(text string) error {
 		server, err := netip.ParseAddrPort(text)
 		if address, bare := netip.ParseAddr(text); bare == nil {
 			server = netip.AddrPortFrom(address, 53)

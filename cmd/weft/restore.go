@@ -28,7 +28,8 @@ The exit status is 1 if an entry failed.`,
   gpg --decrypt weft-backup.json.gpg | weft restore -f -`,
 		Args: cobra.NoArgs,
 	}
-	format, connect := output.AddFlag(cmd), addClusterFlags(cmd)
+	format := output.AddFlag(cmd)
+	connect := addClusterFlags(cmd)
 	path := cmd.Flags().StringP("filename", "f", "", "the backup, or - for standard input")
 	dryRun := cmd.Flags().Bool("dry-run", false, "list what would be restored, and change nothing")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -56,7 +56,9 @@ asks of OVN's load balancers. Notes say what was refused, and why.`,
 			return namespace != "" && s.Namespace != namespace || len(args) > 0 && args[0] != serviceName(s) && args[0] != s.Name
 		})
 		if len(args) > 0 && len(services) == 0 {
-			return fmt.Errorf("this node holds nothing for a Service %q; headless and ExternalName Services are left to DNS, and 'weft services' lists the rest", args[0])
+			return fmt.Errorf(
+				"this node holds nothing for a Service %q; headless and ExternalName Services are left to DNS, and 'weft services' lists the rest",
+				args[0])
 		}
 		if vpc != "" {
 			services = servicesOfVpc(services, vpc)
@@ -79,10 +81,13 @@ func servicesOfVpc(services []agentapi.Service, vpc string) []agentapi.Service {
 }
 
 func writeServices(w io.Writer, services []agentapi.Service, allBackends bool) error {
-	table, notes, noted := output.NewTable("SERVICE", "TYPE", "ADDRESS", "CLIENTS", "BACKENDS", "OPTIONS"), output.NewTable(), false
+	table := output.NewTable("SERVICE", "TYPE", "ADDRESS", "CLIENTS", "BACKENDS", "OPTIONS")
+	notes := output.NewTable()
+	noted := false
 	for _, s := range services {
 		for _, f := range s.Frontends {
-			table.Row(serviceName(s), f.Type, f.Address.String()+"/"+f.Protocol, cmp.Or(f.Vpc, "outside"), serviceBackends(f, allBackends), serviceOptions(f))
+			address := f.Address.String() + "/" + f.Protocol
+			table.Row(serviceName(s), f.Type, address, cmp.Or(f.Vpc, "outside"), serviceBackends(f, allBackends), serviceOptions(f))
 		}
 		for _, note := range s.Notes {
 			notes.Row(serviceName(s), note)

@@ -33,7 +33,8 @@ It keeps the keys that exist and deletes nothing, so it can be repeated.`,
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "kubeconfig file (default: the pod's service account)")
 	flags.StringVarP(&config.Namespace, "namespace", "n", agent.DefaultConfig().Namespace, "the namespace that Weft is installed in")
-	flags.IntVar(&config.OVNGeneration, "ovn-generation", 0, "make OVN's certificates, and rotate them if this number has risen (default: leave them alone)")
+	flags.IntVar(&config.OVNGeneration, "ovn-generation", 0,
+		"make OVN's certificates, and rotate them if this number has risen (default: leave them alone)")
 	flags.BoolVar(&config.CounterStore, "counter-store", false, "make the password of the chart's counter store")
 	flags.StringSliceVar(&config.OnDelete, "on-delete", nil, "DaemonSets whose outdated pods to label, and to count as updated")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -86,9 +86,12 @@ func readTopology(ctx context.Context, only string) (agentapi.Topology, error) {
 func buildTopology(vpcs []agentapi.Vpc, egress []agentapi.EgressGateway, gateways []agentapi.Gateway) agentapi.Topology {
 	topology := agentapi.Topology{Vpcs: []agentapi.TopologyVpc{}, Gateways: []agentapi.TopologyItem{}, Notes: []string{}}
 	for _, v := range vpcs {
+		detail := fmt.Sprintf("routes: %d, policies: %d", v.Routes, v.Policies)
 		entry := agentapi.TopologyVpc{
-			TopologyItem: judged(problem.Ref{Kind: "Vpc", Name: v.Name}, fmt.Sprintf("routes: %d, policies: %d", v.Routes, v.Policies), v.Problems),
-			Subnets:      subnetItems(v), Peers: append([]string{}, v.Peers...), Egress: []agentapi.TopologyItem{},
+			TopologyItem: judged(problem.Ref{Kind: "Vpc", Name: v.Name}, detail, v.Problems),
+			Subnets:      subnetItems(v),
+			Peers:        append([]string{}, v.Peers...),
+			Egress:       []agentapi.TopologyItem{},
 		}
 		for _, g := range egress {
 			if g.Vpc == v.Name {
@@ -120,7 +123,7 @@ func judged(object problem.Ref, detail string, problems []problem.Problem) agent
 	item := healthy(object, detail)
 	for _, p := range problems {
 		if p.Object == object {
-			addProblem(&item, p.Class == problem.Invalid || p.Class == problem.Unresolved, p.Detail())
+			addProblem(&item, p.IsFault(), p.Detail())
 		}
 	}
 	return item
@@ -129,10 +132,12 @@ func judged(object problem.Ref, detail string, problems []problem.Problem) agent
 func subnetItems(v agentapi.Vpc) []agentapi.TopologyItem {
 	items := []agentapi.TopologyItem{}
 	for _, s := range v.Subnets {
-		items = append(items, judged(problem.Ref{Kind: "Subnet", Name: s.Name}, fmt.Sprintf("%s, %d in use", commaList(s.CIDRs), s.Used), v.Problems))
+		detail := fmt.Sprintf("%s, %d in use", commaList(s.CIDRs), s.Used)
+		items = append(items, judged(problem.Ref{Kind: "Subnet", Name: s.Name}, detail, v.Problems))
 	}
 	for _, p := range v.Problems {
-		if p.Object.Kind == "Subnet" && !slices.ContainsFunc(items, func(item agentapi.TopologyItem) bool { return item.Object == p.Object }) {
+		listed := slices.ContainsFunc(items, func(item agentapi.TopologyItem) bool { return item.Object == p.Object })
+		if p.Object.Kind == "Subnet" && !listed {
 			items = append(items, judged(p.Object, "refused", v.Problems))
 		}
 	}
@@ -170,7 +175,8 @@ func egressItem(g agentapi.EgressGateway) agentapi.TopologyItem {
 }
 
 func gatewayItem(g agentapi.Gateway) agentapi.TopologyItem {
-	item, parts := healthy(problem.Ref{Kind: "Gateway", Namespace: g.Namespace, Name: g.Name}, ""), []string{cmp.Or(commaList(g.Addresses), "no address")}
+	item := healthy(problem.Ref{Kind: "Gateway", Namespace: g.Namespace, Name: g.Name}, "")
+	parts := []string{cmp.Or(commaList(g.Addresses), "no address")}
 	if !g.Programmed {
 		addProblem(&item, true, g.Reason)
 	}

@@ -13,7 +13,11 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-var healthColours = map[string]output.Colour{agentapi.HealthOK: output.Green, agentapi.HealthWarning: output.Yellow, agentapi.HealthFailing: output.Red}
+var healthColours = map[string]output.Colour{
+	agentapi.HealthOK:      output.Green,
+	agentapi.HealthWarning: output.Yellow,
+	agentapi.HealthFailing: output.Red,
+}
 
 // drawTree aligns its own columns, since a Table would escape the colours.
 func drawTree(w io.Writer, t agentapi.Topology) {
@@ -71,9 +75,11 @@ func newGraph(t agentapi.Topology) (g graph) {
 	numbers := map[string]int{}
 	for _, v := range t.Vpcs {
 		own := len(g.vertices)
-		numbers[v.Object.Name], g.vertices = own, append(g.vertices, v.TopologyItem)
+		numbers[v.Object.Name] = own
+		g.vertices = append(g.vertices, v.TopologyItem)
 		for _, child := range slices.Concat(v.Subnets, v.Egress) {
-			g.members, g.vertices = append(g.members, [2]int{own, len(g.vertices)}), append(g.vertices, child)
+			g.members = append(g.members, [2]int{own, len(g.vertices)})
+			g.vertices = append(g.vertices, child)
 		}
 		for _, peer := range v.Peers {
 			if earlier, drawn := numbers[peer]; drawn {
@@ -122,11 +128,14 @@ func drawMermaid(w io.Writer, t agentapi.Topology) {
 	for _, edge := range g.peerings {
 		fmt.Fprintf(w, "  n%d <-->|peering| n%d\n", edge[0], edge[1])
 	}
-	fmt.Fprintf(w, "  classDef ok fill:%s,color:#000\n  classDef warning fill:%s,color:#000\n  classDef failing fill:%s,color:#000\n", okFill, warningFill, failingFill)
+	fmt.Fprintf(w, "  classDef ok fill:%s,color:#000\n", okFill)
+	fmt.Fprintf(w, "  classDef warning fill:%s,color:#000\n", warningFill)
+	fmt.Fprintf(w, "  classDef failing fill:%s,color:#000\n", failingFill)
 }
 
 func drawDOT(w io.Writer, t agentapi.Topology) {
-	quote, g := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;").Replace, newGraph(t)
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;").Replace
+	g := newGraph(t)
 	fills := map[string]string{agentapi.HealthOK: okFill, agentapi.HealthWarning: warningFill, agentapi.HealthFailing: failingFill}
 	fmt.Fprint(w, "graph weft {\n  rankdir=LR\n  node [shape=box, style=filled]\n")
 	for i, item := range g.vertices {

@@ -47,13 +47,15 @@ sender's own node checks most. The exit status is 0 whatever the verdict.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&request.Protocol, "protocol", "p", "", "tcp, udp, sctp or icmp (default: the Service's, tcp with a port, icmp without)")
+	flags.StringVarP(&request.Protocol, "protocol", "p", "",
+		"tcp, udp, sctp or icmp (default: the Service's, tcp with a port, icmp without)")
 	flags.Uint16Var(&request.SourcePort, "source-port", 0, "the sender's port (default 49152)")
 	flags.BoolVarP(&request.IPv6, "ipv6", "6", false, "use IPv6 where the ends have both families")
 	flags.StringVar(&request.Vpc, "vpc", "", "the VPC of a source that is given as an address")
 	flags.StringVar(&request.Backend, "backend", "", "the Service's backend to follow, as NAMESPACE/POD or an address (default: the first)")
 	// These fail only for a flag that is absent or already has a completion.
-	_ = cmd.RegisterFlagCompletionFunc("protocol", cobra.FixedCompletions([]string{"tcp", "udp", "sctp", "icmp"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("protocol",
+		cobra.FixedCompletions([]string{"tcp", "udp", "sctp", "icmp"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.RegisterFlagCompletionFunc("backend", completeTraceEnd)
 	format := output.AddFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -94,7 +96,8 @@ func writeTrace(w io.Writer, trace agentapi.Trace) error {
 		}
 		steps.Row(way, step.Stage, step.Origin.String(), step.Detail)
 	}
-	fmt.Fprintf(w, "%s from %s to %s\n\n", output.Escape(strings.ToUpper(trace.Protocol)), endAddress(trace.Source), endAddress(trace.Destination))
+	protocol := output.Escape(strings.ToUpper(trace.Protocol))
+	fmt.Fprintf(w, "%s from %s to %s\n\n", protocol, endAddress(trace.Source), endAddress(trace.Destination))
 	if err := steps.Write(w); err != nil {
 		return err
 	}

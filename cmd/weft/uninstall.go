@@ -34,7 +34,8 @@ commands when its value uninstall is true. Neither deletes a CRD or a user's obj
 Its pods lose their network. While an agent runs here, nothing is removed.`,
 		Example: "  weft uninstall node --dry-run\n  weft uninstall node --ovs-storage /var/lib/weft-ovs",
 	})
-	node.Flags().StringVar(&config.OVSStorage, "ovs-storage", "", "the chart's ovs.storagePath, to remove br-int and the switch's database too")
+	node.Flags().StringVar(&config.OVSStorage, "ovs-storage", "",
+		"the chart's ovs.storagePath, to remove br-int and the switch's database too")
 	node.Flags().StringVar(&config.OVNStorage, "ovn-storage", "", "the chart's ovn.central.storagePath, to remove OVN's databases too")
 	node.PreRunE = func(*cobra.Command, []string) error {
 		for flag, path := range map[string]string{"--ovs-storage": config.OVSStorage, "--ovn-storage": config.OVNStorage} {
@@ -50,12 +51,17 @@ Its pods lose their network. While an agent runs here, nothing is removed.`,
 		Example: "  weft uninstall cluster --kubeconfig admin.conf --dry-run",
 	})
 	cluster.Flags().StringVar(&config.Kubeconfig, "kubeconfig", "", "kubeconfig file (default: the pod's service account)")
-	cluster.Flags().StringVarP(&config.Namespace, "namespace", "n", agent.DefaultConfig().Namespace, "the namespace that Weft was installed in")
+	cluster.Flags().StringVarP(&config.Namespace, "namespace", "n", agent.DefaultConfig().Namespace,
+		"the namespace that Weft was installed in")
 	cmd.AddCommand(node, cluster)
 	return cmd
 }
 
-func uninstaller(config *agent.UninstallConfig, run func(context.Context, agent.UninstallConfig) ([]agent.Leftover, error), cmd *cobra.Command) *cobra.Command {
+func uninstaller(
+	config *agent.UninstallConfig,
+	run func(context.Context, agent.UninstallConfig) ([]agent.Leftover, error),
+	cmd *cobra.Command,
+) *cobra.Command {
 	format := output.AddFlag(cmd)
 	cmd.Flags().BoolVar(&config.DryRun, "dry-run", false, "list what would be removed, and remove nothing")
 	cmd.Args = cobra.NoArgs

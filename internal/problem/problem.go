@@ -1,6 +1,6 @@
 // Package problem describes what is wrong with a user's object. Translators
 // return Problems; the agent turns them into conditions and Events, and
-// "weft check" prints them with a file and line.
+// "weft check" prints them with a file and line. It touches nothing.
 package problem
 
 import "fmt"

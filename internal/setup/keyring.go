@@ -33,10 +33,11 @@ var parties = []party{
 
 // keyring is the data of the Secret weft-ovn-keys, which no pod mounts. Each identity has a
 // certificate that signs itself, so there is no authority's key to guard, and each party trusts a list.
-// The list also has every identity's previous and next certificate, so that a rotation needs no order.
+// The list also has every identity's previous and next certificate, so that during a rotation
+// the components can switch in any order, and nothing disconnects.
 type keyring map[string][]byte
 
-// rotate moves every identity to its next certificate, and makes the one after.
+// rotate switches every identity to its next certificate, which was distributed in advance, and makes a new next one.
 func (k keyring) rotate() error {
 	for _, identity := range identities {
 		k[identity+".previous.crt"] = k[identity+".crt"]

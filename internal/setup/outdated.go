@@ -27,7 +27,7 @@ const (
 )
 
 // markOutdatedPods labels the pods of earlier templates, and has the DaemonSet count them as updated.
-// Helm and Flux wait until it counts all so, even if its strategy is OnDelete.
+// Helm and Flux wait until every pod is counted as updated, even if its strategy is OnDelete.
 func (r *run) markOutdatedPods(ctx context.Context, name string) error {
 	set, err := r.observedDaemonSet(ctx, name)
 	if err != nil {
@@ -38,7 +38,9 @@ func (r *run) markOutdatedPods(ctx context.Context, name string) error {
 	if err != nil {
 		return fmt.Errorf("list the revisions of %s: %w", name, err)
 	}
-	revisions := slices.DeleteFunc(history.Items, func(revision appsv1.ControllerRevision) bool { return !metav1.IsControlledBy(&revision, set) })
+	revisions := slices.DeleteFunc(history.Items, func(revision appsv1.ControllerRevision) bool {
+		return !metav1.IsControlledBy(&revision, set)
+	})
 	if len(revisions) == 0 {
 		return fmt.Errorf("the DaemonSet %s has no revision yet", name)
 	}
@@ -70,15 +72,18 @@ func (r *run) markPod(ctx context.Context, pod *corev1.Pod, outdated bool, gener
 	if marked == outdated && (!outdated || pod.Labels[generationLabel] == generation) {
 		return nil
 	}
-	labels, action := map[string]*string{OutdatedLabel: nil}, "current"
+	action := "current"
+	labels := map[string]*string{OutdatedLabel: nil}
 	if outdated {
-		labels, action = map[string]*string{OutdatedLabel: new("true"), generationLabel: &generation}, "outdated"
+		action = "outdated"
+		labels = map[string]*string{OutdatedLabel: new("true"), generationLabel: &generation}
 	}
 	patch, err := json.Marshal(map[string]map[string]map[string]*string{"metadata": {"labels": labels}})
 	if err != nil {
 		return err
 	}
-	_, err = r.client.CoreV1().Pods(r.namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	options := metav1.PatchOptions{FieldManager: fieldManager}
+	_, err = r.client.CoreV1().Pods(r.namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, options)
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -83,7 +83,7 @@ func firstKeyring(mounted map[string]*corev1.Secret, generation int) (keyring, e
 		keys[p.identity+".crt"] = secret.Data[corev1.TLSCertKey]
 		keys[p.identity+".key"] = secret.Data[corev1.TLSPrivateKeyKey]
 	}
-	// Those of certificates.sh are a keyring without next certificates.
+	// The Secrets that deploy/certificates.sh makes amount to a keyring that lacks the next certificates.
 	for _, p := range parties {
 		if !maps.EqualFunc(keys.files(p), mounted[p.secret].Data, bytes.Equal) {
 			return nil, fmt.Errorf("the Secret %s is not one of certificates.sh, and there is no %s; %s", p.secret, keyringSecret, remedy)

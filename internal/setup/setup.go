@@ -1,6 +1,7 @@
 // Package setup does the part of an installation that a template cannot: it makes keys and
 // passwords in the cluster, and accounts for the pods that an upgrade leaves running.
 // The chart runs it in a Job. Every step can be repeated, and none deletes anything.
+// It touches only the API server.
 package setup
 
 import (

@@ -82,7 +82,8 @@ func TestValuesReachThePods(t *testing.T) {
 			absent: []string{"weft-counters"},
 		},
 		"policy settings": {
-			values: server + oneNode + `policies.attributes.auth\.identity\.user=x-user,policies.otlpEndpoint=grpc://c:4317,policies.externalNames=true,policies.dnsServers={10.0.0.53:53}`,
+			values: server + oneNode + `policies.attributes.auth\.identity\.user=x-user,policies.otlpEndpoint=grpc://c:4317,` +
+				`policies.externalNames=true,policies.dnsServers={10.0.0.53:53}`,
 			want:   []string{`"--policy-attribute=auth.identity.user=x-user"`, `"--otlp-endpoint=grpc://c:4317"`, `"--external-names=true"`, `"--dns-server=10.0.0.53:53"`},
 			absent: []string{"--counter-store"},
 		},

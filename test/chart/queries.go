@@ -54,7 +54,10 @@ func Queries(chart string) (queries []Query, err error) {
 			Targets []struct{ Expr, LegendFormat string }
 		}
 	}
-	err = errors.Join(decode(filepath.Join(chart, "files/alerts.yaml"), &alerts), decode(filepath.Join(chart, "files/dashboard.json"), &dashboard))
+	err = errors.Join(
+		decode(filepath.Join(chart, "files/alerts.yaml"), &alerts),
+		decode(filepath.Join(chart, "files/dashboard.json"), &dashboard),
+	)
 	for _, group := range alerts.Groups {
 		for _, rule := range group.Rules {
 			queries = append(queries, newQuery(rule.Alert, rule.Expr, rule.Annotations.Summary, rule.Annotations.Description))

@@ -37,7 +37,8 @@ func showFastPath(s *stage) {
 		return err
 	})
 	s.show(append([]string{"exec", "red/client", "--"}, iperf...), "")
-	s.say("It sent %.0f MiB. By OVS's own counters, %.2f MiB (%.3f%%) went through OVS on its node.", sent/(1<<20), seen/(1<<20), 100*seen/sent)
+	s.say("It sent %.0f MiB. By OVS's own counters, %.2f MiB (%.3f%%) went through OVS on its node.",
+		sent/(1<<20), seen/(1<<20), 100*seen/sent)
 	s.expect("red", "node2", "weft", "fastpath", "status")
 }
 
@@ -62,7 +63,8 @@ func (s *stage) transfer() (sent, seen float64, err error) {
 // ovsBytes reads the counters of the first OpenFlow table, which every packet
 // meets. They are current after a revalidation that began after the traffic.
 func (s *stage) ovsBytes() (count float64, err error) {
-	out, err := s.try("node2", "sh", "-c", "ovs-appctl revalidator/wait && ovs-appctl revalidator/wait && ovs-ofctl dump-aggregate br-int table=0")
+	out, err := s.try("node2", "sh", "-c",
+		"ovs-appctl revalidator/wait && ovs-appctl revalidator/wait && ovs-ofctl dump-aggregate br-int table=0")
 	_, rest, _ := strings.Cut(out, "byte_count=")
 	if _, scanErr := fmt.Sscan(rest, &count); err != nil || scanErr != nil {
 		return 0, fmt.Errorf("read OVS's counters: %s", out)

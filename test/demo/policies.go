@@ -27,7 +27,8 @@ func showPolicies(s *stage) {
 	s.expectAtOnce("second try worked", "outside", flaky...)
 
 	s.say("A RateLimitPolicy gives each of blue's trial users two requests a minute.")
-	trial := []string{"curl", "-sS", "-m20", address, "-HHost:blue.example.com", fmt.Sprint("-HX-Trial:", time.Now().Unix()), "-w%{http_code}"}
+	header := fmt.Sprint("-HX-Trial:", time.Now().Unix())
+	trial := []string{"curl", "-sS", "-m20", address, "-HHost:blue.example.com", header, "-w%{http_code}"}
 	for _, want := range []string{"Hello from blue", "Hello from blue", "Too Many Requests\n429"} {
 		s.expectAtOnce(want, "outside", trial...)
 	}

@@ -112,7 +112,10 @@ func TestCLIWorksWithoutTheAPIServer(t *testing.T) {
 		}
 	}
 	c.Freeze(lab.Control, APIServer)
-	for _, command := range []string{"status", "vpc", "routes ovn-cluster", "pods", "fastpath status", "egress", "bfd", "bgp", "services", "topology", "gateways", "http routes", "http explain http://a.test"} {
+	for _, command := range []string{
+		"status", "vpc", "routes ovn-cluster", "pods", "fastpath status", "egress", "bfd", "bgp", "services", "topology",
+		"gateways", "http routes", "http explain http://a.test",
+	} {
 		c.Weft(lab.Node2, strings.Fields(command)...)
 	}
 	awaitDoctor(c, lab.Node2, "agent failed API server:", "tunnels ok", "drift ok")

@@ -30,7 +30,7 @@ func TestPoliciesWorkUnderTheUpstreamCRDs(t *testing.T) {
 		t.Cleanup(func() { replaceCRD(c, original) })
 		replaceCRD(c, upstream)
 	}
-	g, namespace, web := policyRig(c)
+	g, namespace, web := policyFixture(c)
 	gatewayBackend(web)
 	g.await(g.ipv4, namespace, "200")
 

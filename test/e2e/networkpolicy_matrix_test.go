@@ -83,15 +83,15 @@ func newMatrix(c *Cluster, number int, custom bool) *matrix {
 
 // describe gives neighbouring pods different namespaces, and different numbers for their ports' names.
 func (m *matrix) describe(i int, app string) *modelPod {
-	side := i % 2
+	half := i % 2
 	pod := &modelPod{
-		namespace: m.namespaces[side], name: fmt.Sprint("pod", i), labels: map[string]string{"name": fmt.Sprint("pod", i)},
-		namespaceLabels: map[string]string{"team": []string{"a", "b"}[side]},
+		namespace: m.namespaces[half], name: fmt.Sprint("pod", i), labels: map[string]string{"name": fmt.Sprint("pod", i)},
+		namespaceLabels: map[string]string{"team": []string{"a", "b"}[half]},
 		addresses: []netip.Addr{
-			netip.MustParseAddr(fmt.Sprintf("10.74.%d.%d", m.number+side, 10+i/2)), netip.MustParseAddr(fmt.Sprintf("fd00:74:%d::%d", m.number+side, 10+i/2)),
+			netip.MustParseAddr(fmt.Sprintf("10.74.%d.%d", m.number+half, 10+i/2)), netip.MustParseAddr(fmt.Sprintf("fd00:74:%d::%d", m.number+half, 10+i/2)),
 		},
 		ports: []corev1.ContainerPort{
-			{Name: "web", ContainerPort: matrixPorts[i/2%2], Protocol: corev1.ProtocolTCP}, {Name: "dns", ContainerPort: matrixPorts[side], Protocol: corev1.ProtocolUDP},
+			{Name: "web", ContainerPort: matrixPorts[i/2%2], Protocol: corev1.ProtocolTCP}, {Name: "dns", ContainerPort: matrixPorts[half], Protocol: corev1.ProtocolUDP},
 		},
 	}
 	if app != "" {

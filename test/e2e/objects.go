@@ -174,7 +174,8 @@ func (c *Cluster) apply(namespace string, obj *unstructured.Unstructured) {
 		obj.SetNamespace(namespace)
 	}
 	existed := c.awaitPredecessor(obj)
-	if err := c.Client.Apply(c.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("e2e"), client.ForceOwnership); err != nil {
+	configuration := client.ApplyConfigurationFromUnstructured(obj)
+	if err := c.Client.Apply(c.Context(), configuration, client.FieldOwner("e2e"), client.ForceOwnership); err != nil {
 		c.T.Fatalf("apply %s: %v", c.describe(obj), err)
 	}
 	if !existed {
@@ -205,7 +206,8 @@ func (c *Cluster) awaitServiceAccount(namespace string) {
 	c.Await(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}}, func() error { return nil })
 }
 
-// Tenant is a namespace whose pods join one Subnet of a Vpc of their own. The namespace and the Vpc are called Name; a Subnet may not have a Vpc's name.
+// Tenant is a namespace whose pods join one Subnet of a Vpc of their own.
+// The namespace and the Vpc are called Name; a Subnet may not have a Vpc's name.
 type Tenant struct {
 	Name   string
 	Vpc    *kubeovnv1.Vpc

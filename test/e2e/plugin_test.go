@@ -102,7 +102,10 @@ spec:
 	pod.Serve(gatewayBackendPort)
 	c.Eventually("the explanation", func() error {
 		out, err := l.Try(l.shell(fmt.Sprintf("kubectl weft http explain -H 'Host: %s.test' http://%s/cart", tenant.Name, gateway.ipv4))...)
-		if err == nil && !containsAll(out, []string{"forwarded to " + tenant.Name + "/web:8080", "needs header x-api-key", pod.IPv4.String() + ":8080 healthy", "local  100 ", "each node counts for itself"}) {
+		if err == nil && !containsAll(out, []string{
+			"forwarded to " + tenant.Name + "/web:8080", "needs header x-api-key", pod.IPv4.String() + ":8080 healthy",
+			"local  100 ", "each node counts for itself",
+		}) {
 			return fmt.Errorf("got\n%s", out)
 		}
 		t.Log(out)
@@ -112,7 +115,10 @@ spec:
 	t.Log(l.Run(l.shell("kubectl weft bugreport --node " + string(pod.Node) + " 2>&1")...))
 	unpacked, err := lab.Output(exec.CommandContext(t.Context(), "tar", "-xzOf", filepath.Join(l.folder, "weft-bugreport.tar.gz")))
 	c.Must(err)
-	for _, wanted := range []string{`"missing": {}`, `"check": "tunnels"`, `"password": "REDACTED"`, "x-api-key", "Bridge br-int", "table=0", "level=INFO", "weft_build_info", "type veth"} {
+	for _, wanted := range []string{
+		`"missing": {}`, `"check": "tunnels"`, `"password": "REDACTED"`, "x-api-key",
+		"Bridge br-int", "table=0", "level=INFO", "weft_build_info", "type veth",
+	} {
 		if !strings.Contains(unpacked, wanted) {
 			t.Errorf("the archive lacks %s; it starts\n%.3000s", wanted, unpacked)
 		}
@@ -136,7 +142,8 @@ func TestPluginStreamsFromThePodsNode(t *testing.T) {
 	t.Cleanup(func() { _ = ping.Wait() }) // It is killed when the test ends.
 
 	l.Run(l.shell("kubectl weft capture " + pod.Name + " --count 20 >piped.pcap")...)
-	remarks := l.Run(l.shell("kubectl weft capture " + pod.Name + ` -w file.pcap 2>&1 & until [ "$(stat -c %s file.pcap)" -gt 4000 ]; do sleep 0.1; done 2>/dev/null; kill -INT $!; wait $!`)...)
+	remarks := l.Run(l.shell("kubectl weft capture " + pod.Name + ` -w file.pcap 2>&1 & ` +
+		`until [ "$(stat -c %s file.pcap)" -gt 4000 ]; do sleep 0.1; done 2>/dev/null; kill -INT $!; wait $!`)...)
 	if !containsAll(remarks, []string{"On node3", "packets captured", "Wrote file.pcap"}) {
 		t.Errorf("an interrupted capture says %s", remarks)
 	}
@@ -153,14 +160,16 @@ func TestPluginStreamsFromThePodsNode(t *testing.T) {
 		}
 	}
 
-	l.Run(l.shell("kubectl weft flows --follow --interval 1s --pod " + pod.Name + " >flows & until grep -qs " + lab.InternetIPv4.String() + " flows; do sleep 0.1; done; kill -KILL $!")...)
+	l.Run(l.shell("kubectl weft flows --follow --interval 1s --pod " + pod.Name + " >flows & " +
+		"until grep -qs " + lab.InternetIPv4.String() + " flows; do sleep 0.1; done; kill -KILL $!")...)
 	c.Eventually("the node's commands to end with the plugin", func() error {
 		if left, err := c.Host(lab.Node3).Try("pgrep", "--list-full", "--full", "^weft --relayed.*"+namespace); err == nil {
 			return errors.New(left)
 		}
 		return nil
 	})
-	if out := l.Run(l.shell("kubectl weft trace " + pod.Name + " " + lab.InternetIPv4.String() + " 2>&1; kubectl_complete-weft capture " + namespace + "/")...); !containsAll(out, []string{"On node3", "Verdict", "\n" + pod.Name + "\n:"}) {
+	script := "kubectl weft trace " + pod.Name + " " + lab.InternetIPv4.String() + " 2>&1; kubectl_complete-weft capture " + namespace + "/"
+	if out := l.Run(l.shell(script)...); !containsAll(out, []string{"On node3", "Verdict", "\n" + pod.Name + "\n:"}) {
 		t.Errorf("trace and completion give\n%s", out)
 	}
 }

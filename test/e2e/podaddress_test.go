@@ -61,6 +61,13 @@ func TestPodAnnotationsChooseAddresses(t *testing.T) {
 			}
 		}
 	}
+	pool := &kubeovnv1.IPPool{ObjectMeta: metav1.ObjectMeta{Name: tenant.Name}}
+	c.Await(pool, func() error {
+		if status := pool.Status; status.V4UsingIPs != 1 || status.V6UsingIPs != 1 {
+			return fmt.Errorf("%v IPv4 and %v IPv6 addresses are in use", status.V4UsingIPs, status.V6UsingIPs)
+		}
+		return nil
+	})
 	c.AwaitEvent(clash, "no address for pod", "10.71.2.50")
 	c.AwaitEvent(badRoute, "gw 10.9.9.9 is outside")
 }

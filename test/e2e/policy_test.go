@@ -53,7 +53,7 @@ func awaitAncestors(c *Cluster, policy *unstructured.Unstructured, words ...stri
 	})
 }
 
-func policyRig(c *Cluster) (g *testGateway, namespace string, web *Pod) {
+func policyFixture(c *Cluster) (g *testGateway, namespace string, web *Pod) {
 	g, namespace = newTestGateway(c), c.Namespace("shop")
 	web = c.Pod(namespace, "web", Labelled("app", "web"))
 	g.expose(namespace)
@@ -62,7 +62,7 @@ func policyRig(c *Cluster) (g *testGateway, namespace string, web *Pod) {
 
 func TestPolicyStatusFollowsEdits(t *testing.T) {
 	c := New(t)
-	g, namespace, web := policyRig(c)
+	g, namespace, web := policyFixture(c)
 	gatewayBackend(web)
 	apply := func(kind, route, spec string) *unstructured.Unstructured {
 		return c.Apply(namespace, policyOn(kind, route, spec))[0]
@@ -96,7 +96,7 @@ func TestPolicyStatusFollowsEdits(t *testing.T) {
 // Envoy Gateway's CRDs arrive while the proxies are running.
 func TestPolicyThatGuardsARouteClosesIt(t *testing.T) {
 	c := New(t)
-	g, namespace, web := policyRig(c)
+	g, namespace, web := policyFixture(c)
 	gatewayBackend(web)
 	g.await(g.ipv4, namespace, "200")
 	for _, test := range []struct{ kind, plural, field, value string }{
@@ -242,7 +242,7 @@ func TestPolicyLimitsHoldExactlyAcrossNodes(t *testing.T) {
 // testLimitsHoldExactly needs a counter store.
 func testLimitsHoldExactly(c *Cluster) {
 	t := c.T
-	g, namespace, web := policyRig(c)
+	g, namespace, web := policyFixture(c)
 	var forwarded atomic.Int64
 	var proxies sync.Map
 	web.HandleHTTP(gatewayBackendPort, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -293,7 +293,8 @@ func testLimitsHoldExactly(c *Cluster) {
 		}
 		clients.Wait()
 		if allowed.Load() != 25 || refused.Load() != 35 || forwarded.Load() != 25 {
-			t.Errorf("%s: of 60 requests, 20 to each node, %d were allowed, %d refused and %d forwarded; want 25, 35 and 25", path, allowed.Load(), refused.Load(), forwarded.Load())
+			t.Errorf("%s: of 60 requests, 20 to each node, %d were allowed, %d refused and %d forwarded; want 25, 35 and 25",
+				path, allowed.Load(), refused.Load(), forwarded.Load())
 		}
 	}
 }

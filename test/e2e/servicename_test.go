@@ -31,10 +31,10 @@ func resolveAt(c *Cluster, from Place, network string, server netip.AddrPort, s 
 }
 
 // testNames covers the Services that are only names in DNS.
-func (bed *serviceBed) testNames(c *Cluster) {
+func (fx *serviceFixture) testNames(c *Cluster) {
 	var calls serviceCalls
 	server := nameServers(c)[0]
-	for _, site := range bed.exposedSites() {
+	for _, site := range fx.exposedSites() {
 		headless := site.service(c, "headless", selectingPod("a"), func(s *corev1.Service) { s.Spec.ClusterIP = corev1.ClusterIPNone })
 		alias := site.service(c, "alias", func(s *corev1.Service) {
 			s.Spec = corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "headless." + site.namespace + ".svc.cluster.local"}

@@ -17,31 +17,31 @@ import (
 	"github.com/weftnet/weft/test/lab"
 )
 
-func (bed *serviceBed) testCLI(c *Cluster) {
-	site := bed.tenant
+func (fx *serviceFixture) testCLI(c *Cluster) {
+	site := fx.tenant
 	s := site.service(c, "listed", selectingPod("a"))
 	name, to := s.Namespace+"/"+s.Name, clusterIPsOf(s)[0]
 	awaitCalls(c, "ClusterIP", servedBy(site.a), clusterIPsOf(s), site.client.Place)
-	want := agentapi.ServiceBackend{Address: netip.AddrPortFrom(site.a.IPv4, backendPort), Vpc: bed.vpc.Name, Pod: "a"}
-	listed := WeftJSON[[]agentapi.Service](c, lab.Node3, "services", name, "--vpc", bed.vpc.Name)
+	want := agentapi.ServiceBackend{Address: netip.AddrPortFrom(site.a.IPv4, backendPort), Vpc: fx.vpc.Name, Pod: "a"}
+	listed := WeftJSON[[]agentapi.Service](c, lab.Node3, "services", name, "--vpc", fx.vpc.Name)
 	if len(listed) != 1 || len(listed[0].Frontends) != 4 {
 		c.T.Fatalf("got %+v, want two protocols in two families", listed)
 	}
-	if f := listed[0].Frontends[0]; f.Type != "ClusterIP" || f.Address != to || (f.ServedBy == "bpf") != bed.bpf || !slices.Equal(f.Backends, []agentapi.ServiceBackend{want}) {
+	if f := listed[0].Frontends[0]; f.Type != "ClusterIP" || f.Address != to || (f.ServedBy == "bpf") != fx.bpf || !slices.Equal(f.Backends, []agentapi.ServiceBackend{want}) {
 		c.T.Errorf("got %+v, want %s to lead to %+v", f, to, want)
 	}
 	if text := c.Weft(lab.Node3, "services", "-n", s.Namespace); !containsAll(text, []string{name, to.String() + "/UDP", "a=" + want.Address.String()}) {
 		c.T.Errorf("got\n%s", text)
 	}
-	if out, err := bed.node3.Try("weft", "services", "absent/absent"); err == nil || !strings.Contains(out+err.Error(), "holds nothing") {
+	if out, err := fx.node3.Try("weft", "services", "absent/absent"); err == nil || !strings.Contains(out+err.Error(), "holds nothing") {
 		c.T.Errorf("for an absent Service: %v: %s", err, out)
 	}
 }
 
-func (bed *serviceBed) testFairShares(c *Cluster) {
+func (fx *serviceFixture) testFairShares(c *Cluster) {
 	// Of 300, a backend's share has a mean of 100 and a standard deviation of 8.
 	const connections, fewest = 300, 55
-	site := bed.tenant
+	site := fx.tenant
 	s := site.service(c, "three", withoutSelector)
 	createBackend(c, site.namespace, "third", On(lab.Node3))
 	third := awaitBackend(c, site.namespace, "third")
@@ -62,13 +62,13 @@ func (bed *serviceBed) testFairShares(c *Cluster) {
 	}
 }
 
-func (bed *serviceBed) testZones(c *Cluster) {
+func (fx *serviceFixture) testZones(c *Cluster) {
 	for node, zone := range map[lab.Host]string{lab.Node1: "east", lab.Node2: "west", lab.Node3: "east"} {
 		c.Kubectl("label", "node", string(node), corev1.LabelTopologyZone+"="+zone)
 		c.T.Cleanup(func() { c.Kubectl("label", "node", string(node), corev1.LabelTopologyZone+"-") })
 	}
 	var calls serviceCalls
-	for _, site := range bed.exposedSites() {
+	for _, site := range fx.exposedSites() {
 		s := site.service(c, "zoned", func(s *corev1.Service) {
 			s.Spec.TrafficDistribution = new(corev1.ServiceTrafficDistributionPreferSameZone)
 		})
@@ -102,7 +102,7 @@ func (calls serviceCalls) during(c *Cluster, what string, disturb func()) {
 	disturb()
 }
 
-func (bed *serviceBed) testAgentsReplaced(c *Cluster) {
+func (fx *serviceFixture) testAgentsReplaced(c *Cluster) {
 	var calls serviceCalls
 	hold := func(from Place, addresses []netip.AddrPort) {
 		for _, to := range addresses {
@@ -121,38 +121,38 @@ func (bed *serviceBed) testAgentsReplaced(c *Cluster) {
 			})
 		}
 	}
-	for _, site := range bed.exposedSites() {
+	for _, site := range fx.exposedSites() {
 		s := site.service(c, "held", asNodePort)
-		awaitCalls(c, "node port", servedBy(site.a, site.b), nodePortsOf(s, bed.node3), bed.outside)
+		awaitCalls(c, "node port", servedBy(site.a, site.b), nodePortsOf(s, fx.node3), fx.outside)
 		hold(site.client.Place, clusterIPsOf(s))
-		hold(bed.outside, nodePortsOf(s, bed.node3))
-		if site == bed.plain {
-			hold(bed.node1, clusterIPsOf(s))
+		hold(fx.outside, nodePortsOf(s, fx.node3))
+		if site == fx.plain {
+			hold(fx.node1, clusterIPsOf(s))
 		}
 	}
-	local := bed.plain.service(c, "held-local", asLoadBalancer, externallyLocal)
+	local := fx.plain.service(c, "held-local", asLoadBalancer, externallyLocal)
 	// Until an address is announced, the client may still send to the node that had it in an earlier test.
 	for _, to := range ingressOf(c, local) {
-		backend := bed.plain.a
+		backend := fx.plain.a
 		if awaitBalancerHolders(c, to.Addr(), 1)[0] != backend.Node {
-			backend = bed.plain.b
+			backend = fx.plain.b
 		}
-		awaitCalls(c, "the holder's backend", servedBy(backend), []netip.AddrPort{to}, bed.outside)
+		awaitCalls(c, "the holder's backend", servedBy(backend), []netip.AddrPort{to}, fx.outside)
 	}
-	hold(bed.outside, ingressOf(c, local))
+	hold(fx.outside, ingressOf(c, local))
 	calls.during(c, "a restart", func() { c.RestartAgents() })
 
-	awaitHealthCheck(c, local, bed.node1, http.StatusOK)
-	client := bed.outside.In(c).HTTPClient()
-	calls = append(calls, func() error { return checkServiceHealth(client, local, bed.node1, http.StatusOK) })
+	awaitHealthCheck(c, local, fx.node1, http.StatusOK)
+	client := fx.outside.In(c).HTTPClient()
+	calls = append(calls, func() error { return checkServiceHealth(client, local, fx.node1, http.StatusOK) })
 	calls.during(c, "a roll", c.RollAgents)
 }
 
 func TestServicesUnderUpkeep(t *testing.T) {
 	Slow(t)
 	c := Disruptive(t)
-	bed := newServiceBed(c)
-	c.Run("FairShares", bed.testFairShares)
-	c.Run("Zones", bed.testZones)
-	c.Run("AgentsReplaced", bed.testAgentsReplaced)
+	fx := newServiceFixture(c)
+	c.Run("FairShares", fx.testFairShares)
+	c.Run("Zones", fx.testZones)
+	c.Run("AgentsReplaced", fx.testAgentsReplaced)
 }

@@ -150,7 +150,10 @@ func TestTakingOverFromKubeOVNKeepsAddresses(t *testing.T) {
 	}}
 	c.Create(vpc, subnet)
 	vpc.Status = kubeovnv1.VpcStatus{Standby: true, Router: shop, Subnets: []string{subnet.Name}}
-	subnet.Status = kubeovnv1.SubnetStatus{V4UsingIPs: 8, V6UsingIPs: 8, Conditions: []kubeovnv1.Condition{{Type: "Ready", Status: metav1.ConditionTrue, Reason: "ResetLogicalSwitchAclSuccess"}}}
+	subnet.Status = kubeovnv1.SubnetStatus{
+		V4UsingIPs: 8, V6UsingIPs: 8,
+		Conditions: []kubeovnv1.Condition{{Type: "Ready", Status: metav1.ConditionTrue, Reason: "ResetLogicalSwitchAclSuccess"}},
+	}
 	external.Declare()
 
 	gateway := external.Gateway(shop, "gateway", egressWholeTenant+"replicas: 2", shop, subnet.Name)
@@ -164,7 +167,8 @@ func TestTakingOverFromKubeOVNKeepsAddresses(t *testing.T) {
 		c.Must(c.Client.Status().Update(c.Context(), object))
 	}
 	replica, replicaIP := k.pod(shop, "gateway-7f6b8-aaaaa", lab.Node1, subnet.Name, inside[0], Labelled(kubeovn.LabelEgressGateway, "gateway"))
-	secondIP := k.ip(replicaIP.Name+"."+external.Subnet+".default", kubeovnv1.IPSpec{Namespace: shop, PodName: replica.Name, NodeName: "node1", Subnet: external.Subnet, IPAddress: outside[0]})
+	secondIP := k.ip(replicaIP.Name+"."+external.Subnet+".default",
+		kubeovnv1.IPSpec{Namespace: shop, PodName: replica.Name, NodeName: "node1", Subnet: external.Subnet, IPAddress: outside[0]})
 	secondIP.Spec.MACAddress = ""
 	c.Create(secondIP)
 	goneIP := k.podIP(shop, "gateway-7f6b8-bbbbb", "", lab.Node2, subnet.Name, inside[1])

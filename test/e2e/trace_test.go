@@ -257,7 +257,8 @@ func TestFlowsAndCapture(t *testing.T) {
 		c.Eventually("the flows on "+string(node), func() error {
 			var got []string
 			for _, f := range WeftJSON[agentapi.FlowReport](c, node, args...).Flows {
-				got = append(got, strings.Join(strings.Fields(fmt.Sprintf("%s>%s:%d %s %s %s", f.Client.Object.Name, f.Server.Object.Name, f.Server.Port, f.Verdict, f.Path, f.Cause)), " "))
+				line := fmt.Sprintf("%s>%s:%d %s %s %s", f.Client.Object.Name, f.Server.Object.Name, f.Server.Port, f.Verdict, f.Path, f.Cause)
+				got = append(got, strings.Join(strings.Fields(line), " "))
 				if f.Sent.Packets == 0 && f.Received.Packets == 0 {
 					return fmt.Errorf("a flow has no packets: %+v", f)
 				}

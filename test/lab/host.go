@@ -23,7 +23,8 @@ func (l *Lab) boot(ctx context.Context, h Host) error {
 	defer console.Close()
 
 	// The cgroup namespace is rooted wherever the process is when it is made, so the process waits to be moved.
-	cmd := exec.Command("nsenter", "--net="+netnsDir+h.netns(), "sh", "-c", `read -r _ && exec unshare --cgroup bash "$@"`, "sh", Dir+"/boot.sh", string(h))
+	cmd := exec.Command("nsenter", "--net="+netnsDir+h.netns(),
+		"sh", "-c", `read -r _ && exec unshare --cgroup bash "$@"`, "sh", Dir+"/boot.sh", string(h))
 	cmd.Env = []string{
 		"PATH=" + l.path(), "LAB=" + Dir, "TOOLS=" + l.state.Tools, "HOME=/root",
 		"CNI_PLUGINS=" + os.Getenv("WEFT_LAB_CNI_PLUGINS"),

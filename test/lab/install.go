@@ -138,7 +138,8 @@ func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 func (l *Lab) awaitSetup(ctx context.Context) error {
 	const selector = "--selector=app.kubernetes.io/name=weft-setup"
 	err := poll(ctx, "the Job weft-setup", func() error {
-		unfinished, err := Output(l.Kubectl(ctx, "get", "jobs", "--namespace", Namespace, selector, "--field-selector=status.successful=0", "--output=name"))
+		unfinished, err := Output(l.Kubectl(ctx, "get", "jobs", "--namespace", Namespace,
+			selector, "--field-selector=status.successful=0", "--output=name"))
 		if err == nil && strings.TrimSpace(unfinished) != "" {
 			return errors.New("it has not finished")
 		}
@@ -166,7 +167,8 @@ func (l *Lab) chooseKubeProxy(ctx context.Context) error {
 
 // replaceOutdatedSwitches does what the DaemonSet weft-ovs leaves to the operator.
 func (l *Lab) replaceOutdatedSwitches(ctx context.Context) error {
-	_, err := Output(l.Kubectl(ctx, "delete", "pods", "--namespace", Namespace, "--selector", "app.kubernetes.io/name=weft-ovs,"+setup.OutdatedLabel))
+	_, err := Output(l.Kubectl(ctx, "delete", "pods", "--namespace", Namespace,
+		"--selector", "app.kubernetes.io/name=weft-ovs,"+setup.OutdatedLabel))
 	return err
 }
 
@@ -177,11 +179,13 @@ func (l *Lab) applyFolder(ctx context.Context, dir string) error {
 
 // WaitReady waits until every agent runs the installed version and CoreDNS is ready.
 func (l *Lab) WaitReady(ctx context.Context) error {
-	if _, err := Output(l.Kubectl(ctx, "wait", "--for=condition=Ready", "--timeout=5m", "node/node1", "node/node2", "node/node3")); err != nil {
+	nodesReady := l.Kubectl(ctx, "wait", "--for=condition=Ready", "--timeout=5m", "node/node1", "node/node2", "node/node3")
+	if _, err := Output(nodesReady); err != nil {
 		return l.withPods(ctx, err)
 	}
 	for _, workload := range [][]string{{"daemonsets", "--selector", "app.kubernetes.io/name=weft-agent"}, {"deployment/coredns"}} {
-		if _, err := Output(l.Kubectl(ctx, append([]string{"rollout", "status", "--namespace", Namespace, "--timeout=5m"}, workload...)...)); err != nil {
+		args := append([]string{"rollout", "status", "--namespace", Namespace, "--timeout=5m"}, workload...)
+		if _, err := Output(l.Kubectl(ctx, args...)); err != nil {
 			return l.withPods(ctx, err)
 		}
 	}
@@ -191,7 +195,8 @@ func (l *Lab) WaitReady(ctx context.Context) error {
 // withPods adds to err what is most likely to explain it.
 func (l *Lab) withPods(ctx context.Context, err error) error {
 	pods, _ := Output(l.Kubectl(ctx, "get", "pods", "--namespace", Namespace, "--output", "wide"))
-	logs, _ := Output(l.Kubectl(ctx, "logs", "--namespace", Namespace, "--selector", "app.kubernetes.io/name=weft-agent", "--tail", "15", "--prefix"))
+	logs, _ := Output(l.Kubectl(ctx, "logs", "--namespace", Namespace,
+		"--selector", "app.kubernetes.io/name=weft-agent", "--tail", "15", "--prefix"))
 	return errors.Join(err, errors.New(strings.TrimSpace(pods+"\n"+logs)))
 }
 

@@ -86,7 +86,8 @@ func load() (*Lab, error) {
 		return nil, fmt.Errorf("read %s: %w", stateFile, err)
 	}
 	if l.state.Version != formatVersion {
-		return nil, fmt.Errorf("%s has format %d, not %d; run 'down' with the weft-lab that wrote it", stateFile, l.state.Version, formatVersion)
+		return nil, fmt.Errorf("%s has format %d, not %d; run 'down' with the weft-lab that wrote it",
+			stateFile, l.state.Version, formatVersion)
 	}
 	return &l, nil
 }

@@ -130,7 +130,9 @@ func (h Host) plug(ctx context.Context) error {
 		// The external network's addresses are for egress gateways, so nodes take none.
 		if n == underlay || h == Outside {
 			p := n.prefixes(h)
-			setup = append(setup, fmt.Sprintf("address add %s dev %s", p[0], n.device), fmt.Sprintf("address add %s dev %s nodad", p[1], n.device))
+			setup = append(setup,
+				fmt.Sprintf("address add %s dev %s", p[0], n.device),
+				fmt.Sprintf("address add %s dev %s nodad", p[1], n.device))
 		}
 	}
 	if h == Outside {

@@ -27,7 +27,8 @@ func TestUpgradeOfOVN(t *testing.T) {
 			member.start("central.sh", centralDaemons...)
 			c.awaitMembers()
 			for short, name := range map[string]string{"nb": "OVN_Northbound", "sb": "OVN_Southbound"} {
-				member.await("[[ $(ovsdb-client get-schema-version unix:/run/ovn/ovn%s_db.sock %s) == $(ovsdb-tool schema-version /usr/share/ovn/ovn-%[1]s.ovsschema) ]]", short, name)
+				member.await("[[ $(ovsdb-client get-schema-version unix:/run/ovn/ovn%s_db.sock %s) == "+
+					"$(ovsdb-tool schema-version /usr/share/ovn/ovn-%[1]s.ovsschema) ]]", short, name)
 			}
 			must(t, c.ping())
 		}

@@ -2,6 +2,8 @@
 // Kube-OVN 1.17, so that its manifests apply unchanged, and refuse nothing that
 // it accepts: values are judged later, and faults are reported in conditions.
 //
+// It holds types only, and touches nothing.
+//
 // +groupName=kubeovn.io
 // +kubebuilder:object:generate=true
 // +kubebuilder:validation:Optional

@@ -2,6 +2,8 @@
 // node interface behind an external Subnet. Multus defines the same kind; Helm
 // leaves a CRD alone if the cluster already has it.
 //
+// It holds types only, and touches nothing.
+//
 // +groupName=k8s.cni.cncf.io
 // +kubebuilder:object:generate=true
 // +kubebuilder:validation:Optional

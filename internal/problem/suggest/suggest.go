@@ -1,4 +1,4 @@
-// Package suggest finds the word that a misspelt one was meant to be.
+// Package suggest finds the word that a misspelt one was meant to be. It touches nothing.
 package suggest
 
 import "strings"

@@ -4,6 +4,8 @@
 // gateway's last good spec, and the keys. OVN's databases, placements and conditions follow from these.
 //
 // A restore adds what the cluster lacks. It deletes no object of a user's, changes no spec, and renumbers no running pod.
+//
+// The package talks to the API server, and to nothing else.
 package backup
 
 import (
@@ -45,7 +47,7 @@ type File struct {
 	Secrets       []corev1.Secret              `json:"secrets"`
 }
 
-// LoadBalancer holds the addresses that Weft drew for a Service or a Gateway.
+// LoadBalancer holds the addresses that Weft allocated to a Service or a Gateway.
 type LoadBalancer struct {
 	Kind      string       `json:"kind"`
 	Namespace string       `json:"namespace"`
@@ -76,7 +78,8 @@ func Read(r io.Reader) (*File, error) {
 	case header.Kind != fileKind:
 		return nil, fmt.Errorf("its kind is %q, not %q; give the file that 'weft backup' wrote", header.Kind, fileKind)
 	case header.Format != fileFormat:
-		return nil, fmt.Errorf("it has format %d, and this release reads format %d; restore it with weft %s", header.Format, fileFormat, header.Version)
+		return nil, fmt.Errorf("it has format %d, and this release reads format %d; restore it with weft %s",
+			header.Format, fileFormat, header.Version)
 	}
 	f := new(File)
 	err = manifest.DecodeJSON(text, "", f).Err()
@@ -108,31 +111,32 @@ func (f *File) check() error {
 }
 
 func (f *File) checkAddresses() error {
-	var all []holding
+	var all []assignment
 	for _, ip := range f.IPs {
 		if network.IsRecord(&ip) {
 			if _, err := network.DecodeRecord(&ip); err != nil {
 				return err
 			}
 		}
-		all = append(all, holdingOfIP(&ip))
+		all = append(all, assignmentOfIP(&ip))
 	}
 	for _, lb := range f.LoadBalancers {
 		if len(lb.Addresses) == 0 || slices.Contains(lb.Addresses, netip.Addr{}) {
-			return fmt.Errorf("%s lacks an address", lb.holder())
+			return fmt.Errorf("%s lacks an address", lb.key())
 		}
-		all = append(all, lb.holding())
+		all = append(all, lb.assignment())
 	}
-	taken, named := ledger{}, map[holder]bool{}
-	for _, h := range all {
-		if named[h.holder] {
-			return fmt.Errorf("%s is there twice", h.holder)
+	taken := addressOwners{}
+	named := map[objectKey]bool{}
+	for _, a := range all {
+		if named[a.owner] {
+			return fmt.Errorf("%s is there twice", a.owner)
 		}
-		if err := taken.check(h); err != nil {
-			return fmt.Errorf("%s: %w", h.holder, err)
+		if err := taken.check(a); err != nil {
+			return fmt.Errorf("%s: %w", a.owner, err)
 		}
-		taken.add(h)
-		named[h.holder] = true
+		taken.add(a)
+		named[a.owner] = true
 	}
 	return nil
 }

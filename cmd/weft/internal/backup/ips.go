@@ -18,20 +18,20 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-func ipHolder(name string) holder { return holder{"IP", name} }
+func ipKey(name string) objectKey { return objectKey{"IP", name} }
 
-// holdingOfIP reads only the spec, which Kube-OVN's objects have too.
-func holdingOfIP(ip *kubeovnv1.IP) holding {
+// assignmentOfIP reads only the spec, which Kube-OVN's objects have too.
+func assignmentOfIP(ip *kubeovnv1.IP) assignment {
 	addrs, _ := network.ParseAddrPair(ip.Spec.IPAddress) // With none that can be read, it holds none.
-	h := holding{ipHolder(ip.Name), ip.Spec.Subnet, network.Strings(addrs)}
+	a := assignment{ipKey(ip.Name), ip.Spec.Subnet, network.Strings(addrs)}
 	if ip.Spec.MACAddress != "" {
-		h.addresses = append(h.addresses, strings.ToLower(ip.Spec.MACAddress))
+		a.addresses = append(a.addresses, strings.ToLower(ip.Spec.MACAddress))
 	}
-	return h
+	return a
 }
 
-// holders is who is in the cluster, and has or may need an IP object.
-type holders struct {
+// liveOwners are the cluster's IP objects, and the objects that have or may need one.
+type liveOwners struct {
 	ips map[string]*kubeovnv1.IP
 	// pods are by the name of their IP object.
 	pods  map[string]*corev1.Pod
@@ -40,14 +40,19 @@ type holders struct {
 	sets map[string]bool
 }
 
-func (p *pass) listHolders(ctx context.Context) (*holders, error) {
-	h := &holders{ips: map[string]*kubeovnv1.IP{}, pods: map[string]*corev1.Pod{}, nodes: map[string]bool{}, sets: map[string]bool{}}
+func (p *restoration) listLiveOwners(ctx context.Context) (*liveOwners, error) {
+	live := &liveOwners{
+		ips:   map[string]*kubeovnv1.IP{},
+		pods:  map[string]*corev1.Pod{},
+		nodes: map[string]bool{},
+		sets:  map[string]bool{},
+	}
 	ips, err := p.listIPs(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, ip := range ips {
-		h.ips[ip.Name] = &ip
+		live.ips[ip.Name] = &ip
 	}
 	pods, err := p.builtin.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -55,7 +60,7 @@ func (p *pass) listHolders(ctx context.Context) (*holders, error) {
 	}
 	for _, pod := range pods.Items {
 		if network.NeedsAddress(&pod) {
-			h.pods[network.PodRecordName(pod.Namespace, pod.Name)] = &pod
+			live.pods[network.PodRecordName(pod.Namespace, pod.Name)] = &pod
 		}
 	}
 	nodes, err := p.builtin.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -63,16 +68,16 @@ func (p *pass) listHolders(ctx context.Context) (*holders, error) {
 		return nil, fmt.Errorf("list nodes: %w", err)
 	}
 	for _, node := range nodes.Items {
-		h.nodes[node.Name] = true
+		live.nodes[node.Name] = true
 	}
 	sets, err := p.builtin.AppsV1().StatefulSets("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("list StatefulSets: %w", err)
 	}
 	for _, set := range sets.Items {
-		h.sets[nameOf(&set)] = true
+		live.sets[nameOf(&set)] = true
 	}
-	return h, nil
+	return live, nil
 }
 
 func podAddrs(pod *corev1.Pod) (addrs []netip.Addr) {
@@ -84,39 +89,40 @@ func podAddrs(pod *corev1.Pod) (addrs []netip.Addr) {
 	return addrs
 }
 
-// holdings includes the addresses that pods run with, which may have lost their IP objects.
-func (h *holders) holdings() (all []holding) {
-	for _, ip := range h.ips {
-		all = append(all, holdingOfIP(ip))
+// assignments includes the addresses that pods run with, which may have lost their IP objects.
+func (live *liveOwners) assignments() (all []assignment) {
+	for _, ip := range live.ips {
+		all = append(all, assignmentOfIP(ip))
 	}
-	for name, pod := range h.pods {
-		if h.ips[name] == nil {
-			all = append(all, holding{ipHolder(name), pod.Annotations[network.AnnotationLogicalSwitch], network.Strings(podAddrs(pod))})
+	for name, pod := range live.pods {
+		if live.ips[name] == nil {
+			all = append(all, assignment{ipKey(name), pod.Annotations[network.AnnotationLogicalSwitch], network.Strings(podAddrs(pod))})
 		}
 	}
 	return all
 }
 
-func (p *pass) restoreIPs(ctx context.Context) error {
-	live, err := p.listHolders(ctx)
+func (p *restoration) restoreIPs(ctx context.Context) error {
+	live, err := p.listLiveOwners(ctx)
 	if err != nil {
 		return err
 	}
 	var ips []*kubeovnv1.IP
-	var wanted []holding
+	var wanted []assignment
 	for _, saved := range p.file.IPs {
 		ip, result, detail := p.judgeIP(&saved, live)
 		if result == Restored {
-			ips, wanted = append(ips, ip), append(wanted, holdingOfIP(ip))
+			ips = append(ips, ip)
+			wanted = append(wanted, assignmentOfIP(ip))
 		} else {
-			p.note(ipHolder(ip.Name), result, detail)
+			p.note(ipKey(ip.Name), result, detail)
 		}
 	}
-	refused := refusals(live.holdings(), wanted)
+	refused := refusals(live.assignments(), wanted)
 	var granted []*kubeovnv1.IP
 	for _, ip := range ips {
-		if err := refused[ipHolder(ip.Name)]; err != nil {
-			p.note(ipHolder(ip.Name), Failed, err.Error())
+		if err := refused[ipKey(ip.Name)]; err != nil {
+			p.note(ipKey(ip.Name), Failed, err.Error())
 		} else {
 			granted = append(granted, ip)
 		}
@@ -124,9 +130,10 @@ func (p *pass) restoreIPs(ctx context.Context) error {
 	return p.writeIPs(ctx, granted, live.ips)
 }
 
-// judgeIP returns the object under the name and the holder that it would have now, and Restored if it is wanted.
-func (p *pass) judgeIP(saved *kubeovnv1.IP, live *holders) (ip *kubeovnv1.IP, result Result, detail string) {
-	ip, movable := saved.DeepCopy(), false
+// judgeIP returns the IP object as it would be written now, with its present name and owner. The result is Restored if it should be.
+func (p *restoration) judgeIP(saved *kubeovnv1.IP, live *liveOwners) (ip *kubeovnv1.IP, result Result, detail string) {
+	movable := false
+	ip = saved.DeepCopy()
 	ip.UID = ""
 	if network.IsRecord(saved) {
 		r, _ := network.DecodeRecord(saved) // The file was checked.
@@ -134,8 +141,10 @@ func (p *pass) judgeIP(saved *kubeovnv1.IP, live *holders) (ip *kubeovnv1.IP, re
 		if result != Restored {
 			return saved, result, detail
 		}
+		ip = r.Object()
 		// A pod or a node may be setting up the address that it has now. Gateways, and pods that are yet to come, can move.
-		ip, movable = r.Object(), r.Holder == network.HolderClaim || r.Holder == network.HolderPod && r.PodUID == ""
+		podToCome := r.Holder == network.HolderPod && r.PodUID == ""
+		movable = r.Holder == network.HolderClaim || podToCome
 	}
 	switch now := live.ips[ip.Name]; {
 	case now != nil && now.Spec.Subnet == ip.Spec.Subnet && now.Spec.IPAddress == ip.Spec.IPAddress:
@@ -148,8 +157,8 @@ func (p *pass) judgeIP(saved *kubeovnv1.IP, live *holders) (ip *kubeovnv1.IP, re
 	return ip, Restored, ""
 }
 
-// rebind gives r to the holder that has its former holder's name.
-func (p *pass) rebind(r *network.Record, live *holders) (Result, string) {
+// rebind points r at the live pod, node or gateway that has the same name as its owner in the backup.
+func (p *restoration) rebind(r *network.Record, live *liveOwners) (Result, string) {
 	pod := live.pods[r.Name]
 	switch {
 	case r.Holder == network.HolderClaim:
@@ -167,13 +176,15 @@ func (p *pass) rebind(r *network.Record, live *holders) (Result, string) {
 		running := podAddrs(pod)
 		moved := slices.ContainsFunc(running, func(addr netip.Addr) bool { return !slices.Contains(r.Addrs(), addr) })
 		if subnet := cmp.Or(pod.Annotations[network.AnnotationLogicalSwitch], r.Subnet); moved || subnet != r.Subnet {
-			return Kept, fmt.Sprintf("the pod has %s in Subnet %q, in place of %s", cmp.Or(network.Join(running), "its place"), subnet, network.Join(r.Addrs()))
+			has := cmp.Or(network.Join(running), "its place")
+			return Kept, fmt.Sprintf("the pod has %s in Subnet %q, in place of %s", has, subnet, network.Join(r.Addrs()))
 		}
 		r.PodUID, r.Node = pod.UID, pod.Spec.NodeName
 	case live.sets[r.Namespace+"/"+r.StatefulSet]:
 		r.PodUID, r.Node = "", ""
 	case r.StatefulSet != "":
-		return Skipped, fmt.Sprintf("there is no StatefulSet %s/%s; create it, and restore again before its pods start", r.Namespace, r.StatefulSet)
+		return Skipped, fmt.Sprintf("there is no StatefulSet %s/%s; create it, and restore again before its pods start",
+			r.Namespace, r.StatefulSet)
 	default:
 		return Skipped, fmt.Sprintf("no pod %s/%s is on a node", r.Namespace, r.Pod)
 	}
@@ -181,7 +192,7 @@ func (p *pass) rebind(r *network.Record, live *holders) (Result, string) {
 }
 
 // inSubnet reports whether the Subnet, which may have been made anew, still has ip's addresses.
-func (p *pass) inSubnet(ip *kubeovnv1.IP) bool {
+func (p *restoration) inSubnet(ip *kubeovnv1.IP) bool {
 	subnet := p.subnets[ip.Spec.Subnet]
 	if subnet == nil {
 		return false
@@ -195,7 +206,7 @@ func (p *pass) inSubnet(ip *kubeovnv1.IP) bool {
 }
 
 // writeIPs deletes all that it replaces first, so that no two objects ever have one address.
-func (p *pass) writeIPs(ctx context.Context, ips []*kubeovnv1.IP, live map[string]*kubeovnv1.IP) error {
+func (p *restoration) writeIPs(ctx context.Context, ips []*kubeovnv1.IP, live map[string]*kubeovnv1.IP) error {
 	client := p.custom.Resource(ipResource)
 	for _, ip := range ips {
 		if live[ip.Name] != nil && p.dryRun == nil {
@@ -213,7 +224,7 @@ func (p *pass) writeIPs(ctx context.Context, ips []*kubeovnv1.IP, live map[strin
 		if p.dryRun != nil && apierrors.IsAlreadyExists(err) {
 			err = nil
 		}
-		if err := p.wrote(ipHolder(ip.Name), ip.Spec.IPAddress, err); err != nil {
+		if err := p.wrote(ipKey(ip.Name), ip.Spec.IPAddress, err); err != nil {
 			return err
 		}
 	}

@@ -11,53 +11,57 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-func (p *pass) restoreObjects(ctx context.Context) error {
-	live := map[holder]*unstructured.Unstructured{}
+func (p *restoration) restoreObjects(ctx context.Context) error {
+	live := map[objectKey]*unstructured.Unstructured{}
 	for _, k := range kinds {
 		objects, err := p.list(ctx, k.resource)
 		if err != nil {
 			return err
 		}
 		for _, object := range objects {
-			live[holder{k.name, nameOf(&object)}] = &object
+			live[objectKey{k.name, nameOf(&object)}] = &object
 		}
 	}
 	for _, saved := range p.file.Objects {
-		h := holder{saved.GetKind(), nameOf(saved)}
-		now, err := p.restoreObject(ctx, h, saved, live[h])
+		key := objectKey{saved.GetKind(), nameOf(saved)}
+		now, err := p.restoreObject(ctx, key, saved, live[key])
 		if err != nil {
 			return err
 		}
 		if now != nil {
 			p.uids[saved.GetUID()] = now.GetUID()
 		}
-		if now != nil && h.kind == "Subnet" {
-			p.subnets[h.name] = now
+		if now != nil && key.kind == "Subnet" {
+			p.subnets[key.name] = now
 		}
 	}
 	return nil
 }
 
 // restoreObject returns the object as it now is, or nil if it could not be restored.
-func (p *pass) restoreObject(ctx context.Context, h holder, saved, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func (p *restoration) restoreObject(
+	ctx context.Context, key objectKey, saved, live *unstructured.Unstructured,
+) (*unstructured.Unstructured, error) {
 	k, _ := kindOf(saved) // The file was checked.
 	switch {
 	case live == nil:
-		return p.createObject(ctx, h, k, saved)
+		return p.createObject(ctx, key, k, saved)
 	case live.GetDeletionTimestamp() != nil:
-		p.note(h, Failed, "it is being deleted; restore again once it has gone")
+		p.note(key, Failed, "it is being deleted; restore again once it has gone")
 		return nil, nil
 	case lacksLastGood(k, saved, live):
-		return live, p.wrote(h, "status."+k.lastGood, p.unlessRaced(p.copyStatus(ctx, k, saved, live)))
+		return live, p.wrote(key, "status."+k.lastGood, p.unlessRaced(p.copyStatus(ctx, k, saved, live)))
 	case reflect.DeepEqual(saved.Object["spec"], live.Object["spec"]):
-		p.note(h, Unchanged, "")
+		p.note(key, Unchanged, "")
 	default:
-		p.note(h, Kept, "its spec differs from the backup's")
+		p.note(key, Kept, "its spec differs from the backup's")
 	}
 	return live, nil
 }
 
-func (p *pass) createObject(ctx context.Context, h holder, k kind, saved *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func (p *restoration) createObject(
+	ctx context.Context, key objectKey, k kind, saved *unstructured.Unstructured,
+) (*unstructured.Unstructured, error) {
 	object := saved.DeepCopy()
 	object.SetUID("")
 	detach(object)
@@ -66,7 +70,7 @@ func (p *pass) createObject(ctx context.Context, h holder, k kind, saved *unstru
 	created, err := p.custom.Resource(k.resource).Namespace(saved.GetNamespace()).Create(ctx, object, options)
 	// A namespace's labels decide what its pods may do, so a bare one is not made here.
 	if k.namespaced && (apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)) {
-		p.note(h, Failed, fmt.Sprintf("there is no namespace %s; create it, and restore again", saved.GetNamespace()))
+		p.note(key, Failed, fmt.Sprintf("there is no namespace %s; create it, and restore again", saved.GetNamespace()))
 		return nil, nil
 	}
 	if err == nil && p.dryRun != nil {
@@ -74,11 +78,12 @@ func (p *pass) createObject(ctx context.Context, h holder, k kind, saved *unstru
 	} else if err == nil && saved.Object["status"] != nil {
 		err = p.copyStatus(ctx, k, saved, created)
 	}
-	return created, p.wrote(h, "", err)
+	return created, p.wrote(key, "", err)
 }
 
-// copyStatus copies all of it: the rest says whether an empty list is a last good one. The leader brings it up to date.
-func (p *pass) copyStatus(ctx context.Context, k kind, saved, live *unstructured.Unstructured) error {
+// copyStatus copies the whole status, because only its other fields show whether an empty list is a last good value
+// or was never set. The leader then brings it up to date.
+func (p *restoration) copyStatus(ctx context.Context, k kind, saved, live *unstructured.Unstructured) error {
 	live.Object["status"] = saved.Object["status"]
 	_, err := p.custom.Resource(k.resource).Namespace(live.GetNamespace()).UpdateStatus(ctx, live, p.updating())
 	return err
@@ -94,8 +99,8 @@ func lacksLastGood(k kind, saved, live *unstructured.Unstructured) bool {
 		return false
 	}
 	spec, _ := live.Object["spec"].(map[string]any)
-	for key, value := range spec {
-		if !reflect.DeepEqual(value, field(saved, "spec", key)) {
+	for name, value := range spec {
+		if !reflect.DeepEqual(value, field(saved, "spec", name)) {
 			return false
 		}
 	}

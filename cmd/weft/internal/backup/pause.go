@@ -30,7 +30,10 @@ func (c *Cluster) withLeaderPaused(ctx context.Context, write func(context.Conte
 		LockConfig: resourcelock.ResourceLockConfig{Identity: restorer + rand.Text()},
 	}
 	record := resourcelock.LeaderElectionRecord{
-		HolderIdentity: lock.Identity(), LeaseDurationSeconds: int(controlplane.LeaseDuration.Seconds()), AcquireTime: metav1.Now(), RenewTime: metav1.Now(),
+		HolderIdentity:       lock.Identity(),
+		LeaseDurationSeconds: int(controlplane.LeaseDuration.Seconds()),
+		AcquireTime:          metav1.Now(),
+		RenewTime:            metav1.Now(),
 	}
 	wasHeld, err := seize(ctx, lock, record)
 	if err != nil {

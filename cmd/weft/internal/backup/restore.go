@@ -25,13 +25,13 @@ const (
 	Unchanged Result = "unchanged"
 	// Kept is in the cluster in another form, which stays.
 	Kept Result = "kept"
-	// Skipped has no holder in the cluster.
+	// Skipped has no owner in the cluster.
 	Skipped Result = "skipped"
 	// Failed is wanted, and cannot be restored until someone acts.
 	Failed Result = "failed"
 )
 
-// Entry reports on one object, or on one holder's addresses.
+// Entry reports on one object, or on one owner's addresses.
 type Entry struct {
 	Kind   string `json:"kind"`
 	Name   string `json:"name"`
@@ -77,8 +77,8 @@ func (c *Cluster) Restore(ctx context.Context, f *File, dryRun bool) (Report, er
 	return report, nil
 }
 
-// pass is one run through a backup.
-type pass struct {
+// restoration is one run through a backup.
+type restoration struct {
 	*Cluster
 	file   *File
 	dryRun []string
@@ -91,9 +91,16 @@ type pass struct {
 }
 
 func (c *Cluster) restore(ctx context.Context, f *File, dryRun []string) (Report, error) {
-	p := &pass{Cluster: c, file: f, dryRun: dryRun, uids: map[types.UID]types.UID{}, subnets: map[string]*unstructured.Unstructured{}}
+	p := &restoration{
+		Cluster: c,
+		file:    f,
+		dryRun:  dryRun,
+		uids:    map[types.UID]types.UID{},
+		subnets: map[string]*unstructured.Unstructured{},
+	}
 	p.report.Entries = []Entry{}
-	for _, step := range []func(context.Context) error{p.restoreSecrets, p.restoreObjects, p.restorePlans, p.restoreIPs, p.restoreLoadBalancers} {
+	steps := []func(context.Context) error{p.restoreSecrets, p.restoreObjects, p.restorePlans, p.restoreIPs, p.restoreLoadBalancers}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return p.report, err
 		}
@@ -101,23 +108,23 @@ func (c *Cluster) restore(ctx context.Context, f *File, dryRun []string) (Report
 	return p.report, nil
 }
 
-func (p *pass) note(h holder, result Result, detail string) {
-	p.report.Entries = append(p.report.Entries, Entry{Kind: h.kind, Name: h.name, Result: result, Detail: detail})
+func (p *restoration) note(key objectKey, result Result, detail string) {
+	p.report.Entries = append(p.report.Entries, Entry{Kind: key.kind, Name: key.name, Result: result, Detail: detail})
 }
 
 // wrote notes a write, or names the object in its error.
-func (p *pass) wrote(h holder, detail string, err error) error {
+func (p *restoration) wrote(key objectKey, detail string, err error) error {
 	if err != nil {
-		return fmt.Errorf("restore %s: %w", h, err)
+		return fmt.Errorf("restore %s: %w", key, err)
 	}
-	p.note(h, Restored, detail)
+	p.note(key, Restored, detail)
 	return nil
 }
 
-func (p *pass) creating() metav1.CreateOptions { return metav1.CreateOptions{DryRun: p.dryRun} }
-func (p *pass) updating() metav1.UpdateOptions { return metav1.UpdateOptions{DryRun: p.dryRun} }
+func (p *restoration) creating() metav1.CreateOptions { return metav1.CreateOptions{DryRun: p.dryRun} }
+func (p *restoration) updating() metav1.UpdateOptions { return metav1.UpdateOptions{DryRun: p.dryRun} }
 
-func (p *pass) restorePlans(ctx context.Context) (err error) {
+func (p *restoration) restorePlans(ctx context.Context) (err error) {
 	p.egress, err = egress.Restore(p.file.EgressPlans, p.uids)
 	if err != nil {
 		return err
@@ -128,19 +135,19 @@ func (p *pass) restorePlans(ctx context.Context) (err error) {
 		return fmt.Errorf("list the egress plans: %w", err)
 	}
 	for _, plan := range p.egress.Plans {
-		h := holder{"ConfigMap", p.namespace + "/" + plan.Name}
+		key := objectKey{"ConfigMap", p.namespace + "/" + plan.Name}
 		switch at := slices.IndexFunc(live.Items, func(other corev1.ConfigMap) bool { return other.Name == plan.Name }); {
 		case at < 0:
 			_, err = client.Create(ctx, plan, p.creating())
 		case egress.HasGoodSpec(&live.Items[at]):
-			p.note(h, Unchanged, "")
+			p.note(key, Unchanged, "")
 			continue
 		default:
 			plan.ResourceVersion = live.Items[at].ResourceVersion
 			_, err = client.Update(ctx, plan, p.updating())
 			err = p.unlessRaced(err)
 		}
-		if err := p.wrote(h, "an egress gateway's last good spec", err); err != nil {
+		if err := p.wrote(key, "an egress gateway's last good spec", err); err != nil {
 			return err
 		}
 	}
@@ -148,7 +155,7 @@ func (p *pass) restorePlans(ctx context.Context) (err error) {
 }
 
 // unlessRaced excuses a conflict in a dry run, during which the leader still writes.
-func (p *pass) unlessRaced(err error) error {
+func (p *restoration) unlessRaced(err error) error {
 	if p.dryRun != nil && apierrors.IsConflict(err) {
 		return nil
 	}

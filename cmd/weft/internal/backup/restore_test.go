@@ -71,7 +71,7 @@ func addresses(f *File) map[string]string {
 		held[ip.Name] = strings.TrimSpace(fmt.Sprint(ip.Spec.IPAddress, " ", r.PodUID, " ", r.Node))
 	}
 	for _, lb := range f.LoadBalancers {
-		held[lb.holder().String()] = network.Join(lb.Addresses)
+		held[lb.key().String()] = network.Join(lb.Addresses)
 	}
 	return held
 }

@@ -15,36 +15,37 @@ const sessionSecret = "weft-session-key"
 
 var secretNames = []string{"weft-ovn-keys", "weft-ovn-northbound", "weft-ovn-southbound", "weft-ovn-leader", "weft-ovn-node", sessionSecret}
 
-// restoreSecrets replaces no key, since running pods use it. OVN's trust one another, so they come back only as a set.
-func (p *pass) restoreSecrets(ctx context.Context) error {
+// restoreSecrets replaces no key, since running pods use it.
+// OVN's certificates trust only one another, so a missing one is restored only if the others are the backup's too.
+func (p *restoration) restoreSecrets(ctx context.Context) error {
 	client := p.builtin.CoreV1().Secrets(p.namespace)
 	var missing []corev1.Secret
 	newOVNKeys := false
 	for _, saved := range p.file.Secrets {
-		h := holder{"Secret", p.namespace + "/" + saved.Name}
+		key := objectKey{"Secret", p.namespace + "/" + saved.Name}
 		switch live, err := client.Get(ctx, saved.Name, metav1.GetOptions{}); {
 		case apierrors.IsNotFound(err):
 			missing = append(missing, saved)
 		case err != nil:
-			return fmt.Errorf("get %s: %w", h, err)
+			return fmt.Errorf("get %s: %w", key, err)
 		case maps.EqualFunc(live.Data, saved.Data, bytes.Equal):
-			p.note(h, Unchanged, "")
+			p.note(key, Unchanged, "")
 		case saved.Name == sessionSecret:
-			p.note(h, Kept, "the proxies use another key; for earlier sessions, delete it, restore again and restart the agents")
+			p.note(key, Kept, "the proxies use another key; for earlier sessions, delete it, restore again and restart the agents")
 		default:
 			newOVNKeys = true
-			p.note(h, Kept, "OVN uses other keys")
+			p.note(key, Kept, "OVN uses other keys")
 		}
 	}
 	for _, secret := range missing {
-		h := holder{"Secret", p.namespace + "/" + secret.Name}
+		key := objectKey{"Secret", p.namespace + "/" + secret.Name}
 		if newOVNKeys && secret.Name != sessionSecret {
-			p.note(h, Failed, "it does not match OVN's other keys; upgrade the chart to have it made, or use a later backup")
+			p.note(key, Failed, "it does not match OVN's other keys; upgrade the chart to have it made, or use a later backup")
 			continue
 		}
 		secret.Namespace, secret.UID = p.namespace, ""
 		_, err := client.Create(ctx, &secret, p.creating())
-		if err := p.wrote(h, "", err); err != nil {
+		if err := p.wrote(key, "", err); err != nil {
 			return err
 		}
 	}

@@ -80,9 +80,10 @@ func (c *Cluster) takeLoadBalancers(ctx context.Context, f *File) error {
 		return fmt.Errorf("list Services: %w", err)
 	}
 	for _, s := range services.Items {
+		lb, allocated := loadBalancerOf(&s)
 		// Without Weft's condition, the addresses are another allocator's.
-		lb, drawn := loadBalancerOf(&s)
-		if drawn && len(lb.Addresses) > 0 && s.DeletionTimestamp == nil && meta.FindStatusCondition(s.Status.Conditions, loadbalancer.Condition) != nil {
+		ours := allocated && meta.FindStatusCondition(s.Status.Conditions, loadbalancer.Condition) != nil
+		if ours && len(lb.Addresses) > 0 && s.DeletionTimestamp == nil {
 			f.LoadBalancers = append(f.LoadBalancers, lb)
 		}
 	}
@@ -91,7 +92,8 @@ func (c *Cluster) takeLoadBalancers(ctx context.Context, f *File) error {
 
 func (c *Cluster) takeSecrets(ctx context.Context, f *File) error {
 	// In another namespace the backup would silently lack the keys and the plans.
-	agents, err := c.builtin.AppsV1().DaemonSets(c.namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=weft-agent"})
+	named := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=weft-agent"}
+	agents, err := c.builtin.AppsV1().DaemonSets(c.namespace).List(ctx, named)
 	if err != nil {
 		return fmt.Errorf("find Weft: %w", err)
 	}

@@ -3,6 +3,8 @@
 // It keeps secrets out by what it reads: never a Secret, a ConfigMap, a pod's
 // spec, an environment, a key file or a packet. What users write into the
 // objects that it does read is masked by the redactor.
+//
+// It reads the agent's and the proxy's sockets, the kernel's network state and Open vSwitch, and changes none of them.
 package bugreport
 
 import (
@@ -81,7 +83,13 @@ func Write(ctx context.Context, w io.Writer, config Config) (Index, error) {
 	if err := cmp.Or(reading.Wait(), ctx.Err()); err != nil {
 		return Index{}, err
 	}
-	index := Index{Format: 1, Version: version.Version, Created: time.Now().UTC(), Files: slices.Sorted(maps.Keys(c.files)), Missing: c.missing}
+	index := Index{
+		Format:  1,
+		Version: version.Version,
+		Created: time.Now().UTC(),
+		Files:   slices.Sorted(maps.Keys(c.files)),
+		Missing: c.missing,
+	}
 	c.files[indexFile] = encode(index)
 	return index, c.pack(w, index)
 }
@@ -135,7 +143,8 @@ func (c *collection) pack(w io.Writer, index Index) error {
 	archive := tar.NewWriter(compressed)
 	for _, name := range slices.Insert(slices.Clone(index.Files), 0, indexFile) {
 		data := c.redact(name, c.files[name])
-		if err := archive.WriteHeader(&tar.Header{Name: path.Join(folder, name), Mode: 0o600, Size: int64(len(data)), ModTime: index.Created}); err != nil {
+		header := &tar.Header{Name: path.Join(folder, name), Mode: 0o600, Size: int64(len(data)), ModTime: index.Created}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := archive.Write(data); err != nil {

@@ -18,7 +18,8 @@ func HostSources() []Source {
 		{"kernel.txt", func(context.Context) ([]byte, error) { return os.ReadFile("/proc/version") }},
 		{"network.txt", describeNetwork},
 		program("ovs/show.txt", "ovs-vsctl", "show"),
-		program("ovs/interfaces.txt", "ovs-vsctl", "--columns=name,type,ofport,mtu,link_state,error,external_ids,statistics", "list", "Interface"),
+		program("ovs/interfaces.txt", "ovs-vsctl",
+			"--columns=name,type,ofport,mtu,link_state,error,external_ids,statistics", "list", "Interface"),
 		program("ovs/settings.txt", "ovs-vsctl", "--columns=external_ids,other_config", "list", "Open_vSwitch"),
 		program("ovs/flows.txt", "ovs-ofctl", "-O", "OpenFlow15", "dump-flows", "br-int"),
 		program("ovs/groups.txt", "ovs-ofctl", "-O", "OpenFlow15", "dump-groups", "br-int"),
@@ -29,7 +30,8 @@ func program(file string, command ...string) Source {
 	return Source{file, func(ctx context.Context) ([]byte, error) {
 		var stderr strings.Builder
 		cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-		cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+		cmd.Stderr = &stderr
+		cmd.WaitDelay = time.Second
 		out, err := cmd.Output()
 		if err != nil {
 			err = fmt.Errorf("%s: %w: %s", command[0], err, strings.TrimSpace(stderr.String()))
@@ -45,7 +47,9 @@ func describeNetwork(context.Context) ([]byte, error) {
 	addresses, addressesErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	for _, link := range links {
 		a := link.Attrs()
-		text = fmt.Appendf(text, "link %d %s type %s mtu %d state %s mac %s flags %s\n", a.Index, a.Name, link.Type(), a.MTU, a.OperState, a.HardwareAddr, a.Flags)
+		text = fmt.Appendf(text,
+			"link %d %s type %s mtu %d state %s mac %s flags %s\n",
+			a.Index, a.Name, link.Type(), a.MTU, a.OperState, a.HardwareAddr, a.Flags)
 		for _, address := range addresses {
 			if address.LinkIndex == a.Index {
 				text = fmt.Appendf(text, "  address %s\n", address.IPNet)

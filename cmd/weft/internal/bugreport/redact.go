@@ -18,7 +18,9 @@ const (
 
 // freeText names the fields in which users write what may be a credential: header and query values,
 // bodies, probes' payloads and rate limits' conditions. Everything below such a field is masked.
-var freeText = []string{"value", "values", "inline", "text", "binary", "predicate", "expression", "config", "options", "attributes", "customtags", "tags"}
+var freeText = []string{
+	"value", "values", "inline", "text", "binary", "predicate", "expression", "config", "options", "attributes", "customtags", "tags",
+}
 
 // addresses names the fields whose own "value" says where traffic goes, and is no credential.
 var addresses = []string{"path", "addresses", "sourcecidr", "methods", "statuscodes", "matchexpressions"}
@@ -58,7 +60,7 @@ func (r *redactor) field(parent, name string, value any, sensitive bool) any {
 	lower := strings.ToLower(name)
 	switch {
 	case parent == "annotations" && !ownAnnotation.MatchString(name):
-		// Weft repeats no such annotation, and Helm's would mask the name of a namespace everywhere.
+		// These values are not searched for elsewhere: Weft never quotes them, and Helm's would mask a namespace's name everywhere.
 		return mask
 	case slices.Contains(freeText, lower) && !slices.Contains(addresses, parent):
 		sensitive = true

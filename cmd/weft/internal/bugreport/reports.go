@@ -8,7 +8,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 )
 
-// doctorWaits is how many of its waits the doctor may spend in a row, here.
+// doctorWaits is how many timeouts the doctor may run into one after another. Together they must fit in a source's.
 const doctorWaits = 6
 
 // reports are those of the agent and the proxy.
@@ -20,10 +20,19 @@ func (c *collection) reports() []Source {
 		typed("doctor.json", func(ctx context.Context) (agentapi.Diagnosis, error) {
 			return c.Agent.Doctor(ctx, agentapi.DoctorRequest{Timeout: c.Timeout / doctorWaits})
 		}),
-		raw(c.Agent, "status.json", "/v1/status"), raw(c.Agent, "vpcs.json", "/v1/vpcs"), raw(c.Agent, "pods.json", "/v1/pods"),
-		raw(c.Agent, "fastpath.json", "/v1/fastpath"), raw(c.Agent, "services.json", agentapi.ServicesPath), raw(c.Agent, "egress.json", agentapi.EgressPath),
-		raw(c.Agent, "bfd.json", "/v1/bfd"), raw(c.Agent, "bgp.json", "/v1/bgp"), raw(c.Agent, "metrics.txt", "/metrics"),
-		raw(c.Proxy, "proxy-metrics.txt", "/metrics"), raw(c.Proxy, "gateways.json", agentapi.GatewaysPath), typed("http-routes.json", c.httpRoutes), typed("routes.json", c.routing),
+		raw(c.Agent, "status.json", "/v1/status"),
+		raw(c.Agent, "vpcs.json", "/v1/vpcs"),
+		raw(c.Agent, "pods.json", "/v1/pods"),
+		raw(c.Agent, "fastpath.json", "/v1/fastpath"),
+		raw(c.Agent, "services.json", agentapi.ServicesPath),
+		raw(c.Agent, "egress.json", agentapi.EgressPath),
+		raw(c.Agent, "bfd.json", "/v1/bfd"),
+		raw(c.Agent, "bgp.json", "/v1/bgp"),
+		raw(c.Agent, "metrics.txt", "/metrics"),
+		raw(c.Proxy, "proxy-metrics.txt", "/metrics"),
+		raw(c.Proxy, "gateways.json", agentapi.GatewaysPath),
+		typed("http-routes.json", c.httpRoutes),
+		typed("routes.json", c.routing),
 		{"agent.log", func(ctx context.Context) ([]byte, error) {
 			lines, err := agentapi.Get[[]string](ctx, c.Agent, agentapi.LogPath)
 			return []byte(strings.Join(append(lines, ""), "\n")), err

@@ -40,27 +40,29 @@ func (r *run) checkLeftovers() {
 		}
 		recordSeen = recordSeen || isRecord
 		if typed, err := scheme.New(object.GVK); err == nil && object.GVK.Group != "" {
-			r.checkIdle(object, typed)
+			r.checkUnused(object, typed)
 		} else {
 			r.checkType(object, slices.Sorted(maps.Keys(ours)))
 		}
 	}
 }
 
-// checkIdle checks an object that can be applied and has no checker.
-func (r *run) checkIdle(object *manifest.Object, typed runtime.Object) {
+// checkUnused checks an object that can be applied and has no checker.
+func (r *run) checkUnused(object *manifest.Object, typed runtime.Object) {
 	r.decode(object, typed)
 	r.judge(object)
 	report := r.problems.For(object.Ref())
 	if _, isRecord := typed.(*kubeovnv1.IP); isRecord {
-		report.Warning("kind", "NotForUsers", "Weft writes IP objects itself, and takes over Kube-OVN's in place, so apply none; to fix a pod's address, annotate the pod")
+		report.Warning("kind", "NotForUsers",
+			"Weft writes IP objects itself, and takes over Kube-OVN's in place, so apply none; to fix a pod's address, annotate the pod")
 	} else {
 		report.Unsupported("kind", "Weft stores this kind and does not act on it")
 	}
 }
 
 func (r *run) checkType(object *manifest.Object, ours []string) {
-	gvk, report := object.GVK, r.problems.For(object.Ref())
+	gvk := object.GVK
+	report := r.problems.For(object.Ref())
 	// Other groups have kinds called Subnet too, so only a near miss is taken for ours.
 	nearGroup := gvk.Group == "" || suggest.Closest(gvk.Group, []string{kubeovnv1.GroupName}) != ""
 	switch meant := suggest.Closest(gvk.Kind, ours); {

@@ -26,6 +26,7 @@ const (
 	kuadrantGroup     = "kuadrant.io"
 
 	clusterPolicy = "its rules are not enforced, so what it denies is allowed; restate them as NetworkPolicies or as Subnets' acls"
+	noTokenLimits = "its routes serve without the limits; use a BackendTrafficPolicy with a response cost"
 	noKubeVirt    = "a virtual machine's pod is like any other, so it keeps no address across restarts or migration"
 )
 
@@ -35,7 +36,7 @@ var unreadKinds = map[schema.GroupKind]string{
 	{Group: envoyGatewayGroup, Kind: "HTTPRouteFilter"}:  "rules that use it answer 500; use Gateway API's own filters",
 	{Group: envoyGatewayGroup, Kind: "EnvoyProxy"}:       "the chart's proxy values configure the proxy",
 	{Group: envoyGatewayGroup, Kind: "EnvoyPatchPolicy"}: "there is no Envoy to patch, and its Gateway serves without the patches",
-	{Group: kuadrantGroup, Kind: "TokenRateLimitPolicy"}: "its routes serve without the limits; use a BackendTrafficPolicy with a response cost",
+	{Group: kuadrantGroup, Kind: "TokenRateLimitPolicy"}: noTokenLimits,
 	{Group: kuadrantGroup, Kind: "DNSPolicy"}:            "no DNS record is kept unless Kuadrant's operator stays",
 	{Group: kuadrantGroup, Kind: "TLSPolicy"}:            "no certificate is issued unless Kuadrant's operator stays",
 
@@ -59,13 +60,16 @@ var quietAnnotations = map[string][]string{
 	"Service":       {"vpc"},
 	"NetworkPolicy": {},
 	"Namespace":     {"logical_switch", "cidr", "exclude_ips"},
-	"Node":          {"allocated", "chassis", "cidr", "gateway", "ip_address", "logical_router", "logical_switch", "mac_address", "port_name", "routed"},
+	"Node": {
+		"allocated", "chassis", "cidr", "gateway", "ip_address", "logical_router", "logical_switch", "mac_address", "port_name", "routed",
+	},
 }
 
 func checkMigration(r *run) {
 	for _, object := range r.set.Objects {
 		var found problem.List
-		report, kind := found.For(object.Ref()), object.GVK.GroupKind()
+		report := found.For(object.Ref())
+		kind := object.GVK.GroupKind()
 		if effect, unread := unreadKinds[kind]; unread {
 			report.Unsupported("kind", "Weft does not read %s: %s", kind.Kind, effect)
 		}
@@ -104,7 +108,8 @@ func checkPortNames(r *run) {
 	for _, vpc := range decodeAll[kubeovnv1.Vpc](r, kubeovnv1.SchemeGroupVersion) {
 		for i, policy := range vpc.Spec.PolicyRoutes {
 			if port := foreignPort.FindStringSubmatch(policy.Match); port != nil {
-				r.problems.For(problem.Ref{Kind: "Vpc", Name: vpc.Name}).Warning(fmt.Sprintf("spec.policyRoutes[%d].match", i), "UnknownPort",
+				report := r.problems.For(problem.Ref{Kind: "Vpc", Name: vpc.Name})
+				report.Warning(fmt.Sprintf("spec.policyRoutes[%d].match", i), "UnknownPort",
 					`no port is called %s, so this never matches; Weft's are "subnet:SUBNET" and "peer:VPC:REMOTE"`, port[1])
 			}
 		}

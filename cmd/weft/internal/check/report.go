@@ -50,7 +50,7 @@ type Finding struct {
 func (r *run) report() Report {
 	report := Report{Objects: []Verdict{}, Errors: append([]*manifest.Error{}, r.set.Errors...), PassedOver: len(r.set.Foreign)}
 	problems := r.problems.ByObject()
-	// A Ref has no group, so a stranger's object can share one with ours.
+	// A Ref has no group, so another project's object can have the same Ref as one of Weft's.
 	taken := make(map[problem.Ref]bool)
 	for object := range r.judged {
 		taken[object.Ref()] = true
@@ -89,9 +89,16 @@ func newVerdict(object *manifest.Object, problems problem.List) Verdict {
 		}
 		seen[p] = true
 		mistyped[p.Field] = p.Reason == manifest.ReasonWrongType
-		finding := Finding{Position: object.Locate(p.Field), Severity: SeverityWarning, Field: p.Field, Reason: p.Reason, Message: p.Message}
+		finding := Finding{
+			Position: object.Locate(p.Field),
+			Severity: SeverityWarning,
+			Field:    p.Field,
+			Reason:   p.Reason,
+			Message:  p.Message,
+		}
 		if p.Class == problem.Invalid {
-			finding.Severity, verdict.Valid = SeverityError, false
+			finding.Severity = SeverityError
+			verdict.Valid = false
 		}
 		verdict.Findings = append(verdict.Findings, finding)
 	}

@@ -31,7 +31,7 @@ var podTemplates = map[schema.GroupKind]string{
 type workloads struct {
 	model      *network.Model
 	namespaces map[string]network.Namespace
-	holders    map[fixedAddress]problem.Ref
+	owners     map[fixedAddress]problem.Ref
 }
 
 type fixedAddress struct {
@@ -40,7 +40,7 @@ type fixedAddress struct {
 }
 
 func (r *run) checkWorkloads(model *network.Model) {
-	w := workloads{model: model, namespaces: r.namespaces(), holders: make(map[fixedAddress]problem.Ref)}
+	w := workloads{model: model, namespaces: r.namespaces(), owners: make(map[fixedAddress]problem.Ref)}
 	for _, object := range r.set.Objects {
 		template, makesPods := podTemplates[object.GVK.GroupKind()]
 		if !makesPods {
@@ -89,7 +89,8 @@ func warnOfMisplacedAnnotations(object *manifest.Object, template string, report
 	object.DecodeField(template+"metadata.annotations", &ofPods)
 	for _, key := range slices.Sorted(maps.Keys(own)) {
 		if isOurs(key) && ofPods[key] == "" {
-			report.Warning(network.AnnotationField(key), "MisplacedAnnotation", "does not reach the pods; move it to %smetadata.annotations", template)
+			report.Warning(network.AnnotationField(key), "MisplacedAnnotation",
+				"does not reach the pods; move it to %smetadata.annotations", template)
 		}
 	}
 }
@@ -102,7 +103,8 @@ func (w workloads) checkRequest(object *manifest.Object, request network.PodRequ
 	var replicas int
 	object.DecodeField("spec.replicas", &replicas)
 	if fixed := len(request.Choices); fixed > 0 && replicas > fixed {
-		report.Warning(addressField, "TooFewAddresses", "only %d of %d replicas can start; list an address for each in %s", fixed, replicas, network.AnnotationIPPool)
+		report.Warning(addressField, "TooFewAddresses",
+			"only %d of %d replicas can start; list an address for each in %s", fixed, replicas, network.AnnotationIPPool)
 	}
 
 	placements := w.place(object.Namespace, request, report)
@@ -115,7 +117,7 @@ func (w workloads) checkRequest(object *manifest.Object, request network.PodRequ
 			return ok && within.Hosts().Contains(address) && address != within.Gateway
 		})
 		if at >= 0 {
-			w.hold(fixedAddress{placements[at].Subnet.Name, address}, object, addressField, report)
+			w.reserve(fixedAddress{placements[at].Subnet.Name, address}, object, addressField, report)
 			continue
 		}
 		subnet := placements[0].Subnet
@@ -124,7 +126,8 @@ func (w workloads) checkRequest(object *manifest.Object, request network.PodRequ
 		if request.Subnet != "" {
 			report.Invalid(addressField, "AddressOutsideSubnet", outside+"choose another", details...)
 		} else {
-			report.Unresolved(addressField, "AddressOutsideSubnet", outside+"choose another, unless the cluster binds the namespace to another Subnet", details...)
+			report.Unresolved(addressField, "AddressOutsideSubnet",
+				outside+"choose another, unless the cluster binds the namespace to another Subnet", details...)
 		}
 	}
 }
@@ -138,12 +141,14 @@ func (w workloads) place(namespace string, request network.PodRequest, report pr
 	if err == nil {
 		return placements
 	}
-	field, named := "metadata.annotations", w.model.Subnets[request.Subnet]
+	field := "metadata.annotations"
+	named := w.model.Subnets[request.Subnet]
 	if request.Subnet != "" {
 		field = network.AnnotationField(network.AnnotationLogicalSwitch)
 	}
 	if request.Pool != "" && w.model.Pools[request.Pool] == nil {
-		field, named = network.AnnotationField(network.AnnotationIPPool), nil
+		field = network.AnnotationField(network.AnnotationIPPool)
+		named = nil
 	}
 	if named != nil && (labelsKnown || len(named.Object.Spec.NamespaceSelectors) == 0) {
 		report.Invalid(field, "SubnetNotAllowed", "%v", err)
@@ -153,10 +158,11 @@ func (w workloads) place(namespace string, request network.PodRequest, report pr
 	return nil
 }
 
-func (w workloads) hold(fixed fixedAddress, object *manifest.Object, field string, report problem.Reporter) {
-	if holder, taken := w.holders[fixed]; taken && holder != object.Ref() {
-		report.Warning(field, "AddressConflict", "%v also asks for %s, and only one pod can have it; choose another address", holder, fixed.address)
+func (w workloads) reserve(fixed fixedAddress, object *manifest.Object, field string, report problem.Reporter) {
+	if owner, taken := w.owners[fixed]; taken && owner != object.Ref() {
+		report.Warning(field, "AddressConflict",
+			"%v also asks for %s, and only one pod can have it; choose another address", owner, fixed.address)
 		return
 	}
-	w.holders[fixed] = object.Ref()
+	w.owners[fixed] = object.Ref()
 }

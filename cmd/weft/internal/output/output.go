@@ -1,6 +1,6 @@
 // Package output prints a command's report as text or as JSON. Reports hold
 // text that tenants wrote, so neither form lets a control character reach the
-// terminal.
+// terminal. It touches only the writer that it is given.
 package output
 
 import (

@@ -26,7 +26,8 @@ var ErrFailed = errors.New("the command failed on the node")
 // No signal crosses an exec, so the end of ctx closes the command's standard input instead.
 func (c *Cluster) Run(ctx context.Context, agent Agent, command []string, stdout, stderr io.Writer) error {
 	if !agent.Running {
-		return fmt.Errorf("the agent on %s is not running; see 'kubectl -n %s describe pod %s' and its log", agent.Node, c.namespace, agent.Pod)
+		return fmt.Errorf("the agent on %s is not running; see 'kubectl -n %s describe pod %s' and its log",
+			agent.Node, c.namespace, agent.Pod)
 	}
 	executor, err := c.executor(agent, command)
 	if err != nil {
@@ -55,8 +56,9 @@ func (c *Cluster) Run(ctx context.Context, agent Agent, command []string, stdout
 }
 
 func (c *Cluster) executor(agent Agent, command []string) (remotecommand.Executor, error) {
+	options := &corev1.PodExecOptions{Container: agentContainer, Command: command, Stdin: true, Stdout: true, Stderr: true}
 	url := c.client.CoreV1().RESTClient().Post().Resource("pods").Namespace(c.namespace).Name(agent.Pod).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Container: agentContainer, Command: command, Stdin: true, Stdout: true, Stderr: true}, scheme.ParameterCodec).URL()
+		VersionedParams(options, scheme.ParameterCodec).URL()
 	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, url.String())
 	if err != nil {
 		return nil, err

@@ -1,4 +1,5 @@
 // Package relay runs the weft command in a node's agent pod, through the API server.
+// It reads the kubeconfig, and talks to the API server only.
 package relay
 
 import (
@@ -36,14 +37,16 @@ type Config struct {
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.Kubeconfig, "kubeconfig", "", "kubeconfig file (default: as for kubectl)")
 	flags.StringVar(&c.Context, "context", "", "kubeconfig context")
-	flags.StringVar(&c.Namespace, "agent-namespace", cmp.Or(os.Getenv("WEFT_NAMESPACE"), "kube-system"), "namespace of the weft-agent pods, also taken from WEFT_NAMESPACE")
+	flags.StringVar(&c.Namespace, "agent-namespace", cmp.Or(os.Getenv("WEFT_NAMESPACE"), "kube-system"),
+		"namespace of the weft-agent pods, also taken from WEFT_NAMESPACE")
 }
 
 // Load reads the kubeconfig.
 func (c *Config) Load() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.Kubeconfig
-	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.Context}).ClientConfig()
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.Context}
+	loaded, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("find the cluster: %w; set KUBECONFIG, or pass --kubeconfig and --context", err)
 	}
@@ -67,7 +70,7 @@ func Connect(config Config) (*Cluster, error) {
 	return &Cluster{config: loaded, client: client, namespace: config.Namespace}, err
 }
 
-// Agent is the pod that speaks for a node.
+// Agent is the pod through which a node's commands run.
 type Agent struct {
 	Node, Pod string
 	// Running is true if its container runs, and Ready if it also serves.
@@ -89,7 +92,7 @@ func (c *Cluster) Agents(ctx context.Context) (Agents, error) {
 	return agentsOf(pods.Items), nil
 }
 
-// agentsOf picks the fittest pod of a node that has two, as during a roll. Both reach the node's socket.
+// agentsOf picks the healthier pod of a node that has two, as during a roll. Both reach the node's socket.
 func agentsOf(pods []corev1.Pod) Agents {
 	byNode := map[string]Agent{}
 	for _, pod := range pods {
@@ -140,7 +143,8 @@ func (agents Agents) On(node string) (Agent, error) {
 		return agents[at], nil
 	}
 	const shown = 5
-	return Agent{}, fmt.Errorf("node %q has no agent; give --node one that has, such as %s", node, strings.Join(nodes[:min(len(nodes), shown)], ", "))
+	return Agent{}, fmt.Errorf("node %q has no agent; give --node one that has, such as %s",
+		node, strings.Join(nodes[:min(len(nodes), shown)], ", "))
 }
 
 // NodeOf returns the node of a pod, or "" if there is no such pod or it has no node.

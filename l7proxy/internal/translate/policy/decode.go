@@ -74,7 +74,8 @@ func (c *common) reportUnknown(paths []string, selects func(path string) bool) {
 		case strings.HasPrefix(path, "spec.target") && otherNamespace:
 			c.unsupported(path, "has no effect: the policy attaches within its own namespace only")
 		case strings.HasPrefix(path, "spec.target") || selects(path):
-			c.invalid(path, "Weft cannot evaluate this field, and skipping it would widen the policy; correct or remove it%s", c.hints[path])
+			c.invalid(path,
+				"Weft cannot evaluate this field, and skipping it would widen the policy; correct or remove it%s", c.hints[path])
 		default:
 			c.unsupported(path, "Weft does not know this field, and it has no effect%s", c.hints[path])
 		}

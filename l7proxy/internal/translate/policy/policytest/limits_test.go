@@ -131,6 +131,18 @@ func TestARouteHasOneCounterForAllItsRules(t *testing.T) {
 	})
 }
 
+func TestARouteHasOneCounterForAllItsListeners(t *testing.T) {
+	eachHalf(t, func(t *testing.T, half string) {
+		p := newProxy(t).serve(
+			gatewayAPI("Gateway", "two", `gatewayClassName: weft, listeners: [
+				{name: l0, protocol: HTTP, port: $SPARE0}, {name: l1, protocol: HTTP, port: $SPARE1}]`),
+			gatewayAPI("HTTPRoute", "both", "parentRefs: [{name: two}], rules: [{backendRefs: [{name: web, port: 80}]}]"),
+			traffic("HTTPRoute/both", limits(half, `{limit: {requests: 2, unit: Year}}`)))
+		p.on(p.spare[0]).want("200", "/")
+		p.on(p.spare[1]).want("200 429", "/")
+	})
+}
+
 func TestEditedLimitsApplyAtOnce(t *testing.T) {
 	eachHalf(t, func(t *testing.T, half string) {
 		p := newProxy(t)

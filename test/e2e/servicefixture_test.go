@@ -25,8 +25,8 @@ type serviceSite struct {
 	a, b, client *Pod
 }
 
-// serviceBed has a site in the default VPC and another in a tenant's.
-type serviceBed struct {
+// serviceFixture has a site in the default VPC and another in a tenant's.
+type serviceFixture struct {
 	plain, tenant                         serviceSite
 	vpc                                   Tenant
 	node1, node2, node3, outside, control Place
@@ -38,13 +38,13 @@ func servicesInBPF(c *Cluster) bool {
 	return WeftJSON[agentapi.Status](c, lab.Node1, "status").Services == "bpf"
 }
 
-func newServiceBed(c *Cluster) *serviceBed {
-	bed := &serviceBed{
+func newServiceFixture(c *Cluster) *serviceFixture {
+	fx := &serviceFixture{
 		vpc: c.Tenant("svc-red", "10.61.0.0/24,fd00:61::/64"), bpf: servicesInBPF(c),
 		node1: c.Host(lab.Node1), node2: c.Host(lab.Node2), node3: c.Host(lab.Node3), outside: c.Host(lab.Outside), control: c.Host(lab.Control),
 	}
-	bed.plain.namespace, bed.tenant.namespace = c.Namespace("svc"), bed.vpc.Name
-	sites := []*serviceSite{&bed.plain, &bed.tenant}
+	fx.plain.namespace, fx.tenant.namespace = c.Namespace("svc"), fx.vpc.Name
+	sites := []*serviceSite{&fx.plain, &fx.tenant}
 	for _, site := range sites {
 		createBackend(c, site.namespace, "a", On(lab.Node1), Labelled("app", "web"))
 		createBackend(c, site.namespace, "b", On(lab.Node2), Labelled("app", "web"))
@@ -53,17 +53,17 @@ func newServiceBed(c *Cluster) *serviceBed {
 	for _, site := range sites {
 		site.a, site.b, site.client = awaitBackend(c, site.namespace, "a"), awaitBackend(c, site.namespace, "b"), awaitBackend(c, site.namespace, "client")
 	}
-	return bed
+	return fx
 }
 
-func (bed *serviceBed) sites() []serviceSite { return []serviceSite{bed.plain, bed.tenant} }
+func (fx *serviceFixture) sites() []serviceSite { return []serviceSite{fx.plain, fx.tenant} }
 
 // exposedSites are those that node ports and external addresses can lead to.
-func (bed *serviceBed) exposedSites() []serviceSite {
-	if bed.bpf {
-		return bed.sites()
+func (fx *serviceFixture) exposedSites() []serviceSite {
+	if fx.bpf {
+		return fx.sites()
 	}
-	return []serviceSite{bed.plain}
+	return []serviceSite{fx.plain}
 }
 
 func createBackend(c *Cluster, namespace, name string, options ...PodOption) {
