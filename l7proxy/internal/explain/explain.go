@@ -110,7 +110,7 @@ func (x *explainer) addresses(all []*gatewayapi.DeclaredListener, gateway string
 			return gateway == l.Parent.Name || gateway == l.Parent.Namespace+"/"+l.Parent.Name
 		})
 		if !found {
-			return nil, fmt.Errorf("there is no Gateway %x with a listener of its own; 'weft gateways' lists them", gateway)
+			return nil, fmt.Errorf("there is no Gateway %q with a listener of its own; 'weft gateways' lists them", gateway)
 		}
 	} else if local := x.req.Conn.Local.Addr(); local.IsValid() {
 		keep(func(l *gatewayapi.DeclaredListener) bool { return slices.Contains(l.Addresses, local) })

@@ -31,11 +31,11 @@ func newRequest(asked agentapi.ExplainRequest) (*message.Request, error) {
 	}
 	target, err := url.Parse(text)
 	if err != nil || target.Hostname() == "" || defaultPorts[target.Scheme] == "" {
-		return nil, fmt.Errorf("%x is not an HTTP URL; write it like https://shop.example.com/cart", asked.URL)
+		return nil, fmt.Errorf("%q is not an HTTP URL; write it like https://shop.example.com/cart", asked.URL)
 	}
 	port, err := strconv.ParseUint(cmp.Or(target.Port(), defaultPorts[target.Scheme]), 10, 16)
 	if err != nil {
-		return nil, fmt.Errorf("%x is not a port; use 1 to 65535", target.Port())
+		return nil, fmt.Errorf("%q is not a port; use 1 to 65535", target.Port())
 	}
 	local, _ := netip.ParseAddr(target.Hostname()) // A name leaves it invalid.
 	client := cmp.Or(asked.Client, anyClient)
@@ -47,7 +47,7 @@ func newRequest(asked agentapi.ExplainRequest) (*message.Request, error) {
 		Client: client, Start: time.Now(),
 	}
 	if !message.IsToken([]byte(req.Method)) {
-		return nil, fmt.Errorf("%x is not a method; write it like POST", req.Method)
+		return nil, fmt.Errorf("%q is not a method; write it like POST", req.Method)
 	}
 	if req.Method == http.MethodConnect {
 		req.Path = nil
@@ -65,7 +65,7 @@ func addHeaders(req *message.Request, lines []string) error {
 		name, value, found := strings.Cut(line, ":")
 		value = strings.TrimSpace(value)
 		if !found || !message.IsToken([]byte(name)) || !httpguts.ValidHeaderFieldValue(value) {
-			return fmt.Errorf("%x is not a header; write it like 'X-User: ann'", line)
+			return fmt.Errorf("%q is not a header; write it like 'X-User: ann'", line)
 		}
 		if strings.EqualFold(name, "host") {
 			req.Host = []byte(value)
