@@ -14,7 +14,7 @@ import (
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
-	"github.com/weftnet/weft/test/frrtest"
+	"github.com/weftnet/weft/test/testenv/frrtest"
 )
 
 const ms = time.Millisecond

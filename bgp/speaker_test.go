@@ -22,7 +22,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
-	"github.com/weftnet/weft/test/frrtest"
+	"github.com/weftnet/weft/test/testenv/frrtest"
 )
 
 var (

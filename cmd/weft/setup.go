@@ -8,8 +8,8 @@ import (
 
 	"github.com/weftnet/weft/agent"
 	"github.com/weftnet/weft/cmd/weft/internal/output"
+	"github.com/weftnet/weft/cmd/weft/setup"
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/setup"
 )
 
 func init() { commands = append(commands, newSetupCommand) }

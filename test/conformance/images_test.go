@@ -13,8 +13,8 @@ import (
 
 	"sigs.k8s.io/gateway-api/conformance"
 
-	"github.com/weftnet/weft/test/image"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/lab/image"
 )
 
 // imageNames returns every name by which the suite's manifests ask for a program's image.

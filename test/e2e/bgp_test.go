@@ -14,8 +14,8 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/test/frrtest"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/testenv/frrtest"
 )
 
 const bgpRouterConfig = `

@@ -15,8 +15,8 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
-	"github.com/weftnet/weft/test/frrtest"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/testenv/frrtest"
 )
 
 // trunk is a router whose switch has a cable to the interface "vlan" of node2 and of node3.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weftnet/weft/test/frrtest"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/testenv/frrtest"
 )
 
 const exampleRouterConfig = `

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
-	"github.com/weftnet/weft/test/frrtest"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/testenv/frrtest"
 )
 
 const (

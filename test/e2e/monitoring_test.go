@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/test/chart"
+	"github.com/weftnet/weft/test/deploy/chart"
 	"github.com/weftnet/weft/test/lab"
 )
 

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/test/image"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/lab/image"
 )
 
 // policyOn targets an HTTPRoute. kind is "GROUP/VERSION KIND".

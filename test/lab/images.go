@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weftnet/weft/test/image"
+	"github.com/weftnet/weft/test/lab/image"
 )
 
 const (

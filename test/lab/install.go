@@ -15,7 +15,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/weftnet/weft/internal/setup"
+	"github.com/weftnet/weft/cmd/weft/setup"
 )
 
 const (

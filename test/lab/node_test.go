@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weftnet/weft/test/image"
+	"github.com/weftnet/weft/test/lab/image"
 	"github.com/weftnet/weft/test/testenv"
 )
 

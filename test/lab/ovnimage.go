@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/weftnet/weft/test/image"
+	"github.com/weftnet/weft/test/lab/image"
 )
 
 const (

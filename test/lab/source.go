@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weftnet/weft/test/image"
+	"github.com/weftnet/weft/test/lab/image"
 )
 
 // OVNReleases lists the releases that an image can carry, the default first.

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/weftnet/weft/test/image"
 	"github.com/weftnet/weft/test/lab"
+	"github.com/weftnet/weft/test/lab/image"
 )
 
 // importImages gives the nodes the images that the specs name. They share their

@@ -51,7 +51,7 @@ func publish(t *testing.T) string {
 	origin := t.TempDir()
 	run(t, origin, "git", "init", "--bare")
 	for _, args := range [][]string{{"add", "--all"}, {"commit", "--no-verify", "--no-gpg-sign", "--message", "Release"}, {"tag", "--no-sign", version}} {
-		run(t, "../..", append([]string{"git", "--git-dir", origin, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@weft.test"}, args...)...)
+		run(t, "../../..", append([]string{"git", "--git-dir", origin, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@weft.test"}, args...)...)
 	}
 	return "file://" + origin
 }
@@ -111,7 +111,7 @@ func checkStatic(t *testing.T, dir string, machine elf.Machine) {
 }
 
 func useBinaries(t *testing.T, dir string) {
-	must(t, os.CopyFS(dir+"/manifests", os.DirFS("../../examples")))
+	must(t, os.CopyFS(dir+"/manifests", os.DirFS("../../../examples")))
 	for command, want := range map[string]string{
 		"./weft version":                         version + " (",
 		"./weft check -f manifests/tenants.yaml": "Vpc/red: ok",

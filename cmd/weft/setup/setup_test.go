@@ -123,7 +123,7 @@ func TestSecretsOfAManifestAreKept(t *testing.T) {
 }
 
 func scriptSecrets(t *testing.T) secrets {
-	out, err := exec.CommandContext(t.Context(), "../../deploy/certificates.sh").Output()
+	out, err := exec.CommandContext(t.Context(), "../../../deploy/certificates.sh").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -60,7 +60,7 @@ func checkChart(t *testing.T, release string) {
 
 // The manifest, filled in by the manual's own command, is what Helm would install.
 func checkManifest(t *testing.T, release string) {
-	manual, err := os.ReadFile("../../docs/install.md")
+	manual, err := os.ReadFile("../../../docs/install.md")
 	must(t, err)
 	got := run(t, release, "sh", "-c", string(manualsSed.Find(manual)))
 	want := render(t, release, chart, values)
@@ -76,7 +76,7 @@ func checkManifest(t *testing.T, release string) {
 			t.Errorf("certificates.sh does not make %s", name[1])
 		}
 	}
-	crds, err := filepath.Glob("../../deploy/chart/crds/*")
+	crds, err := filepath.Glob("../../../deploy/chart/crds/*")
 	must(t, err)
 	all, err := os.ReadFile(filepath.Join(release, "crds.yaml"))
 	must(t, err)
@@ -88,7 +88,7 @@ func checkManifest(t *testing.T, release string) {
 // certificates runs the script, and returns for each Secret the flags that make OVN's programs use it.
 func certificates(t *testing.T) map[string][]string {
 	flags := map[string][]string{}
-	for _, document := range strings.Split(run(t, ".", "../../deploy/certificates.sh"), "---\n")[1:] {
+	for _, document := range strings.Split(run(t, ".", "../../../deploy/certificates.sh"), "---\n")[1:] {
 		var secret corev1.Secret
 		must(t, yaml.UnmarshalStrict([]byte(document), &secret))
 		dir, name := t.TempDir(), strings.TrimPrefix(secret.Name, "weft-ovn-")

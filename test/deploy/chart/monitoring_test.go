@@ -11,12 +11,12 @@ import (
 
 // The lab's TestMonitoringFindsItsSeries checks the same queries, and their labels, against real scrapes.
 func TestMonitoringUsesDeclaredMetrics(t *testing.T) {
-	queries, err := Queries("../../deploy/chart")
+	queries, err := Queries("../../../deploy/chart")
 	if err != nil || len(queries) == 0 {
 		t.Fatal("no queries", err)
 	}
 	// The page is generated from the code.
-	declared, err := os.ReadFile("../../docs/metrics.md")
+	declared, err := os.ReadFile("../../../docs/metrics.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -106,7 +106,7 @@ type container struct {
 
 // start runs one of the chart's scripts for each daemon, as the chart's containers do.
 func (h *host) start(script string, daemons ...string) {
-	text, err := os.ReadFile(filepath.Join("../../deploy/chart/files", script))
+	text, err := os.ReadFile(filepath.Join("../../../deploy/chart/files", script))
 	must(h.t, err)
 	for _, daemon := range daemons {
 		log, err := os.OpenFile(filepath.Join(h.disk, daemon+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

@@ -56,10 +56,10 @@ func TestOVNHasItsOwnImageUnlessWeftsIsChosen(t *testing.T) {
 	// pods renders the OnDelete DaemonSets of a release's chart.
 	pods := func(version, values string) string {
 		dir := t.TempDir()
-		if err := os.CopyFS(dir+"/templates", os.DirFS("../../deploy/chart/templates")); err != nil {
+		if err := os.CopyFS(dir+"/templates", os.DirFS("../../../deploy/chart/templates")); err != nil {
 			t.Fatal(err)
 		}
-		if err := os.CopyFS(dir+"/files", os.DirFS("../../deploy/chart/files")); err != nil {
+		if err := os.CopyFS(dir+"/files", os.DirFS("../../../deploy/chart/files")); err != nil {
 			t.Fatal(err)
 		}
 		chart := "{apiVersion: v2, name: weft, version: " + version + ", appVersion: v" + version + `, annotations: {weftnet.io/ovn-image: "` + own + `"}}`
@@ -67,7 +67,7 @@ func TestOVNHasItsOwnImageUnlessWeftsIsChosen(t *testing.T) {
 			t.Fatal(err)
 		}
 		manifest, err := lab.Output(exec.CommandContext(t.Context(), testenv.Program("helm"), "template", "weft", dir,
-			"--values", "../../deploy/chart/values.yaml", "--set", strings.TrimSuffix(server+oneNode+values, ","),
+			"--values", "../../../deploy/chart/values.yaml", "--set", strings.TrimSuffix(server+oneNode+values, ","),
 			"--show-only", "templates/ovs.yaml", "--show-only", "templates/central.yaml"))
 		if err != nil {
 			t.Fatal(err)
