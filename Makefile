@@ -16,8 +16,9 @@ VERSION ?= $(shell cat .version 2>/dev/null || git --git-dir=.git describe --tag
 
 .PHONY: build image lint generate check-generated unit e2e test test-full demo clean help
 
+# grpcnotrace leaves out gRPC's debugging pages, whose templates would make the linker keep 30 MB of unused methods.
 build: ## Build bin/weft, bin/weft-lab and the CNI plugins
-	go build -buildvcs=false -ldflags '-s -w -X github.com/weftnet/weft/internal/version.Version=$(VERSION)' -o bin/ ./cmd/... tool
+	go build -buildvcs=false -tags grpcnotrace -ldflags '-s -w -X github.com/weftnet/weft/internal/version.Version=$(VERSION)' -o bin/ ./cmd/... tool
 
 image: build ## Write the container images to bin/weft-image.tar and bin/weft-ovn-image.tar
 	bin/weft-lab image --ovn $(OVN) --output bin/weft-image.tar $(if $(IMAGE),--name $(IMAGE))

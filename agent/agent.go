@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime/debug"
 	"time"
 
 	"github.com/weftnet/weft/agent/internal/probe"
@@ -85,7 +86,12 @@ func serveNode(ctx context.Context, s settings, client *kube.Client, role *hando
 		if err != nil {
 			return err
 		}
-		return start(ctx, sup, s, c, role, checkedKubeOVN)
+		if err := start(ctx, sup, s, c, role, checkedKubeOVN); err != nil {
+			return err
+		}
+		// Decoding the first listings and loading the eBPF programs took memory that the agent will not need again.
+		go debug.FreeOSMemory()
+		return nil
 	})
 }
 

@@ -31,7 +31,7 @@ pack() {
 build() {
 	local arch=$1
 	shift
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath="$TRIMPATH" -buildvcs=false \
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath="$TRIMPATH" -buildvcs=false -tags grpcnotrace \
 		-ldflags "-s -w -X github.com/weftnet/weft/internal/version.Version=$VERSION" -o "$work/$arch/" "$@"
 }
 

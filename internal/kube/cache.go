@@ -14,6 +14,7 @@ import (
 const syncPoll = 20 * time.Millisecond
 
 // Cache is one user's view of an informer. The objects that it returns must not be modified.
+// Two reads of one version may return different pointers, so compare resource versions.
 type Cache[P Object] struct {
 	informer *informer
 	// user is the context with which the view was asked for. Its handlers end with it.
@@ -39,7 +40,7 @@ func (c *Cache[P]) visible(item any) (none P, _ bool) {
 	if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
 		item = tombstone.Obj
 	}
-	object, ok := item.(P)
+	object, ok := fromStored[P](item)
 	if !ok || !c.shows(object) {
 		return none, false
 	}
@@ -68,7 +69,10 @@ func (c *Cache[P]) InNamespace(namespace string) []P {
 // for the same name gets the same index, so keysOf must depend on nothing but the object.
 func (c *Cache[P]) Index(name string, keysOf func(P) []string) func(key string) []P {
 	// AddIndexers fails only if the index exists or the informer has stopped.
-	_ = c.informer.AddIndexers(cache.Indexers{name: func(item any) ([]string, error) { return keysOf(item.(P)), nil }})
+	_ = c.informer.AddIndexers(cache.Indexers{name: func(item any) ([]string, error) {
+		object, _ := fromStored[P](item)
+		return keysOf(object), nil
+	}})
 	return func(key string) []P { return c.byIndex(name, key) }
 }
 

@@ -71,7 +71,7 @@ func (s snapshot) reachedBy(store cache.Store) bool {
 		return false
 	}
 	for _, item := range items {
-		object := item.(metav1.Object)
+		object := metadataOf(item)
 		if s.objects[cache.MetaObjectToName(object)] != object.GetResourceVersion() {
 			return false
 		}

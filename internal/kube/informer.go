@@ -52,7 +52,7 @@ func startInformer[T any, P interface {
 		}
 	})
 	indexers := cache.Indexers{cache.NamespaceIndex: func(item any) ([]string, error) {
-		if namespace := item.(P).GetNamespace(); namespace != metav1.NamespaceNone {
+		if namespace := metadataOf(item).GetNamespace(); namespace != metav1.NamespaceNone {
 			return []string{namespace}, nil
 		}
 		return nil, nil
@@ -60,13 +60,15 @@ func startInformer[T any, P interface {
 	shared := cache.NewSharedIndexInformer(source, P(new(T)), 0, indexers)
 	// SetTransform fails only on an informer that has started.
 	_ = shared.SetTransform(func(item any) (any, error) {
-		if object, ok := item.(P); ok {
-			object.SetManagedFields(nil)
-			for _, f := range trim {
-				f(object)
-			}
+		object, ok := item.(P)
+		if !ok {
+			return item, nil // It is packed already.
 		}
-		return item, nil
+		object.SetManagedFields(nil)
+		for _, f := range trim {
+			f(object)
+		}
+		return toStored(object), nil
 	})
 	go shared.RunWithContext(ctx)
 	return &informer{SharedIndexInformer: shared, group: group, resource: resource, filter: filter}

@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 )
@@ -46,6 +48,8 @@ func trimNode(node *corev1.Node) {
 // trimEndpointSlice drops the annotations, and keeps only the kind and the name of what each endpoint refers to.
 func trimEndpointSlice(slice *discoveryv1.EndpointSlice) {
 	slice.Annotations = nil
+	// Decoding leaves room for up to twice as many.
+	slice.Endpoints = slices.Clone(slice.Endpoints)
 	for _, e := range slice.Endpoints {
 		if ref := e.TargetRef; ref != nil {
 			*ref = corev1.ObjectReference{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}
