@@ -14,7 +14,7 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// access holds the settings that say who runs, and who reaches, what.
+// access holds the settings that say which nodes run the proxy, and which ports of a node are closed to pods.
 type access struct {
 	proxyNodes labels.Selector
 	// databases are the client and Raft endpoints of OVN's two databases.
@@ -36,7 +36,8 @@ func (c Config) parseAccess() (a access, err error) {
 	if err != nil {
 		return a, fmt.Errorf("--proxy-nodes: %w; write a selector such as role=edge", err)
 	}
-	for _, listener := range [][2]string{{"--health-address", c.HealthAddress}, {"--proxy-metrics-address", c.ProxyMetricsAddress}} {
+	listeners := [][2]string{{"--health-address", c.HealthAddress}, {"--proxy-metrics-address", c.ProxyMetricsAddress}}
+	for _, listener := range listeners {
 		flag, address := listener[0], listener[1]
 		if address == "" {
 			continue

@@ -130,9 +130,11 @@ func (c Config) parse() (s settings, err error) {
 	case c.FastPathFlows < 1 || c.FastPathFlows > maxMapEntries:
 		return s, fmt.Errorf("--fast-path-flows: %d is out of range; use 1 to %d", c.FastPathFlows, maxMapEntries)
 	case c.ServiceConnections < minServiceEntries || c.ServiceConnections > maxMapEntries:
-		return s, fmt.Errorf("--service-connections: %d is out of range; use %d to %d", c.ServiceConnections, minServiceEntries, maxMapEntries)
+		return s, fmt.Errorf("--service-connections: %d is out of range; use %d to %d",
+			c.ServiceConnections, minServiceEntries, maxMapEntries)
 	case c.ServiceBackends < minServiceEntries || c.ServiceBackends > maxMapEntries:
-		return s, fmt.Errorf("--service-backends: %d is out of range; use %d to %d", c.ServiceBackends, minServiceEntries, maxMapEntries)
+		return s, fmt.Errorf("--service-backends: %d is out of range; use %d to %d",
+			c.ServiceBackends, minServiceEntries, maxMapEntries)
 	case c.MTU != 0 && (c.MTU < minMTU || c.MTU > maxMTU):
 		return s, fmt.Errorf("--mtu: %d is out of range; use %d to %d, or 0 to derive it", c.MTU, minMTU, maxMTU)
 	}

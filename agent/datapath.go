@@ -10,7 +10,9 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 )
 
-func startDatapath(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, status *statusReport) (*datapath.Datapath, error) {
+func startDatapath(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, status *statusReport,
+) (*datapath.Datapath, error) {
 	const name = "datapath"
 	sup.Step(name)
 	address, err := nodeaddress.Await(ctx, c.view, c.client.ServerHost(), nodegateway.DatabaseEndpoints(s.Southbound), sup.Log)

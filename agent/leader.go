@@ -15,7 +15,9 @@ import (
 	"github.com/weftnet/weft/services/loadbalancer"
 )
 
-func startLeader(ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, ranges network.Config, status *statusReport) {
+func startLeader(
+	ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, ranges network.Config, status *statusReport,
+) {
 	election := new(leader.State)
 	config := leader.Config{
 		Kube: client, Network: ranges, Services: s.services, Namespace: s.Namespace, NodeName: s.NodeName,

@@ -15,11 +15,12 @@ import (
 )
 
 func startLoadBalancer(
-	ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, announcer *bgp.Announcer, hostFirewall *firewall.Keeper,
+	ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client,
+	announcer *bgp.Announcer, hostFirewall *firewall.Keeper,
 ) error {
 	const name = "LoadBalancer addresses"
 	sup.Step(name)
-	vips, err := loadbalancer.NewHolder(netns.None(), balancerStateFile, sup.Log.With("part", name))
+	vips, err := loadbalancer.NewVIPManager(netns.None(), balancerStateFile, sup.Log.With("part", name))
 	if err != nil {
 		return err
 	}
@@ -49,7 +50,7 @@ func startLoadBalancer(
 	sup.Go(ctx, name, vips.Run)
 	sup.Metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weft_load_balancer_addresses", Help: "LoadBalancer addresses that this node holds.",
-	}, func() float64 { return float64(vips.Held()) }))
+	}, func() float64 { return float64(vips.Count()) }))
 	return nil
 }
 

@@ -120,7 +120,7 @@ func sessionError(session agentapi.BGPSession) error {
 	return fmt.Errorf("the BGP session with %v is %s: %s", session.Neighbour, session.State, cmp.Or(session.Fault, "connecting"))
 }
 
-// Wake receives whenever Sync has work.
+// Wake receives whenever Sync should be called.
 func (a *Announcer) Wake() <-chan struct{} { return a.wake }
 
 // Sync brings the sessions up to date. Call it from one goroutine, always with
@@ -211,7 +211,8 @@ type plan struct {
 // it, the one in force stays. resolve may return both a usable Conf and an error.
 func newPlan(owners map[string]Announcement, inForce map[netip.Addr]Peering, resolve func(name string) (bgpconf.Conf, error)) plan {
 	p := plan{peerings: make(map[netip.Addr]Peering), neighbours: make(map[string][]netip.Addr), faults: make(map[string]error)}
-	names, confs := slices.Sorted(maps.Keys(owners)), make(map[string]bgpconf.Conf)
+	names := slices.Sorted(maps.Keys(owners))
+	confs := make(map[string]bgpconf.Conf)
 	for _, owner := range names {
 		conf, err := resolve(owners[owner].Conf)
 		confs[owner] = conf
@@ -234,7 +235,7 @@ func newPlan(owners map[string]Announcement, inForce map[netip.Addr]Peering, res
 
 func (p plan) add(owner string, neighbour netip.Addr, settings bgpconf.Settings, routes []Route) {
 	peering := p.peerings[neighbour]
-	if !sameParties(peering.Settings, settings) {
+	if !samePeering(peering.Settings, settings) {
 		p.faults[owner] = fmt.Errorf("another BgpConf gives neighbour %v other AS numbers or another password; make them agree", neighbour)
 		return
 	}
@@ -242,5 +243,6 @@ func (p plan) add(owner string, neighbour netip.Addr, settings bgpconf.Settings,
 		route.Owner = cmp.Or(route.Owner, owner)
 		peering.Routes = append(peering.Routes, route)
 	}
-	p.peerings[neighbour], p.neighbours[owner] = peering, append(p.neighbours[owner], neighbour)
+	p.peerings[neighbour] = peering
+	p.neighbours[owner] = append(p.neighbours[owner], neighbour)
 }

@@ -78,7 +78,8 @@ func (c *confs) parse(ctx context.Context, object *kubeovnv1.BgpConf) (bgpconf.C
 	var err error
 	conf.Password, err = c.password(ctx, conf.PasswordSecret)
 	if err != nil {
-		return conf, fmt.Errorf("BgpConf/%s spec.passwordSecretRef: Secret %s/%s %w", object.Name, c.config.Namespace, conf.PasswordSecret.Name, err)
+		return conf, fmt.Errorf("BgpConf/%s spec.passwordSecretRef: Secret %s/%s %w",
+			object.Name, c.config.Namespace, conf.PasswordSecret.Name, err)
 	}
 	return conf, nil
 }

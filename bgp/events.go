@@ -25,14 +25,21 @@ type events struct {
 }
 
 var stateNames = map[string]string{
-	packet.BGP_FSM_IDLE.String(): stateIdle, packet.BGP_FSM_CONNECT.String(): "Connect", packet.BGP_FSM_ACTIVE.String(): "Active",
-	packet.BGP_FSM_OPENSENT.String(): "OpenSent", packet.BGP_FSM_OPENCONFIRM.String(): "OpenConfirm", packet.BGP_FSM_ESTABLISHED.String(): stateEstablished,
+	packet.BGP_FSM_IDLE.String():        stateIdle,
+	packet.BGP_FSM_CONNECT.String():     "Connect",
+	packet.BGP_FSM_ACTIVE.String():      "Active",
+	packet.BGP_FSM_OPENSENT.String():    "OpenSent",
+	packet.BGP_FSM_OPENCONFIRM.String(): "OpenConfirm",
+	packet.BGP_FSM_ESTABLISHED.String(): stateEstablished,
 }
 
 func (e *events) reset(log *slog.Logger) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.log, e.state, e.since, e.fault = log, stateIdle, time.Now(), ""
+	e.log = log
+	e.state = stateIdle
+	e.since = time.Now()
+	e.fault = ""
 }
 
 func (e *events) latest() (state string, since time.Time, fault string) {
@@ -49,7 +56,8 @@ func (e *events) record(message string, fields gobgplog.Fields, important bool) 
 	case "state changed":
 		e.state = stateNames[fmt.Sprint(fields["new"])]
 	case "Peer Up":
-		e.since, e.fault = time.Now(), ""
+		e.since = time.Now()
+		e.fault = ""
 		e.log.Info("BGP session established")
 		return
 	case "Peer Down":

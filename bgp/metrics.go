@@ -5,8 +5,9 @@ import (
 )
 
 var (
-	upDesc       = prometheus.NewDesc("weft_bgp_session_up", "1 while the BGP session is established.", []string{"neighbour"}, nil)
-	sinceDesc    = prometheus.NewDesc("weft_bgp_session_changed_timestamp_seconds", "When the BGP session was last established or lost.", []string{"neighbour"}, nil)
+	upDesc    = prometheus.NewDesc("weft_bgp_session_up", "1 while the BGP session is established.", []string{"neighbour"}, nil)
+	sinceDesc = prometheus.NewDesc("weft_bgp_session_changed_timestamp_seconds",
+		"When the BGP session was last established or lost.", []string{"neighbour"}, nil)
 	routesDesc   = prometheus.NewDesc("weft_bgp_routes", "Routes offered to the neighbour.", []string{"neighbour"}, nil)
 	problemsDesc = prometheus.NewDesc("weft_bgp_problems", "Problems that 'weft bgp' lists.", nil, nil)
 )

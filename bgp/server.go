@@ -54,7 +54,7 @@ func (p *serverPool) take(log *slog.Logger) *server {
 }
 
 func (p *serverPool) release(ctx context.Context, s *server) {
-	s.events.reset(slog.New(slog.DiscardHandler)) // This end of the session is no news.
+	s.events.reset(slog.New(slog.DiscardHandler)) // The session is closed on purpose, so its end is not logged.
 	if err := s.bgp.StopBgp(ctx, &api.StopBgpRequest{}); err == nil {
 		p.idle = append(p.idle, s)
 	}
@@ -63,7 +63,8 @@ func (p *serverPool) release(ctx context.Context, s *server) {
 func (s *server) start(ctx context.Context, asn uint32, routerID netip.Addr) error {
 	// StartBgp also stores route selection options in globals, always the same ones.
 	const noListener = -1
-	if err := s.bgp.StartBgp(ctx, &api.StartBgpRequest{Global: &api.Global{Asn: asn, RouterId: routerID.String(), ListenPort: noListener}}); err != nil {
+	global := &api.Global{Asn: asn, RouterId: routerID.String(), ListenPort: noListener}
+	if err := s.bgp.StartBgp(ctx, &api.StartBgpRequest{Global: global}); err != nil {
 		return fmt.Errorf("start BGP: %w", err)
 	}
 	// A neighbour's route to one of our prefixes could otherwise displace ours.
@@ -74,7 +75,8 @@ func (s *server) start(ctx context.Context, asn uint32, routerID netip.Addr) err
 	err := s.bgp.AddPolicy(ctx, &api.AddPolicyRequest{Policy: ownRoutes})
 	if err == nil {
 		err = s.bgp.SetPolicyAssignment(ctx, &api.SetPolicyAssignmentRequest{Assignment: &api.PolicyAssignment{
-			Name: "global", Direction: api.PolicyDirection_IMPORT, Policies: []*api.Policy{ownRoutes}, DefaultAction: api.RouteAction_REJECT,
+			Name: "global", Direction: api.PolicyDirection_IMPORT,
+			Policies: []*api.Policy{ownRoutes}, DefaultAction: api.RouteAction_REJECT,
 		}})
 	}
 	if err != nil {

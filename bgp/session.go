@@ -32,8 +32,8 @@ type session struct {
 	fault     error // why there is no server
 	created   time.Time
 
-	guard      *bfd.Session
-	pathFailed atomic.Bool // set by the guard
+	bfdSession *bfd.Session
+	pathFailed atomic.Bool // set when the BFD session goes down
 }
 
 func newSession(speaker *Speaker, neighbour netip.Addr) *session {
@@ -49,36 +49,39 @@ func (s *session) apply(ctx context.Context, want Peering) error {
 	// BFD's timers can change under a running session.
 	running := s.settings
 	running.BFD = want.BFD
-	switch failed := s.pathFailed.Swap(false); {
+	failed := s.pathFailed.Swap(false)
+	switch {
 	case failed:
 		s.log.Warn("BFD has lost the BGP neighbour; resetting the session")
 		s.disconnect(ctx, false)
 	case link.local != s.uplink.local:
 		s.disconnect(ctx, false)
 	case running != want.Settings:
-		s.disconnect(ctx, running.GracefulRestart && want.GracefulRestart && sameParties(running, want.Settings))
+		s.disconnect(ctx, running.GracefulRestart && want.GracefulRestart && samePeering(running, want.Settings))
 	}
-	s.settings, s.uplink = want.Settings, link
+	s.settings = want.Settings
+	s.uplink = link
 	if !link.local.IsValid() {
 		s.fault = linkErr
 		return linkErr
 	}
-	guardErr := s.applyGuard()
+	bfdErr := s.applyBFD()
 	if s.server == nil {
-		return errors.Join(linkErr, guardErr, s.connect(ctx, want.Routes))
+		return errors.Join(linkErr, bfdErr, s.connect(ctx, want.Routes))
 	}
-	return errors.Join(linkErr, guardErr, s.announce(ctx, want.Routes))
+	return errors.Join(linkErr, bfdErr, s.announce(ctx, want.Routes))
 }
 
-// sameParties reports whether one session can serve both settings.
-func sameParties(a, b bgpconf.Settings) bool {
+// samePeering reports whether one session can serve both settings.
+func samePeering(a, b bgpconf.Settings) bool {
 	return a.LocalASN == b.LocalASN && a.PeerASN == b.PeerASN && a.Password == b.Password
 }
 
 // connect adds the routes before the neighbour, so that the End-of-RIB marker,
 // which makes it drop what is left of an earlier agent's, follows them all.
 func (s *session) connect(ctx context.Context, routes []Route) error {
-	s.server, s.announced = s.speaker.servers.take(s.log), make(map[netip.Prefix]Route)
+	s.server = s.speaker.servers.take(s.log)
+	s.announced = make(map[netip.Prefix]Route)
 	var routeErr error
 	s.fault = s.server.start(ctx, s.settings.LocalASN, cmp.Or(s.settings.RouterID, s.uplink.routerID()))
 	if s.fault == nil {
@@ -91,13 +94,13 @@ func (s *session) connect(ctx context.Context, routes []Route) error {
 	return errors.Join(s.fault, routeErr)
 }
 
-// disconnect ends the BGP session. Unless it does so quietly, the neighbour drops the routes at once.
-func (s *session) disconnect(ctx context.Context, quietly bool) {
+// disconnect ends the BGP session. With keepRoutes it sends no NOTIFICATION, so that graceful restart applies.
+func (s *session) disconnect(ctx context.Context, keepRoutes bool) {
 	if s.server == nil {
 		return
 	}
-	s.log.Info("closing the BGP session", "routesKept", quietly)
-	if quietly {
+	s.log.Info("closing the BGP session", "routesKept", keepRoutes)
+	if keepRoutes {
 		if err := cutConnection(s.uplink.local, netip.AddrPortFrom(s.neighbour, bgpPort)); err != nil {
 			s.log.Warn("cannot end the BGP session gracefully", "error", err)
 		}
@@ -108,8 +111,8 @@ func (s *session) disconnect(ctx context.Context, quietly bool) {
 
 func (s *session) close(ctx context.Context) {
 	s.disconnect(ctx, false)
-	if s.guard != nil {
-		s.guard.Close()
+	if s.bfdSession != nil {
+		s.bfdSession.Close()
 	}
 }
 
@@ -149,33 +152,34 @@ func (s *session) announce(ctx context.Context, routes []Route) error {
 	return firstErr
 }
 
-func (s *session) applyGuard() (err error) {
+func (s *session) applyBFD() (err error) {
 	// Routers choose multihop BFD by these same two tests, and the ends must agree.
 	external := s.settings.LocalASN != s.settings.PeerASN
 	path := bfd.Path{Peer: s.neighbour, Local: s.uplink.local, Multihop: s.settings.Multihop && external || !s.uplink.onLink}
 	enabled := s.settings.BFD != bfd.Timers{}
 	switch {
-	case s.guard == nil:
+	case s.bfdSession == nil:
 	case !enabled:
-		s.guard.Close()
-	case s.guard.Status().Path != path:
-		s.guard.Detach(0) // The neighbour should see the old path fail.
+		s.bfdSession.Close()
+	case s.bfdSession.Status().Path != path:
+		s.bfdSession.Detach(0) // The neighbour should see the old path fail.
 	default:
-		return s.guard.SetTimers(s.settings.BFD)
+		return s.bfdSession.SetTimers(s.settings.BFD)
 	}
-	s.guard = nil
+	s.bfdSession = nil
 	if !enabled {
 		return nil
 	}
 	var wasUp bool
-	s.guard, err = s.speaker.bfd.Open(bfd.SessionConfig{Path: path, Timers: s.settings.BFD, Resume: true, OnChange: func(status bfd.Status) {
+	onChange := func(status bfd.Status) {
 		// A neighbour that switches BFD off has not failed (RFC 5882, section 3.2).
 		if wasUp && status.RemoteState != bfd.AdminDown {
 			s.pathFailed.Store(true)
 			s.speaker.wake()
 		}
 		wasUp = status.State == bfd.Up
-	}})
+	}
+	s.bfdSession, err = s.speaker.bfd.Open(bfd.SessionConfig{Path: path, Timers: s.settings.BFD, Resume: true, OnChange: onChange})
 	return err
 }
 
@@ -184,8 +188,8 @@ func (s *session) report() agentapi.BGPSession {
 		Neighbour: s.neighbour, Local: s.uplink.local, LocalASN: s.settings.LocalASN, PeerASN: s.settings.PeerASN,
 		State: stateIdle, Since: s.created, Routes: []agentapi.BGPRoute{},
 	}
-	if s.guard != nil {
-		report.BFD = s.guard.Status().State.String()
+	if s.bfdSession != nil {
+		report.BFD = s.bfdSession.Status().State.String()
 	}
 	if s.server != nil {
 		s.server.describe(&report)

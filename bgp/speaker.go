@@ -4,6 +4,7 @@
 //
 // A Speaker holds the sessions and knows nothing of Kubernetes. An Announcer
 // feeds it from BgpConf objects and from what the agent's features ask for.
+// The package reads the API server and the node's routes, and opens BGP and BFD sessions.
 package bgp
 
 import (

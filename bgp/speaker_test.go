@@ -38,15 +38,15 @@ var (
 	viaNode = []string{"10.16.0.0/16 via 192.0.2.1", "fd00:16::/64 via 2001:db8::1"}
 )
 
-// rig is a node, which is this process, on a link with FRR.
-type rig struct {
+// fixture is a node, which is this process, on a link with FRR.
+type fixture struct {
 	*testing.T
 	frr *frrtest.Router
 }
 
 // withRouter runs test in a process with a network namespace of its own,
 // because GoBGP dials from whichever the process has.
-func withRouter(t *testing.T, remoteAS string, test func(r rig), routerConfig ...string) {
+func withRouter(t *testing.T, remoteAS string, test func(r fixture), routerConfig ...string) {
 	const isolated = "WEFT_TEST_ISOLATED"
 	if os.Getenv(isolated) == "" {
 		if os.Geteuid() != 0 {
@@ -61,7 +61,7 @@ func withRouter(t *testing.T, remoteAS string, test func(r rig), routerConfig ..
 		}
 		return
 	}
-	r, far := rig{T: t}, nstest.NewHost(t)
+	r, far := fixture{T: t}, nstest.NewHost(t)
 	r.ip("link add eth0 type veth peer name eth0 netns "+far.Path, "link set eth0 up",
 		"address add 192.0.2.1/24 dev eth0", "address add 2001:db8::1/64 dev eth0 nodad")
 	far.IP("address add 192.0.2.2/24 dev eth0\naddress add 2001:db8::2/64 dev eth0\nlink set eth0 up")
@@ -83,7 +83,7 @@ router bgp 65000
 	test(r)
 }
 
-func (r rig) ip(commands ...string) {
+func (r fixture) ip(commands ...string) {
 	r.Helper()
 	for _, command := range commands {
 		if out, err := exec.Command("ip", strings.Fields(command)...).CombinedOutput(); err != nil {
@@ -100,7 +100,7 @@ type agent struct {
 	stop func()
 }
 
-func (r rig) startAgent(neighbour netip.Addr, peering Peering) *agent {
+func (r fixture) startAgent(neighbour netip.Addr, peering Peering) *agent {
 	wake, endpoint := kube.NewTrigger(), bfd.NewEndpoint(bfd.Config{})
 	a := &agent{t: r.T, Speaker: NewSpeaker(slog.New(slog.NewTextHandler(os.Stderr, nil)), endpoint, wake.Fire)}
 	a.set(neighbour, peering)
@@ -170,7 +170,7 @@ func established(s agentapi.BGPSession) bool { return s.State == stateEstablishe
 func guarded(s agentapi.BGPSession) bool     { return established(s) && s.BFD == "Up" }
 
 func TestAnnouncesWholeSets(t *testing.T) {
-	withRouter(t, "external", func(r rig) {
+	withRouter(t, "external", func(r fixture) {
 		for _, neighbour := range []netip.Addr{routerV4, routerV6} {
 			a := r.startAgent(neighbour, Peering{Settings: plain, Routes: subnets})
 			r.frr.AwaitRoutes(viaNode...)
@@ -195,7 +195,7 @@ func TestAnnouncesWholeSets(t *testing.T) {
 }
 
 func TestNeighboursRouteDoesNotDisplaceOurs(t *testing.T) {
-	withRouter(t, "internal", func(r rig) {
+	withRouter(t, "internal", func(r fixture) {
 		internal := plain
 		internal.LocalASN = internal.PeerASN
 		a := r.startAgent(routerV4, Peering{Settings: internal})
@@ -206,7 +206,7 @@ func TestNeighboursRouteDoesNotDisplaceOurs(t *testing.T) {
 }
 
 func TestSaysWhyASessionIsDownAndRecovers(t *testing.T) {
-	withRouter(t, "external", func(r rig) {
+	withRouter(t, "external", func(r fixture) {
 		right := plain
 		right.Password = "sesame"
 		wrongPassword, wrongASN := right, right
@@ -225,7 +225,7 @@ func TestSaysWhyASessionIsDownAndRecovers(t *testing.T) {
 }
 
 func TestNextHopFollowsTheUplinksAddress(t *testing.T) {
-	withRouter(t, "external", func(r rig) {
+	withRouter(t, "external", func(r fixture) {
 		r.ip("address flush dev eth0 scope global")
 		a := r.startAgent(routerV4, Peering{Settings: plain, Routes: subnets})
 		a.awaitFault("no route")
@@ -247,7 +247,7 @@ func TestNextHopFollowsTheUplinksAddress(t *testing.T) {
 }
 
 func TestRoutesOutliveAGracefulRestart(t *testing.T) {
-	withRouter(t, "external", func(r rig) {
+	withRouter(t, "external", func(r fixture) {
 		graceful := plain
 		graceful.GracefulRestart, graceful.BFD = true, patientBFD
 		old := r.startAgent(routerV4, Peering{Settings: graceful, Routes: subnets})
@@ -278,7 +278,7 @@ func TestRoutesOutliveAGracefulRestart(t *testing.T) {
 }
 
 func TestBFDEndsTheSessionOfASilentNeighbour(t *testing.T) {
-	withRouter(t, "external", func(r rig) {
+	withRouter(t, "external", func(r fixture) {
 		settings := plain
 		settings.BFD = patientBFD
 		a := r.startAgent(routerV4, Peering{Settings: settings, Routes: subnets})

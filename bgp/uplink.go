@@ -27,7 +27,8 @@ type uplink struct {
 func findUplink(neighbour netip.Addr, current uplink) (uplink, error) {
 	routes, err := netlink.RouteGet(neighbour.AsSlice())
 	if err != nil || len(routes) == 0 || routes[0].Src == nil {
-		return uplink{}, errors.New("the node has no route or no address to reach it; correct the neighbour's address, or the node's routes")
+		return uplink{}, errors.New("the node has no route or no address to reach it; " +
+			"correct the neighbour's address, or the node's routes")
 	}
 	route := routes[0]
 	all, err := netlink.AddrList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: route.LinkIndex}}, netlink.FAMILY_ALL)

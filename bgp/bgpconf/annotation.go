@@ -33,7 +33,8 @@ func ParseScope(annotations map[string]string, report problem.Reporter) Scope {
 	case "false":
 		return Nowhere
 	default:
-		report.Invalid(network.AnnotationField(network.AnnotationBGP), "InvalidAnnotation", `%q is unknown; use "true", cluster, local or "false"`, value)
+		report.Invalid(network.AnnotationField(network.AnnotationBGP), "InvalidAnnotation",
+			`%q is unknown; use "true", cluster, local or "false"`, value)
 		return Nowhere
 	}
 }

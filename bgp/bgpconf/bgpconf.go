@@ -65,7 +65,8 @@ func Parse(object *kubeovnv1.BgpConf) (Conf, problem.List) {
 	if spec.RouterID != "" {
 		conf.RouterID, _ = netip.ParseAddr(spec.RouterID)
 		if !conf.RouterID.Is4() || conf.RouterID.IsUnspecified() {
-			report.Invalid("spec.routerId", reason, "%q is not an IPv4 address; correct it, or remove it to use each node's own", spec.RouterID)
+			report.Invalid("spec.routerId", reason,
+				"%q is not an IPv4 address; correct it, or remove it to use each node's own", spec.RouterID)
 		}
 	}
 	conf.parseNeighbours(spec.Neighbours, report)
@@ -91,7 +92,8 @@ func (c *Conf) parseNeighbours(texts []string, report problem.Reporter) {
 		address = address.Unmap()
 		usable := address.IsGlobalUnicast() || address.Is4() && address.IsLinkLocalUnicast()
 		if !usable || address.Zone() != "" {
-			report.Invalid(fmt.Sprintf("spec.neighbours[%d]", i), reason, "%q cannot be a neighbour; give one unicast address, not a name, a prefix or an IPv6 link-local address", text)
+			report.Invalid(fmt.Sprintf("spec.neighbours[%d]", i), reason,
+				"%q cannot be a neighbour; give one unicast address, not a name, a prefix or an IPv6 link-local address", text)
 		} else if !slices.Contains(c.Neighbours, address) {
 			c.Neighbours = append(c.Neighbours, address)
 		}
@@ -125,7 +127,8 @@ func (c *Conf) parseTimers(spec kubeovnv1.BgpConfSpec, report problem.Reporter) 
 		return given.Truncate(time.Second)
 	}
 	c.HoldTime = timer("spec.holdTime", spec.HoldTime.Duration, defaultHoldTime, shortestHoldTime, longestTimer)
-	c.KeepaliveTime = timer("spec.keepaliveTime", spec.KeepaliveTime.Duration, (c.HoldTime / 3).Truncate(time.Second), time.Second, c.HoldTime-time.Second)
+	usualKeepalive := (c.HoldTime / 3).Truncate(time.Second)
+	c.KeepaliveTime = timer("spec.keepaliveTime", spec.KeepaliveTime.Duration, usualKeepalive, time.Second, c.HoldTime-time.Second)
 	c.ConnectTime = timer("spec.connectTime", spec.ConnectTime.Duration, defaultConnectTime, time.Second, longestTimer)
 }
 

@@ -9,6 +9,7 @@
 //	old: WaitVacant idles, and returns only if the successor goes away
 //
 // Connections that arrive in between wait in the shared socket's queue.
+// The package touches only the role's lock file and Unix socket, and the sockets that it passes on.
 package handover
 
 import (

@@ -101,7 +101,8 @@ func (c *Client) ServerHost() string { return c.CoreV1().RESTClient().Get().URL(
 // Group returns a REST client for a custom group whose kinds are in Scheme.
 func (c *Client) Group(gv schema.GroupVersion) (rest.Interface, error) {
 	config := rest.CopyConfig(c.Config)
-	config.GroupVersion, config.APIPath = &gv, "/apis"
+	config.GroupVersion = &gv
+	config.APIPath = "/apis"
 	config.NegotiatedSerializer = serializer.NewCodecFactory(Scheme).WithoutConversion()
 	client, err := rest.RESTClientFor(config)
 	if err != nil {

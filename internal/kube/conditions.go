@@ -64,7 +64,8 @@ func StampConditions(current, want []kubeovnv1.Condition, generation int64, now 
 	stamped := slices.Clone(want)
 	for i := range stamped {
 		c := &stamped[i]
-		c.ObservedGeneration, c.LastUpdateTime, c.LastTransitionTime = generation, now, now
+		c.ObservedGeneration = generation
+		c.LastUpdateTime, c.LastTransitionTime = now, now
 		at := slices.IndexFunc(current, func(old kubeovnv1.Condition) bool { return old.Type == c.Type })
 		if at < 0 || current[at].Status != c.Status {
 			continue

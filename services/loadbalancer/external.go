@@ -18,7 +18,7 @@ func isMadeByProxy(s *corev1.Service) bool {
 }
 
 // ExternalPlanner follows the addresses that another balancer, such as MetalLB, gives to Gateways.
-// Every node takes them in silence, and that balancer decides which gets the traffic.
+// Every node puts them on its loopback without announcing them, and that balancer decides which gets the traffic.
 type ExternalPlanner struct {
 	services *kube.Cache[*corev1.Service]
 }

@@ -21,19 +21,19 @@ import (
 
 const loopbackIndex = 1
 
-// survey is the node's interfaces and addresses at one moment.
-type survey struct {
+// interfaces is the node's interfaces and addresses at one moment.
+type interfaces struct {
 	links     map[int]netlink.Link
 	addresses []netlink.Addr
 }
 
-func takeSurvey(handle *netlink.Handle) (survey, error) {
+func listInterfaces(handle *netlink.Handle) (interfaces, error) {
 	links, linkErr := veth.Dump(handle.LinkList)
 	addresses, addrErr := veth.Dump(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_ALL) })
 	if err := errors.Join(linkErr, addrErr); err != nil {
-		return survey{}, fmt.Errorf("list the node's addresses: %w", err)
+		return interfaces{}, fmt.Errorf("list the node's addresses: %w", err)
 	}
-	s := survey{links: map[int]netlink.Link{}, addresses: addresses}
+	s := interfaces{links: map[int]netlink.Link{}, addresses: addresses}
 	for _, link := range links {
 		s.links[link.Attrs().Index] = link
 	}
@@ -41,7 +41,7 @@ func takeSurvey(handle *netlink.Handle) (survey, error) {
 }
 
 // linkFor returns the Ethernet interface whose network holds addr, or else the loopback.
-func (s survey) linkFor(addr netip.Addr) netlink.Link {
+func (s interfaces) linkFor(addr netip.Addr) netlink.Link {
 	for _, own := range s.addresses {
 		prefix, link := ipnet.Prefix(own.IPNet), s.links[own.LinkIndex]
 		if link != nil && link.Attrs().EncapType == "ether" && !prefix.IsSingleIP() && prefix.Contains(addr) {
@@ -51,13 +51,13 @@ func (s survey) linkFor(addr netip.Addr) netlink.Link {
 	return s.links[loopbackIndex]
 }
 
-func (s survey) has(link netlink.Link, addr netip.Addr) bool {
+func (s interfaces) has(link netlink.Link, addr netip.Addr) bool {
 	return slices.ContainsFunc(s.addresses, func(a netlink.Addr) bool {
 		return a.LinkIndex == link.Attrs().Index && ipnet.Prefix(a.IPNet) == ipnet.Host(addr)
 	})
 }
 
-func (s survey) isOwnMAC(mac net.HardwareAddr) bool {
+func (s interfaces) isOwnMAC(mac net.HardwareAddr) bool {
 	for _, link := range s.links {
 		if bytes.Equal(link.Attrs().HardwareAddr, mac) {
 			return true
@@ -73,36 +73,36 @@ func serviceAddress(addr netip.Addr) *netlink.Addr {
 	}
 }
 
-// ledger is a file of the addresses that the agent may have put on the node, and so may remove.
-type ledger struct {
+// stateFile lists the addresses that the agent may have put on the node, and so may remove.
+type stateFile struct {
 	Format    int          `json:"format"`
 	Addresses []netip.Addr `json:"addresses"`
 }
 
-const ledgerFormat = 1
+const stateFormat = 1
 
-// Recorded returns the addresses in the ledger at path.
+// Recorded returns the addresses in the state file at path.
 func Recorded(path string) ([]netip.Addr, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var l ledger
+	var state stateFile
 	if err == nil {
-		err = json.Unmarshal(data, &l)
+		err = json.Unmarshal(data, &state)
 	}
-	if err == nil && l.Format != ledgerFormat {
-		err = fmt.Errorf("it has format %d, and this release reads %d", l.Format, ledgerFormat)
+	if err == nil && state.Format != stateFormat {
+		err = fmt.Errorf("it has format %d, and this release reads %d", state.Format, stateFormat)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w; remove it, and then any LoadBalancer address that the node should not have", path, err)
 	}
-	return l.Addresses, nil
+	return state.Addresses, nil
 }
 
-// writeLedger needs no fsync: the addresses do not outlive a reboot either.
-func writeLedger(path string, addresses []netip.Addr) error {
-	data, err := json.Marshal(ledger{ledgerFormat, addresses})
+// writeStateFile needs no fsync: the addresses do not outlive a reboot either.
+func writeStateFile(path string, addresses []netip.Addr) error {
+	data, err := json.Marshal(stateFile{stateFormat, addresses})
 	if err == nil {
 		err = os.WriteFile(path+".tmp", data, 0o600)
 	}

@@ -4,10 +4,12 @@
 // an address one of its own, so the kernel answers ARP and neighbour discovery
 // for it with or without the agent; eBPF, kube-proxy or Weft's proxy then serves it.
 //
-// An address on one of the node's networks has one holder. The next few
-// candidates keep asking the link who has it, and take it when nobody answers,
+// An address on one of the node's networks has one owner. The next few
+// candidates keep probing it by ARP or neighbour discovery, and take it when nobody answers,
 // so failover needs neither the leader nor the API server. Any other address
 // is held by every node, and announced by those that speak BGP.
+//
+// The package touches the API server, the node's addresses, nftables and sysctls, and one state file.
 package loadbalancer
 
 import (

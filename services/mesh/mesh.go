@@ -1,7 +1,8 @@
-// Package mesh leads pods' connections to the node's proxy, for the Services that it says are routed.
+// Package mesh redirects pods' connections to the node's proxy, for the Services that the proxy has routes for.
 //
 // Nothing is set up before the first such Service. What is set up outlives the
-// agent, and the next one learns the Services from the kernel's maps.
+// agent, and the next one learns the Services from the kernel's maps. It touches the
+// kernel (eBPF, one namespace and its veth) and the files that describe pods to the proxy.
 package mesh
 
 import (
@@ -45,7 +46,7 @@ type Mesh struct {
 // New returns a Mesh whose first Sync takes over what an earlier agent left.
 func New(config Config) *Mesh { return &Mesh{Config: config, described: map[int]bool{}} }
 
-// Close unloads nothing.
+// Close releases this process's handles. The programs stay attached.
 func (m *Mesh) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -109,8 +110,10 @@ func (m *Mesh) Sync(ctx context.Context) error {
 // connectPod returns the ifindex of the port's veth if the programs should run there, or else 0.
 func (m *Mesh) connectPod(port Port) (ifindex int, err error) {
 	record, recordErr := m.Record(port.Name)
+	isPod := port.Version != ""
 	current := recordErr == nil && string(record.PodUID) == port.Version
-	if port.Version == "" || current && !m.programs.Concerns(programs.Audience{VPC: port.VPC, Namespace: record.Namespace}) {
+	hasNoRoutes := current && !m.programs.Concerns(programs.Audience{VPC: port.VPC, Namespace: record.Namespace})
+	if !isPod || hasNoRoutes {
 		return 0, nil
 	}
 	link, err := netlink.LinkByName(port.Interface)
@@ -125,7 +128,9 @@ func (m *Mesh) connectPod(port Port) (ifindex int, err error) {
 		return ifindex, nil
 	}
 	if !m.described[ifindex] {
-		client := agentapi.MeshClient{Veth: ifindex, Vpc: port.VPC, Namespace: record.Namespace, Netns: port.Netns, Addresses: port.Addresses}
+		client := agentapi.MeshClient{
+			Veth: ifindex, Vpc: port.VPC, Namespace: record.Namespace, Netns: port.Netns, Addresses: port.Addresses,
+		}
 		if err := errors.Join(os.MkdirAll(m.ClientsDir, 0o700), client.Write(m.ClientsDir)); err != nil {
 			return ifindex, fmt.Errorf("describe %s to the proxy: %w", port.Name, err)
 		}

@@ -37,8 +37,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// rig is a node whose pods all have one address. What the programs let pass is answered by "plain", in a namespace for each pod.
-type rig struct {
+// fixture is a node whose pods all have one address. What the programs let pass is answered by "plain", in a namespace for each pod.
+type fixture struct {
 	*Mesh
 	t       *testing.T
 	node    *nstest.Host
@@ -46,8 +46,8 @@ type rig struct {
 	records map[string]*network.Record
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, node: nstest.NewHost(t), records: map[string]*network.Record{}}
+func newFixture(t *testing.T) *fixture {
+	r := &fixture{t: t, node: nstest.NewHost(t), records: map[string]*network.Record{}}
 	dir, pins := t.TempDir(), t.TempDir()
 	must(t, unix.Mount("bpf", pins, "bpf", 0, ""))
 	r.Mesh = New(Config{
@@ -63,7 +63,7 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) addPod(vpc, namespace string) *nstest.Host {
+func (r *fixture) addPod(vpc, namespace string) *nstest.Host {
 	pod, plain, name := nstest.NewHost(r.t), nstest.NewHost(r.t), vpc+namespace
 	r.node.IP(`link add %[1]s up type veth peer eth0 netns %[2]s
 		link add %[1]s-s up type veth peer eth0 netns %[3]s
@@ -81,7 +81,7 @@ func (r *rig) addPod(vpc, namespace string) *nstest.Host {
 }
 
 // serve answers each line with one from name.
-func (r *rig) serve(ns netns.NsHandle, address string, name func(net.Conn) string) (listener net.Listener) {
+func (r *fixture) serve(ns netns.NsHandle, address string, name func(net.Conn) string) (listener net.Listener) {
 	opener := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
 	}}
@@ -103,7 +103,7 @@ func (r *rig) serve(ns netns.NsHandle, address string, name func(net.Conn) strin
 	return listener
 }
 
-func (r *rig) startProxy(address netip.AddrPort) net.Listener {
+func (r *fixture) startProxy(address netip.AddrPort) net.Listener {
 	ns, err := netns.GetFromPath(r.Namespace)
 	must(r.t, err)
 	defer ns.Close()
@@ -114,13 +114,13 @@ func (r *rig) startProxy(address netip.AddrPort) net.Listener {
 	})
 }
 
-func (r *rig) route(services ...agentapi.MeshService) {
+func (r *fixture) route(services ...agentapi.MeshService) {
 	must(r.t, r.SetServices(services))
 	must(r.t, r.Sync(r.t.Context()))
 }
 
 // connect uses one source port where it is given, so that pods' connections look alike.
-func (r *rig) connect(pod *nstest.Host, port int, to netip.AddrPort, want string) (conn net.Conn) {
+func (r *fixture) connect(pod *nstest.Host, port int, to netip.AddrPort, want string) (conn net.Conn) {
 	r.t.Helper()
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Timeout: 20 * time.Second}
 	must(r.t, namespaces.Do(pod.NS, func() (err error) { conn, err = dialer.Dial("tcp", to.String()); return err }))
@@ -129,7 +129,7 @@ func (r *rig) connect(pod *nstest.Host, port int, to netip.AddrPort, want string
 	return conn
 }
 
-func (r *rig) expect(conn net.Conn, want string) {
+func (r *fixture) expect(conn net.Conn, want string) {
 	r.t.Helper()
 	must(r.t, conn.SetDeadline(time.Now().Add(20*time.Second)))
 	fmt.Fprintln(conn, strings.Repeat("x", 1<<18))
@@ -142,7 +142,7 @@ func TestConnectionsGoToTheProxyWhileRoutedAndStayWhereTheyAre(t *testing.T) {
 	for _, address := range clusterIPs {
 		t.Run(address.String(), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newFixture(t)
 			shop, other, blue := r.addPod("red", "shop"), r.addPod("red", "other"), r.addPod("blue", "shop")
 			r.route()
 			if namespaces.Exists(r.Namespace) {
@@ -187,7 +187,7 @@ func TestConnectionsGoToTheProxyWhileRoutedAndStayWhereTheyAre(t *testing.T) {
 
 func TestSyncRepairsMapsLinksAndPins(t *testing.T) {
 	t.Parallel()
-	r, address := newRig(t), clusterIPs[0]
+	r, address := newFixture(t), clusterIPs[0]
 	pod := r.addPod("red", "shop")
 	r.route(agentapi.MeshService{Address: address, Vpc: "red"})
 	r.startProxy(address)

@@ -37,7 +37,9 @@ func (m *Mesh) connectProxy() error {
 		return err
 	}
 	defer ns.Close()
-	end, err := veth.Ensure(veth.Pair{OuterNS: m.NodeNS, InnerNS: ns, Outer: outerName, Inner: innerName, MAC: net.HardwareAddr{0x06, 0xff, 0, 0, 0, 1}, MTU: mtu})
+	end, err := veth.Ensure(veth.Pair{
+		OuterNS: m.NodeNS, InnerNS: ns, Outer: outerName, Inner: innerName, MAC: net.HardwareAddr{0x06, 0xff, 0, 0, 0, 1}, MTU: mtu,
+	})
 	if err != nil {
 		return err
 	}
@@ -57,8 +59,11 @@ func configure(ns netns.NsHandle, end veth.End) error {
 	if err != nil {
 		return err
 	}
-	// A connection that a cookie stands for has no socket, so the programs would not know it.
-	err = errors.Join(namespaces.Sysctl(ns, map[string]string{"ipv4/tcp_syncookies": "0"}), end.LinkSetUp(loopback), end.LinkSetARPOff(end.Link))
+	// A handshake that is answered with a SYN cookie has no socket, so the programs would not find its connection.
+	err = errors.Join(
+		namespaces.Sysctl(ns, map[string]string{"ipv4/tcp_syncookies": "0"}),
+		end.LinkSetUp(loopback),
+		end.LinkSetARPOff(end.Link))
 	for _, prefix := range namespaces.Usable(aliases) {
 		failure := errors.Join(
 			end.RouteReplace(&netlink.Route{

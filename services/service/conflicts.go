@@ -46,7 +46,7 @@ func (s *Service) assignAddresses(in Input, report problem.Reporter) {
 			if !network.SameFamily(addr, p.clusterIP.Addr()) {
 				continue
 			}
-			if at := slices.IndexFunc(preferred, p.isAlsoIn); at >= 0 {
+			if at := slices.IndexFunc(preferred, p.conflictsWith); at >= 0 {
 				report.Invalid("spec.ports", "AddressInUse", "%s port %d of %s belongs to Service %s; choose another address or port",
 					p.protocol, p.clusterIP.Port(), addr, NameOf(preferred[at]))
 			} else {
@@ -56,7 +56,7 @@ func (s *Service) assignAddresses(in Input, report problem.Reporter) {
 	}
 }
 
-func (p port) isAlsoIn(other *corev1.Service) bool {
+func (p port) conflictsWith(other *corev1.Service) bool {
 	return slices.ContainsFunc(other.Spec.Ports, func(o corev1.ServicePort) bool {
 		return o.Port == int32(p.clusterIP.Port()) && cmp.Or(o.Protocol, corev1.ProtocolTCP) == p.protocol
 	})

@@ -51,7 +51,8 @@ func (s *Service) readSlices(in Input, report problem.Reporter) []group {
 	var groups []group
 	for _, slice := range in.Slices {
 		if slice.AddressType == discoveryv1.AddressTypeFQDN {
-			report.Unsupported("", "EndpointSlice %s has addressType FQDN and is not used; list addresses, or use a Service of type ExternalName", slice.Name)
+			report.Unsupported("", "EndpointSlice %s has addressType FQDN and is not used; "+
+				"list addresses, or use a Service of type ExternalName", slice.Name)
 			continue
 		}
 		g := group{ports: slice.Ports}
@@ -84,9 +85,11 @@ func (s *Service) readEndpoint(in Input, entry discoveryv1.Endpoint, ports []dis
 	if ref := entry.TargetRef; ref != nil && ref.Kind == "Pod" {
 		if r := in.RecordOf(ref.Name); r != nil && slices.Contains(r.Addrs(), addr) {
 			if len(s.spec.Selector) == 0 && r.Vpc != s.home {
-				return e, fmt.Errorf("pod %q is in Vpc %q, and a Service with no selector belongs to its namespace's; give the Service a selector", ref.Name, r.Vpc)
+				return e, fmt.Errorf("pod %q is in Vpc %q, and a Service with no selector belongs to its namespace's; "+
+					"give the Service a selector", ref.Name, r.Vpc)
 			}
-			e.vpc, e.node = r.Vpc, r.Node
+			e.vpc = r.Vpc
+			e.node = r.Node
 			return e, nil
 		}
 		// Its record is late or gone. The pod may be in another VPC, and its address here someone else's.
@@ -101,13 +104,14 @@ func (s *Service) readEndpoint(in Input, entry discoveryv1.Endpoint, ports []dis
 		return e, fmt.Errorf("%s is in the range reserved for Weft's own ports; name a host's own address", addr)
 	case e.vpc == network.DefaultVpc && ipnet.Covers(ranges.ServiceCIDR, addr):
 		return e, fmt.Errorf("%s is a ClusterIP; list that Service's endpoints instead", addr)
-	case e.vpc == network.DefaultVpc && s.inSubnets(e.vpc, addr) && slices.ContainsFunc(ports, isCounterStores):
-		return e, fmt.Errorf("port %d of other namespaces' pods is kept for Weft's counter store; use another port", network.CounterStorePort)
+	case e.vpc == network.DefaultVpc && s.inSubnets(e.vpc, addr) && slices.ContainsFunc(ports, isCounterStorePort):
+		return e, fmt.Errorf("port %d of other namespaces' pods is kept for Weft's counter store; use another port",
+			network.CounterStorePort)
 	}
 	return e, nil
 }
 
-func isCounterStores(p discoveryv1.EndpointPort) bool {
+func isCounterStorePort(p discoveryv1.EndpointPort) bool {
 	return p.Port != nil && *p.Port == network.CounterStorePort
 }
 
@@ -155,7 +159,8 @@ func targetPort(ports []discoveryv1.EndpointPort, name string) uint16 {
 	return 0
 }
 
-func those(endpoints []endpoint, keep func(endpoint) bool) (kept []endpoint) {
+// filter returns a new list of the endpoints that keep accepts.
+func filter(endpoints []endpoint, keep func(endpoint) bool) (kept []endpoint) {
 	for _, e := range endpoints {
 		if keep(e) {
 			kept = append(kept, e)
@@ -166,10 +171,10 @@ func those(endpoints []endpoint, keep func(endpoint) bool) (kept []endpoint) {
 
 // serving returns the ready endpoints or, if there are none, those that drain.
 func serving(endpoints []endpoint) []endpoint {
-	if found := those(endpoints, func(e endpoint) bool { return e.readiness == ready }); len(found) > 0 {
+	if found := filter(endpoints, func(e endpoint) bool { return e.readiness == ready }); len(found) > 0 {
 		return found
 	}
-	return those(endpoints, func(e endpoint) bool { return e.readiness == draining })
+	return filter(endpoints, func(e endpoint) bool { return e.readiness == draining })
 }
 
 // Node is where a client's packets are translated.
@@ -194,8 +199,16 @@ func (n Node) nearest(endpoints []endpoint) []endpoint {
 		return len(e.hints.ForZones) > 0, slices.Contains(e.hints.ForZones, discoveryv1.ForZone{Name: n.Zone})
 	}
 	for _, hint := range []func(endpoint) (bool, bool){byNode, byZone} {
-		near := those(endpoints, func(e endpoint) bool { _, here := hint(e); return here })
-		if len(near) > 0 && !slices.ContainsFunc(endpoints, func(e endpoint) bool { hinted, _ := hint(e); return !hinted }) {
+		var near []endpoint
+		allHinted := true
+		for _, e := range endpoints {
+			hinted, here := hint(e)
+			allHinted = allHinted && hinted
+			if here {
+				near = append(near, e)
+			}
+		}
+		if allHinted && len(near) > 0 {
 			return near
 		}
 	}

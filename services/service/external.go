@@ -20,7 +20,8 @@ func (s *Service) readExternalIPs(clusterIPs []netip.Addr, report problem.Report
 		case err != nil:
 			report.Invalid(field, "InvalidAddress", "%v", err)
 		case s.settings.ExternalIPs == nil || !s.settings.ExternalIPs.Contains(addr):
-			report.Invalid(field, "AddressNotUsable", "%s is outside the ranges that the administrator allows; choose an address in the chart's externalIPRanges, or have it added there", addr)
+			report.Invalid(field, "AddressNotUsable", "%s is outside the ranges that the administrator allows; "+
+				"choose an address in the chart's externalIPRanges, or have it added there", addr)
 		case !slices.ContainsFunc(clusterIPs, func(c netip.Addr) bool { return network.SameFamily(c, addr) }):
 			report.Invalid(field, "AddressNotUsable", "%s is not in spec.ipFamilies; add its family there", addr)
 		case !slices.Contains(s.externalIPs, addr):

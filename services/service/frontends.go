@@ -25,11 +25,15 @@ func (s *Service) Frontends(node Node) (frontends []servicemap.Frontend) {
 
 // frontend returns one for a VPC's clients, whose backends are those of the view that serve them.
 func (s *Service) frontend(node Node, clients string, p port, to view, local bool) servicemap.Frontend {
-	f := servicemap.Frontend{Key: servicemap.Key{Vpc: clients, Protocol: p.protocol, Address: p.clusterIP}, AffinitySeconds: s.affinitySeconds()}
+	f := servicemap.Frontend{
+		Key:             servicemap.Key{Vpc: clients, Protocol: p.protocol, Address: p.clusterIP},
+		AffinitySeconds: s.affinitySeconds(),
+	}
 	chosen := serving(to.endpoints)
 	if local {
 		// With no endpoint anywhere, clients are refused whatever the policy.
-		f.DropIfEmpty, chosen = len(chosen) > 0, serving(those(to.endpoints, node.hosts))
+		f.DropIfEmpty = len(chosen) > 0
+		chosen = serving(filter(to.endpoints, node.hosts))
 	} else {
 		chosen = node.nearest(chosen)
 	}
@@ -48,9 +52,9 @@ func (s *Service) internal(node Node, p port, views []view) (frontends []service
 		return frontends
 	}
 	// A peer of the default VPC gets the shared frontend too, which needs no route.
-	frontends = slices.DeleteFunc(frontends, func(f servicemap.Frontend) bool { _, own := p.endpoints[f.Vpc]; return !own })
+	frontends = slices.DeleteFunc(frontends, func(f servicemap.Frontend) bool { return !p.isIn(f.Vpc) })
 	for _, v := range s.model.SortedVpcs() {
-		if _, own := p.endpoints[v.Name]; !own {
+		if !p.isIn(v.Name) {
 			frontends = append(frontends, s.frontend(node, v.Name, p, view{network.DefaultVpc, endpoints}, s.internallyLocal()))
 		}
 	}
@@ -62,13 +66,15 @@ func (s *Service) exposed(p port) (v view, ok bool) {
 	if len(p.endpoints) == 0 {
 		return v, false
 	}
-	if _, found := p.endpoints[s.home]; found {
+	if p.isIn(s.home) {
 		v.vpc = s.home
 	} else {
 		v.vpc = slices.Min(slices.Collect(maps.Keys(p.endpoints)))
 	}
 	// A node connects on others' behalf only to the tenant's own Subnets.
-	v.endpoints = those(p.endpoints[v.vpc], func(e endpoint) bool { return v.vpc == network.DefaultVpc || s.inSubnets(v.vpc, e.address.Addr()) })
+	v.endpoints = filter(p.endpoints[v.vpc], func(e endpoint) bool {
+		return v.vpc == network.DefaultVpc || s.inSubnets(v.vpc, e.address.Addr())
+	})
 	return v, true
 }
 
@@ -86,7 +92,8 @@ func (s *Service) external(node Node, p port, views []view) (frontends []service
 		for _, f := range forms {
 			f.Address = netip.AddrPortFrom(ipnet.Default(p.clusterIP.Addr()).Addr(), p.nodePort)
 			// A node's own pods go on seeing its join address, which every NetworkPolicy admits.
-			f.KeepSource = f.KeepSource || s.showsNodes(exposed) && len(those(serving(exposed.endpoints), node.hosts)) == 0
+			allRemote := !slices.ContainsFunc(serving(exposed.endpoints), node.hosts)
+			f.KeepSource = f.KeepSource || s.keepsNodeSource(exposed) && allRemote
 			frontends = append(frontends, f)
 		}
 	}
@@ -101,7 +108,9 @@ func (s *Service) external(node Node, p port, views []view) (frontends []service
 			if s.sources != nil && slices.Contains(s.balancerIPs, addr) {
 				f.SourceRanges = s.sources
 				if len(s.sources) == 0 {
-					f.Backends, f.DropIfEmpty = nil, true // Every range was refused, which must not open the address.
+					// Every range was refused, which must not open the address.
+					f.Backends = nil
+					f.DropIfEmpty = true
 				}
 			}
 			frontends = append(frontends, f)
@@ -110,15 +119,15 @@ func (s *Service) external(node Node, p port, views []view) (frontends []service
 	return append(frontends, s.otherNodePorts(node, p, exposed)...)
 }
 
-// showsNodes reports whether the endpoints are to see the own address of a node that calls a node port.
-func (s *Service) showsNodes(exposed view) bool {
+// keepsNodeSource reports whether the endpoints are to see the own address of a node that calls a node port.
+func (s *Service) keepsNodeSource(exposed view) bool {
 	return s.externallyLocal() && exposed.vpc == network.DefaultVpc
 }
 
 // otherNodePorts serves a Local node port of each other node here, for this node and its pods. That node could not
 // keep their addresses itself: OVN would take the endpoint's reply straight to the client, past its translation.
 func (s *Service) otherNodePorts(node Node, p port, exposed view) (frontends []servicemap.Frontend) {
-	if p.nodePort == 0 || !s.showsNodes(exposed) {
+	if p.nodePort == 0 || !s.keepsNodeSource(exposed) {
 		return nil
 	}
 	byNode := map[string][]endpoint{}

@@ -13,7 +13,8 @@ import (
 // ReportSpec names what a Service's spec alone shows that Weft may not serve.
 func ReportSpec(spec *corev1.ServiceSpec, report problem.Reporter) {
 	if len(spec.ExternalIPs) > 0 {
-		report.Warning("spec.externalIPs", "AddressNotUsable", "are served only inside the chart's externalIPRanges, which is empty by default; add them there")
+		report.Warning("spec.externalIPs", "AddressNotUsable",
+			"are served only inside the chart's externalIPRanges, which is empty by default; add them there")
 	}
 	(&Service{spec: spec}).reportSCTP(report)
 }
@@ -23,21 +24,24 @@ func (s *Service) isExposed() bool {
 }
 
 func (s *Service) reportSCTP(report problem.Reporter) {
+	needsBPF := s.isExposed() || s.shared || s.internallyLocal() || s.spec.TrafficDistribution != nil
 	for i, p := range s.spec.Ports {
-		if p.Protocol == corev1.ProtocolSCTP && (s.isExposed() || s.shared || s.internallyLocal() || s.spec.TrafficDistribution != nil) {
-			report.Unsupported(fmt.Sprintf("spec.ports[%d]", i), "SCTP is served only at the ClusterIP, to pods, by endpoints on any node: "+
-				"node ports, external addresses, sharing and traffic policies need TCP or UDP")
+		if p.Protocol == corev1.ProtocolSCTP && needsBPF {
+			report.Unsupported(fmt.Sprintf("spec.ports[%d]", i),
+				"SCTP is served only at the ClusterIP, to pods, by endpoints on any node: "+
+					"node ports, external addresses, sharing and traffic policies need TCP or UDP")
 		}
 	}
 }
 
 func (s *Service) reportBPFLimits(report problem.Reporter) {
 	s.reportSCTP(report)
-	if s.shared && slices.ContainsFunc(s.ports, func(p port) bool { _, found := p.endpoints[network.DefaultVpc]; return !found }) {
+	if s.shared && slices.ContainsFunc(s.ports, func(p port) bool { return !p.isIn(network.DefaultVpc) }) {
 		report.Unsupported("", "is listed in the chart's sharedServices, but only endpoints in the default VPC can be shared")
 	}
 	if s.isExposed() && slices.ContainsFunc(s.ports, func(p port) bool { return len(p.endpoints) > 1 }) {
-		report.Warning("spec.selector", "SeveralVpcs", "selects pods in several VPCs, and node ports and external addresses lead into only one; make a Service for each")
+		report.Warning("spec.selector", "SeveralVpcs",
+			"selects pods in several VPCs, and node ports and external addresses lead into only one; make a Service for each")
 	}
 }
 
@@ -55,8 +59,9 @@ func (s *Service) reportOVNLimits(report problem.Reporter) {
 func (s *Service) reportAnnotations(object *corev1.Service, report problem.Reporter) {
 	for _, key := range []string{network.AnnotationPrefix + "vpc", network.AnnotationLogicalRouter} {
 		vpc := object.Annotations[key]
-		if vpc != "" && !slices.ContainsFunc(s.ports, func(p port) bool { _, found := p.endpoints[vpc]; return found }) {
-			report.Unsupported(network.AnnotationField(key), "is not acted on: a Service is in the VPC of its pods, or else of its namespace; bind the namespace to Vpc %q", vpc)
+		if vpc != "" && !slices.ContainsFunc(s.ports, func(p port) bool { return p.isIn(vpc) }) {
+			report.Unsupported(network.AnnotationField(key),
+				"is not acted on: a Service is in the VPC of its pods, or else of its namespace; bind the namespace to Vpc %q", vpc)
 		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// view is what the clients of one VPC reach at a port's ClusterIP.
+// view has the endpoints that the clients of one VPC get at a port's ClusterIP.
 type view struct {
 	vpc       string
 	endpoints []endpoint
@@ -44,7 +44,7 @@ func (s *Service) peersOf(owner string, p port) (peers []*network.Vpc) {
 		return nil
 	}
 	for _, peering := range v.Peerings {
-		if _, own := p.endpoints[peering.Remote]; !own {
+		if !p.isIn(peering.Remote) {
 			peers = append(peers, s.model.Vpcs[peering.Remote])
 		}
 	}
@@ -52,7 +52,7 @@ func (s *Service) peersOf(owner string, p port) (peers []*network.Vpc) {
 }
 
 func (s *Service) routable(from *network.Vpc, owner string, endpoints []endpoint) []endpoint {
-	return those(endpoints, func(e endpoint) bool {
+	return filter(endpoints, func(e endpoint) bool {
 		addr := e.address.Addr()
 		return !s.inSubnets(from.Name, addr) && slices.ContainsFunc(from.Subnets, func(subnet *network.Subnet) bool {
 			return routeFrom(from, subnet, addr).Via.Peer == owner
@@ -62,7 +62,10 @@ func (s *Service) routable(from *network.Vpc, owner string, endpoints []endpoint
 
 func (s *Service) inSubnets(vpc string, addr netip.Addr) bool {
 	v := s.model.Vpcs[vpc]
-	return v != nil && slices.ContainsFunc(v.Subnets, func(subnet *network.Subnet) bool { _, holds := subnet.RangeOf(addr); return holds })
+	return v != nil && slices.ContainsFunc(v.Subnets, func(subnet *network.Subnet) bool {
+		_, holds := subnet.RangeOf(addr)
+		return holds
+	})
 }
 
 // routeFrom returns the longest destination route in the Subnet's table, or else a source route for its pods.
@@ -90,9 +93,14 @@ func routeFrom(v *network.Vpc, subnet *network.Subnet, to netip.Addr) (best netw
 func (s *Service) Notes() (notes []string) {
 	for _, p := range s.ports {
 		for owner, endpoints := range p.endpoints {
+			sharedWithAll := s.shared && s.settings.BPF && owner == network.DefaultVpc
+			if sharedWithAll || len(endpoints) == 0 {
+				continue
+			}
 			for _, peer := range s.peersOf(owner, p) {
-				if shared := s.shared && s.settings.BPF && owner == network.DefaultVpc; !shared && len(endpoints) > 0 && len(s.routable(peer, owner, endpoints)) == 0 {
-					notes = append(notes, fmt.Sprintf("Vpc %q cannot call %s: it has no route to %s through its peering with Vpc %q; add one to its spec.staticRoutes",
+				if len(s.routable(peer, owner, endpoints)) == 0 {
+					notes = append(notes, fmt.Sprintf(
+						"Vpc %q cannot call %s: it has no route to %s through its peering with Vpc %q; add one to its spec.staticRoutes",
 						peer.Name, p.clusterIP.Addr(), endpoints[0].address.Addr(), owner))
 				}
 			}

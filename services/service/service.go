@@ -59,7 +59,7 @@ type Input struct {
 	ServicesAt func(address string) []*corev1.Service
 }
 
-// Service is what holds of a Service on every node. A headless or ExternalName one has no ports.
+// Service is a resolved Service, which is the same on every node. A headless or ExternalName one has no ports.
 type Service struct {
 	model     *network.Model
 	settings  Settings
@@ -86,12 +86,21 @@ type port struct {
 	endpoints map[string][]endpoint
 }
 
+// isIn reports whether the port has a group of endpoints in a VPC, even an empty one.
+func (p port) isIn(vpc string) bool {
+	_, found := p.endpoints[vpc]
+	return found
+}
+
 // Resolve checks a Service and its endpoints. What it refuses harms nothing else.
 func Resolve(m *network.Model, settings Settings, in Input) (*Service, problem.List) {
 	var problems problem.List
 	object := in.Service
 	report := problems.For(problem.Ref{Kind: "Service", Namespace: object.Namespace, Name: object.Name})
-	s := &Service{model: m, settings: settings, spec: &object.Spec, namespace: in.Namespace, shared: slices.Contains(settings.Shared, NameOf(object))}
+	s := &Service{
+		model: m, settings: settings, spec: &object.Spec, namespace: in.Namespace,
+		shared: slices.Contains(settings.Shared, NameOf(object)),
+	}
 	clusterIPs := ClusterIPs(object)
 	if len(clusterIPs) == 0 {
 		return s, nil

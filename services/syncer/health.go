@@ -71,7 +71,8 @@ func (h *healthChecks) sync(ctx context.Context) error {
 		open, stop := context.WithCancel(ctx)
 		if err := h.serve(open, port, h.handler(port)); err != nil {
 			stop()
-			failures = append(failures, fmt.Errorf("serve the healthCheckNodePort of Service %s/%s: %w; free the port", answer.Service.Namespace, answer.Service.Name, err))
+			failures = append(failures, fmt.Errorf("serve the healthCheckNodePort of Service %s/%s: %w; free the port",
+				answer.Service.Namespace, answer.Service.Name, err))
 			continue
 		}
 		h.stops[port] = stop

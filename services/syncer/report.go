@@ -72,27 +72,36 @@ func (w *Watcher) describe(object *corev1.Service, held []servicemap.Frontend) a
 	return report
 }
 
-func describeFrontends(object *corev1.Service, frontends []servicemap.Frontend, servedBy string, pods map[string]string) []agentapi.ServiceFrontend {
+func describeFrontends(
+	object *corev1.Service, frontends []servicemap.Frontend, servedBy string, pods map[string]string,
+) []agentapi.ServiceFrontend {
 	described := make([]agentapi.ServiceFrontend, len(frontends))
 	for i, f := range frontends {
 		described[i] = agentapi.ServiceFrontend{
-			Type: typeOf(object, f), Vpc: f.Vpc, Protocol: string(f.Protocol), Address: f.Address, ServedBy: servedBy, Backends: []agentapi.ServiceBackend{},
+			Type: typeOf(object, f), Vpc: f.Vpc, Protocol: string(f.Protocol), Address: f.Address,
+			ServedBy: servedBy, Backends: []agentapi.ServiceBackend{},
 			AffinitySeconds: f.AffinitySeconds, SourceRanges: f.SourceRanges, DropIfEmpty: f.DropIfEmpty, KeepSource: f.KeepSource,
 		}
 		for _, b := range f.Backends {
-			described[i].Backends = append(described[i].Backends, agentapi.ServiceBackend{Address: b.Address, Vpc: b.Vpc, Pod: pods[b.Address.Addr().String()]})
+			backend := agentapi.ServiceBackend{Address: b.Address, Vpc: b.Vpc, Pod: pods[b.Address.Addr().String()]}
+			described[i].Backends = append(described[i].Backends, backend)
 		}
 		slices.SortFunc(described[i].Backends, func(a, b agentapi.ServiceBackend) int { return a.Address.Compare(b.Address) })
 	}
 	slices.SortFunc(described, func(a, b agentapi.ServiceFrontend) int {
-		return cmp.Or(cmp.Compare(a.Type, b.Type), a.Address.Compare(b.Address), cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Vpc, b.Vpc))
+		return cmp.Or(
+			cmp.Compare(a.Type, b.Type), a.Address.Compare(b.Address),
+			cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Vpc, b.Vpc))
 	})
 	return described
 }
 
 func typeOf(object *corev1.Service, f servicemap.Frontend) string {
 	addr := f.Address.Addr()
-	is := func(text string) bool { parsed, _ := netip.ParseAddr(text); return parsed == addr }
+	is := func(text string) bool {
+		parsed, _ := netip.ParseAddr(text)
+		return parsed == addr
+	}
 	switch {
 	case addr.IsUnspecified(), f.KeepSource && f.Vpc != servicemap.Outside:
 		return "NodePort"
@@ -109,7 +118,10 @@ func typeOf(object *corev1.Service, f servicemap.Frontend) string {
 // balanced returns what OVN's load balancers serve, in the maps' terms.
 func balanced(resolved *service.Service) (frontends []servicemap.Frontend) {
 	for _, b := range resolved.Balanced() {
-		f := servicemap.Frontend{Key: servicemap.Key{Vpc: b.Vpc, Protocol: b.Protocol, Address: b.Address}, AffinitySeconds: b.AffinitySeconds}
+		f := servicemap.Frontend{
+			Key:             servicemap.Key{Vpc: b.Vpc, Protocol: b.Protocol, Address: b.Address},
+			AffinitySeconds: b.AffinitySeconds,
+		}
 		for _, address := range b.Backends {
 			f.Backends = append(f.Backends, servicemap.Backend{Address: address, Vpc: b.Vpc})
 		}

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	// sweepDelay bounds how long a Service that cannot be written protects what earlier agents left, which may be what fills the map.
+	// Stale entries of earlier agents are removed once every Service has been written, or after
+	// sweepDelay at the latest, since those entries may be what fills the map.
 	sweepDelay = 30 * time.Second
 	// failuresShown keeps a status short when a map is full.
 	failuresShown = 3
@@ -31,7 +32,7 @@ type Syncer struct {
 	maps    servicemap.Programmer
 	changes *changes
 	health  *healthChecks
-	// written has each Service that has been through the maps, as model has it.
+	// written has each Service that Sync has tried to write, resolved under model.
 	written map[types.NamespacedName]written
 	// hostPorts has only the Services that need any.
 	hostPorts map[types.NamespacedName][]firewall.Port
@@ -51,19 +52,27 @@ type written struct {
 // NewSyncer returns a Syncer whose first Sync covers every Service.
 func NewSyncer(w *Watcher, programmer servicemap.Programmer, serve ServeFunc, metrics prometheus.Registerer) *Syncer {
 	s := &Syncer{
-		watcher: w, maps: programmer, changes: w.follow(), health: newHealthChecks(serve), written: map[types.NamespacedName]written{}, started: time.Now(),
+		watcher:   w,
+		maps:      programmer,
+		changes:   w.follow(),
+		health:    newHealthChecks(serve),
+		written:   map[types.NamespacedName]written{},
+		started:   time.Now(),
 		hostPorts: map[types.NamespacedName][]firewall.Port{},
 		services:  prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services", Help: "Services that this node follows."}),
-		failing:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "weft_services_failing", Help: "Services whose latest change is not in this node's maps. The agent retries them."}),
+		failing: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "weft_services_failing", Help: "Services whose latest change is not in this node's maps. The agent retries them.",
+		}),
 		seconds: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "weft_service_sync_seconds", Help: "Time to work out one Service and write it to the maps.", Buckets: prometheus.ExponentialBuckets(1e-4, 4, 8),
+			Name: "weft_service_sync_seconds", Help: "Time to work out one Service and write it to the maps.",
+			Buckets: prometheus.ExponentialBuckets(1e-4, 4, 8),
 		}),
 	}
 	metrics.MustRegister(s.services, s.failing, s.seconds)
 	return s
 }
 
-// Wake fires when Sync has work to do.
+// Wake fires when Sync should be called.
 func (s *Syncer) Wake() <-chan struct{} { return s.changes.wake }
 
 // Sync writes the Services that have changed or failed. The health checks that it opens last until ctx ends.

@@ -58,7 +58,7 @@ func (m *memoryMaps) Dump() ([]servicemap.Entry, error) {
 	return slices.Collect(maps.Values(m.entries)), nil
 }
 
-type bed struct {
+type fixture struct {
 	t      *testing.T
 	api    *kubetest.Server
 	maps   *memoryMaps
@@ -68,13 +68,13 @@ type bed struct {
 	closed map[uint16]<-chan struct{}
 }
 
-func newBed(t *testing.T, objects ...kube.Object) *bed {
-	b := &bed{
+func newFixture(t *testing.T, objects ...kube.Object) *fixture {
+	f := &fixture{
 		t: t, api: kubetest.New(t), maps: &memoryMaps{entries: map[servicemap.Key]servicemap.Entry{}},
 		checks: map[uint16]http.Handler{}, closed: map[uint16]<-chan struct{}{},
 	}
-	b.api.Put(append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test"}})...)
-	client := b.api.Client()
+	f.api.Put(append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test"}})...)
+	client := f.api.Client()
 	view := nodeview.Watch(t.Context(), client, "node1", networktest.Config(t))
 	if err := kube.WaitForSync(t.Context(), view); err != nil {
 		t.Fatal(err)
@@ -83,23 +83,23 @@ func newBed(t *testing.T, objects ...kube.Object) *bed {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b.syncer = NewSyncer(watcher, b.maps, func(ctx context.Context, port uint16, handler http.Handler) error {
-		b.checks[port], b.closed[port] = handler, ctx.Done()
+	f.syncer = NewSyncer(watcher, f.maps, func(ctx context.Context, port uint16, handler http.Handler) error {
+		f.checks[port], f.closed[port] = handler, ctx.Done()
 		return nil
 	}, prometheus.NewRegistry())
-	return b
+	return f
 }
 
 // await syncs until "weft services" would show these lines.
-func (b *bed) await(want ...string) {
-	b.t.Helper()
-	nstest.Eventually(b.t, func() error {
-		syncErr := b.syncer.Sync(b.t.Context())
-		reports, err := b.syncer.watcher.Report(b.maps)
+func (f *fixture) await(want ...string) {
+	f.t.Helper()
+	nstest.Eventually(f.t, func() error {
+		syncErr := f.syncer.Sync(f.t.Context())
+		reports, err := f.syncer.watcher.Report(f.maps)
 		var got []string
 		for _, s := range reports {
-			for _, f := range s.Frontends {
-				got = append(got, fmt.Sprint(s.Name, " ", f.Vpc, " ", f.Address, " ", f.Backends))
+			for _, frontend := range s.Frontends {
+				got = append(got, fmt.Sprint(s.Name, " ", frontend.Vpc, " ", frontend.Address, " ", frontend.Backends))
 			}
 		}
 		if !slices.Equal(got, want) {
@@ -123,94 +123,94 @@ func TestALocalNodePortFollowsItsNodesAddress(t *testing.T) {
 	t.Parallel()
 	local := testService(t, "a", "10.96.0.1", "type: NodePort, externalTrafficPolicy: Local")
 	local.Spec.Ports[0].NodePort = 30080
-	b := newBed(t, local, testSlice(t, "a", "{addresses: [192.0.2.9], nodeName: node2}"))
+	f := newFixture(t, local, testSlice(t, "a", "{addresses: [192.0.2.9], nodeName: node2}"))
 	const backend = " [{192.0.2.9:81 ovn-cluster }]"
 	own := []string{"a ovn-cluster 10.96.0.1:80" + backend, "a  0.0.0.0:30080 []", "a ovn-cluster 0.0.0.0:30080" + backend}
-	b.await(own...)
+	f.await(own...)
 	for _, address := range []string{"172.18.0.2", "172.18.0.3"} {
-		b.api.Put(new(networktest.Decode[corev1.Node](t, "{metadata: {name: node2}, status: {addresses: [{type: InternalIP, address: "+address+"}]}}")))
-		b.await(append(own, "a ovn-cluster "+address+":30080"+backend)...)
+		f.api.Put(new(networktest.Decode[corev1.Node](t, "{metadata: {name: node2}, status: {addresses: [{type: InternalIP, address: "+address+"}]}}")))
+		f.await(append(own, "a ovn-cluster "+address+":30080"+backend)...)
 	}
 }
 
 func TestAChangeWritesOnlyItsService(t *testing.T) {
 	t.Parallel()
 	a := testService(t, "a", "10.96.0.1", "")
-	b := newBed(t, a, testService(t, "b", "10.96.0.2", ""))
-	b.await("a ovn-cluster 10.96.0.1:80 []", "b ovn-cluster 10.96.0.2:80 []")
-	if at := slices.Index(b.maps.calls, "sweep"); at != 2 {
-		t.Errorf("the sweep must follow both Services: %q", b.maps.calls)
+	f := newFixture(t, a, testService(t, "b", "10.96.0.2", ""))
+	f.await("a ovn-cluster 10.96.0.1:80 []", "b ovn-cluster 10.96.0.2:80 []")
+	if at := slices.Index(f.maps.calls, "sweep"); at != 2 {
+		t.Errorf("the sweep must follow both Services: %q", f.maps.calls)
 	}
 	// The watches replay the first listing in their own time, so one change may still come with others.
 	port := 0
 	nstest.Eventually(t, func() error {
 		port++
-		b.maps.calls = nil
-		b.api.Put(testSlice(t, "b", fmt.Sprintf("{addresses: [10.16.0.%d]}", port)))
-		b.await("a ovn-cluster 10.96.0.1:80 []", fmt.Sprintf("b ovn-cluster 10.96.0.2:80 [{10.16.0.%d:81 ovn-cluster }]", port))
-		if !slices.Equal(b.maps.calls, []string{"test/b"}) {
-			return fmt.Errorf("it wrote %q", b.maps.calls)
+		f.maps.calls = nil
+		f.api.Put(testSlice(t, "b", fmt.Sprintf("{addresses: [10.16.0.%d]}", port)))
+		f.await("a ovn-cluster 10.96.0.1:80 []", fmt.Sprintf("b ovn-cluster 10.96.0.2:80 [{10.16.0.%d:81 ovn-cluster }]", port))
+		if !slices.Equal(f.maps.calls, []string{"test/b"}) {
+			return fmt.Errorf("it wrote %q", f.maps.calls)
 		}
 		return nil
 	})
 
-	b.api.Put(testService(t, "c", "10.96.0.1", ""), testSlice(t, "b", ""))
-	b.api.Delete(a)
-	b.await("b ovn-cluster 10.96.0.2:80 []", "c ovn-cluster 10.96.0.1:80 []")
+	f.api.Put(testService(t, "c", "10.96.0.1", ""), testSlice(t, "b", ""))
+	f.api.Delete(a)
+	f.await("b ovn-cluster 10.96.0.2:80 []", "c ovn-cluster 10.96.0.1:80 []")
 }
 
 func TestAServiceFollowsItsVpc(t *testing.T) {
 	t.Parallel()
 	const networks = "Vpc/blue: {}\nSubnet/net: {vpc: blue, cidrBlock: 10.1.0.0/24, namespaceSelectors: [{matchLabels: {team: blue}}]}"
 	in := networktest.Input(t, networks)
-	b := newBed(t, in.Vpcs[0], in.Subnets[0], testService(t, "a", "10.96.0.1", ""), testService(t, "b", "10.96.0.2", ""),
+	f := newFixture(t, in.Vpcs[0], in.Subnets[0], testService(t, "a", "10.96.0.1", ""), testService(t, "b", "10.96.0.2", ""),
 		testSlice(t, "a", "{addresses: [10.1.0.5], targetRef: {kind: Pod, name: web}}"))
-	b.await("a ovn-cluster 10.96.0.1:80 [{10.1.0.5:81 ovn-cluster web}]", "b ovn-cluster 10.96.0.2:80 []")
-	b.api.Put(networktest.Record(t, networktest.Model(t, networks), "web", "net", "10.1.0.5").Object())
+	f.await("a ovn-cluster 10.96.0.1:80 [{10.1.0.5:81 ovn-cluster web}]", "b ovn-cluster 10.96.0.2:80 []")
+	f.api.Put(networktest.Record(t, networktest.Model(t, networks), "web", "net", "10.1.0.5").Object())
 	const inBlue = "a blue 10.96.0.1:80 [{10.1.0.5:81 blue web}]"
-	b.await(inBlue, "b ovn-cluster 10.96.0.2:80 []")
-	b.api.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test", Labels: map[string]string{"team": "blue"}}})
-	b.await(inBlue, "b blue 10.96.0.2:80 []")
-	b.api.Delete(in.Subnets[0])
-	b.await(inBlue, "b ovn-cluster 10.96.0.2:80 []")
+	f.await(inBlue, "b ovn-cluster 10.96.0.2:80 []")
+	f.api.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test", Labels: map[string]string{"team": "blue"}}})
+	f.await(inBlue, "b blue 10.96.0.2:80 []")
+	f.api.Delete(in.Subnets[0])
+	f.await(inBlue, "b ovn-cluster 10.96.0.2:80 []")
 }
 
 func TestAFailureIsReportedAndDelaysTheSweep(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, testService(t, "a", "10.96.0.1", ""))
-	b.maps.full = true
+	f := newFixture(t, testService(t, "a", "10.96.0.1", ""))
+	f.maps.full = true
 	for _, wantSweep := range []bool{false, true} {
-		if err := b.syncer.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), "test/a: no room") || slices.Contains(b.maps.calls, "sweep") != wantSweep {
-			t.Errorf("got %v, after %q", err, b.maps.calls)
+		if err := f.syncer.Sync(t.Context()); err == nil || !strings.Contains(err.Error(), "test/a: no room") || slices.Contains(f.maps.calls, "sweep") != wantSweep {
+			t.Errorf("got %v, after %q", err, f.maps.calls)
 		}
-		b.syncer.started = time.Now().Add(-sweepDelay)
+		f.syncer.started = time.Now().Add(-sweepDelay)
 	}
-	b.maps.full = false
-	b.await("a ovn-cluster 10.96.0.1:80 []")
+	f.maps.full = false
+	f.await("a ovn-cluster 10.96.0.1:80 []")
 }
 
 func TestHealthCheckNodePort(t *testing.T) {
 	t.Parallel()
 	const port = 31000
 	s := testService(t, "a", "10.96.0.1", "healthCheckNodePort: 31000")
-	b := newBed(t, s)
+	f := newFixture(t, s)
 	expect := func(status, endpoints int) {
 		t.Helper()
 		got := httptest.NewRecorder()
-		b.checks[port].ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/healthz", nil))
+		f.checks[port].ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/healthz", nil))
 		if want := fmt.Sprintf(`{"service":{"namespace":"test","name":"a"},"localEndpoints":%d}`+"\n", endpoints); got.Code != status || got.Body.String() != want {
 			t.Errorf("got %d %s, want %d %s", got.Code, got.Body, status, want)
 		}
 	}
-	b.await("a ovn-cluster 10.96.0.1:80 []")
+	f.await("a ovn-cluster 10.96.0.1:80 []")
 	expect(http.StatusServiceUnavailable, 0)
-	b.api.Put(testSlice(t, "a", "{addresses: [10.16.0.1], nodeName: node1}"))
-	b.await("a ovn-cluster 10.96.0.1:80 [{10.16.0.1:81 ovn-cluster }]")
+	f.api.Put(testSlice(t, "a", "{addresses: [10.16.0.1], nodeName: node1}"))
+	f.await("a ovn-cluster 10.96.0.1:80 [{10.16.0.1:81 ovn-cluster }]")
 	expect(http.StatusOK, 1)
-	b.api.Delete(s)
-	b.await()
+	f.api.Delete(s)
+	f.await()
 	select {
-	case <-b.closed[port]:
+	case <-f.closed[port]:
 	default:
 		t.Error("the port outlives its Service")
 	}

@@ -1,4 +1,5 @@
-// Package health collects the checks behind /readyz and "weft status".
+// Package health collects the checks behind /readyz and "weft status", and runs the loops that feed them.
+// It touches nothing itself.
 package health
 
 import (
@@ -49,7 +50,8 @@ func (c *Checks) Report() (results []agentapi.Check, ready bool) {
 	for _, check := range checks {
 		result := agentapi.Check{Name: check.name, OK: true, Advisory: check.advisory}
 		if err := check.run(); err != nil {
-			result.OK, result.Message = false, err.Error()
+			result.OK = false
+			result.Message = err.Error()
 			ready = ready && check.advisory
 		}
 		results = append(results, result)
@@ -104,12 +106,13 @@ type Outcome struct {
 	err error
 }
 
-// Set records a result, and reports whether it is news.
+// Set records a result, and reports whether it differs from the last.
 func (o *Outcome) Set(err error) (changed bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	changed = fmt.Sprint(err) != fmt.Sprint(o.err)
-	o.set, o.err = true, err
+	o.set = true
+	o.err = err
 	return changed
 }
 

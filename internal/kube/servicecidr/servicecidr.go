@@ -1,5 +1,5 @@
 // Package servicecidr learns the ranges of ClusterIPs from the cluster's ServiceCIDR objects,
-// so that a flag which says otherwise does no harm. Kubernetes serves them from 1.33.
+// so that a flag which says otherwise does no harm. Kubernetes serves them from 1.33. It only reads the API server.
 package servicecidr
 
 import (
@@ -93,13 +93,14 @@ func Adopt(config network.Config, objects []*networkingv1.ServiceCIDR, subnets [
 	var adopted, refused []netip.Prefix
 	for _, object := range objects {
 		for _, prefix := range prefixes(object) {
-			if _, used := network.OfFamily(slices.Concat(config.PodCIDR, config.ServiceCIDR), prefix.Addr()); !used || slices.Contains(adopted, prefix) {
+			_, familyInUse := network.OfFamily(slices.Concat(config.PodCIDR, config.ServiceCIDR), prefix.Addr())
+			if !familyInUse || slices.Contains(adopted, prefix) {
 				continue
 			}
-			if holder := holderOf(prefix, config, subnets); holder != "" {
+			if other := overlapWith(prefix, config, subnets); other != "" {
 				refused = append(refused, prefix)
 				clashes = errors.Join(clashes, fmt.Errorf("%s of ServiceCIDR %s overlaps %s, so its Services may be out of reach; "+
-					"give one of the two another range", prefix, object.Name, holder))
+					"give one of the two another range", prefix, object.Name, other))
 				continue
 			}
 			adopted = append(adopted, prefix)
@@ -120,8 +121,8 @@ func Adopt(config network.Config, objects []*networkingv1.ServiceCIDR, subnets [
 	return config, clashes
 }
 
-// holderOf names what has addresses in the prefix, or returns "".
-func holderOf(prefix netip.Prefix, config network.Config, subnets []*kubeovnv1.Subnet) string {
+// overlapWith names a range or a Subnet in use that overlaps the prefix, or returns "".
+func overlapWith(prefix netip.Prefix, config network.Config, subnets []*kubeovnv1.Subnet) string {
 	for _, own := range []struct {
 		value  string
 		ranges []netip.Prefix

@@ -18,9 +18,9 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
-func TestContest(t *testing.T) {
+func TestElection(t *testing.T) {
 	start := time.Unix(0, 0)
-	untilTaken := func(c *contest) time.Duration {
+	untilTaken := func(c *election) time.Duration {
 		for elapsed := time.Duration(0); elapsed < time.Minute; elapsed += retryInterval {
 			if c.tick(start.Add(elapsed)) == take {
 				return elapsed
@@ -29,18 +29,18 @@ func TestContest(t *testing.T) {
 		return -1
 	}
 	for rank, want := range []time.Duration{1800 * time.Millisecond, 3600 * time.Millisecond, 5400 * time.Millisecond, -1} {
-		c := &contest{rank: rank, unanswered: 3}
+		c := &election{rank: rank, unanswered: 3}
 		c.heard(start, true)
 		if untilTaken(c) != want {
 			t.Errorf("rank %d does not take over %v after the last answer", rank, want)
 		}
 	}
-	holder := &contest{held: true}
-	if holder.tick(start) != ask || holder.heard(start, true) != wait || holder.tick(start.Add(retryInterval)) != proclaim {
-		t.Error("a holder that prevails does not say so")
+	owner := &election{owned: true}
+	if owner.tick(start) != probe || owner.heard(start, true) != wait || owner.tick(start.Add(retryInterval)) != announce {
+		t.Error("an owner that wins the tie does not say so")
 	}
-	if holder.heard(start, false) != yield {
-		t.Error("a holder that does not prevail stays")
+	if owner.heard(start, false) != release {
+		t.Error("an owner that loses the tie stays")
 	}
 }
 
@@ -50,9 +50,9 @@ var onLink = []netip.Addr{netip.MustParseAddr("192.0.2.100"), netip.MustParseAdd
 
 type testNode struct {
 	*nstest.Host
-	*Holder
-	ledger string
-	stop   func()
+	*VIPManager
+	stateFile string
+	stop      func()
 }
 
 func check(t *testing.T, err error) {
@@ -68,7 +68,7 @@ func newLAN(t *testing.T) (*nstest.Host, [2]*testNode) {
 	lan.IP("link add lan up type bridge mcast_snooping 0\naddr add 192.0.2.1/24 dev lan\naddr add 2001:db8::1/64 dev lan")
 	var nodes [2]*testNode
 	for i := range nodes {
-		n := &testNode{Host: nstest.NewHost(t), ledger: t.TempDir() + "/ledger"}
+		n := &testNode{Host: nstest.NewHost(t), stateFile: t.TempDir() + "/stateFile"}
 		lan.IP("link add port%d up master lan type veth peer eth0 address 02:00:00:00:00:1%[1]d netns %s", i, n.Path)
 		n.IP("link set eth0 up\naddr add 192.0.2.1%d/24 dev eth0\naddr add 2001:db8::1%[1]d/64 dev eth0", i)
 		for _, port := range []int{openPort, privatePort} {
@@ -84,18 +84,18 @@ func newLAN(t *testing.T) (*nstest.Host, [2]*testNode) {
 }
 
 func (n *testNode) startAgent(t *testing.T, rank int, addrs ...netip.Addr) (routed []Address) {
-	holder, err := NewHolder(n.NS, n.ledger, slog.New(slog.NewTextHandler(t.Output(), nil)).With("rank", rank))
+	manager, err := NewVIPManager(n.NS, n.stateFile, slog.New(slog.NewTextHandler(t.Output(), nil)).With("rank", rank))
 	check(t, err)
 	var want []Address
 	for _, addr := range addrs {
 		want = append(want, Address{Addr: addr, Rank: rank, Listeners: []corev1.ServicePort{{Protocol: corev1.ProtocolTCP, Port: openPort}}})
 	}
-	routed, err = holder.Sync(want)
+	routed, err = manager.Sync(want)
 	check(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { _ = holder.Run(ctx) })
-	n.Holder, n.stop = holder, sync.OnceFunc(func() { cancel(); running.Wait(); holder.Close() })
+	running.Go(func() { _ = manager.Run(ctx) })
+	n.VIPManager, n.stop = manager, sync.OnceFunc(func() { cancel(); running.Wait(); manager.Close() })
 	t.Cleanup(n.stop)
 	return routed
 }
@@ -110,34 +110,34 @@ func dial(from *nstest.Host, addr netip.Addr, port uint16) error {
 	})
 }
 
-// awaitHolder waits until holder alone has the addresses, and the client reaches them.
-func awaitHolder(t *testing.T, lan *nstest.Host, holder, other *testNode) {
+// awaitOwner waits until owner alone has the addresses, and the client reaches them.
+func awaitOwner(t *testing.T, lan *nstest.Host, owner, other *testNode) {
 	t.Helper()
 	nstest.Eventually(t, func() error {
 		for _, addr := range onLink {
-			if !strings.Contains(holder.IP("addr show eth0"), addr.String()) || strings.Contains(other.IP("addr show"), addr.String()) {
-				return fmt.Errorf("%s is not on its holder alone", addr)
+			if !strings.Contains(owner.IP("addr show eth0"), addr.String()) || strings.Contains(other.IP("addr show"), addr.String()) {
+				return fmt.Errorf("%s is not on its owner alone", addr)
 			}
 		}
 		return errors.Join(dial(lan, onLink[0], openPort), dial(lan, onLink[1], openPort))
 	})
 }
 
-func TestAddressesFailOverAndEndUpWithOneHolder(t *testing.T) {
+func TestAddressesFailOverAndEndUpWithOneOwner(t *testing.T) {
 	t.Parallel()
 	lan, nodes := newLAN(t)
 	nodes[0].startAgent(t, 0, onLink...)
-	awaitHolder(t, lan, nodes[0], nodes[1])
+	awaitOwner(t, lan, nodes[0], nodes[1])
 	nodes[1].startAgent(t, 1, onLink...)
 
 	// A partition leaves the carrier up, so both hold the addresses until it heals.
 	lan.IP("link set port0 nomaster")
 	nstest.Eventually(t, func() error { return errors.Join(dial(lan, onLink[0], openPort), dial(lan, onLink[1], openPort)) })
 	lan.IP("link set port0 master lan")
-	awaitHolder(t, lan, nodes[0], nodes[1])
+	awaitOwner(t, lan, nodes[0], nodes[1])
 
 	lan.IP("link set port0 down")
-	awaitHolder(t, lan, nodes[1], nodes[0])
+	awaitOwner(t, lan, nodes[1], nodes[0])
 }
 
 func TestAddressesOutliveTheAgentAndOpenOnlyTheirPorts(t *testing.T) {
@@ -149,7 +149,7 @@ func TestAddressesOutliveTheAgentAndOpenOnlyTheirPorts(t *testing.T) {
 	if routed := node.startAgent(t, 0, onLink[0], onLink[1], elsewhere); len(routed) != 1 || routed[0].Addr != elsewhere {
 		t.Errorf("routed = %v", routed)
 	}
-	awaitHolder(t, lan, node, nodes[1])
+	awaitOwner(t, lan, node, nodes[1])
 	if route := node.IP("route get 2001:db8::101"); !strings.Contains(route, "src 2001:db8::10 ") {
 		t.Errorf("the node sends from a Service's address: %s", route)
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/weftnet/weft/internal/linux/nft"
 )
 
-// guardChain keeps the node's own servers, which listen on every local address,
+// inputChain keeps the node's own servers, which listen on every local address,
 // from being reached at a Service's. That address may be public where the node's is not.
-var guardChain = nft.Chain{
+var inputChain = nft.Chain{
 	Table: "weft-balancer", Name: "input",
 	Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookInput, Priority: *nftables.ChainPriorityFilter,
 }
@@ -23,7 +23,7 @@ var protocols = map[corev1.Protocol]byte{
 	corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
 }
 
-func guardRules(addresses []Address) []nft.Rule {
+func inputRules(addresses []Address) []nft.Rule {
 	if len(addresses) == 0 {
 		return nil
 	}
