@@ -42,27 +42,32 @@ type ApplierConfig struct {
 	// MayWrite returns an error unless this Applier should be the writer now.
 	// It is asked before the database is taken over from another.
 	MayWrite func(context.Context) error
-	// Changed is called when Apply may have drift to repair. It must not block.
+	// Changed is called when Commit may have drift to repair. It must not block.
 	Changed func()
 }
 
 // Applier keeps Weft's northbound rows equal to a set of Units. It is not safe for concurrent use.
 type Applier struct {
-	cfg  ApplierConfig
-	conn *ovsconn.Conn
-	diff *diff
+	cfg    ApplierConfig
+	wanted *wantedRows
+	// listed holds the Units of the last call to Apply.
+	listed []*northbound.Unit
+	conn   *ovsconn.Conn
+	diff   *diff
+	// operations counts those that the current Commit has made.
+	operations int
 }
 
-// Result describes one Apply.
+// Result describes one Commit.
 type Result struct {
 	// Operations is 0 if the database was already right.
 	Operations int
-	// Problems names the objects whose rows were left out because another owner has their names.
+	// Problems names the objects whose rows were left out: another owner has their names, or OVN rejects them.
 	Problems problem.List
 }
 
 // NewApplier returns an Applier, which connects when first used and again after a loss.
-func NewApplier(cfg ApplierConfig) *Applier { return &Applier{cfg: cfg} }
+func NewApplier(cfg ApplierConfig) *Applier { return &Applier{cfg: cfg, wanted: newWantedRows()} }
 
 // Close disconnects, leaving the rows in place.
 func (a *Applier) Close() {
@@ -87,47 +92,82 @@ func (a *Applier) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.conn, a.diff = conn, newDiff(conn)
+	a.conn, a.diff = conn, newDiff(conn, a.wanted)
 	return nil
 }
 
 // ForeignSets returns the address sets and port groups that others keep in the database.
+// It is the same pointer while they stay the same.
 func (a *Applier) ForeignSets(ctx context.Context) (*network.Sets, error) {
 	if err := a.connect(ctx); err != nil {
 		return nil, err
 	}
-	sets := &network.Sets{Addresses: map[string][]string{}}
-	for _, row := range a.conn.Rows(northbound.AddressSets.Name) {
-		if set, ok := row.(*northbound.AddressSet); ok && set.ExternalIDs[northbound.KeyID] == "" {
-			sets.Addresses[set.Name] = set.Addresses
-		}
-	}
-	for _, row := range a.conn.Rows(northbound.PortGroups.Name) {
-		if group, ok := row.(*northbound.PortGroup); ok && group.ExternalIDs[northbound.KeyID] == "" {
-			sets.PortGroups = append(sets.PortGroups, group.Name)
-		}
-	}
-	slices.Sort(sets.PortGroups)
-	return sets, nil
+	a.diff.stored.refresh(a.diff.unsure)
+	return a.diff.stored.foreignSets(), nil
 }
 
-// Apply makes Weft's rows exactly those of units, in one transaction. Rows that
-// units lack are deleted, so it must be given everything. A Unit that the last call had costs next to nothing.
+// Add has the next Commit write a Unit's rows. Where two Units have a row with one key, the lower rank wins.
+func (a *Applier) Add(u *northbound.Unit, rank int) { a.wanted.add(u, rank, a.changing(u)) }
+
+// Remove has the next Commit delete the rows of a Unit that was added.
+func (a *Applier) Remove(u *northbound.Unit) { a.wanted.remove(u, a.changing(u)) }
+
+// changing returns the set for the rows that u's coming or going touches. A new connection compares them all.
+func (a *Applier) changing(u *northbound.Unit) idSet {
+	if a.conn == nil || !a.conn.Alive() {
+		return idSet{}
+	}
+	a.diff.release(u.Object.String())
+	return a.diff.unsure
+}
+
+// Apply commits units in place of those of its last call, for a caller that has them all at hand.
 func (a *Applier) Apply(ctx context.Context, units []*northbound.Unit) (Result, error) {
+	for _, u := range a.listed {
+		a.Remove(u)
+	}
+	for rank, u := range units {
+		a.Add(u, rank)
+	}
+	a.listed = slices.Clone(units)
+	return a.Commit(ctx)
+}
+
+// Commit makes Weft's rows exactly those of the Units, in one transaction unless OVN rejects a row.
+// Rows that no Unit has are deleted, so all must have been added. It costs as much as has changed on either side.
+func (a *Applier) Commit(ctx context.Context) (Result, error) {
 	if err := a.connect(ctx); err != nil {
 		return Result{}, err
 	}
 	if err := a.takeOver(ctx); err != nil {
 		return Result{}, fmt.Errorf("become the northbound database's writer: %w", err)
 	}
-	ops, err := a.diff.compare(units)
-	if err != nil {
-		return Result{}, err
+	a.operations = 0
+	a.releaseOneDue()
+	for {
+		t := a.diff.compare()
+		err := a.send(ctx, t)
+		if err == nil {
+			return Result{Operations: a.operations, Problems: a.diff.problems()}, nil
+		}
+		if errors.Is(err, ovsconn.ErrRejected) {
+			err = a.holdRejected(ctx, t)
+		}
+		if err != nil {
+			return Result{}, fmt.Errorf("write the northbound database: %w", err)
+		}
 	}
-	if err := a.write(ctx, ops); err != nil {
-		return Result{}, err
+}
+
+func (a *Applier) send(ctx context.Context, t *transaction) error {
+	if t.invalid != nil {
+		return t.invalid
 	}
-	return Result{Operations: len(ops), Problems: a.diff.problems()}, nil
+	if err := a.write(ctx, t.ops); err != nil {
+		return err
+	}
+	a.operations += len(t.ops)
+	return nil
 }
 
 func (a *Applier) root() (*global, error) {
@@ -149,10 +189,7 @@ func (a *Applier) write(ctx context.Context, ops []ovsdb.Operation) error {
 	ctx, cancel := context.WithTimeout(ctx, transactTimeout)
 	defer cancel()
 	fence := root.expect(writerIs(a.cfg.Writer))
-	if err := a.conn.Transact(ctx, append([]ovsdb.Operation{fence}, ops...)...); err != nil {
-		return fmt.Errorf("write the northbound database: %w", err)
-	}
-	return nil
+	return a.conn.Transact(ctx, append([]ovsdb.Operation{fence}, ops...)...)
 }
 
 // takeOver swaps the stored writer for ours. The swap fails if another has taken

@@ -31,15 +31,6 @@ const (
 // tunnelKeyColumns names the column that holds optionTunnelKey.
 var tunnelKeyColumns = map[*northbound.Table]string{northbound.Routers: "options", northbound.Switches: "other_config"}
 
-// tunnelKey is empty if the row asks for none.
-func (r *storedRow) tunnelKey() string {
-	column, ok := tunnelKeyColumns[r.id.Table]
-	if !ok {
-		return ""
-	}
-	return stringMap(r.id.Table.Field(r.value(), column))[optionTunnelKey]
-}
-
 // datapaths yields the routers and switches, whoever owns them.
 func (s *storedRows) datapaths() iter.Seq[*storedRow] {
 	return func(yield func(*storedRow) bool) {
@@ -84,7 +75,7 @@ func (d *diff) newTunnelKeys() map[northbound.ID]string {
 	}
 	taken, chosen := map[string]bool{}, map[northbound.ID]string{}
 	for row := range d.stored.datapaths() {
-		taken[row.tunnelKey()] = true
+		taken[row.tunnelKey] = true
 	}
 	for attempt := 0; len(waiting) > 0; attempt++ {
 		claims := map[string][]northbound.ID{}
@@ -112,15 +103,10 @@ func hashTunnelKey(id northbound.ID, attempt int) string {
 }
 
 // PinTunnelKeys makes each of Weft's routers and switches that asks for no tunnel key ask for the one
-// that it has, since another would interrupt its traffic. It follows a successful Apply, and connects
+// that it has, since another would interrupt its traffic. It follows a successful Commit, and connects
 // to the southbound database only if there is such a row.
 func (a *Applier) PinTunnelKeys(ctx context.Context, southboundAddress string) error {
-	unpinned := map[string]*northbound.Table{}
-	for row := range a.diff.stored.datapaths() {
-		if row.owned && row.tunnelKey() == "" {
-			unpinned[row.uuid] = row.id.Table
-		}
-	}
+	unpinned := a.diff.stored.unpinned
 	if len(unpinned) == 0 {
 		return nil
 	}
@@ -136,7 +122,10 @@ func (a *Applier) PinTunnelKeys(ctx context.Context, southboundAddress string) e
 			ops = append(ops, ovsdb.Operation{Op: ovsdb.OperationMutate, Table: table.Name, Where: byUUID(uuid), Mutations: pin})
 		}
 	}
-	return a.write(ctx, ops)
+	if err := a.write(ctx, ops); err != nil {
+		return fmt.Errorf("pin the tunnel keys: %w", err)
+	}
+	return nil
 }
 
 func readDatapathBindings(ctx context.Context, address, certificates string) (map[string]*southbound.DatapathBinding, error) {

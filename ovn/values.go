@@ -1,8 +1,10 @@
 package ovn
 
 import (
+	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/ovn-org/libovsdb/ovsdb"
 
@@ -21,12 +23,41 @@ func stringSet(column reflect.Value) []string {
 	return s
 }
 
-// sameValue compares two columns that are not maps. A set has no order.
+// sameValue compares two columns. A set has no order.
 func sameValue(a, b reflect.Value) bool {
-	if a.Kind() != reflect.Slice {
+	switch a.Kind() {
+	case reflect.Map:
+		return maps.Equal(stringMap(a), stringMap(b))
+	case reflect.Slice:
+		return slices.Equal(slices.Sorted(slices.Values(stringSet(a))), slices.Sorted(slices.Values(stringSet(b))))
+	default:
 		return reflect.DeepEqual(a.Interface(), b.Interface())
 	}
-	return slices.Equal(slices.Sorted(slices.Values(stringSet(a))), slices.Sorted(slices.Values(stringSet(b))))
+}
+
+// isEmpty reports whether a column is an empty set or map, which is what an insert that leaves it out stores.
+func isEmpty(column reflect.Value) bool {
+	switch column.Kind() {
+	case reflect.Map, reflect.Slice:
+		return column.Len() == 0
+	default:
+		return column.Kind() == reflect.Pointer && column.IsNil()
+	}
+}
+
+func hasNUL(column reflect.Value) bool {
+	column = reflect.Indirect(column)
+	switch column.Kind() {
+	case reflect.String:
+		return strings.ContainsRune(column.String(), 0)
+	case reflect.Map, reflect.Slice:
+		for key, member := range column.Seq2() {
+			if hasNUL(key) || hasNUL(member) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func byUUID(uuid string) []ovsdb.Condition {

@@ -1,6 +1,7 @@
 package ovn
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/weftnet/weft/ovn/northbound"
@@ -25,55 +26,33 @@ func (r reference) childID(key string) northbound.ID {
 	return northbound.ID{Table: r.relation.Child, Key: key}
 }
 
-// wantedRows indexes the latest Units. A Unit never changes, so only those that come and go are read.
+// wantedRows indexes the Units that are in force. A Unit never changes, so only those that come and go are read.
 type wantedRows struct {
-	units map[*northbound.Unit]*placement
-	round int
 	// rows holds every Unit's version of a row.
-	rows map[northbound.ID][]offer
-	// members counts the links to each child of a column, and holders lists those columns for a child.
+	rows map[northbound.ID][]rankedRow
+	// members counts the links to each child of a column, and parents lists those columns for a child.
 	members map[reference]map[string]int
-	holders map[northbound.ID][]reference
+	parents map[northbound.ID][]reference
 }
 
-// placement is a Unit's position in the list of the last round that had it.
-type placement struct{ round, position int }
-
-type offer struct {
-	row  *northbound.Row
-	unit *placement
+type rankedRow struct {
+	*northbound.Row
+	rank int
 }
 
 func newWantedRows() *wantedRows {
 	return &wantedRows{
-		units: map[*northbound.Unit]*placement{}, rows: map[northbound.ID][]offer{},
-		members: map[reference]map[string]int{}, holders: map[northbound.ID][]reference{},
+		rows:    map[northbound.ID][]rankedRow{},
+		members: map[reference]map[string]int{},
+		parents: map[northbound.ID][]reference{},
 	}
 }
 
-// replace follows a new list, and adds the rows that this touches to changed.
-func (w *wantedRows) replace(units []*northbound.Unit, changed idSet) {
-	w.round++
-	for i, u := range units {
-		at := w.units[u]
-		if at == nil {
-			at = new(placement)
-			w.add(u, at, changed)
-		}
-		*at = placement{w.round, i}
-	}
-	for u, at := range w.units {
-		if at.round != w.round {
-			w.remove(u, at, changed)
-		}
-	}
-}
-
-func (w *wantedRows) add(u *northbound.Unit, at *placement, changed idSet) {
-	w.units[u] = at
+// add enters a Unit, and adds the rows that this touches to changed. remove undoes it.
+func (w *wantedRows) add(u *northbound.Unit, rank int, changed idSet) {
 	for i := range u.Rows {
 		row := &u.Rows[i]
-		w.rows[row.ID] = append(w.rows[row.ID], offer{row, at})
+		w.rows[row.ID] = append(w.rows[row.ID], rankedRow{row, rank})
 		changed.add(row.ID)
 	}
 	for _, link := range u.Links {
@@ -84,16 +63,16 @@ func (w *wantedRows) add(u *northbound.Unit, at *placement, changed idSet) {
 		w.members[column][link.Child]++
 		if w.members[column][link.Child] == 1 {
 			child := column.childID(link.Child)
-			w.holders[child] = append(w.holders[child], column)
+			w.parents[child] = append(w.parents[child], column)
 			changed.add(child)
 		}
 	}
 }
 
-func (w *wantedRows) remove(u *northbound.Unit, at *placement, changed idSet) {
-	delete(w.units, u)
-	for _, row := range u.Rows {
-		dropFrom(w.rows, row.ID, func(o offer) bool { return o.unit == at })
+func (w *wantedRows) remove(u *northbound.Unit, changed idSet) {
+	for i := range u.Rows {
+		row := &u.Rows[i]
+		dropFrom(w.rows, row.ID, func(r rankedRow) bool { return r.Row == row })
 		changed.add(row.ID)
 	}
 	for _, link := range u.Links {
@@ -108,19 +87,21 @@ func (w *wantedRows) remove(u *northbound.Unit, at *placement, changed idSet) {
 			delete(w.members, column)
 		}
 		child := column.childID(link.Child)
-		dropFrom(w.holders, child, func(r reference) bool { return r == column })
+		dropFrom(w.parents, child, func(r reference) bool { return r == column })
 		changed.add(child)
 		changed.add(column.parentID())
 	}
 }
 
-// row returns the version of the earliest Unit that has one, or nil.
+// row returns the version with the lowest rank, or nil.
 func (w *wantedRows) row(id northbound.ID) *northbound.Row {
-	offers := w.rows[id]
-	if len(offers) == 0 {
+	versions := w.rows[id]
+	if len(versions) == 0 {
 		return nil
 	}
-	return slices.MinFunc(offers, func(a, b offer) int { return a.unit.position - b.unit.position }).row
+	return slices.MinFunc(versions, func(a, b rankedRow) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.Object.String(), b.Object.String()))
+	}).Row
 }
 
 // dropFrom deletes from one of a map's lists, and then the list if it is empty.

@@ -3,7 +3,10 @@
 // "weft check" prints them with a file and line. It touches nothing.
 package problem
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Ref names a Kubernetes object.
 type Ref struct {
@@ -17,6 +20,15 @@ func (r Ref) String() string {
 		return r.Kind + "/" + r.Name
 	}
 	return r.Kind + "/" + r.Namespace + "/" + r.Name
+}
+
+// ParseRef undoes Ref.String.
+func ParseRef(text string) Ref {
+	kind, name, _ := strings.Cut(text, "/")
+	if namespace, name, ok := strings.Cut(name, "/"); ok {
+		return Ref{Kind: kind, Namespace: namespace, Name: name}
+	}
+	return Ref{Kind: kind, Name: name}
 }
 
 // Class says what a Problem means for its object.

@@ -1,6 +1,9 @@
 package northbound
 
-import "reflect"
+import (
+	"reflect"
+	"slices"
+)
 
 // Columns with a fixed meaning in every table that has them.
 const (
@@ -17,9 +20,9 @@ type Table struct {
 	// Root is false if the database deletes a row that no parent holds.
 	Root bool
 	// Relations are its columns that refer to other rows.
-	Relations []*Relation
-	columns   []string
-	index     map[string]int
+	Relations   []*Relation
+	dataColumns []string
+	index       map[string]int
 }
 
 // Relation is a column of Parent that holds rows of Child.
@@ -41,7 +44,10 @@ func newTable(name string, rowType reflect.Type, root bool) *Table {
 	t := &Table{Name: name, Type: rowType, Root: root, index: map[string]int{}}
 	for i := range rowType.NumField() {
 		column := rowType.Field(i).Tag.Get("ovsdb")
-		t.columns, t.index[column] = append(t.columns, column), i
+		t.index[column] = i
+		if column != ColumnUUID {
+			t.dataColumns = append(t.dataColumns, column)
+		}
 	}
 	Tables = append(Tables, t)
 	return t
@@ -56,6 +62,7 @@ func owning(parent *Table, column string, child *Table) *Relation {
 func referring(parent *Table, column string, child *Table) *Relation {
 	r := &Relation{Parent: parent, Column: column, Child: child}
 	parent.Relations = append(parent.Relations, r)
+	parent.dataColumns = slices.DeleteFunc(parent.dataColumns, func(c string) bool { return c == column })
 	return r
 }
 
@@ -74,19 +81,5 @@ func (t *Table) Named() bool {
 	return ok
 }
 
-// DataColumns returns the columns that a wanted row sets.
-func (t *Table) DataColumns() []string {
-	var columns []string
-next:
-	for _, column := range t.columns {
-		for _, r := range t.Relations {
-			if r.Column == column {
-				continue next
-			}
-		}
-		if column != ColumnUUID {
-			columns = append(columns, column)
-		}
-	}
-	return columns
-}
+// DataColumns returns the columns that a wanted row sets. The list must not be modified.
+func (t *Table) DataColumns() []string { return t.dataColumns }

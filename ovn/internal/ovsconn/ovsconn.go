@@ -11,9 +11,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -33,6 +33,12 @@ const (
 
 // ErrLost is returned once the connection is gone.
 var ErrLost = errors.New("connection to the database was lost")
+
+// ErrRejected marks a transaction that failed for what it would have written, and not for the state of the server.
+var ErrRejected = errors.New("rejected")
+
+// contentErrors are ovsdb-server's names for those failures.
+var contentErrors = []string{"constraint violation", "referential integrity violation", "syntax error", "domain error", "range error"}
 
 // Config says what to connect to and what to mirror.
 type Config struct {
@@ -54,10 +60,9 @@ type Conn struct {
 	client client.Client
 	cache  *cache.TableCache
 	// life ends when the connection is lost or closed.
-	life  context.Context
-	close func()
-	// version counts events and transactions.
-	version atomic.Uint64
+	life    context.Context
+	close   func()
+	changes changeLog
 }
 
 // Dial connects and fills the cache. ctx bounds only that.
@@ -92,14 +97,14 @@ func Dial(ctx context.Context, cfg Config) (*Conn, error) {
 		go db.Close()
 		cfg.Changed()
 	})
-	changed := func() {
-		c.version.Add(1)
+	changed := func(table string, row model.Model) {
+		c.changes.add(RowID{table, uuidOf(row)})
 		cfg.Changed()
 	}
 	c.cache.AddEventHandler(&cache.EventHandlerFuncs{
-		AddFunc:    func(string, model.Model) { changed() },
-		UpdateFunc: func(string, model.Model, model.Model) { changed() },
-		DeleteFunc: func(string, model.Model) { changed() },
+		AddFunc:    changed,
+		UpdateFunc: func(table string, _, row model.Model) { changed(table, row) },
+		DeleteFunc: changed,
 	})
 	if _, err := db.Monitor(ctx, monitorOf(cfg.Tables)); err != nil {
 		c.close()
@@ -194,9 +199,11 @@ func (c *Conn) Rows(table string) map[string]model.Model {
 	return c.cache.Table(table).RowsShallow()
 }
 
-// Version differs once Rows has changed: after a transaction when it returns, and after another's by the time
-// that Changed is called. libovsdb drops an event only while others wait, which then count for it.
-func (c *Conn) Version() uint64 { return c.version.Load() }
+// Row returns a copy of one cached row, or nil.
+func (c *Conn) Row(id RowID) model.Model { return c.cache.Table(id.Table).Row(id.UUID) }
+
+// Has reports whether the cache holds a row.
+func (c *Conn) Has(id RowID) bool { return c.cache.Table(id.Table).HasRow(id.UUID) }
 
 // Column returns the schema of one column.
 func (c *Conn) Column(table, column string) *ovsdb.ColumnSchema {
@@ -219,7 +226,6 @@ func (c *Conn) Query(ctx context.Context, ops ...ovsdb.Operation) ([]ovsdb.Opera
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
 	results, err := c.client.Transact(ctx, ops...)
-	c.version.Add(1)
 	if err != nil {
 		// The outcome is unknown, so the cache can no longer be trusted.
 		c.close()
@@ -233,10 +239,18 @@ func (c *Conn) Query(ctx context.Context, ops ...ovsdb.Operation) ([]ovsdb.Opera
 		if i < len(ops) {
 			step = ops[i].Op + " in " + ops[i].Table
 		}
+		if slices.Contains(contentErrors, result.Error) {
+			return nil, fmt.Errorf("%w: %s: %s: %s", ErrRejected, step, result.Error, result.Details)
+		}
 		return nil, fmt.Errorf("%s: %s: %s", step, result.Error, result.Details)
 	}
 	if len(results) < len(ops) {
 		return nil, fmt.Errorf("transact: %d results for %d operations", len(results), len(ops))
+	}
+	for i, op := range ops {
+		if op.Op == ovsdb.OperationInsert {
+			c.changes.add(RowID{op.Table, results[i].UUID.GoUUID})
+		}
 	}
 	return results, nil
 }
