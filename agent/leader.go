@@ -23,8 +23,8 @@ func startLeader(
 		Kube: client, Network: ranges, Services: s.services, Namespace: s.Namespace, NodeName: s.NodeName,
 		Northbound: s.Northbound, Southbound: s.Southbound, Certificates: s.OVNCertificates,
 		Log: sup.Log.With("part", "leader"), Metrics: sup.Metrics, State: election,
-		Features: []controlplane.StartFeature{
-			vpcport.StartFeature,
+		Features: []controlplane.Feature{
+			vpcport.Feature,
 			loadbalancer.Feature(s.balancerRanges, s.services.BPF),
 			controller.Feature(s.Namespace, s.ConfineEgress),
 		},

@@ -18,12 +18,12 @@ import (
 
 // planPorts places each Vpc's bfdPort and gives it a session with every egress IP of the gateways that ask for one.
 func (r *Round) planPorts() (units []*northbound.Unit) {
-	for _, vpc := range r.Model.SortedVpcs() {
+	for _, vpc := range r.Vpcs {
 		if vpc.BFDPort == nil {
 			continue
 		}
 		name := store.PortName(vpc.Name)
-		d := r.before[name]
+		d := r.previous(name)
 		port := &plan.Port{Format: plan.Format, VPC: vpc.Name, Addrs: vpc.BFDPort.Addrs}
 		port.Node = portHost(vpc.BFDPort.Candidates(r.Nodes), d.Port)
 		port.Hops, _ = r.Model.Config.EgressBlock(portBlock) // the first block always fits

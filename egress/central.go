@@ -51,7 +51,7 @@ func namedNodes(names ...string) nodeTerm {
 
 func (r *Round) planCentral(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 	p, previous := r.newPlan(g), r.previousPlan(g)
-	reported := r.before[g.storeName()].Reports
+	reported := r.previous(g.storeName()).Reports
 	p.Outside.ViaNode = true
 	join := r.Model.Subnets[network.JoinSubnet]
 	if join == nil || !r.planInside(g, p, join) {

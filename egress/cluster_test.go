@@ -23,14 +23,13 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
-// cluster plays the API server, the allocator and the nodes around a Planner.
+// cluster plays the API server, the allocator and the nodes around the Rounds.
 type cluster struct {
 	t *testing.T
 	Objects
-	input   network.Input
-	nodes   []*corev1.Node
-	pods    []Pod
-	planner Planner
+	input network.Input
+	nodes []*corev1.Node
+	pods  []Pod
 
 	stored  map[string]*corev1.ConfigMap
 	records map[string]*network.Record
@@ -112,17 +111,28 @@ func (c *cluster) allocate(claims []controlplane.Claim) {
 // round runs the leader once.
 func (c *cluster) round() {
 	c.model, _ = network.Resolve(network.DefaultConfig(), c.input)
-	r := c.planner.Begin(Snapshot{Objects: c.Objects, Model: c.model, Nodes: c.nodes, Stored: slices.Collect(maps.Values(c.stored)), AgentsDown: c.agentsDown})
+	history := Documents{}
+	for name, object := range c.stored {
+		history[name], _ = store.Decode(object)
+	}
+	r := Begin(Snapshot{
+		Objects: c.Objects, Model: c.model, Vpcs: c.model.SortedVpcs(), ExternalPorts: true,
+		Nodes: c.nodes, History: history, AgentsDown: c.agentsDown,
+	})
 	c.last = r
 	c.allocate(r.Claims())
 	c.units = r.Translate(c.pods, func(name string) (*network.Record, error) { return c.records[name], nil })
-	changed, obsolete := r.Commit()
-	c.writes = len(changed) + len(obsolete)
-	for _, object := range changed {
-		c.stored[object.Name] = object
-	}
-	for _, object := range obsolete {
-		delete(c.stored, object.Name)
+	c.writes = len(c.stored)
+	maps.DeleteFunc(c.stored, func(name string, _ *corev1.ConfigMap) bool {
+		_, wanted := r.Documents()[name]
+		return !wanted
+	})
+	c.writes -= len(c.stored)
+	for name, d := range r.Documents() {
+		if want := d.Encode(name, c.stored[name]); store.Differs(c.stored[name], want) {
+			c.stored[name] = want
+			c.writes++
+		}
 	}
 	c.statuses = map[string]kubeovnv1.VpcEgressGatewayStatus{}
 	for _, verdict := range r.Statuses(nil, nil, metav1.Now()) {

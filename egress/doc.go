@@ -10,7 +10,7 @@
 // When one dies, another takes over its egress IPs and their next hops by gratuitous
 // ARP, which needs neither the leader nor the northbound database.
 //
-// Package controller runs the Planner on the leader, and stores a plan for each
+// Package controller runs Rounds of planning on the leader, and stores a plan for each
 // gateway in a ConfigMap. Package node runs the replicas that the plans give a
 // node, and adds its reports to the same ConfigMaps.
 package egress

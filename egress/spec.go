@@ -100,6 +100,9 @@ type gateway struct {
 	timers  plan.Timers
 	bfdPort []netip.Addr
 
+	// shortage explains an egress IP that has no home, once the gateway has been placed.
+	shortage string
+
 	// link is set where this is a Vpc's external port. Its object is then made up, and its spec empty.
 	link         *network.ExternalLink
 	translations []plan.Translation

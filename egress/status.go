@@ -30,8 +30,9 @@ type Verdict[T kube.Object] struct {
 // Statuses returns the status that each gateway should have. conflicts and applyErr are the result of writing the rows.
 func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time) (verdicts []Verdict[*kubeovnv1.VpcEgressGateway]) {
 	conflictsOf := conflicts.ByObject()
-	for _, g := range r.gateways {
-		g.problems = append(g.problems, conflictsOf[g.ref()]...)
+	for _, planned := range r.gateways {
+		g := new(*planned) // This may be asked again, with another result.
+		g.problems = slices.Concat(g.problems, conflictsOf[g.ref()])
 		// While the northbound database cannot be written, the previous plan stays in force.
 		d := r.after[g.storeName()]
 		if applyErr != nil {
@@ -85,7 +86,7 @@ func (r *Round) readiness(g *gateway, d store.Document) kubeovnv1.Condition {
 			}
 			return waiting(reasonNoEligibleNode,
 				"%d replicas need a node each (%s); lower spec.replicas, admit more nodes, or set spec.podAntiAffinity: Preferred",
-				g.ipCount, r.shortages[g])
+				g.ipCount, g.shortage)
 		case home != nil && home.Fault.Reason != "":
 			return waiting(home.Fault.Reason, "node %s: %s", egressIP.Home, home.Fault.Message)
 		case home != nil && holder != "" && holder != egressIP.Home:
@@ -132,8 +133,8 @@ func heldEgressIPs(d store.Document) []plan.EgressIP {
 }
 
 // BgpConfStatuses returns the status that each BgpConf should have. It covers only the spec: nodes report on the Secret and the sessions.
-func (r *Round) BgpConfStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.BgpConf]) {
-	for _, object := range r.BgpConfs {
+func (o Objects) BgpConfStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.BgpConf]) {
+	for _, object := range o.BgpConfs {
 		edited := object.DeepCopy()
 		_, problems := bgpconf.Parse(object)
 		edited.Status.Conditions = kube.StampConditions(object.Status.Conditions, readyUnless(problems, ""), object.Generation, now)

@@ -8,6 +8,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
 
@@ -53,8 +54,8 @@ func checkVlan(object *kubeovnv1.Vlan, objects Objects) (problems problem.List) 
 
 // ProviderStatuses returns the status that each ProviderNetwork should have.
 // Nothing is set up on a node until a replica needs it, so nodes are not listed.
-func (r *Round) ProviderStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.ProviderNetwork]) {
-	for _, object := range r.ProviderNetworks {
+func (o Objects) ProviderStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.ProviderNetwork]) {
+	for _, object := range o.ProviderNetworks {
 		edited, problems := object.DeepCopy(), checkProviderNetwork(object)
 		var current []kubeovnv1.Condition
 		for _, c := range object.Status.Conditions {
@@ -65,7 +66,7 @@ func (r *Round) ProviderStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1
 		for _, c := range conditions {
 			edited.Status.Conditions = append(edited.Status.Conditions, kubeovnv1.NodeCondition{Condition: c})
 		}
-		for _, vlan := range r.Vlans {
+		for _, vlan := range o.Vlans {
 			if vlan.Spec.Provider == object.Name {
 				edited.Status.Vlans = append(edited.Status.Vlans, vlan.Name)
 			}
@@ -76,12 +77,12 @@ func (r *Round) ProviderStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1
 }
 
 // VlanStatuses returns the status that each Vlan should have.
-func (r *Round) VlanStatuses(now metav1.Time) (verdicts []Verdict[*kubeovnv1.Vlan]) {
-	for _, object := range r.Vlans {
-		edited, problems := object.DeepCopy(), checkVlan(object, r.Objects)
+func (o Objects) VlanStatuses(model *network.Model, now metav1.Time) (verdicts []Verdict[*kubeovnv1.Vlan]) {
+	for _, object := range o.Vlans {
+		edited, problems := object.DeepCopy(), checkVlan(object, o)
 		conditions := kube.StampConditions(object.Status.Conditions, readyUnless(problems, ""), object.Generation, now)
 		edited.Status = kubeovnv1.VlanStatus{Conditions: conditions}
-		for name, subnet := range r.Model.Subnets {
+		for name, subnet := range model.Subnets {
 			if subnet.Object.Spec.Vlan == object.Name {
 				edited.Status.Subnets = append(edited.Status.Subnets, name)
 			}

@@ -110,7 +110,7 @@ func (d *diff) problems() (problems problem.List) {
 		}
 	}
 	for _, object := range slices.Sorted(maps.Keys(d.held)) {
-		problems.For(problem.ParseRef(object)).Invalid("", "RejectedByOVN",
+		problems.For(problem.ParseRef(object)).Invalid("", northbound.ReasonRejected,
 			"OVN keeps this object's earlier rows, since the change was %v; undo the last edit, or report this", d.held[object].cause)
 	}
 	return problems

@@ -3,7 +3,6 @@ package ovn
 import (
 	"fmt"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,59 +28,29 @@ const isolatedGroup = "weft_isolated"
 
 var families = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 
-// PolicyTranslator translates NetworkPolicies, and keeps the Unit of each for as
-// long as it means the same. The zero value is ready to use.
-type PolicyTranslator struct {
-	last map[policyInVpc]translatedPolicy
+// IsolatesFromNodes reports whether a policy would shut out its pods' own nodes, and so needs the two Units below.
+func IsolatesFromNodes(p netpolicy.Policy) bool {
+	return p.Ingress != nil && p.Vpc == network.DefaultVpc
 }
 
-type policyInVpc struct {
-	object problem.Ref
-	vpc    string
+// TranslateIsolatedGroup returns the port group that such policies put their pods in.
+func TranslateIsolatedGroup() *northbound.Unit {
+	u := northbound.NewUnit(problem.Ref{Kind: "Vpc", Name: network.DefaultVpc})
+	u.AddPortGroup(northbound.PortGroup{Name: isolatedGroup})
+	return u
 }
 
-type translatedPolicy struct {
-	policy netpolicy.Policy
-	vpc    *network.Vpc
-	unit   *northbound.Unit
-}
-
-// Translate returns the rows of policies. joins are the nodes' Records.
-func (t *PolicyTranslator) Translate(m *network.Model, policies []netpolicy.Policy, joins []*network.Record) []*northbound.Unit {
-	var units []*northbound.Unit
-	last := t.last
-	t.last = make(map[policyInVpc]translatedPolicy, len(policies))
-	nodes := northbound.NewUnit(problem.Ref{Kind: "Vpc", Name: network.DefaultVpc})
-	for _, p := range policies {
-		key, v := policyInVpc{p.Object, p.Vpc}, m.Vpcs[p.Vpc]
-		before := last[key]
-		unit := before.unit
-		if !network.SameLayout(before.vpc, v) || !reflect.DeepEqual(before.policy, p) {
-			unit = translateNetworkPolicy(m, p)
-		}
-		t.last[key] = translatedPolicy{p, v, unit}
-		units = append(units, unit)
-		if p.Ingress != nil && p.Vpc == network.DefaultVpc {
-			for _, pod := range p.Pods {
-				nodes.Link(northbound.GroupHasPort, isolatedGroup, pod.Record.Name)
-			}
-		}
+// TranslateOwnNodeAccess lets a node reach its own pods in that group, as Kubernetes does for the kubelet's probes.
+func TranslateOwnNodeAccess(join *network.Record) *northbound.Unit {
+	u := northbound.NewUnit(problem.Ref{Kind: "Vpc", Name: network.DefaultVpc})
+	for _, addr := range join.Addrs() {
+		u.AddACL(northbound.GroupHasACL, isolatedGroup, northbound.ACL{
+			Direction: network.ToPod, Priority: priorityOwnNode, Action: network.ACLAllowRelated,
+			Match: fmt.Sprintf("outport == @%[1]s && %[2]s.dst == $%[3]s_%[2]s && %[2]s.src == %[4]s",
+				isolatedGroup, network.MatchFamily(addr), northbound.NodeGroup(join.Node), addr),
+		})
 	}
-	if len(nodes.Links) == 0 {
-		return units
-	}
-	// Kubernetes lets a pod's own node through, for the kubelet's probes.
-	nodes.AddPortGroup(northbound.PortGroup{Name: isolatedGroup})
-	for _, join := range joins {
-		for _, addr := range join.Addrs() {
-			nodes.AddACL(northbound.GroupHasACL, isolatedGroup, northbound.ACL{
-				Direction: network.ToPod, Priority: priorityOwnNode, Action: network.ACLAllowRelated,
-				Match: fmt.Sprintf("outport == @%[1]s && %[2]s.dst == $%[3]s_%[2]s && %[2]s.src == %[4]s",
-					isolatedGroup, network.MatchFamily(addr), northbound.NodeGroup(join.Node), addr),
-			})
-		}
-	}
-	return append(units, nodes)
+	return u
 }
 
 // aclWriter writes the ACLs for one direction of a policy.
@@ -93,12 +62,16 @@ type aclWriter struct {
 	options               map[string]string
 }
 
-func translateNetworkPolicy(m *network.Model, p netpolicy.Policy) *northbound.Unit {
+// TranslateNetworkPolicy returns the rows of a policy in one VPC.
+func TranslateNetworkPolicy(m *network.Model, p netpolicy.Policy) *northbound.Unit {
 	u := northbound.NewUnit(p.Object)
 	group := "weft_policy_" + northbound.Digest(p.Object.String(), p.Vpc)
 	u.AddPortGroup(northbound.PortGroup{Name: group})
 	for _, pod := range p.Pods {
 		u.Link(northbound.GroupHasPort, group, pod.Record.Name)
+		if IsolatesFromNodes(p) {
+			u.Link(northbound.GroupHasPort, isolatedGroup, pod.Record.Name)
+		}
 	}
 	if p.Ingress != nil {
 		ingress := aclWriter{unit: u, group: group, direction: network.ToPod, port: "outport", peer: "src"}

@@ -20,30 +20,29 @@ import (
 // app=NAME without its digits, and a port "web" numbered 8000 plus the last of them.
 func (s *scene) enforce(specs ...string) {
 	s.t.Helper()
-	ns := &netpolicy.Namespace{Labels: labels.Set{"team": "test"}}
-	var joins []*network.Record
+	cluster := networktest.OneNamespace{Model: s.model, Namespace: network.Namespace{Name: "test", Labels: labels.Set{"team": "test"}}}
+	s.extra = append(s.extra, TranslateIsolatedGroup())
 	for name, r := range s.pods {
 		if r.Holder == network.HolderNode {
-			joins = append(joins, r)
+			s.extra = append(s.extra, TranslateOwnNodeAccess(r))
 			continue
 		}
-		ns.Pods = append(ns.Pods, netpolicy.Pod{
+		cluster.All = append(cluster.All, network.Pod{
 			Record: r, Labels: labels.Set{"app": strings.TrimRight(name, "0123456789")},
 			Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: 8000 + int32(name[len(name)-1]-'0')}},
 		})
 	}
-	cluster := netpolicy.Cluster{Model: s.model, Namespaces: map[string]*netpolicy.Namespace{"test": ns}}
-	var policies []netpolicy.Policy
 	var problems problem.List
 	for i, spec := range specs {
 		object := &networkingv1.NetworkPolicy{Spec: networktest.Decode[networkingv1.NetworkPolicySpec](s.t, spec)}
 		object.Namespace, object.Name = "test", fmt.Sprint(i)
-		policies = append(policies, cluster.Resolve(object, &problems)...)
+		for _, policy := range netpolicy.Resolve(cluster, object, &problems) {
+			s.extra = append(s.extra, TranslateNetworkPolicy(s.model, policy))
+		}
 	}
 	if len(problems) > 0 {
 		s.t.Fatal(problems)
 	}
-	s.extra = append(s.extra, new(PolicyTranslator).Translate(s.model, policies, joins)...)
 	s.apply()
 }
 

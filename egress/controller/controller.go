@@ -1,162 +1,178 @@
-// Package controller runs the egress.Planner in the leader's control loop,
-// and does its reading and writing.
+// Package controller is the leader's part of egress. It runs an egress.Round for each VPC that has gateways,
+// and one for all external ports, whenever something that the round read has changed.
+//
+// It reads and writes the API server: the gateways' kinds, and the ConfigMaps that hold the plans.
 package controller
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
 	"github.com/weftnet/weft/egress"
-	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kubeovn"
+	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn/northbound"
 )
 
 func init() { utilruntime.Must(nadv1.AddToScheme(kube.Scheme)) }
 
-type feature struct {
-	term *controlplane.Term
-	// namespace holds the ConfigMaps.
-	namespace string
-	confine   bool
-	agents    *agents
+// scope says what one round plans: a VPC's gateways, or the external ports. The zero
+// value has the gateways whose Vpc does not exist.
+type scope struct {
+	vpc           string
+	externalPorts bool
+}
 
-	gateways    *kind[kubeovnv1.VpcEgressGateway, *kubeovnv1.VpcEgressGateway]
-	providers   *kind[kubeovnv1.ProviderNetwork, *kubeovnv1.ProviderNetwork]
-	vlans       *kind[kubeovnv1.Vlan, *kubeovnv1.Vlan]
-	eips        *kind[kubeovnv1.OvnEip, *kubeovnv1.OvnEip]
-	snatRules   *kind[kubeovnv1.OvnSnatRule, *kubeovnv1.OvnSnatRule]
-	attachments *kube.Cache[*nadv1.NetworkAttachmentDefinition]
-	bgpConfs    *kind[kubeovnv1.BgpConf, *kubeovnv1.BgpConf]
-	plans       *kube.Cache[*corev1.ConfigMap]
+type controller struct {
+	*inputs
+	term    *controlplane.Term
+	plans   *plans
+	confine bool
 
-	planner egress.Planner
-	round   *egress.Round
-	// pods outlasts a pod's deletion for as long as its port does, so that its last packets stay captured.
-	pods map[types.UID]egress.Pod
+	// gatewaysIn files the gateways by the scope that they run in.
+	gatewaysIn *memo.Index[scope, types.NamespacedName, *kubeovnv1.VpcEgressGateway]
+	rounds     *memo.Table[scope, *egress.Round]
+	// load counts each node's egress IPs. It only guides new placements, so no Rule follows it.
+	load map[string]int
 }
 
 // Feature returns the leader's part of the egress gateways, which keeps its plans in namespace.
 // With confine, a gateway has only the VPC and the pods of its own namespace.
-func Feature(namespace string, confine bool) controlplane.StartFeature {
-	return func(ctx context.Context, t *controlplane.Term) (controlplane.Feature, error) {
-		cni, err := t.Kube.Group(nadv1.SchemeGroupVersion)
+func Feature(namespace string, confine bool) controlplane.Feature {
+	return func(ctx context.Context, t *controlplane.Term) error {
+		in, err := watchInputs(ctx, t, namespace)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		all := kube.Filter{}
-		f := &feature{
-			term: t, namespace: namespace, confine: confine, agents: watchAgents(ctx, t, namespace),
-			gateways:    watchKind[kubeovnv1.VpcEgressGateway](ctx, t, "vpc-egress-gateways"),
-			providers:   watchKind[kubeovnv1.ProviderNetwork](ctx, t, "provider-networks"),
-			vlans:       watchKind[kubeovnv1.Vlan](ctx, t, "vlans"),
-			eips:        watchKind[kubeovnv1.OvnEip](ctx, t, "ovn-eips"),
-			snatRules:   watchKind[kubeovnv1.OvnSnatRule](ctx, t, "ovn-snat-rules"),
-			attachments: kube.Watch[nadv1.NetworkAttachmentDefinition](ctx, cni, nadv1.Resource.Resource, all),
-			bgpConfs:    newKind(t, "bgp-confs", t.Kube.Informers.BgpConfs(ctx)),
-			plans:       t.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: namespace, Labels: store.Label}),
+		plans, err := startPlans(ctx, t, namespace)
+		if err != nil {
+			return err
 		}
-		if err := kube.CatchUp(ctx, f.gateways, f.providers, f.vlans, f.eips, f.snatRules, f.attachments, f.bgpConfs, f.plans, f.agents); err != nil {
-			return nil, err
+		c := &controller{
+			inputs: in, term: t, plans: plans, confine: confine, load: map[string]int{},
+			gatewaysIn: memo.NewIndex[scope, types.NamespacedName](memo.Identical[*kubeovnv1.VpcEgressGateway]),
+			rounds:     memo.NewTable[scope](memo.Never[*egress.Round]),
 		}
-		f.attachments.Notify(t.Wake)
-		// This also wakes the loop. The first pass must not put back a route that the last leader withdrew.
-		followReports := func() { t.SetSilentHops(store.SilentHops(f.plans.List())) }
-		followReports()
-		f.plans.Notify(followReports)
-		return f, nil
+		memo.Each(t.Graph, controlplane.StageClaim, in.gateways, c.file)
+		c.forEachScope(controlplane.StageClaim, c.claim)
+		c.forEachScope(controlplane.StageTranslate, c.translate)
+		memo.Each(t.Graph, controlplane.StageReport, c.rounds, c.reportRound)
+		memo.Run(t.Graph, controlplane.StageReport, c.reportUnderlay)
+		return nil
 	}
 }
 
-func (f *feature) Claims(pass *controlplane.Pass) []controlplane.Claim {
-	snapshot := egress.Snapshot{
-		Model: pass.Model, Nodes: f.term.Nodes.List(), Stored: f.plans.List(), AgentsDown: f.agents.down(), FormerPods: kubeovn.GatewayPods(f.gateways.List(), f.term.Pods.List),
-		Objects: egress.Objects{
-			Gateways: f.gateways.List(), Attachments: f.attachments.List(), ProviderNetworks: f.providers.List(), Vlans: f.vlans.List(),
-			BgpConfs: f.bgpConfs.List(), EIPs: f.eips.List(), SnatRules: f.snatRules.List(),
-		},
-	}
-	if f.confine {
-		snapshot.Confine = func(name string) network.Namespace {
-			namespace, _ := f.term.Namespace(name) // one that is not cached yet has no labels, and so is admitted to less
+func (c *controller) file(r *memo.Reader, key types.NamespacedName, object *kubeovnv1.VpcEgressGateway) {
+	c.gatewaysIn.Put(r, scope{vpc: egress.VpcOf(c.common(r), object)}, key, object)
+}
+
+// forEachScope calls compute with a new Round for each scope that has something to plan.
+func (c *controller) forEachScope(stage memo.Stage, compute func(*memo.Reader, scope, *egress.Round)) {
+	rule := memo.NewRule(c.term.Graph, stage, func(r *memo.Reader, s scope) {
+		if snapshot, needed := c.snapshot(r, s); needed {
+			compute(r, s, egress.Begin(snapshot))
+		}
+	})
+	rule.Mark(scope{externalPorts: true})
+	rule.FollowKeys(c.gatewaysIn.Groups)
+	memo.Follow(rule, c.term.Networks.Vpcs, func(name string, _ *network.Vpc) (scope, bool) { return scope{vpc: name}, true })
+}
+
+// common returns what every scope sees. Of the Vpcs' routes a round reads only its own scope's, which its Rule follows.
+func (c *controller) common(r *memo.Reader) egress.Snapshot {
+	s := egress.Snapshot{Objects: c.underlay.Get(r), Model: c.term.Networks.Topology(r), History: history{c.plans, r}}
+	if c.confine {
+		s.Confine = func(name string) network.Namespace {
+			// One that has not been seen yet has no labels, and so is admitted to less.
+			namespace, _ := c.term.Namespace(r, name)
 			return namespace
 		}
 	}
-	f.round = f.planner.Begin(snapshot)
-	return f.round.Claims()
+	return s
 }
 
-func (f *feature) Translate(pass *controlplane.Pass) []*northbound.Unit {
-	pods := map[types.UID]egress.Pod{}
-	if f.round.NeedsPods() {
-		for record := range pass.Records() {
-			if pod, ok := f.pod(record); ok {
-				pods[record.PodUID] = pod
-			}
+func (c *controller) snapshot(r *memo.Reader, s scope) (snapshot egress.Snapshot, needed bool) {
+	v, _ := c.term.Networks.Vpcs.Peek(s.vpc)
+	_, hasGateways := c.gatewaysIn.Groups.Peek(s)
+	hasPorts := v != nil && (v.IsDefault() || v.BFDPort != nil)
+	if !s.externalPorts && !hasGateways && !hasPorts {
+		return snapshot, false
+	}
+	snapshot = c.common(r)
+	snapshot.Nodes, snapshot.AgentsDown = c.term.NodeList.Get(r), c.agentsDown.Get(r)
+	if s.externalPorts {
+		snapshot.ExternalPorts = true
+		snapshot.EIPs, snapshot.SnatRules = kube.Sorted(c.eips.All(r)), kube.Sorted(c.snatRules.All(r))
+		return snapshot, true
+	}
+	snapshot.Gateways = c.gatewaysIn.Group(r, s)
+	snapshot.FormerPods = kubeovn.GatewayPods(snapshot.Gateways, func() []*corev1.Pod { return kube.Sorted(c.formerPods.All(r)) })
+	if v != nil {
+		snapshot.Vpcs = []*network.Vpc{v}
+	}
+	return snapshot, true
+}
+
+func (c *controller) claim(r *memo.Reader, _ scope, round *egress.Round) {
+	for _, claim := range round.Claims() {
+		c.term.Claims.Put(r, claim.Name, claim)
+	}
+}
+
+func (c *controller) translate(r *memo.Reader, s scope, round *egress.Round) {
+	var pods []egress.Pod
+	if round.NeedsPods() {
+		pods = c.podsIn(r, s.vpc)
+	}
+	round.Load = c.load
+	c.term.Want(r, round.Translate(pods, func(name string) (*network.Record, error) {
+		record, _ := c.term.Records.Get(r, name)
+		refusal, _ := c.term.Refusals.Get(r, name)
+		return record, refusal
+	})...)
+
+	for name, d := range round.Documents() {
+		c.plans.decided.Put(r, name, d)
+		if d.Gateway != nil {
+			c.addLoad(d.Gateway, 1)
+			r.Undo(func() { c.addLoad(d.Gateway, -1) })
 		}
 	}
-	f.pods = pods
-	units := f.round.Translate(slices.Collect(maps.Values(pods)), func(claim string) (*network.Record, error) {
-		return pass.Record(claim), pass.Refusal(claim)
-	})
-	pass.Problems, pass.ActiveGateways = append(pass.Problems, f.round.NetworkProblems()...), f.round.ActiveGateways()
-	return units
+	problems := round.NetworkProblems()
+	for ref, list := range problems.ByObject() {
+		c.term.Problems.Put(r, ref, "egress", list)
+	}
+	for subnet, node := range round.ActiveGateways() {
+		c.term.ActiveGateways.Put(r, subnet, node)
+	}
+	c.rounds.Put(r, s, round)
 }
 
-func (f *feature) pod(record *network.Record) (egress.Pod, bool) {
-	if record.Holder != network.HolderPod || record.PodUID == "" {
-		return egress.Pod{}, false
+func (c *controller) podsIn(r *memo.Reader, vpc string) (pods []egress.Pod) {
+	for _, ns := range c.term.Tenancy.Namespaces(r, vpc, func(network.Namespace) bool { return true }) {
+		for _, pod := range c.term.Tenancy.Pods(r, vpc, ns.Name, labels.Everything()) {
+			pods = append(pods, egress.Pod{
+				Vpc: vpc, Namespace: ns.Name, Labels: pod.Labels, NamespaceLabels: ns.Labels, Addrs: pod.Record.Addrs(),
+			})
+		}
 	}
-	object, exists := f.term.Pods.Get(record.Namespace, record.Pod)
-	namespace, known := f.term.Namespace(record.Namespace)
-	if !exists || !known || object.UID != record.PodUID {
-		pod, ok := f.pods[record.PodUID]
-		return pod, ok
-	}
-	return egress.Pod{Vpc: record.Vpc, Namespace: record.Namespace, Labels: object.Labels, NamespaceLabels: namespace.Labels, Addrs: record.Addrs()}, true
+	return pods
 }
 
-func (f *feature) Report(pass *controlplane.Pass, applyErr error) {
-	// Nodes must not act on a plan whose rows are not there.
-	if applyErr == nil {
-		f.storePlans()
-	}
-	now := metav1.Now()
-	f.gateways.report(f.round.Statuses(pass.Conflicts, applyErr, now))
-	f.providers.report(f.round.ProviderStatuses(now))
-	f.vlans.report(f.round.VlanStatuses(now))
-	f.bgpConfs.report(f.round.BgpConfStatuses(now))
-	f.eips.report(f.round.EIPStatuses(now))
-	f.snatRules.report(f.round.SnatStatuses(now))
-}
-
-func (f *feature) storePlans() {
-	client := f.term.Kube.CoreV1().ConfigMaps(f.namespace)
-	changed, obsolete := f.round.Commit()
-	for _, object := range changed {
-		f.term.Write("ConfigMap/"+object.Name, func(ctx context.Context) (err error) {
-			if object.ResourceVersion == "" {
-				_, err = client.Create(ctx, object, metav1.CreateOptions{})
-			} else {
-				_, err = client.Update(ctx, object, metav1.UpdateOptions{})
-			}
-			return err
-		})
-	}
-	for _, object := range obsolete {
-		f.term.Write("ConfigMap/"+object.Name, func(ctx context.Context) error {
-			return client.Delete(ctx, object.Name, *metav1.NewRVDeletionPrecondition(object.ResourceVersion))
-		})
+func (c *controller) addLoad(p *plan.Plan, each int) {
+	for _, egressIP := range p.EgressIPs {
+		c.load[egressIP.Home] += each
+		if c.load[egressIP.Home] == 0 {
+			delete(c.load, egressIP.Home)
+		}
 	}
 }

@@ -1,107 +1,99 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"log/slog"
-	"sync"
-	"time"
+	"path"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
+
+	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/memo"
 )
 
-const (
-	writeWorkers = 4
-	// WriteTimeout bounds one write to the API server.
-	WriteTimeout = 20 * time.Second
-	// FirstRetry is the pause after a failure. It doubles up to LongestRetry.
-	FirstRetry   = 100 * time.Millisecond
-	LongestRetry = 5 * time.Second
-	// FieldManager names Weft in objects' managed fields.
-	FieldManager = "weft"
-)
+// FieldManager names Weft in objects' managed fields.
+const FieldManager = "weft"
 
-// writeQueue keeps slow API writes out of the control loop.
-type writeQueue struct {
-	queue workqueue.TypedRateLimitingInterface[string]
-	log   *slog.Logger
-
-	mu      sync.Mutex
-	pending map[string]func(context.Context) error
+// Write is one change to the API server.
+type Write struct {
+	// Key says what is written, for the log. Writes with one Key never overlap, and the latest replaces any that waits.
+	Key string
+	// Tenant groups the Writes that wait behind each other. It is a namespace, or the name of a cluster-scoped object.
+	Tenant string
+	// Do makes the request. A conflict, or an object that is missing or exists, is not retried:
+	// the change that caused it makes the Rule run again.
+	Do func(context.Context) error
+	// Object, if set, gets an Event when the API server refuses the Write.
+	Object kube.Object
+	// Refused, if set, is called then instead, from another goroutine.
+	Refused func(error)
 }
 
-func startWriteQueue(ctx context.Context, log *slog.Logger) *writeQueue {
-	q := &writeQueue{
-		queue:   workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](FirstRetry, LongestRetry)),
-		log:     log,
-		pending: map[string]func(context.Context) error{},
-	}
-	context.AfterFunc(ctx, q.queue.ShutDown)
-	for range writeWorkers {
-		go func() {
-			for key, closed := q.queue.Get(); !closed; key, closed = q.queue.Get() {
-				q.run(ctx, key)
-				q.queue.Done(key)
-			}
-		}()
-	}
-	return q
+// Write makes w in the background. It retries until w succeeds, or r's next run no longer asks for it.
+func (l *Loop) Write(r *memo.Reader, w Write) {
+	l.writes.submit(&w)
+	r.Undo(func() { l.writes.cancel(&w) })
 }
 
-func (q *writeQueue) submit(key string, write func(context.Context) error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.pending[key] = write
-	q.queue.Add(key)
+// WriteObject is Write for a change to object itself. what is its kind, or says which part of it changes.
+func (l *Loop) WriteObject(r *memo.Reader, what string, object kube.Object, do func(context.Context) error) {
+	l.Write(r, Write{
+		Key:    path.Join(what, object.GetNamespace(), object.GetName()),
+		Tenant: cmp.Or(object.GetNamespace(), object.GetName()),
+		Object: object,
+		Do:     do,
+	})
 }
 
-// cancel drops a write that is no longer needed, so that a retry cannot store an outdated value.
-func (q *writeQueue) cancel(key string) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	delete(q.pending, key)
-}
+// TenantsWaiting counts the tenants whose Writes wait only because the API server is busy with others'.
+func (l *Loop) TenantsWaiting() int { return l.writes.tenantsWaiting() }
 
-func (q *writeQueue) run(ctx context.Context, key string) {
-	q.mu.Lock()
-	write := q.pending[key]
-	delete(q.pending, key)
-	q.mu.Unlock()
-	if write == nil {
-		q.queue.Forget(key)
-		return
-	}
-	bounded, cancel := context.WithTimeout(ctx, WriteTimeout)
-	defer cancel()
-	err := write(bounded)
-	if err == nil || ctx.Err() != nil || apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) {
-		q.queue.Forget(key)
-		return
-	}
-	q.log.Warn("write failed and will be retried", "what", key, "error", err)
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.pending[key] == nil {
-		q.pending[key] = write
-	}
-	q.queue.AddRateLimited(key)
-}
+// Updater is the Update or UpdateStatus method of any typed client.
+type Updater[T any] func(context.Context, T, metav1.UpdateOptions) (T, error)
 
-// Patcher is the Patch method of any typed client.
-type Patcher[T any] func(ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (T, error)
+// Update stores edited in place of object, and reports whether the two differ.
+func Update[T kube.Object](l *Loop, r *memo.Reader, kind string, update Updater[T], object, edited T) bool {
+	if equality.Semantic.DeepEqual(object, edited) {
+		return false
+	}
+	l.WriteObject(r, kind, object, func(ctx context.Context) error {
+		_, err := update(ctx, edited, metav1.UpdateOptions{FieldManager: FieldManager})
+		return err
+	})
+	return true
+}
 
 // Annotate sets object's annotations to want, where an empty value removes one. It reports whether any differed.
-func Annotate[T metav1.Object](t *Term, kind string, object T, patch Patcher[T], want map[string]string) bool {
-	var body struct {
-		Metadata struct {
-			// The version keeps the patch off a later object of the same name.
-			ResourceVersion string             `json:"resourceVersion"`
-			Annotations     map[string]*string `json:"annotations"`
-		} `json:"metadata"`
+// resource is that of a core kind, such as "pods". want is called again when the write has its turn, so that thousands can wait cheaply.
+func (l *Loop) Annotate(r *memo.Reader, resource string, object kube.Object, want func() map[string]string) bool {
+	if len(annotationChanges(object, want())) == 0 {
+		return false
 	}
+	l.WriteObject(r, "annotations of "+resource, object, func(ctx context.Context) error {
+		var body struct {
+			Metadata struct {
+				// The version keeps the patch off a later object of the same name.
+				ResourceVersion string             `json:"resourceVersion"`
+				Annotations     map[string]*string `json:"annotations"`
+			} `json:"metadata"`
+		}
+		body.Metadata.ResourceVersion = object.GetResourceVersion()
+		body.Metadata.Annotations = annotationChanges(object, want())
+		data, err := json.Marshal(body)
+		if err != nil {
+			return err
+		}
+		return l.Kube.CoreV1().RESTClient().Patch(types.MergePatchType).UseProtobufAsDefault().
+			NamespaceIfScoped(object.GetNamespace(), object.GetNamespace() != "").Resource(resource).Name(object.GetName()).
+			Param("fieldManager", FieldManager).Body(data).Do(ctx).Error()
+	})
+	return true
+}
+
+func annotationChanges(object kube.Object, want map[string]string) map[string]*string {
 	changes := map[string]*string{}
 	for key, value := range want {
 		switch {
@@ -112,18 +104,5 @@ func Annotate[T metav1.Object](t *Term, kind string, object T, patch Patcher[T],
 			changes[key] = &value
 		}
 	}
-	key := "annotations of " + kind + "/" + object.GetNamespace() + "/" + object.GetName()
-	if len(changes) == 0 {
-		t.writes.cancel(key)
-		return false
-	}
-	body.Metadata.ResourceVersion, body.Metadata.Annotations = object.GetResourceVersion(), changes
-	t.Write(key, func(ctx context.Context) error {
-		data, err := json.Marshal(body)
-		if err == nil {
-			_, err = patch(ctx, object.GetName(), types.MergePatchType, data, metav1.PatchOptions{FieldManager: FieldManager})
-		}
-		return err
-	})
-	return true
+	return changes
 }

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -88,9 +87,7 @@ func (c *Cache[P]) sorted(items []any) []P {
 			objects = append(objects, object)
 		}
 	}
-	slices.SortFunc(objects, func(a, b P) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
+	slices.SortFunc(objects, CompareNames)
 	return objects
 }
 

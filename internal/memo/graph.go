@@ -21,6 +21,7 @@ type Stage int
 type Graph struct {
 	rules []*schedule
 	woken chan struct{}
+	runs  int
 
 	mu     sync.Mutex
 	posted []func()
@@ -44,6 +45,9 @@ func (g *Graph) add(s *schedule) {
 	g.rules = append(g.rules, s)
 	slices.SortStableFunc(g.rules, func(a, b *schedule) int { return cmp.Compare(a.stage, b.stage) })
 }
+
+// Runs counts the runs of all Rules so far.
+func (g *Graph) Runs() int { return g.runs }
 
 // Post has the next Receive call change, which may then set Tables. It never blocks.
 func (g *Graph) Post(change func()) {

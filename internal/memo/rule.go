@@ -93,6 +93,7 @@ func (rule *Rule[K]) runQueue() {
 	if rule.order != nil {
 		slices.SortFunc(batch, func(a, b *keyedReader[K]) int { return rule.order(a.key, b.key) })
 	}
+	rule.graph.runs += len(batch)
 	for _, run := range batch {
 		earlier := run.begin()
 		rule.compute(&run.Reader, run.key)

@@ -25,6 +25,9 @@ func NewTable[K comparable, V any](same func(a, b V) bool) *Table[K, V] {
 // Identical compares with ==, for NewTable.
 func Identical[V comparable](a, b V) bool { return a == b }
 
+// Never counts every new value as a change, for NewTable.
+func Never[V any](_, _ V) bool { return false }
+
 // DeepEqual compares with reflect.DeepEqual, for NewTable.
 func DeepEqual[V any](a, b V) bool { return reflect.DeepEqual(a, b) }
 
@@ -84,6 +87,18 @@ func (t *Table[K, V]) Delete(key K) {
 	delete(t.owners, key)
 	t.tellFollowers(key, before)
 	t.Touch(key)
+}
+
+// Replace makes the Table hold exactly entries.
+func (t *Table[K, V]) Replace(entries map[K]V) {
+	for key := range t.entries {
+		if _, stays := entries[key]; !stays {
+			t.Delete(key)
+		}
+	}
+	for key, value := range entries {
+		t.Set(key, value)
+	}
 }
 
 // Touch has the Readers of a key run again, as if it had changed.

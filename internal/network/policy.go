@@ -39,7 +39,7 @@ func (r *resolver) resolvePolicies(v *Vpc) {
 	if intact {
 		return
 	}
-	if last, known := r.lastGoodPolicies(v); known {
+	if last, known := r.lastGoodPolicies(v); known && !slices.Equal(last, applied) {
 		var ignored problem.List
 		if applied, policies, intact := r.parsePolicies(v, last, "status.appliedPolicyRoutes", ignored.For(problem.Ref{})); intact {
 			v.AppliedPolicies, v.Policies, v.PoliciesHeld = applied, policies, true

@@ -10,7 +10,9 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -64,6 +66,13 @@ type Record struct {
 	Gateways  []netip.Addr
 	// MTU is 0 where the node derives it from its underlay.
 	MTU int
+}
+
+// Pod is a pod that has its addresses, with what selectors and named ports read of it.
+type Pod struct {
+	Record *Record
+	Labels labels.Set
+	Ports  []corev1.ContainerPort
 }
 
 // PodRecordName names a pod's IP object and OVN port.

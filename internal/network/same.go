@@ -1,13 +1,17 @@
 package network
 
 import (
+	"maps"
 	"reflect"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // SameVpc reports whether two Models made the same of a Vpc and its Subnets, whatever their objects' statuses.
 func SameVpc(a, b *Vpc) bool {
-	if a == nil || b == nil || !slices.EqualFunc(a.Subnets, b.Subnets, sameSubnet) ||
+	if a == nil || b == nil || !slices.EqualFunc(a.Subnets, b.Subnets, SameSubnet) ||
 		slices.Index(a.Subnets, a.DefaultSubnet) != slices.Index(b.Subnets, b.DefaultSubnet) {
 		return false
 	}
@@ -16,7 +20,8 @@ func SameVpc(a, b *Vpc) bool {
 	return reflect.DeepEqual(&rest, b)
 }
 
-func sameSubnet(a, b *Subnet) bool {
+// SameSubnet is SameVpc for one Subnet.
+func SameSubnet(a, b *Subnet) bool {
 	rest := *a
 	rest.Object = b.Object
 	return a.Deleting() == b.Deleting() && reflect.DeepEqual(&rest, b)
@@ -29,4 +34,34 @@ func SameLayout(a, b *Vpc) bool {
 		slices.EqualFunc(a.Subnets, b.Subnets, func(a, b *Subnet) bool {
 			return a.Name == b.Name && a.LoadBalancers == b.LoadBalancers && slices.Equal(a.Ranges, b.Ranges) && slices.Equal(a.PrivateTo, b.PrivateTo)
 		})
+}
+
+// SameTopology reports whether two Models differ at most in routes, routing policies and what follows from others' address sets.
+func SameTopology(a, b *Model) bool {
+	sameVpc := func(a, b *Vpc) bool {
+		if sameSpec(a.Object, b.Object) {
+			return true
+		}
+		rest := a.Object.Spec
+		rest.StaticRoutes, rest.PolicyRoutes = b.Object.Spec.StaticRoutes, b.Object.Spec.PolicyRoutes
+		return a.Object.UID == b.Object.UID && reflect.DeepEqual(rest, b.Object.Spec)
+	}
+	sameSubnet := func(a, b *Subnet) bool { return sameSpec(a.Object, b.Object) && a.Deleting() == b.Deleting() }
+	samePool := func(a, b *Pool) bool { return sameSpec(a.Object, b.Object) && a.Addresses.Equal(b.Addresses) }
+	return SamePlaces(a, b) && maps.EqualFunc(a.Vpcs, b.Vpcs, sameVpc) && maps.EqualFunc(a.Subnets, b.Subnets, sameSubnet) &&
+		maps.EqualFunc(a.Pools, b.Pools, samePool) && slices.EqualFunc(a.bindings, b.bindings, sameBinding)
+}
+
+// SamePlaces reports whether two Models have the same Subnets, each in the same VPC and with the same networks.
+func SamePlaces(a, b *Model) bool {
+	return maps.EqualFunc(a.Subnets, b.Subnets, func(a, b *Subnet) bool { return a.Vpc == b.Vpc && slices.Equal(a.Ranges, b.Ranges) })
+}
+
+func sameSpec(a, b metav1.Object) bool {
+	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
+}
+
+func sameBinding(a, b binding) bool {
+	return a.subnet == b.subnet && a.restricted == b.restricted && slices.Equal(a.names, b.names) &&
+		slices.EqualFunc(a.selectors, b.selectors, func(a, b labels.Selector) bool { return a.String() == b.String() })
 }

@@ -27,6 +27,9 @@ const (
 	format = "1"
 )
 
+// ReasonRejected is that of the Problem of an object whose rows OVN will not take.
+const ReasonRejected = "RejectedByOVN"
+
 // ID identifies a row.
 type ID struct {
 	Table *Table

@@ -1,92 +1,81 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"net/netip"
+	"slices"
 
 	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/services/service"
 )
 
-// feature is the leader's side. It has no rows, and works even while OVN is away.
-type feature struct {
-	term     *controlplane.Term
-	ranges   *netipx.IPSet
-	services *kube.Cache[*corev1.Service]
-	changed  kube.Trigger
-	// everyVpc is false while kube-proxy, which reaches only the default VPC, serves the addresses.
-	everyVpc bool
-}
-
 // Feature allocates from ranges while this agent leads. With no ranges it leaves Services to others.
-func Feature(ranges *netipx.IPSet, everyVpc bool) controlplane.StartFeature {
-	return func(ctx context.Context, term *controlplane.Term) (controlplane.Feature, error) {
-		f := &feature{term: term, ranges: ranges, everyVpc: everyVpc, changed: kube.NewTrigger()}
+// everyVpc is false while kube-proxy, which reaches only the default VPC, serves the addresses.
+//
+// It has no rows, so it has a Loop of its own, and works even while OVN is away.
+func Feature(ranges *netipx.IPSet, everyVpc bool) controlplane.Feature {
+	return func(ctx context.Context, term *controlplane.Term) error {
 		if len(ranges.Ranges()) == 0 {
-			return f, nil
+			return nil
 		}
-		f.services = watchServices(ctx, term.Kube, f.changed.Fire)
-		if err := f.services.CatchUp(ctx); err != nil {
-			return nil, err
+		loop, informers := term.Fork(), term.Kube.Informers
+		services, servicesErr := kube.Mirror(ctx, loop.Graph, informers.Services(ctx).Where(isOrWasOurs))
+		nodes, nodesErr := kube.MirrorByName(ctx, loop.Graph, informers.Nodes(ctx))
+		tenantPods, podsErr := kube.Mirror(ctx, loop.Graph, informers.Pods(ctx).Where(func(pod *corev1.Pod) bool {
+			return !everyVpc && tenantOf(pod) != ""
+		}))
+		if err := cmp.Or(servicesErr, nodesErr, podsErr); err != nil {
+			return err
 		}
-		term.Pods.OnChange(func(before, after *corev1.Pod) {
-			if !everyVpc && tenantOf(before) != tenantOf(after) {
-				f.changed.Fire()
-			}
-		})
-		go f.run(ctx)
-		return f, nil
+		addRules(loop, ranges, services, nodes, tenantPods)
+		go loop.Run(ctx)
+		return nil
 	}
 }
 
-// watchServices wakes only for Services that are, or have been, of concern.
-func watchServices(ctx context.Context, client *kube.Client, wake func()) *kube.Cache[*corev1.Service] {
-	services := client.Informers.Services(ctx)
-	services.OnChange(func(before, after *corev1.Service) {
-		if before != nil && isOurs(before) || after != nil && (isOurs(after) || meta.FindStatusCondition(after.Status.Conditions, Condition) != nil) {
-			wake()
-		}
+func isOrWasOurs(s *corev1.Service) bool {
+	return isOurs(s) || meta.FindStatusCondition(s.Status.Conditions, Condition) != nil
+}
+
+func addRules(loop *controlplane.Loop, ranges *netipx.IPSet, services *memo.Table[types.NamespacedName, *corev1.Service],
+	nodes *memo.Table[string, *corev1.Node], tenantPods *memo.Table[types.NamespacedName, *corev1.Pod],
+) {
+	podsIn := memo.NewIndex[string, string](func(a, b *corev1.Pod) bool { return tenantOf(a) == tenantOf(b) && maps.Equal(a.Labels, b.Labels) })
+	memo.Each(loop.Graph, controlplane.StageResolve, tenantPods, func(r *memo.Reader, key types.NamespacedName, pod *corev1.Pod) {
+		podsIn.Put(r, key.Namespace, key.Name, pod)
 	})
-	return services
+	addressed := memo.Narrow(loop.Graph, controlplane.StageResolve, nodes, func(a, b *corev1.Node) bool {
+		return slices.Equal(a.Status.Addresses, b.Status.Addresses)
+	})
+
+	grants := memo.NewTable[types.UID](memo.DeepEqual[grant])
+	memo.Run(loop.Graph, controlplane.StageAllocate, func(r *memo.Reader) {
+		c := cluster{ranges: ranges, nodes: kube.Sorted(addressed.All(r))}
+		c.podsIn = func(namespace string) []*corev1.Pod {
+			return slices.SortedFunc(slices.Values(podsIn.Group(r, namespace)), kube.CompareNames)
+		}
+		// Reading its own result makes it run until that is stable, which gives out an address that a Service has just given up.
+		grants.Replace(allocate(c, kube.Sorted(services.All(r)), maps.Collect(grants.All(r))))
+	})
+	memo.Each(loop.Graph, controlplane.StageReport, services, func(r *memo.Reader, _ types.NamespacedName, s *corev1.Service) {
+		g, _ := grants.Get(r, s.UID)
+		publish(loop, r, s, g)
+	})
 }
 
-func (*feature) Claims(*controlplane.Pass) []controlplane.Claim  { return nil }
-func (*feature) Translate(*controlplane.Pass) []*northbound.Unit { return nil }
-func (*feature) Report(*controlplane.Pass, error)                {}
-
-func (f *feature) run(ctx context.Context) {
-	var grants map[types.UID]grant
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-f.changed:
-		}
-		services := f.services.List()
-		c := cluster{ranges: f.ranges, nodes: f.term.Nodes.List()}
-		if !f.everyVpc {
-			c.podsIn = f.term.Pods.InNamespace
-		}
-		grants = allocate(c, services, grants)
-		for _, s := range services {
-			if g, ours := grants[s.UID]; ours || len(s.Status.Conditions) > 0 {
-				f.publish(s, g)
-			}
-		}
-	}
-}
-
-func (f *feature) publish(s *corev1.Service, g grant) {
+func publish(loop *controlplane.Loop, r *memo.Reader, s *corev1.Service, g grant) {
 	updated := s.DeepCopy()
 	if isOurs(s) {
 		updated.Status.LoadBalancer.Ingress = ingressOf(s, g.addrs)
@@ -94,16 +83,10 @@ func (f *feature) publish(s *corev1.Service, g grant) {
 	} else {
 		meta.RemoveStatusCondition(&updated.Status.Conditions, Condition)
 	}
-	if equality.Semantic.DeepEqual(s.Status, updated.Status) {
-		return
+	changed := controlplane.Update(loop, r, "status of Service", loop.Kube.CoreV1().Services(s.Namespace).UpdateStatus, s, updated)
+	if changed && g.reason != "" {
+		loop.Announce(r, s, problem.List{{Reason: g.reason, Message: g.message}})
 	}
-	f.term.Write("LoadBalancer/"+nameOf(s), func(ctx context.Context) error {
-		_, err := f.term.Kube.CoreV1().Services(s.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
-		if err == nil && g.reason != "" {
-			f.term.Events.Event(s, corev1.EventTypeWarning, g.reason, g.message)
-		}
-		return err
-	})
 }
 
 func ingressOf(s *corev1.Service, addrs []netip.Addr) (ingress []corev1.LoadBalancerIngress) {
@@ -119,8 +102,9 @@ func ingressOf(s *corev1.Service, addrs []netip.Addr) (ingress []corev1.LoadBala
 }
 
 func conditionOf(s *corev1.Service, g grant) metav1.Condition {
-	if g.reason != "" {
-		return metav1.Condition{Type: Condition, Status: metav1.ConditionFalse, Reason: g.reason, Message: g.message, ObservedGeneration: s.Generation}
+	c := metav1.Condition{Type: Condition, Status: metav1.ConditionFalse, Reason: g.reason, Message: g.message, ObservedGeneration: s.Generation}
+	if g.reason == "" {
+		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Allocated", network.Join(g.addrs)
 	}
-	return metav1.Condition{Type: Condition, Status: metav1.ConditionTrue, Reason: "Allocated", Message: network.Join(g.addrs), ObservedGeneration: s.Generation}
+	return c
 }

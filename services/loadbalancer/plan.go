@@ -48,17 +48,18 @@ func NewPlanner(
 	ctx context.Context, client *kube.Client, node string, ranges *netipx.IPSet, proxies labels.Selector, wake func(),
 ) (*Planner, error) {
 	p := &Planner{
-		node: node, ranges: ranges, proxies: proxies, services: watchServices(ctx, client, wake),
+		node: node, ranges: ranges, proxies: proxies, services: client.Informers.Services(ctx).Where(isOurs),
 		nodes:     client.Informers.Nodes(ctx),
 		endpoints: tracker.New(ctx, client.Informers),
 	}
+	p.services.Notify(wake)
 	p.nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || isReady(before) != isReady(after) || !maps.Equal(before.Labels, after.Labels) {
 			wake()
 		}
 	})
 	p.endpoints.OnEndpointsChange(func(name types.NamespacedName) {
-		if s, found := p.services.Get(name.Namespace, name.Name); found && isOurs(s) && staysLocal(s) {
+		if s, found := p.services.Get(name.Namespace, name.Name); found && staysLocal(s) {
 			wake()
 		}
 	})
@@ -68,7 +69,7 @@ func NewPlanner(
 // Plan returns the addresses for which this node is a candidate.
 func (p *Planner) Plan() []Address {
 	var plain, gateways []*corev1.Service
-	for _, s := range p.services.Where(isOurs).List() {
+	for _, s := range p.services.List() {
 		if service.IsGateways(s) {
 			gateways = append(gateways, s)
 		} else {

@@ -4,18 +4,16 @@ package ovnlb
 
 import (
 	"context"
-	"maps"
-	"reflect"
-	"slices"
+	"net/netip"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
-	"github.com/weftnet/weft/ovn/northbound"
 	"github.com/weftnet/weft/services/service"
 	"github.com/weftnet/weft/services/tracker"
 )
@@ -24,114 +22,65 @@ type feature struct {
 	term     *controlplane.Term
 	tracker  *tracker.Tracker
 	settings service.Settings
-	dirty    kube.Dirty[types.NamespacedName]
-
-	model      *network.Model
-	translated map[types.NamespacedName]translatedService
-	units      map[string]*northbound.Unit
+	// namespaceVpcs has the VPC of each namespace's pods that ask for none.
+	namespaceVpcs *memo.Table[string, string]
+	// frontends are filed by VPC.
+	frontends *memo.Index[string, frontendKey, network.Frontend]
 }
 
-type translatedService struct {
-	frontends    []network.Frontend
-	problems     problem.List
-	dependencies service.Dependencies
+type frontendKey struct {
+	service  types.NamespacedName
+	protocol corev1.Protocol
+	address  netip.AddrPort
 }
 
 // Feature returns what the leader starts for each term.
-func Feature(settings service.Settings) controlplane.StartFeature {
-	return func(ctx context.Context, t *controlplane.Term) (controlplane.Feature, error) {
-		return start(ctx, t, settings)
+func Feature(settings service.Settings) controlplane.Feature {
+	return func(ctx context.Context, t *controlplane.Term) error {
+		const stage = controlplane.StageTranslate
+		f := &feature{
+			term: t, tracker: tracker.New(ctx, t.Kube.Informers), settings: settings,
+			namespaceVpcs: memo.NewTable[string](memo.Identical[string]),
+			frontends:     memo.NewIndex[string, frontendKey](memo.DeepEqual[network.Frontend]),
+		}
+		memo.Each(t.Graph, stage, t.Namespaces, func(r *memo.Reader, name string, ns *corev1.Namespace) {
+			f.namespaceVpcs.Put(r, name, service.VpcOf(t.Networks.Topology(r), network.Namespace{Name: name, Labels: ns.Labels}))
+		})
+		services := memo.NewRule(t.Graph, stage, f.resolve)
+		memo.Each(t.Graph, stage, t.Networks.Layouts, func(r *memo.Reader, name string, v *network.Vpc) {
+			t.Want(r, ovn.TranslateBalancers(v, f.frontends.Group(r, name)))
+		})
+
+		if err := f.tracker.CatchUp(ctx); err != nil {
+			return err
+		}
+		return kube.WaitForSync(ctx, f.tracker.OnChange(func(name types.NamespacedName) {
+			t.Post(func() { services.Mark(name) })
+		}))
 	}
 }
 
-func start(ctx context.Context, t *controlplane.Term, settings service.Settings) (controlplane.Feature, error) {
-	s := &feature{
-		term:       t,
-		tracker:    tracker.New(ctx, t.Kube.Informers),
-		settings:   settings,
-		translated: map[types.NamespacedName]translatedService{},
-		units:      map[string]*northbound.Unit{},
+func (f *feature) resolve(r *memo.Reader, name types.NamespacedName) {
+	object, exists := f.tracker.Services.Get(name.Namespace, name.Name)
+	if !exists {
+		return
 	}
-	s.tracker.OnChange(func(name types.NamespacedName) {
-		s.dirty.Mark(name)
-		t.Wake()
-	})
-	return s, s.tracker.CatchUp(ctx)
-}
-
-func (*feature) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
-
-func (*feature) Report(*controlplane.Pass, error) {}
-
-func (s *feature) Translate(pass *controlplane.Pass) []*northbound.Unit {
-	s.follow(pass.Model)
-	for key := range s.dirty.Take() {
-		s.translate(pass, key)
+	resolved, problems := service.Resolve(f.term.Networks.Peek(), f.settings, f.tracker.Input(object, func(name string) *network.Record {
+		record, _ := f.term.Records.Get(r, name)
+		return record
+	}))
+	for _, frontend := range resolved.Balanced() {
+		f.frontends.Put(r, frontend.Vpc, frontendKey{name, frontend.Protocol, frontend.Address}, frontend)
 	}
-	var stale map[string][]network.Frontend
-	units := make([]*northbound.Unit, 0, len(s.model.Vpcs))
-	for name, v := range s.model.Vpcs {
-		if s.units[name] == nil {
-			if stale == nil {
-				stale = s.frontendsWithoutUnit()
-			}
-			s.units[name] = ovn.TranslateBalancers(v, stale[name])
-		}
-		units = append(units, s.units[name])
-	}
-	return units
-}
+	f.term.Announce(r, object, problems)
 
-// follow marks the Services that a new Model affects, which at first is all, and drops the Units of the VPCs that it changed.
-func (s *feature) follow(m *network.Model) {
-	before := s.model
-	s.model = m
-	switch before {
-	case m:
-	case nil:
-		for _, object := range s.tracker.Services.List() {
-			s.dirty.Mark(service.NameOf(object))
-		}
-	default:
-		outdated := service.Outdated(before, m)
-		for key, translated := range s.translated {
-			// A problem may rest on any part of the Model.
-			if len(translated.problems) > 0 || outdated(translated.dependencies) {
-				s.dirty.Mark(key)
-			}
-		}
-		maps.DeleteFunc(s.units, func(vpc string, _ *northbound.Unit) bool { return !network.SameLayout(before.Vpcs[vpc], m.Vpcs[vpc]) })
-	}
-}
-
-// translate refreshes one Service, and drops the Units of the VPCs where it changed.
-func (s *feature) translate(pass *controlplane.Pass, key types.NamespacedName) {
-	before := s.translated[key]
-	var after translatedService
-	delete(s.translated, key)
-	if object, ok := s.tracker.Services.Get(key.Namespace, key.Name); ok {
-		resolved, problems := service.Resolve(s.model, s.settings, s.tracker.Input(object, pass.Record))
-		after = translatedService{resolved.Balanced(), problems, resolved.Dependencies()}
-		s.translated[key] = after
-		if !slices.Equal(before.problems, after.problems) {
-			s.term.Announce(object, after.problems)
-		}
-	}
-	if !reflect.DeepEqual(before.frontends, after.frontends) {
-		for _, f := range slices.Concat(before.frontends, after.frontends) {
-			delete(s.units, f.Vpc)
-		}
-	}
-}
-
-func (s *feature) frontendsWithoutUnit() map[string][]network.Frontend {
-	byVpc := map[string][]network.Frontend{}
-	for _, translated := range s.translated {
-		for _, f := range translated.frontends {
-			if s.units[f.Vpc] == nil {
-				byVpc[f.Vpc] = append(byVpc[f.Vpc], f)
+	// Of the Model, that read only these parts.
+	f.namespaceVpcs.Get(r, name.Namespace)
+	for _, vpc := range resolved.Dependencies().Vpcs() {
+		if v, ok := f.term.Networks.Vpcs.Get(r, vpc); ok {
+			for _, peering := range v.Peerings {
+				f.term.Networks.Vpcs.Get(r, peering.Remote)
 			}
 		}
 	}
-	return byVpc
 }

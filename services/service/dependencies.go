@@ -19,7 +19,7 @@ type Dependencies struct {
 
 // Dependencies returns a value that is small enough to keep for every Service.
 func (s *Service) Dependencies() Dependencies {
-	d := Dependencies{namespace: s.namespace, namespaceVpc: vpcOf(s.model, s.namespace), shared: s.shared}
+	d := Dependencies{namespace: s.namespace, namespaceVpc: VpcOf(s.model, s.namespace), shared: s.shared}
 	for _, p := range s.ports {
 		d.vpcs = slices.AppendSeq(d.vpcs, maps.Keys(p.endpoints))
 	}
@@ -27,6 +27,9 @@ func (s *Service) Dependencies() Dependencies {
 	d.vpcs = slices.Compact(d.vpcs)
 	return d
 }
+
+// Vpcs returns those that have endpoints. The Service also depends on their peers, and on the VPC of its namespace.
+func (d Dependencies) Vpcs() []string { return d.vpcs }
 
 // Outdated returns the test of whether a Service that was resolved under one Model may differ under the next.
 func Outdated(before, after *network.Model) func(Dependencies) bool {
@@ -46,7 +49,7 @@ func Outdated(before, after *network.Model) func(Dependencies) bool {
 	return func(d Dependencies) bool {
 		vpc, known := namespaceVpcs[d.namespace.Name]
 		if !known {
-			vpc = vpcOf(after, d.namespace)
+			vpc = VpcOf(after, d.namespace)
 			namespaceVpcs[d.namespace.Name] = vpc
 		}
 		if vpc != d.namespaceVpc || d.shared && len(touched) > 0 {

@@ -169,11 +169,11 @@ func homeVpc(m *network.Model, in Input) string {
 	if in.Service.Namespace == corev1.NamespaceDefault && in.Service.Name == "kubernetes" {
 		return network.DefaultVpc
 	}
-	return vpcOf(m, in.Namespace)
+	return VpcOf(m, in.Namespace)
 }
 
-// vpcOf returns the VPC of a namespace's pods that ask for none, or "" while it has none.
-func vpcOf(m *network.Model, ns network.Namespace) string {
+// VpcOf returns the VPC of a namespace's pods that ask for none, or "" while it has none.
+func VpcOf(m *network.Model, ns network.Namespace) string {
 	subnets, err := m.SubnetsFor(ns)
 	if err != nil {
 		return ""

@@ -1,7 +1,7 @@
 // Package tracker follows Services, their EndpointSlices and their Namespaces, and works out which Services
 // a change touches. The nodes and the leader both use it. It reads the API server through the shared informers.
 //
-// A change to the networks is the one input that it does not see: service.Outdated judges those.
+// A change to the networks is the one input that it does not see: service.Dependencies says which of those matter.
 package tracker
 
 import (

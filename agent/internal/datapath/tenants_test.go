@@ -35,7 +35,7 @@ type tenants struct {
 
 	api     *kubetest.Server
 	applier *ovn.Applier
-	planner egress.Planner
+	plans   egress.Documents
 	stored  map[string]*corev1.ConfigMap
 	records map[string]*network.Record
 	running []*egressnode.Node
@@ -124,7 +124,8 @@ func onlyOn(node int) string {
 // apply replaces all Vpcs, Subnets and gateways. The gateways' specs are by name.
 func (n *tenants) apply(networks string, gateways map[string]string) {
 	n.t.Helper()
-	snapshot := egress.Snapshot{Model: networktest.Model(n.t, networks+externalSubnet), Stored: slices.Collect(maps.Values(n.stored))}
+	snapshot := egress.Snapshot{Model: networktest.Model(n.t, networks+externalSubnet), History: n.plans, ExternalPorts: true}
+	snapshot.Vpcs = snapshot.Model.SortedVpcs()
 	snapshot.Attachments = []*nadv1.NetworkAttachmentDefinition{networktest.Decode[*nadv1.NetworkAttachmentDefinition](n.t,
 		`{metadata: {name: eth1, namespace: default}, spec: {config: '{"type": "macvlan", "master": "eth1"}'}}`)}
 	for _, on := range n.nodes {
@@ -140,7 +141,7 @@ func (n *tenants) apply(networks string, gateways map[string]string) {
 	if problems := egress.Check(snapshot.Model, snapshot.Objects); len(problems) > 0 {
 		n.t.Fatalf("the gateways are refused: %v", problems)
 	}
-	round := n.planner.Begin(snapshot)
+	round := egress.Begin(snapshot)
 	for _, claim := range round.Claims() {
 		n.allocate(claim, snapshot.Model.Subnets[claim.Subnet])
 	}
@@ -148,14 +149,16 @@ func (n *tenants) apply(networks string, gateways map[string]string) {
 	if result, err := n.applier.Apply(n.t.Context(), append(ovn.TranslateNetworks(snapshot.Model), units...)); err != nil || len(result.Problems) > 0 {
 		n.t.Fatal(err, result.Problems)
 	}
-	changed, obsolete := round.Commit()
-	for _, object := range changed {
-		n.stored[object.Name] = object
-		n.api.Put(object)
+	n.plans = round.Documents()
+	for name, object := range n.stored {
+		if _, wanted := n.plans[name]; !wanted {
+			delete(n.stored, name)
+			n.api.Delete(object)
+		}
 	}
-	for _, object := range obsolete {
-		delete(n.stored, object.Name)
-		n.api.Delete(object)
+	for name, d := range n.plans {
+		n.stored[name] = d.Encode(name, n.stored[name])
+		n.api.Put(n.stored[name])
 	}
 	n.settle()
 }

@@ -1,129 +1,186 @@
 package leader
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+
+	"github.com/weftnet/weft/agent/internal/leader/addresses"
+	"github.com/weftnet/weft/agent/internal/leader/networks"
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/memo"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn"
+	"github.com/weftnet/weft/ovn/southbound"
 	"github.com/weftnet/weft/services/ovnlb"
 )
+
+// Pacing of passes while many writes wait; see controller.pause.
+const (
+	busyTenants = 16
+	busyPause   = time.Second
+)
+
+// database is what a pass needs of an ovn.Applier.
+type database interface {
+	controlplane.Rows
+	ForeignSets(context.Context) (*network.Sets, error)
+	Commit(context.Context) (ovn.Result, error)
+	PinTunnelKeys(ctx context.Context, southbound string) error
+}
 
 // controller is the control loop of one term.
 type controller struct {
 	cfg       Config
 	term      *controlplane.Term
 	metrics   *metrics
-	applier   *ovn.Applier
-	networks  *networks
-	addresses *addresses
-	features  []controlplane.Feature
+	database  database
+	networks  *networks.Resolver
+	addresses *addresses.Manager
+	// commits and pins pace the retries of the northbound transaction and of PinTunnelKeys.
+	commits, pins backoff
 }
 
-func newController(ctx context.Context, cfg Config, l *lease, m *metrics) (*controller, error) {
-	client, err := l.fencedClient()
+// newController returns once it has all of its inputs, so that its first pass deletes nothing that is wanted.
+func newController(ctx context.Context, cfg Config, loop *controlplane.Loop, db database, m *metrics) (*controller, error) {
+	term, err := controlplane.StartTerm(ctx, loop, db)
 	if err != nil {
 		return nil, err
 	}
-	term, err := controlplane.StartTerm(ctx, client, cfg.NodeName, cfg.Log)
+	c := &controller{cfg: cfg, term: term, metrics: m, database: db}
+	c.networks, err = networks.Start(ctx, term, cfg.Network)
 	if err != nil {
 		return nil, err
 	}
-	c := &controller{cfg: cfg, term: term, metrics: m, networks: &networks{term: term, config: cfg.Network}}
-	chassis := &chassisCleaner{term: term, southbound: cfg.Southbound, certificates: cfg.Certificates}
-	c.addresses, err = startAddresses(ctx, term, chassis)
+	c.addresses, err = addresses.Start(ctx, term, cfg.chassisRemover())
 	if err != nil {
 		return nil, err
 	}
-	builtin := []controlplane.StartFeature{startPorts, ovnlb.Feature(cfg.Services), startPolicies, startNamespaces}
-	for _, start := range slices.Concat(builtin, cfg.Features) {
-		feature, err := start(ctx, term)
-		if err != nil {
+	c.networks.Report(c.addresses.Held)
+	builtin := []controlplane.Feature{addPorts, addNetworkPolicies, ovnlb.Feature(cfg.Services)}
+	for _, add := range slices.Concat(builtin, cfg.Features) {
+		if err := add(ctx, term); err != nil {
 			return nil, err
 		}
-		c.features = append(c.features, feature)
 	}
-	c.applier = ovn.NewApplier(ovn.ApplierConfig{
-		Address: cfg.Northbound, Certificates: cfg.Certificates, Writer: l.Identity(), MayWrite: l.confirm, Changed: term.Wake,
+	memo.Each(term.Graph, controlplane.StageReport, term.Conflicts, func(_ *memo.Reader, _ problem.Ref, conflicts problem.List) {
+		cfg.Log.Warn("rows were left out", "problem", conflicts[0])
 	})
 	return c, nil
 }
 
+func (cfg Config) chassisRemover() addresses.RemoveChassis {
+	if cfg.Southbound == "" {
+		return nil
+	}
+	return func(ctx context.Context, node string) error {
+		return southbound.RemoveChassis(ctx, cfg.Southbound, cfg.Certificates, node)
+	}
+}
+
 func (c *controller) run(ctx context.Context) {
-	defer c.applier.Close()
-	delay, lastError := controlplane.FirstRetry, ""
 	for {
-		started, records := time.Now(), c.addresses.store.version
-		err := c.pass(ctx)
+		started, lastError := time.Now(), c.cfg.State.Status().Error
+		c.pass(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		c.metrics.passSeconds.Observe(time.Since(started).Seconds())
-		var retry <-chan time.Time
-		if err == nil {
-			delay, lastError = controlplane.FirstRetry, ""
-		} else {
-			c.metrics.passErrors.Inc()
-			if err.Error() != lastError {
-				c.cfg.Log.Warn("pass failed and will be retried", "error", err)
-			}
-			// Thousands of new pods outlast a pass, and the rest should not wait while records are being stored.
-			if c.addresses.store.version != records {
-				delay = controlplane.FirstRetry
-			}
-			retry, delay, lastError = time.After(delay), min(2*delay, controlplane.LongestRetry), err.Error()
+		c.metrics.waiting.Set(float64(c.addresses.Waiting()))
+		var status Status
+		if err := cmp.Or(c.commits.err, c.pins.err); err != nil {
+			status.Error = err.Error()
 		}
-		c.cfg.State.setTerm(Status{Error: lastError})
-		// A failure can itself wake the loop, by closing the connection, so it always costs a pause.
-		wake := c.term.Woken()
-		if err != nil {
-			wake = nil
+		if status.Error != "" && status.Error != lastError {
+			c.cfg.Log.Warn("pass failed and will be retried", "error", status.Error)
 		}
+		c.cfg.State.setTerm(status)
+		c.pause(ctx)
 		select {
 		case <-ctx.Done():
 			return
-		case <-wake:
-		case <-retry:
+		case <-c.term.Woken():
 		}
 	}
 }
 
-// pass brings everything up to date, with one northbound transaction.
-func (c *controller) pass(ctx context.Context) error {
-	sets, applyErr := c.applier.ForeignSets(ctx)
-	c.networks.resolve(sets)
-	pass := &controlplane.Pass{Model: c.networks.model, Addresses: c.addresses}
-
-	var claims []controlplane.Claim
-	for _, f := range c.features {
-		claims = append(claims, f.Claims(pass)...)
+// pause lets changes gather while many tenants wait to have their writes made, as when a cluster starts. Each write that ends
+// would otherwise make a transaction, and ovn-northd's work on those would take the CPU from the API server.
+func (c *controller) pause(ctx context.Context) {
+	if c.term.TenantsWaiting() < busyTenants {
+		return
 	}
-	storeErr := c.addresses.reconcile(ctx, pass.Model, claims)
-	c.metrics.waiting.Set(float64(len(c.addresses.refused)))
-
-	units := slices.Clone(c.networks.units)
-	for _, f := range c.features {
-		units = append(units, f.Translate(pass)...)
+	select {
+	case <-ctx.Done():
+	case <-time.After(busyPause):
 	}
-	if applyErr == nil {
-		var result ovn.Result
-		result, applyErr = c.applier.Apply(ctx, units)
-		pass.Conflicts = result.Problems
-		if result.Operations > 0 {
-			c.metrics.transactions.Inc()
-			c.cfg.Log.Debug("northbound database changed", "operations", result.Operations)
+}
+
+// pass brings everything up to date, with one northbound transaction. While OVN cannot be reached,
+// passes go on without it, and try it again after a growing pause.
+func (c *controller) pass(ctx context.Context) {
+	var err error
+	tryOVN := c.commits.due()
+	if tryOVN {
+		err = c.readForeignSets(ctx)
+	}
+	c.term.Receive()
+	c.term.Settle(controlplane.StageResolve, controlplane.StageTranslate)
+	if tryOVN {
+		if err == nil {
+			err = c.commit(ctx)
 		}
+		c.note(&c.commits, err)
 	}
+	c.term.CommitError.Set(c.commits.err)
+	c.term.Settle(controlplane.StageReport, controlplane.StageReport)
 
-	c.addresses.report()
-	c.networks.report(pass, c.addresses.book, applyErr)
-	for _, f := range c.features {
-		f.Report(pass, applyErr)
+	if c.commits.err == nil && c.cfg.Southbound != "" && c.pins.due() {
+		c.note(&c.pins, c.database.PinTunnelKeys(ctx, c.cfg.Southbound))
 	}
-	if applyErr != nil || c.cfg.Southbound == "" {
-		return errors.Join(storeErr, applyErr)
+}
+
+func (c *controller) readForeignSets(ctx context.Context) error {
+	sets, err := c.database.ForeignSets(ctx)
+	if err == nil {
+		c.networks.ForeignSets.Set(sets)
 	}
-	return errors.Join(storeErr, c.applier.PinTunnelKeys(ctx, c.cfg.Southbound))
+	return err
+}
+
+func (c *controller) commit(ctx context.Context) error {
+	result, err := c.database.Commit(ctx)
+	if err != nil {
+		return err
+	}
+	c.term.Conflicts.Replace(result.Problems.ByObject())
+	if result.Operations > 0 {
+		c.metrics.transactions.Inc()
+		c.cfg.Log.Debug("northbound database changed", "operations", result.Operations)
+	}
+	return nil
+}
+
+// backoff is the outcome of a step that is retried.
+type backoff struct {
+	err   error
+	pause time.Duration
+	until time.Time
+}
+
+func (b *backoff) due() bool { return !time.Now().Before(b.until) }
+
+// note records a step's outcome, and after a failure asks for the pass that will retry it.
+func (c *controller) note(b *backoff, err error) {
+	if err == nil {
+		*b = backoff{}
+		return
+	}
+	c.metrics.passErrors.Inc()
+	pause := min(max(2*b.pause, controlplane.FirstRetry), controlplane.LongestRetry)
+	*b = backoff{err: err, pause: pause, until: time.Now().Add(pause)}
+	time.AfterFunc(pause, c.term.Wake)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,23 +15,15 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 )
 
-// identitySeparator cannot occur in a node's name.
-const identitySeparator = "_"
-
 // writeWindow is how long after a renewal began the leader may still write.
 // The margin covers a request in flight.
-const writeWindow = controlplane.LeaseDuration - 3*time.Second
+const writeWindow = kube.LeaseDuration - 3*time.Second
 
 var errLeaseExpired = errors.New("the leader's lease may have expired")
 
-func nodeOf(identity string) string {
-	node, _, _ := strings.Cut(identity, identitySeparator)
-	return node
-}
-
 // lease is the election's lock, and knows until when it is surely ours. The
 // election alone notices too late: a leader that was frozen goes on trying to
-// renew for renewDeadline after it wakes.
+// renew for ten seconds after it wakes.
 type lease struct {
 	resourcelock.Interface
 	client    *kube.Client
@@ -40,12 +31,8 @@ type lease struct {
 	expiry    atomic.Pointer[time.Time]
 }
 
-func newLease(cfg Config, identity string) *lease {
-	return &lease{client: cfg.Kube, namespace: cfg.Namespace, Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: cfg.Namespace, Name: controlplane.LeaseName},
-		Client:     cfg.Kube.CoordinationV1(),
-		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-	}}
+func newLease(cfg Config) *lease {
+	return &lease{Interface: cfg.Kube.LeaseLock(cfg.Namespace, controlplane.LeaseName, cfg.NodeName), client: cfg.Kube, namespace: cfg.Namespace}
 }
 
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
@@ -56,7 +43,9 @@ func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 	return l.renew(ctx, record, l.Interface.Update)
 }
 
-func (l *lease) renew(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+type leaseWriter func(context.Context, resourcelock.LeaderElectionRecord) error
+
+func (l *lease) renew(ctx context.Context, record resourcelock.LeaderElectionRecord, write leaseWriter) error {
 	if record.HolderIdentity != l.Identity() {
 		l.expiry.Store(nil)
 		return write(ctx, record)

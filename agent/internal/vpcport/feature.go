@@ -1,55 +1,48 @@
 package vpcport
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
-	"github.com/weftnet/weft/ovn/northbound"
+	"github.com/weftnet/weft/internal/problem"
 )
 
-// feature is the leader's side. It translates again only when an input has changed.
-type feature struct {
-	term    *controlplane.Term
-	model   *network.Model
-	demands []Demand
-	units   []*northbound.Unit
-}
-
-// StartFeature implements controlplane.StartFeature.
-func StartFeature(_ context.Context, term *controlplane.Term) (controlplane.Feature, error) {
-	term.Nodes.OnChange(func(before, after *corev1.Node) {
-		if before == nil || after == nil || before.Annotations[Annotation] != after.Annotations[Annotation] {
-			term.Wake()
+// Feature is the leader's part, a controlplane.Feature. It gives each node a port in the VPCs that the node asks for.
+func Feature(_ context.Context, t *controlplane.Term) error {
+	const stage = controlplane.StageTranslate
+	joins := memo.NewIndex[string, string](memo.DeepEqual[*network.Record])
+	memo.Each(t.Graph, stage, t.Nodes, func(r *memo.Reader, name string, node *corev1.Node) {
+		for _, vpc := range Requested(node) {
+			if join, ok := t.Records.Get(r, network.NodeRecordName(name)); ok {
+				joins.Put(r, vpc, name, join)
+			}
 		}
 	})
-	return &feature{term: term}, nil
-}
-
-func (*feature) Claims(*controlplane.Pass) []controlplane.Claim { return nil }
-
-func (*feature) Report(*controlplane.Pass, error) {}
-
-func (f *feature) Translate(pass *controlplane.Pass) []*northbound.Unit {
-	var demands []Demand
-	for _, node := range f.term.Nodes.List() {
-		if vpcs, join := Requested(node), pass.Record(network.NodeRecordName(node.Name)); len(vpcs) > 0 && join != nil {
-			demands = append(demands, Demand{Join: join, Vpcs: vpcs})
+	memo.Each(t.Graph, stage, joins.Groups, func(r *memo.Reader, vpc string, _ struct{}) {
+		var demands []Demand
+		for _, join := range joins.Group(r, vpc) {
+			demands = append(demands, Demand{Join: join, Vpcs: []string{vpc}})
 		}
-	}
-	same := func(a, b Demand) bool { return a.Join == b.Join && slices.Equal(a.Vpcs, b.Vpcs) }
-	if pass.Model == f.model && slices.EqualFunc(demands, f.demands, same) {
-		return f.units
-	}
-	units, problems := Translate(pass.Model, demands)
-	for ref, list := range problems.ByObject() {
-		if node, found := f.term.Nodes.Get("", ref.Name); found {
-			f.term.Announce(node, list)
+		slices.SortFunc(demands, func(a, b Demand) int { return cmp.Compare(a.Join.Node, b.Join.Node) })
+		t.Networks.Layouts.Get(r, vpc)
+		units, problems := Translate(t.Networks.Peek(), demands)
+		t.Want(r, units...)
+		for ref, list := range problems.ByObject() {
+			if node, ok := t.Nodes.Peek(ref.Name); ok {
+				t.Announce(r, node, list)
+			}
 		}
-	}
-	f.model, f.demands, f.units = pass.Model, demands, units
-	return units
+	})
+	memo.Each(t.Graph, controlplane.StageReport, t.Conflicts, func(r *memo.Reader, ref problem.Ref, conflicts problem.List) {
+		if v, ok := t.Networks.Vpcs.Peek(ref.Name); ok && ref.Kind == unitKind {
+			t.Announce(r, v.Object, conflicts)
+		}
+	})
+	return nil
 }

@@ -52,9 +52,12 @@ func Translate(model *network.Model, demands []Demand) ([]*northbound.Unit, prob
 // switchName also names the router's port on that switch.
 func switchName(vpc string) string { return "nodes:" + vpc }
 
+// unitKind stands for a Vpc's switch for nodes, where rows name the object that they were made from.
+const unitKind = "VpcPorts"
+
 func translateSwitch(ranges network.Config, v *network.Vpc) *northbound.Unit {
 	name := switchName(v.Name)
-	u := northbound.NewUnit(problem.Ref{Kind: "VpcPorts", Name: v.Name})
+	u := northbound.NewUnit(problem.Ref{Kind: unitKind, Name: v.Name})
 	u.AddSwitch(northbound.Switch{Name: name})
 	router := northbound.RouterPort{Name: name, MAC: network.RouterMAC(name).String()}
 	for _, reserved := range reservedIn(ranges, v) {

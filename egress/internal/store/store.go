@@ -104,6 +104,11 @@ func (d Document) RunsOn(node string) bool {
 	return d.Port != nil && d.Port.Node == node
 }
 
+// Differs reports whether stored, which may be nil, lacks the content that Encode gave want.
+func Differs(stored, want *corev1.ConfigMap) bool {
+	return stored == nil || !maps.Equal(want.Data, stored.Data)
+}
+
 // Encode returns stored, which may be nil, with d's content. It keeps the reports of the nodes that d still uses.
 func (d Document) Encode(name string, stored *corev1.ConfigMap) *corev1.ConfigMap {
 	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{}}

@@ -1,5 +1,6 @@
-// Package kubetest is an API server that only lists and watches, for tests of
-// what follows one. It ignores selectors and namespaces.
+// Package kubetest is a small API server, for tests of what reads and writes one. It keeps resource versions,
+// generations, finalizers and status subresources. It validates nothing, and its lists and watches ignore
+// selectors and namespaces. It listens only where it is told to.
 package kubetest
 
 import (
@@ -16,21 +17,29 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
 	"github.com/weftnet/weft/internal/kube"
 )
 
+// kinds are by resource.
 var kinds = map[string]string{
-	"services": "Service", "endpointslices": "EndpointSlice", "servicecidrs": "ServiceCIDR", "namespaces": "Namespace", "nodes": "Node", "pods": "Pod",
-	"ips": "IP", "vpcs": "Vpc", "subnets": "Subnet", "ippools": "IPPool", "configmaps": "ConfigMap",
+	"services": "Service", "endpointslices": "EndpointSlice", "servicecidrs": "ServiceCIDR", "namespaces": "Namespace",
+	"nodes": "Node", "pods": "Pod", "configmaps": "ConfigMap", "events": "Event", "statefulsets": "StatefulSet",
+	"networkpolicies": "NetworkPolicy", "network-attachment-definitions": "NetworkAttachmentDefinition",
+	"ips": "IP", "vpcs": "Vpc", "subnets": "Subnet", "ippools": "IPPool", "vpc-egress-gateways": "VpcEgressGateway",
+	"ovn-eips": "OvnEip", "ovn-snat-rules": "OvnSnatRule", "provider-networks": "ProviderNetwork", "vlans": "Vlan", "bgp-confs": "BgpConf",
 }
 
 // Server holds objects by kind.
 type Server struct {
 	t testing.TB
+
+	// writing makes each of a client's writes atomic. It guards admit and writes.
+	writing sync.Mutex
+	admit   func(kube.Object) error
+	writes  []string
 
 	mu      sync.Mutex
 	objects map[string]map[string]json.RawMessage
@@ -112,19 +121,18 @@ func (s *Server) record(change watch.EventType, object kube.Object) {
 
 func (s *Server) answer(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	folder, resource := path.Split(r.URL.Path)
-	switch kind, query := kinds[resource], r.URL.Query(); {
-	case kind == "" || r.Method != http.MethodGet || query.Has("sendInitialEvents"):
+	if r.Method != http.MethodGet {
+		s.answerWrite(w, r)
+		return
+	}
+	switch kind, query := kinds[path.Base(r.URL.Path)], r.URL.Query(); {
+	case kind == "" || query.Has("sendInitialEvents"):
 		w.WriteHeader(http.StatusNotFound) // A client falls back from a streaming list to a plain one.
 	case query.Get("watch") == "true":
 		since, _ := strconv.Atoi(query.Get("resourceVersion"))
 		s.watch(w, r, kind, since)
 	default:
-		group := schema.GroupVersion{Group: path.Base(path.Dir(path.Clean(folder))), Version: path.Base(folder)}
-		if group.Group == "api" {
-			group.Group = ""
-		}
-		s.list(w, metav1.TypeMeta{APIVersion: group.String(), Kind: kind + "List"}, kind)
+		s.list(w, metav1.TypeMeta{APIVersion: parsePath(r.URL.Path).kind.GroupVersion().String(), Kind: kind + "List"}, kind)
 	}
 }
 

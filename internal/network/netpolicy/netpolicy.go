@@ -18,30 +18,22 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 )
 
-// Pod is a pod that has its addresses.
-type Pod struct {
-	Record *network.Record
-	Labels labels.Set
-	Ports  []corev1.ContainerPort
-}
-
-// Namespace is a namespace with its pods.
-type Namespace struct {
-	Labels labels.Set
-	Pods   []Pod
-}
-
-// Cluster is what selectors choose from.
-type Cluster struct {
-	Model      *network.Model
-	Namespaces map[string]*Namespace
+// Cluster is what selectors choose from. It holds the pods that have their addresses, and lists them in any order.
+type Cluster interface {
+	// Vpc returns nil if there is no such Vpc. Only what network.SameLayout compares is read of it.
+	Vpc(name string) *network.Vpc
+	// VpcsOf returns the VPCs in which a namespace has pods.
+	VpcsOf(namespace string) []string
+	// Namespaces returns the matching namespaces that have pods in a VPC.
+	Namespaces(vpc string, matches func(network.Namespace) bool) []network.Namespace
+	Pods(vpc, namespace string, selector labels.Selector) []network.Pod
 }
 
 // Policy is one NetworkPolicy as it applies in one VPC.
 type Policy struct {
 	Object problem.Ref
 	Vpc    string
-	Pods   []Pod
+	Pods   []network.Pod
 	// A direction is nil if the policy leaves it open.
 	Ingress, Egress *Direction
 }
@@ -70,32 +62,27 @@ type Port struct {
 }
 
 // Resolve returns a Policy for each VPC in which object selects pods.
-func (c *Cluster) Resolve(object *networkingv1.NetworkPolicy, problems *problem.List) []Policy {
+func Resolve(c Cluster, object *networkingv1.NetworkPolicy, problems *problem.List) []Policy {
 	ref := problem.Ref{Kind: "NetworkPolicy", Namespace: object.Namespace, Name: object.Name}
 	report := problems.For(ref)
 	// A selector that cannot be read isolates every pod here, and allows no peer below.
 	selector, ok := parseSelector(&object.Spec.PodSelector, "spec.podSelector", report)
-	byVpc := map[string][]Pod{}
-	if ns := c.Namespaces[object.Namespace]; ns != nil {
-		for _, pod := range ns.Pods {
-			if !ok || selector.Matches(pod.Labels) {
-				byVpc[pod.Record.Vpc] = append(byVpc[pod.Record.Vpc], pod)
-			}
-		}
+	if !ok {
+		selector = labels.Everything()
 	}
 	var policies []Policy
-	for _, vpc := range slices.Sorted(maps.Keys(byVpc)) {
-		v := c.Model.Vpcs[vpc]
-		if v == nil {
+	for _, vpc := range slices.Sorted(slices.Values(c.VpcsOf(object.Namespace))) {
+		v, pods := c.Vpc(vpc), c.Pods(vpc, object.Namespace, selector)
+		if v == nil || len(pods) == 0 {
 			continue
 		}
-		p := Policy{Object: ref, Vpc: vpc, Pods: byVpc[vpc]}
+		p := Policy{Object: ref, Vpc: vpc, Pods: pods}
 		s := scope{c, v, object.Namespace, report}
 		if slices.Contains(object.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
 			p.Ingress = &Direction{}
 			for i, entry := range object.Spec.Ingress {
 				rule := s.rule(fmt.Sprintf("spec.ingress[%d]", i), "from", entry.From)
-				rule.AnyPort, rule.Ports = len(entry.Ports) == 0, resolvePorts(entry.Ports, func() []Pod { return p.Pods })
+				rule.AnyPort, rule.Ports = len(entry.Ports) == 0, resolvePorts(entry.Ports, func() []network.Pod { return p.Pods })
 				p.Ingress.Rules = append(p.Ingress.Rules, rule)
 			}
 		}
@@ -121,7 +108,7 @@ func parseSelector(selector *metav1.LabelSelector, field string, report problem.
 }
 
 // resolvePorts looks names up among the pods that may be destinations.
-func resolvePorts(entries []networkingv1.NetworkPolicyPort, destinations func() []Pod) []Port {
+func resolvePorts(entries []networkingv1.NetworkPolicyPort, destinations func() []network.Pod) []Port {
 	var ports []Port
 	for _, entry := range entries {
 		protocol := *cmp.Or(entry.Protocol, new(corev1.ProtocolTCP))

@@ -7,6 +7,7 @@ import (
 
 	"go4.org/netipx"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
@@ -15,46 +16,41 @@ import (
 
 // scope is where a policy's selectors are read: one namespace, seen from one VPC.
 type scope struct {
-	cluster   *Cluster
+	cluster   Cluster
 	vpc       *network.Vpc
 	namespace string
 	report    problem.Reporter
 }
 
-// sees reports whether pod's addresses mean that pod inside s's VPC. Another
-// tenant's may be those of a different pod here.
-func (s scope) sees(pod Pod) bool {
-	r := pod.Record
-	if r.Vpc == s.vpc.Name {
-		return true
-	}
-	holds := func(v *network.Vpc) bool {
-		return slices.ContainsFunc(v.Subnets, func(subnet *network.Subnet) bool {
-			_, _, overlaps := network.FirstOverlap(subnet.Prefixes(), r.Addresses)
-			return overlaps
-		})
-	}
-	peered := false
+// pods returns the selected pods whose addresses mean those pods inside s's VPC: its own, and
+// those of its peers that no nearer Subnet shadows. Another tenant's may be those of a different pod here.
+func (s scope) pods(inNamespace func(network.Namespace) bool, selector labels.Selector) (pods []network.Pod) {
+	vpcs := []*network.Vpc{s.vpc}
 	for _, p := range s.vpc.Peerings {
-		if p.Remote == r.Vpc {
-			peered = true
-		} else if holds(s.cluster.Model.Vpcs[p.Remote]) {
-			return false
-		}
+		vpcs = append(vpcs, s.cluster.Vpc(p.Remote))
 	}
-	return peered && !holds(s.vpc)
-}
-
-func (s scope) allPods() []Pod {
-	var pods []Pod
-	for _, ns := range s.cluster.Namespaces {
-		for _, pod := range ns.Pods {
-			if s.sees(pod) {
-				pods = append(pods, pod)
+	for _, v := range vpcs {
+		for _, ns := range s.cluster.Namespaces(v.Name, inNamespace) {
+			for _, pod := range s.cluster.Pods(v.Name, ns.Name, selector) {
+				shadows := func(other *network.Vpc) bool { return other != v && overlaps(other, pod.Record) }
+				if v == s.vpc || !slices.ContainsFunc(vpcs, shadows) {
+					pods = append(pods, pod)
+				}
 			}
 		}
 	}
 	return pods
+}
+
+func overlaps(v *network.Vpc, r *network.Record) bool {
+	return slices.ContainsFunc(v.Subnets, func(subnet *network.Subnet) bool {
+		_, _, found := network.FirstOverlap(subnet.Prefixes(), r.Addresses)
+		return found
+	})
+}
+
+func (s scope) allPods() []network.Pod {
+	return s.pods(func(network.Namespace) bool { return true }, labels.Everything())
 }
 
 func (s scope) rule(field, peersField string, peers []networkingv1.NetworkPolicyPeer) Rule {
@@ -96,17 +92,16 @@ func (s scope) selected(peer networkingv1.NetworkPolicyPeer, field string) []net
 	if !podsOK || !namespacesOK {
 		return nil
 	}
-	var hosts []netip.Prefix
-	for name, ns := range s.cluster.Namespaces {
-		if peer.NamespaceSelector == nil && name != s.namespace || !namespaces.Matches(ns.Labels) {
-			continue
+	inNamespace := func(ns network.Namespace) bool {
+		if peer.NamespaceSelector == nil {
+			return ns.Name == s.namespace
 		}
-		for _, pod := range ns.Pods {
-			if pods.Matches(pod.Labels) && s.sees(pod) {
-				for _, addr := range pod.Record.Addrs() {
-					hosts = append(hosts, ipnet.Host(addr))
-				}
-			}
+		return namespaces.Matches(ns.Labels)
+	}
+	var hosts []netip.Prefix
+	for _, pod := range s.pods(inNamespace, pods) {
+		for _, addr := range pod.Record.Addrs() {
+			hosts = append(hosts, ipnet.Host(addr))
 		}
 	}
 	return hosts

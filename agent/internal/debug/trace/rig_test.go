@@ -159,20 +159,21 @@ func (r *rig) apply(s scenario) {
 		p.node.IP("link delete %s", p.veth)
 	}
 	r.model, r.pods = networktest.Model(t, s.networks), map[string]*pod{}
-	units, namespace := ovn.TranslateNetworks(r.model), &netpolicy.Namespace{}
+	units := ovn.TranslateNetworks(r.model)
+	cluster := networktest.OneNamespace{Model: r.model, Namespace: network.Namespace{Name: "test"}}
 	for _, spec := range s.pods {
 		p := r.startPod(spec)
 		units = append(units, ovn.TranslatePod(p.record, r.model.Vpcs[p.record.Vpc].NextHops()[p.record.Addrs()[0]]))
-		namespace.Pods = append(namespace.Pods, netpolicy.Pod{Record: p.record, Labels: labels.Set{"name": spec.name}})
+		cluster.All = append(cluster.All, network.Pod{Record: p.record, Labels: labels.Set{"name": spec.name}})
 	}
-	cluster := netpolicy.Cluster{Model: r.model, Namespaces: map[string]*netpolicy.Namespace{"test": namespace}}
-	var policies []netpolicy.Policy
 	for i, spec := range s.policies {
-		policies = append(policies, cluster.Resolve(&networkingv1.NetworkPolicy{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "test", Name: fmt.Sprint(i)}, Spec: networktest.Decode[networkingv1.NetworkPolicySpec](t, spec),
-		}, new(problem.List))...)
+		object := &networkingv1.NetworkPolicy{Spec: networktest.Decode[networkingv1.NetworkPolicySpec](t, spec)}
+		object.Namespace, object.Name = "test", fmt.Sprint(i)
+		for _, policy := range netpolicy.Resolve(cluster, object, new(problem.List)) {
+			units = append(units, ovn.TranslateNetworkPolicy(r.model, policy))
+		}
 	}
-	units = append(append(units, new(ovn.PolicyTranslator).Translate(r.model, policies, nil)...), r.serve(s.services)...)
+	units = append(units, r.serve(s.services)...)
 	_, err := r.applier.Apply(bounded(t), units)
 	must(t, err)
 	for _, p := range r.pods {

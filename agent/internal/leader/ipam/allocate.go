@@ -36,13 +36,13 @@ type Request struct {
 }
 
 // Allocate enters and returns a Record for req. A holder that already has one
-// keeps its addresses as far as req allows. On an error the Book is unchanged.
-func (b *Book) Allocate(m *network.Model, req Request) (*network.Record, error) {
+// keeps its addresses as far as req allows. On an error the Allocator is unchanged.
+func (a *Allocator) Allocate(m *network.Model, req Request) (*network.Record, error) {
 	placements, choices := req.Placements, req.Choices
 	if len(choices) == 0 {
 		choices = [][]netip.Addr{nil}
 	}
-	if held := b.records[req.Holder.Name]; held != nil {
+	if held := a.records[req.Holder.Name]; held != nil {
 		placements = preferring(placements, func(p network.Placement) bool { return p.Subnet.Name == held.Subnet })
 		choices = preferring(choices, func(c []netip.Addr) bool { return len(c) > 0 && slices.Contains(held.Addrs(), c[0]) })
 	}
@@ -53,7 +53,7 @@ func (b *Book) Allocate(m *network.Model, req Request) (*network.Record, error) 
 				outside = cmp.Or(outside, err)
 				continue
 			}
-			r, err := b.allocateIn(m, place, fixed, req)
+			r, err := a.allocateIn(m, place, fixed, req)
 			if err == nil {
 				return r, nil
 			}
@@ -92,18 +92,19 @@ func checkInside(s *network.Subnet, fixed []netip.Addr, family network.Family) e
 	return nil
 }
 
-func (b *Book) allocateIn(m *network.Model, place network.Placement, fixed []netip.Addr, req Request) (*network.Record, error) {
-	s, l, r := place.Subnet, b.ledger(place.Subnet.Name), req.Holder
+func (a *Allocator) allocateIn(m *network.Model, place network.Placement, fixed []netip.Addr, req Request) (*network.Record, error) {
+	s, r := place.Subnet, req.Holder
+	state := a.subnet(s.Name)
 	// The switch would hand such a pod all that its neighbours send to the gateway.
 	if slices.Equal(req.MAC, network.RouterMAC(northbound.SubnetPort(s.Name))) {
 		return nil, fmt.Errorf("%s belongs to the gateway of Subnet %q; ask for another MAC address", req.MAC, s.Name)
 	}
 	r.Vpc, r.Subnet, r.MTU, r.Addresses, r.Gateways = s.Vpc, s.Name, s.MTU, nil, nil
-	held := b.records[r.Name]
+	held := a.records[r.Name]
 	if held != nil && held.Subnet != s.Name {
 		held = nil
 	}
-	if held == nil && !s.External && len(l.macs) >= maxHolders {
+	if held == nil && !s.External && len(state.macs) >= maxHolders {
 		return nil, fmt.Errorf("no port is free in Subnet %q, which has the limit of %d; add another Subnet, or delete pods", s.Name, maxHolders)
 	}
 	var drawn []netip.Addr
@@ -112,30 +113,31 @@ func (b *Book) allocateIn(m *network.Model, place network.Placement, fixed []net
 			continue
 		}
 		addr, ok := firstIn(family.Prefix.Contains, fixed)
-		if node := b.nodeAt(s, addr); node != "" {
+		if node := a.nodeAt(s, addr); node != "" {
 			return nil, fmt.Errorf("%s belongs to node %s; ask for another address", addr, node)
 		}
 		if !ok && held != nil {
 			addr, ok = firstIn(keepable(place, family).Contains, held.Addrs())
 		}
-		if !ok || b.nodeAt(s, addr) != "" {
-			addr, ok = b.nextFree(s, dynamicSet(m, place, family, req.Avoid...), r.Node)
+		if !ok || a.nodeAt(s, addr) != "" {
+			addr, ok = a.nextFree(s, dynamicSet(m, place, family, req.Avoid...), r.Node)
 			if !ok {
 				return nil, exhausted(place, family)
 			}
 			drawn = append(drawn, addr)
 		}
-		r.Addresses, r.Gateways = append(r.Addresses, netip.PrefixFrom(addr, family.Prefix.Bits())), append(r.Gateways, family.Gateway)
+		r.Addresses = append(r.Addresses, netip.PrefixFrom(addr, family.Prefix.Bits()))
+		r.Gateways = append(r.Gateways, family.Gateway)
 	}
 	r.MAC = req.MAC
 	if r.MAC == nil {
-		r.MAC = l.macFor(&r, held)
+		r.MAC = state.macFor(&r, held)
 	}
-	if err := b.Put(&r); err != nil {
+	if err := a.Put(&r); err != nil {
 		return nil, err
 	}
 	for _, addr := range drawn {
-		l.last[addr.Is4()] = addr
+		state.last[addr.Is4()] = addr
 	}
 	return &r, nil
 }
@@ -151,7 +153,8 @@ func exhausted(place network.Placement, r network.Range) error {
 	if len(place.Pools) > 0 {
 		return fmt.Errorf("no address in %s is free in IPPool %q; add to its spec.ips, or delete pods", r.Prefix, place.Pools[0].Name)
 	}
-	return fmt.Errorf("no address in %s is free in Subnet %q; widen its cidrBlock, trim its excludeIps, or delete pods", r.Prefix, place.Subnet.Name)
+	return fmt.Errorf("no address in %s is free in Subnet %q; widen its cidrBlock, trim its excludeIps, or delete pods",
+		r.Prefix, place.Subnet.Name)
 }
 
 // keepable returns the addresses that a holder may keep: the pools' if they
@@ -175,7 +178,8 @@ func dynamicSet(m *network.Model, place network.Placement, r network.Range, avoi
 		set.Remove(addr)
 	}
 	for _, pool := range m.Pools {
-		if pool.Subnet == place.Subnet.Name && !slices.Contains(place.Pools, pool) {
+		isOwn := slices.ContainsFunc(place.Pools, func(own *network.Pool) bool { return own.Name == pool.Name })
+		if pool.Subnet == place.Subnet.Name && !isOwn {
 			set.RemoveSet(pool.Addresses)
 		}
 	}
@@ -192,16 +196,16 @@ func union(pools []*network.Pool) *netipx.IPSet {
 
 // nextFree avoids an address that another VPC uses on the same node while it
 // can, since the node could not tell the two apart when it probes them.
-func (b *Book) nextFree(s *network.Subnet, set *netipx.IPSet, node string) (addr netip.Addr, ok bool) {
-	l, ranges := b.ledger(s.Name), set.Ranges()
+func (a *Allocator) nextFree(s *network.Subnet, set *netipx.IPSet, node string) (addr netip.Addr, ok bool) {
+	state, ranges := a.subnet(s.Name), set.Ranges()
 	if len(ranges) == 0 {
 		return addr, false
 	}
-	for candidate := range after(ranges, l.last[ranges[0].From().Is4()]) {
-		if l.addrs[candidate] != nil || b.nodeAt(s, candidate) != "" {
+	for candidate := range after(ranges, state.last[ranges[0].From().Is4()]) {
+		if state.addrs[candidate] != nil || a.nodeAt(s, candidate) != "" {
 			continue
 		}
-		if node == "" || b.onNode[nodeAddr{node, candidate}] == 0 {
+		if node == "" || a.onNode[nodeAddr{node, candidate}] == 0 {
 			return candidate, true
 		}
 		if !ok {
@@ -232,14 +236,14 @@ func after(ranges []netipx.IPRange, last netip.Addr) iter.Seq[netip.Addr] {
 
 // macFor derives the MAC from the address, so that neighbours' caches stay
 // right when the address passes to another pod.
-func (l *ledger) macFor(r, held *network.Record) net.HardwareAddr {
+func (state *subnetState) macFor(r, held *network.Record) net.HardwareAddr {
 	if held != nil && held.Addresses[0].Addr() == r.Addresses[0].Addr() {
 		return held.MAC
 	}
 	sum := sha256.Sum256([]byte(r.Subnet + " " + r.Addresses[0].Addr().String()))
 	for {
 		mac := append(net.HardwareAddr{dynamicMACPrefix}, sum[:5]...)
-		if l.macs[string(mac)] == nil {
+		if state.macs[string(mac)] == nil {
 			return mac
 		}
 		sum = sha256.Sum256(sum[:])

@@ -24,12 +24,14 @@ IPPool/pool: {subnet: small, ips: [10.1.0.13..10.1.0.14]}
 `
 
 type fixture struct {
-	t     *testing.T
-	model *network.Model
-	book  *Book
+	t         *testing.T
+	model     *network.Model
+	allocator *Allocator
 }
 
-func newFixture(t *testing.T) fixture { return fixture{t, networktest.Model(t, objects), NewBook()} }
+func newFixture(t *testing.T) fixture {
+	return fixture{t, networktest.Model(t, objects), NewAllocator()}
+}
 
 // ask allocates for annotations written as "key=value", and returns the addresses or the error's text.
 func (f fixture) ask(name, node string, annotations ...string) string {
@@ -44,7 +46,7 @@ func (f fixture) ask(name, node string, annotations ...string) string {
 	if !ok || err != nil {
 		f.t.Fatalf("%v: %v", annotations, err)
 	}
-	r, err := f.book.Allocate(f.model, Request{
+	r, err := f.allocator.Allocate(f.model, Request{
 		Holder: network.Record{Name: name, Node: node}, Placements: placements, Choices: wish.Choices, MAC: wish.MAC, Family: wish.Family,
 	})
 	if err != nil {
@@ -85,11 +87,11 @@ func TestAllocation(t *testing.T) {
 			t.Errorf("%s %v: got %q, want %q", step.name, step.annotations, got, step.want)
 		}
 	}
-	v4, v6 := f.book.Usage(f.model.Subnets["small"], nil)
+	v4, v6 := Count(f.model.Subnets["small"], nil, f.allocator.Held("small"))
 	if want := (Usage{5, 7, "10.1.0.2,10.1.0.4,10.1.0.9,10.1.0.13-10.1.0.14", "10.1.0.5-10.1.0.8,10.1.0.10-10.1.0.12"}); v4 != want || v6 != (Usage{}) {
 		t.Errorf("usage = %+v and %+v, want %+v alone", v4, v6, want)
 	}
-	if pool, _ := f.book.Usage(f.model.Subnets["small"], f.model.Pools["pool"]); pool.Used != 2 || pool.Free != 0 {
+	if pool, _ := Count(f.model.Subnets["small"], f.model.Pools["pool"], f.allocator.Held("small")); pool.Used != 2 || pool.Free != 0 {
 		t.Errorf("the pool's usage = %+v", pool)
 	}
 }
@@ -97,7 +99,7 @@ func TestAllocation(t *testing.T) {
 func TestNodesAddressesAreNotGivenOutOnTheirNetwork(t *testing.T) {
 	f := newFixture(t)
 	claim := func(name, subnet string, choices ...[]netip.Addr) string {
-		r, err := f.book.Allocate(f.model, Request{
+		r, err := f.allocator.Allocate(f.model, Request{
 			Holder: network.Record{Name: name}, Placements: []network.Placement{{Subnet: f.model.Subnets[subnet]}}, Choices: choices,
 		})
 		if err != nil {
@@ -109,7 +111,7 @@ func TestNodesAddressesAreNotGivenOutOnTheirNetwork(t *testing.T) {
 		t.Fatalf("the first address is %s", got)
 	}
 	first, second := netip.MustParseAddr("10.1.0.2"), netip.MustParseAddr("10.1.0.3")
-	f.book.SetNodes(map[netip.Addr]string{first: "n1", second: "n2"})
+	f.allocator.SetNodes(map[netip.Addr]string{first: "n1", second: "n2"})
 	if got := claim("early", "outside"); got != "10.1.0.4" {
 		t.Errorf("a holder whose address a node has taken gets %s, want 10.1.0.4", got)
 	}
@@ -124,13 +126,13 @@ func TestNodesAddressesAreNotGivenOutOnTheirNetwork(t *testing.T) {
 func TestFreedAddressWaitsItsTurnAndKeepsItsMAC(t *testing.T) {
 	f := newFixture(t)
 	first := f.ask("a", "n1", "logical_switch=small")
-	mac := f.book.Get("a").MAC.String()
-	f.book.Release("a")
+	mac := f.allocator.Get("a").MAC.String()
+	f.allocator.Release("a")
 	if got := f.ask("b", "n1", "logical_switch=small"); got == first {
 		t.Errorf("%s was reused at once", first)
 	}
 	f.ask("c", "n2", "logical_switch=small", "ip_address="+first)
-	if got := f.book.Get("c").MAC.String(); got != mac {
+	if got := f.allocator.Get("c").MAC.String(); got != mac {
 		t.Errorf("the address moved from %s to %s", mac, got)
 	}
 }
@@ -142,7 +144,7 @@ func TestNoDuplicatesAndNoLeaks(t *testing.T) {
 	for range 3000 {
 		name := fmt.Sprint("pod", random.IntN(16))
 		if random.IntN(3) == 0 {
-			f.book.Release(name)
+			f.allocator.Release(name)
 			delete(holders, name)
 			continue
 		}
@@ -162,10 +164,10 @@ func TestNoDuplicatesAndNoLeaks(t *testing.T) {
 		}
 	}
 	for name := range holders {
-		f.book.Release(name)
+		f.allocator.Release(name)
 	}
-	if f.book.Occupied("small") || len(f.book.onNode) > 0 || len(f.book.subnets["small"].macs) > 0 {
-		t.Errorf("an empty Book still holds %+v and %v", f.book.subnets["small"], f.book.onNode)
+	if f.allocator.Occupied("small") || len(f.allocator.onNode) > 0 || len(f.allocator.subnets["small"].macs) > 0 {
+		t.Errorf("an empty Allocator still holds %+v and %v", f.allocator.subnets["small"], f.allocator.onNode)
 	}
 }
 
@@ -182,7 +184,7 @@ func TestASubnetHoldsNoMoreThanOVNCanNumber(t *testing.T) {
 	if got := f.ask("pod0", "n2"); !strings.HasPrefix(got, "10.16.") {
 		t.Errorf("a pod that moves got %s", got)
 	}
-	f.book.Release("pod1")
+	f.allocator.Release("pod1")
 	if got := f.ask("surplus", "n1"); !strings.HasPrefix(got, "10.16.") {
 		t.Errorf("after another has gone, the pod got %s", got)
 	}

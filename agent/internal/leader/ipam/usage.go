@@ -1,6 +1,7 @@
 package ipam
 
 import (
+	"cmp"
 	"math/big"
 	"strings"
 
@@ -18,22 +19,18 @@ type Usage struct {
 	UsedRanges, FreeRanges string
 }
 
-// Held returns the addresses in use in a Subnet. It is the same pointer until they change.
-func (b *Book) Held(subnet string) *netipx.IPSet {
-	l := b.ledger(subnet)
-	if l.used == nil {
-		var set netipx.IPSetBuilder
-		for addr := range l.addrs {
-			set.Add(addr)
-		}
-		l.used = network.Build(&set)
+// Held returns the addresses in use in a Subnet.
+func (a *Allocator) Held(subnet string) *netipx.IPSet {
+	var set netipx.IPSetBuilder
+	for addr := range a.subnet(subnet).addrs {
+		set.Add(addr)
 	}
-	return l.used
+	return network.Build(&set)
 }
 
-// Usage counts the addresses of a Subnet, or of one of its pools if pool is not nil.
-func (b *Book) Usage(s *network.Subnet, pool *network.Pool) (v4, v6 Usage) {
-	held := b.Held(s.Name)
+// Count describes a Subnet, or one of its pools if pool is not nil. held is nil if no address is in use.
+func Count(s *network.Subnet, pool *network.Pool, held *netipx.IPSet) (v4, v6 Usage) {
+	held = cmp.Or(held, &netipx.IPSet{})
 	for _, r := range s.Ranges {
 		var used, free netipx.IPSetBuilder
 		used.AddRange(r.Hosts())

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/kube"
 )
 
 // restorer starts the identity under which a restore holds the Lease. Agents show it in place of a node.
@@ -31,7 +32,7 @@ func (c *Cluster) withLeaderPaused(ctx context.Context, write func(context.Conte
 	}
 	record := resourcelock.LeaderElectionRecord{
 		HolderIdentity:       lock.Identity(),
-		LeaseDurationSeconds: int(controlplane.LeaseDuration.Seconds()),
+		LeaseDurationSeconds: int(kube.LeaseDuration.Seconds()),
 		AcquireTime:          metav1.Now(),
 		RenewTime:            metav1.Now(),
 	}
@@ -48,7 +49,7 @@ func (c *Cluster) withLeaderPaused(ctx context.Context, write func(context.Conte
 	if wasHeld {
 		// The leader may write until its last renewal has run out.
 		select {
-		case <-time.After(controlplane.LeaseDuration):
+		case <-time.After(kube.LeaseDuration):
 		case <-held.Done():
 		}
 	}
@@ -74,7 +75,7 @@ func seize(ctx context.Context, lock resourcelock.Interface, record resourcelock
 			return lock.Create(ctx, record)
 		case err != nil:
 			return err
-		case strings.HasPrefix(current.HolderIdentity, restorer) && time.Since(current.RenewTime.Time) < controlplane.LeaseDuration:
+		case strings.HasPrefix(current.HolderIdentity, restorer) && time.Since(current.RenewTime.Time) < kube.LeaseDuration:
 			return errors.New("another restore is running; wait for it to end")
 		}
 		wasHeld = current.HolderIdentity != ""
@@ -92,7 +93,7 @@ func renew(ctx context.Context, lock resourcelock.Interface, record resourcelock
 		case <-time.After(renewPeriod):
 		}
 		record.RenewTime = metav1.Now()
-		renewing, cancel := context.WithTimeout(ctx, controlplane.LeaseDuration/2)
+		renewing, cancel := context.WithTimeout(ctx, kube.LeaseDuration/2)
 		err := lock.Update(renewing, record)
 		cancel()
 		if err != nil {

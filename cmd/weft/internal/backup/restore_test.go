@@ -18,6 +18,7 @@ import (
 
 	"github.com/weftnet/weft/egress"
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/network"
 )
 
@@ -186,7 +187,7 @@ func TestWritesWaitUntilTheLeadersLeaseHasRunOut(t *testing.T) {
 		}
 		started := time.Now()
 		c.must(nil, c.withLeaderPaused(t.Context(), func(ctx context.Context) error {
-			if held := lease(); time.Since(started) < controlplane.LeaseDuration || time.Since(held.RenewTime.Time) > renewPeriod {
+			if held := lease(); time.Since(started) < kube.LeaseDuration || time.Since(held.RenewTime.Time) > renewPeriod {
 				t.Errorf("it writes after %v, with the Lease renewed at %v", time.Since(started), held.RenewTime)
 			}
 			if err := c.withLeaderPaused(ctx, nil); err == nil || !strings.Contains(err.Error(), "another restore") {

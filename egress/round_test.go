@@ -144,7 +144,6 @@ func TestNewLeaderChangesNothing(t *testing.T) {
 	c.Gateways = c.Gateways[1:] // frees the first block and unloads a node
 	c.settle()
 	rows := northbound.Dump(c.units)
-	c.planner = Planner{}
 	c.round()
 	if after := northbound.Dump(c.units); c.writes != 0 || after != rows {
 		t.Errorf("%d plans were written, and the rows went from\n%s\nto\n%s", c.writes, rows, after)
@@ -158,7 +157,6 @@ func TestRefusedEditLeavesTheLastGoodSpecInForce(t *testing.T) {
 	rows := northbound.Dump(c.units)
 	c.edit(g, "externalSubnet: misspelt, policies: [{ipBlocks: [10.0.0.0/244]}]")
 	c.round()
-	c.planner = Planner{}
 	c.settle()
 	c.expectCondition("g", "Ready", "ExternalSubnetNotFound", "misspelt", "10.0.0.0/244")
 	c.expectCondition("g", "Warning", "EditRefused")
