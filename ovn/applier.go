@@ -171,7 +171,7 @@ func (a *Applier) send(ctx context.Context, t *transaction) error {
 }
 
 func (a *Applier) root() (*global, error) {
-	for _, row := range rowsOf[global](a.conn, globalTable) {
+	for _, row := range ovsconn.Rows[global](a.conn, globalTable) {
 		return row, nil
 	}
 	return nil, errors.New("the northbound database is empty; check that ovn-northd runs")

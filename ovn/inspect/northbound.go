@@ -8,7 +8,6 @@ import (
 	"github.com/ovn-org/libovsdb/ovsdb"
 
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
-	"github.com/weftnet/weft/ovn/internal/typed"
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
@@ -38,7 +37,7 @@ func OpenNorthbound(ctx context.Context, database Database) (*Northbound, error)
 func (n *Northbound) Close() { n.conn.Close() }
 
 func (n *Northbound) global() globalRow {
-	for _, row := range typed.Rows[globalRow](n.conn, globalTable) {
+	for _, row := range ovsconn.Rows[globalRow](n.conn, globalTable) {
 		return *row
 	}
 	return globalRow{}
@@ -76,7 +75,7 @@ func (n *Northbound) Routers() map[string][]ForeignRow {
 		return r.ExternalIDs, fmt.Sprintf("route to %s via %s", r.Prefix, r.NextHop)
 	})
 	found := map[string][]ForeignRow{}
-	for _, router := range typed.Rows[northbound.Router](n.conn, northbound.Routers.Name) {
+	for _, router := range ovsconn.Rows[northbound.Router](n.conn, northbound.Routers.Name) {
 		if router.ExternalIDs[northbound.KeyID] != "" {
 			found[router.Name] = append(policies(router.Name, router.Policies), routes(router.Name, router.StaticRoutes)...)
 		}
@@ -93,7 +92,7 @@ func (n *Northbound) Switches() map[string][]ForeignRow {
 		return p.ExternalIDs, "port " + p.Name
 	})
 	found := map[string][]ForeignRow{}
-	for _, sw := range typed.Rows[northbound.Switch](n.conn, northbound.Switches.Name) {
+	for _, sw := range ovsconn.Rows[northbound.Switch](n.conn, northbound.Switches.Name) {
 		if sw.ExternalIDs[northbound.KeyID] != "" {
 			found[sw.Name] = append(acls(sw.Name, sw.ACLs), ports(sw.Name, sw.Ports)...)
 		}
@@ -105,7 +104,7 @@ func (n *Northbound) Switches() map[string][]ForeignRow {
 func foreignRows[R any](
 	n *Northbound, relation *northbound.Relation, describe func(*R) (ids map[string]string, text string),
 ) func(string, []string) []ForeignRow {
-	children := typed.Rows[R](n.conn, relation.Child.Name)
+	children := ovsconn.Rows[R](n.conn, relation.Child.Name)
 	return func(parent string, uuids []string) (found []ForeignRow) {
 		for _, uuid := range uuids {
 			if children[uuid] == nil {

@@ -3,7 +3,7 @@ package inspect
 import (
 	"context"
 
-	"github.com/weftnet/weft/ovn/internal/typed"
+	"github.com/weftnet/weft/ovn/internal/ovsconn"
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
@@ -56,17 +56,17 @@ func ReadRules(ctx context.Context, address, certificates string) (*Rules, error
 	}
 	defer conn.Close()
 	rules := NewRules()
-	routes := typed.Rows[northbound.StaticRoute](conn, northbound.StaticRoutes.Name)
-	policies := typed.Rows[northbound.Policy](conn, northbound.Policies.Name)
-	for _, router := range typed.Rows[northbound.Router](conn, northbound.Routers.Name) {
+	routes := ovsconn.Rows[northbound.StaticRoute](conn, northbound.StaticRoutes.Name)
+	policies := ovsconn.Rows[northbound.Policy](conn, northbound.Policies.Name)
+	for _, router := range ovsconn.Rows[northbound.Router](conn, northbound.Routers.Name) {
 		rules.Routes[router.Name] = pick(routes, router.StaticRoutes)
 		rules.Policies[router.Name] = pick(policies, router.Policies)
 	}
-	acls := typed.Rows[northbound.ACL](conn, northbound.ACLs.Name)
-	for _, logicalSwitch := range typed.Rows[northbound.Switch](conn, northbound.Switches.Name) {
+	acls := ovsconn.Rows[northbound.ACL](conn, northbound.ACLs.Name)
+	for _, logicalSwitch := range ovsconn.Rows[northbound.Switch](conn, northbound.Switches.Name) {
 		rules.ACLs[logicalSwitch.Name] = pick(acls, logicalSwitch.ACLs)
 	}
-	for _, group := range typed.Rows[northbound.PortGroup](conn, northbound.PortGroups.Name) {
+	for _, group := range ovsconn.Rows[northbound.PortGroup](conn, northbound.PortGroups.Name) {
 		rules.ACLs[""] = append(rules.ACLs[""], pick(acls, group.ACLs)...)
 	}
 	return rules, nil

@@ -10,7 +10,6 @@ import (
 	"github.com/ovn-org/libovsdb/model"
 
 	"github.com/weftnet/weft/ovn/internal/ovsconn"
-	"github.com/weftnet/weft/ovn/internal/typed"
 )
 
 const database = "OVN_Southbound"
@@ -40,5 +39,5 @@ func (c *Conn) Close() { c.conn.Close() }
 // Rows returns, by UUID, the rows of a type that was given to Dial. They must not be modified.
 func Rows[R Row](c *Conn) map[string]*R {
 	var row R
-	return typed.Rows[R](c.conn, row.table())
+	return ovsconn.Rows[R](c.conn, row.table())
 }

@@ -199,6 +199,17 @@ func (c *Conn) Rows(table string) map[string]model.Model {
 	return c.cache.Table(table).RowsShallow()
 }
 
+// Rows is Conn.Rows with the rows' Go type, which must be that of the table's model.
+func Rows[Row any](c *Conn, table string) map[string]*Row {
+	rows := map[string]*Row{}
+	for uuid, cached := range c.Rows(table) {
+		if row, ok := cached.(*Row); ok {
+			rows[uuid] = row
+		}
+	}
+	return rows
+}
+
 // Row returns a copy of one cached row, or nil.
 func (c *Conn) Row(id RowID) model.Model { return c.cache.Table(id.Table).Row(id.UUID) }
 
