@@ -1,5 +1,9 @@
 // Package l7proxy is Weft's Gateway API proxy. It runs from files, with no
 // cluster and no privileges, or on every node of a cluster.
+//
+// It wires together the packages under internal: a source of objects, their translation into a route
+// table, and the engine that serves it. It opens the listening sockets and writes the ready file. In a
+// cluster it also talks to the API server, to the agent, and to the proxy that it replaces.
 package l7proxy
 
 import (
@@ -76,14 +80,16 @@ func (c *Config) mesh() gatewayapi.Mesh {
 }
 
 func (c *Config) check() error {
-	switch fromFiles := len(c.Files) > 0; {
+	fromFiles := len(c.Files) > 0
+	hasClusterFlags := c.Kubeconfig != "" || len(c.ControllerNames) > 0 || c.ExternalBalancer || len(c.SecretNamespaces) > 0
+	switch {
 	case fromFiles == (c.NodeName != ""):
 		return errors.New("give either -f, to serve files, or --node-name, to serve a cluster")
 	case fromFiles && !c.Address.IsValid():
 		return errors.New("--address is required with -f; 127.0.0.1 serves this machine, and 0.0.0.0 or :: serves all")
 	case slices.Contains(c.Files, manifest.Stdin):
 		return errors.New("-f -: standard input cannot be reloaded; name a file")
-	case fromFiles && (c.Kubeconfig != "" || len(c.ControllerNames) > 0 || c.ExternalBalancer || len(c.SecretNamespaces) > 0):
+	case fromFiles && hasClusterFlags:
 		return errors.New("--kubeconfig, --controller-name, --secret-namespaces and --external-balancer have no effect with -f; leave them out")
 	case !fromFiles && c.Address.IsValid():
 		return errors.New("--address has no effect in a cluster, where each Gateway has its own; leave it out")

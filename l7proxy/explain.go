@@ -14,7 +14,13 @@ func (s *server) explain(r *http.Request) (agentapi.Explanation, error) {
 		return agentapi.Explanation{}, err
 	}
 	state := s.state.Load()
-	proxy := explain.Proxy{Result: state.result, Engine: s.engine, Node: s.config.NodeName, BindErrors: state.bindErrors, TrustedProxies: s.config.TrustedProxies}
+	proxy := explain.Proxy{
+		Result:         state.result,
+		Engine:         s.engine,
+		Node:           s.config.NodeName,
+		BindErrors:     state.bindErrors,
+		TrustedProxies: s.config.TrustedProxies,
+	}
 	explanation, err := proxy.Explain(r.Context(), request)
 	if err != nil {
 		err = agentapi.Errorf(http.StatusBadRequest, "%v", err)

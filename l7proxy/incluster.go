@@ -103,7 +103,8 @@ func newClusterProxy(ctx context.Context, config Config, translation gatewayapi.
 	if err != nil {
 		return nil, err
 	}
-	translation.Controllers, translation.SecretNamespaces = settings.Controllers, settings.SecretNamespaces
+	translation.Controllers = settings.Controllers
+	translation.SecretNamespaces = settings.SecretNamespaces
 	translation.Mesh = config.mesh()
 	p.source, err = cluster.Open(ctx, settings, gatewayapi.New(translation))
 	return p, err
@@ -159,7 +160,8 @@ func (p *clusterProxy) follow(ctx context.Context, s *server, role *handover.Rol
 		case <-s.rebind():
 			p.apply(ctx, s, p.source.Translate())
 		case <-p.source.Changed():
-			if result := p.source.Translate(); result != s.state.Load().result {
+			result := p.source.Translate()
+			if result != s.state.Load().result {
 				p.apply(ctx, s, result)
 			}
 		}
@@ -168,7 +170,10 @@ func (p *clusterProxy) follow(ctx context.Context, s *server, role *handover.Rol
 
 func (p *clusterProxy) apply(ctx context.Context, s *server, result *gatewayapi.Result) {
 	p.dialer.Keep(result.VPCs())
-	p.mesh.Around(ctx, result.Table, func() { p.source.Report(result, s.apply(result)) })
+	p.mesh.Around(ctx, result.Table, func() {
+		bindErrors := s.apply(result)
+		p.source.Report(result, bindErrors)
+	})
 }
 
 func (p *clusterProxy) engineConfig(ctx context.Context, role *handover.Role) engine.Config {

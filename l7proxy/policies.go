@@ -92,7 +92,8 @@ func (c *PolicyConfig) open(proxy Config) (settings policy.Settings, closeAll fu
 		if err != nil {
 			return settings, nil, fmt.Errorf("--counter-store: %w", err)
 		}
-		settings.Counters, closers = shared, append(closers, shared.Close)
+		settings.Counters = shared
+		closers = append(closers, shared.Close)
 	}
 	if c.OTLPEndpoint != "" {
 		spans, err := tracer.New(context.Background(), c.OTLPEndpoint, proxy.NodeName, dial)
@@ -100,7 +101,8 @@ func (c *PolicyConfig) open(proxy Config) (settings policy.Settings, closeAll fu
 			closeAll()
 			return settings, nil, fmt.Errorf("--otlp-endpoint: %w", err)
 		}
-		settings.Tracer, closers = spans, append(closers, spans.Close)
+		settings.Tracer = spans
+		closers = append(closers, spans.Close)
 	}
 	return settings, closeAll, nil
 }

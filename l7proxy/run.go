@@ -35,7 +35,8 @@ func Run(ctx context.Context, config Config) error {
 	if len(config.Files) > 0 {
 		return runFromFiles(ctx, config, translation)
 	}
-	if err := runInCluster(ctx, config, translation); ctx.Err() == nil {
+	err = runInCluster(ctx, config, translation)
+	if ctx.Err() == nil {
 		return err
 	}
 	return nil
@@ -52,7 +53,8 @@ func runFromFiles(ctx context.Context, config Config, translation gatewayapi.Set
 		return err
 	}
 	defer s.drain()
-	if failed := s.apply(first); len(failed) > 0 && len(failed) == len(first.Table.Listeners) {
+	failed := s.apply(first)
+	if len(failed) > 0 && len(failed) == len(first.Table.Listeners) {
 		return fmt.Errorf("no listener could be opened: %w", failed[first.Table.Listeners[0].Name])
 	}
 	listenTCP := func(address string) (net.Listener, error) { return net.Listen("tcp", address) }

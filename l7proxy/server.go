@@ -40,7 +40,13 @@ type serverState struct {
 }
 
 func engineConfig(config Config) engine.Config {
-	return engine.Config{Zone: config.Zone, SessionKey: config.SessionKey, TrustedProxies: config.TrustedProxies, Logger: config.Logger, AccessLog: config.AccessLog}
+	return engine.Config{
+		Zone:           config.Zone,
+		SessionKey:     config.SessionKey,
+		TrustedProxies: config.TrustedProxies,
+		Logger:         config.Logger,
+		AccessLog:      config.AccessLog,
+	}
 }
 
 func newServer(config Config, settings engine.Config) (*server, error) {

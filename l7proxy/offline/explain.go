@@ -27,7 +27,8 @@ func Explain(ctx context.Context, set *manifest.Set, request agentapi.ExplainReq
 	}
 	result := translator.Translate()
 	if len(result.Listeners()) == 0 {
-		return agentapi.Explanation{}, errors.New("the files hold no Gateway or Service that takes routes; add its file with another -f, or see what 'weft check' says of it")
+		return agentapi.Explanation{}, errors.New("the files hold no Gateway or Service that takes routes; " +
+			"add its file with another -f, or see what 'weft check' says of it")
 	}
 	return explain.Proxy{Result: result}.Explain(ctx, request)
 }

@@ -22,7 +22,8 @@ func differences(object *gatewayapi.Object) (problems problem.List) {
 		ours := value.Spec.ControllerName == gatewayapi.ControllerName
 		if !ours {
 			report.Warning("spec.controllerName", "OtherController",
-				"Weft serves this class's Gateways only if the chart's proxy.controllerNames lists %q; they then get new addresses, unless spec.addresses keeps them", value.Spec.ControllerName)
+				"Weft serves this class's Gateways only if the chart's proxy.controllerNames lists %q; "+
+					"they then get new addresses, unless spec.addresses keeps them", value.Spec.ControllerName)
 		}
 		const refusal = "Weft takes no parameters, and refuses the class and its Gateways; remove the reference"
 		if value.Spec.ParametersRef != nil && ours {
@@ -46,7 +47,8 @@ func reportVariables(field string, filters []gatewayv1.HTTPRouteFilter, report p
 	inHeaders := func(field string, headers []gatewayv1.HTTPHeader) {
 		for i, header := range headers {
 			if variable := envoyVariable.FindString(header.Value); variable != "" {
-				report.Warning(fmt.Sprintf("%s[%d].value", field, i), "LiteralValue", "Envoy expands %s, and Weft sends it as it is written", variable)
+				report.Warning(fmt.Sprintf("%s[%d].value", field, i), "LiteralValue",
+					"Envoy expands %s, and Weft sends it as it is written", variable)
 			}
 		}
 	}

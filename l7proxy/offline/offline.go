@@ -1,5 +1,7 @@
 // Package offline lets "weft check" judge manifests with the proxy's own
 // translation. It speaks in internal types, and is not a stable API.
+//
+// It touches nothing: the caller reads the files.
 package offline
 
 import (
@@ -20,8 +22,10 @@ func Check(set *manifest.Set) (judged []*manifest.Object, problems problem.List)
 		if !ok {
 			continue
 		}
-		if object := translator.Set(gatewayapi.FromManifest(source)); !kind.Builtin {
-			judged, problems = append(judged, source), append(problems, differences(object)...)
+		object := translator.Set(gatewayapi.FromManifest(source))
+		if !kind.Builtin {
+			judged = append(judged, source)
+			problems = append(problems, differences(object)...)
 		} else if len(object.Problems) > 0 {
 			faulty = append(faulty, source)
 		}

@@ -127,7 +127,7 @@ func TestZones(t *testing.T) {
 	for i, zone := range []string{"here", "there", "there", "there"} {
 		endpoints[i].Zone = zone
 	}
-	r := newRig(t, Config{Zone: "here"})
+	r := newHarness(t, Config{Zone: "here"})
 	for name, test := range map[string]struct {
 		zone      table.ZonePreference
 		low, high int
@@ -199,14 +199,14 @@ func TestSessions(t *testing.T) {
 		return rule
 	}
 	shared := Config{SessionKey: []byte("key")}
-	r := newRig(t, shared).route(sticky("/", endpoints...), sticky("/other", endpoints[1:]...))
+	r := newHarness(t, shared).route(sticky("/", endpoints...), sticky("/other", endpoints[1:]...))
 	c := r.client()
 	first := c.get("/")
 	cookie := "Cookie: s=" + first.Cookies()[0].Value
 	equal(t, "Max-Age", first.Cookies()[0].MaxAge, 3600)
 	equal(t, "same proxy", reached(c.tally(6, cookie)), "a")
 	equal(t, "cookies while the session holds", len(c.get("/", cookie).Cookies()), 0)
-	equal(t, "proxy with the same key", reached(newRig(t, shared).route(sticky("/", endpoints...)).client().tally(6, cookie)), "a")
+	equal(t, "proxy with the same key", reached(newHarness(t, shared).route(sticky("/", endpoints...)).client().tally(6, cookie)), "a")
 	equal(t, "proxy with another key", reached(serveRules(t, sticky("/", endpoints...)).client().tally(6, cookie)), "abc")
 	equal(t, "altered token", reached(c.tally(6, cookie[:25]+"AAAAAAAA"+cookie[33:])), "abc")
 

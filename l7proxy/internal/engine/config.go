@@ -1,5 +1,7 @@
 // Package engine serves a route table: it listens, routes, and forwards to backends.
 // It knows nothing of Kubernetes.
+//
+// It touches only the network, through the sockets that Config opens, and the access log.
 package engine
 
 import (

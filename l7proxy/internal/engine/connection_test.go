@@ -81,10 +81,10 @@ func TestBreakerCapsRequestsAndRetries(t *testing.T) {
 }
 
 func TestConnectionsRetire(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		using := func(settings table.Connection) (*origin, *client) {
 			o := newOrigin(t, says("ok"))
-			return o, legs.connect(o, func(rule *table.Rule) { rule.Traffic = &table.Traffic{Connection: settings} })
+			return o, protocols.connect(o, func(rule *table.Rule) { rule.Traffic = &table.Traffic{Connection: settings} })
 		}
 		o, c := using(table.Connection{MaxRequests: 2})
 		equal(t, "answers", c.tally(6)["ok"], 6)
@@ -142,8 +142,8 @@ func TestProxyProtocolNamesEachClientBeforeTLS(t *testing.T) {
 }
 
 func TestUseClientProtocol(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		got := legs.connect(newOrigin(t, reflects), func(rule *table.Rule) { rule.Traffic = &table.Traffic{UseClientProtocol: true} }).get("/")
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		got := protocols.connect(newOrigin(t, reflects), func(rule *table.Rule) { rule.Traffic = &table.Traffic{UseClientProtocol: true} }).get("/")
 		equal(t, "protocol", got.Header.Get("Got-Protocol"), got.Proto)
 	})
 }
@@ -151,7 +151,7 @@ func TestUseClientProtocol(t *testing.T) {
 func TestSocketOptions(t *testing.T) {
 	t.Parallel()
 	dialled := make(chan *net.TCPConn, 1)
-	r := newRig(t, Config{Dial: func(_ context.Context, _, network string, address netip.AddrPort) (net.Conn, error) {
+	r := newHarness(t, Config{Dial: func(_ context.Context, _, network string, address netip.AddrPort) (net.Conn, error) {
 		conn, err := net.DialTCP(network, nil, net.TCPAddrFromAddrPort(address))
 		dialled <- conn
 		return conn, err

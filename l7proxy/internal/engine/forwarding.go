@@ -63,7 +63,7 @@ func (f *forwarding) apply(req *message.Request) {
 
 var schemes = map[bool][]byte{false: []byte("http"), true: []byte("https")}
 
-// claims are the fields that only a trusted proxy may make.
+// claims are the header fields that are kept only if a trusted proxy sent them.
 var claims = [...]string{"forwarded", "x-forwarded-host", "x-forwarded-port", "x-forwarded-proto", "x-real-ip", "x-request-id"}
 
 func (f *forwarding) drops(field message.Field) bool {
@@ -86,7 +86,8 @@ func (f *forwarding) client(chain []byte, client netip.Addr) netip.Addr {
 		if err != nil {
 			break
 		}
-		client, chain = address.Unmap().WithZone(""), chain[:max(comma, 0)]
+		client = address.Unmap().WithZone("")
+		chain = chain[:max(comma, 0)]
 	}
 	return client
 }
@@ -96,8 +97,10 @@ func newRequestID() (text [36]byte) {
 	var id [16]byte
 	binary.LittleEndian.PutUint64(id[:8], rand.Uint64())
 	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
-	at, rest := 0, id[:]
+	id[6] = id[6]&0x0f | 0x40
+	id[8] = id[8]&0x3f | 0x80
+	at := 0
+	rest := id[:]
 	for _, size := range [...]int{4, 2, 2, 2, 6} {
 		if at > 0 {
 			text[at] = '-'

@@ -35,22 +35,22 @@ func withRetries(rule *table.Rule) {
 func withoutTimeout(rule *table.Rule) { rule.Timeouts.Request = new(time.Duration(0)) }
 
 func TestBodiesArriveIntact(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, reflects), withoutTimeout)
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, reflects), withoutTimeout)
 		for _, size := range []int{0, 1, 3500, 4096, 4097, 9000, 65536, 1<<20 + 1} {
 			body := pattern(size)
 			for _, reader := range []io.Reader{strings.NewReader(body), unsized(body)} {
 				got := c.do(c.request(http.MethodPost, "/a%20b?x=%2F&y", reader))
 				equal(t, fmt.Sprintf("body of %d bytes from %T", size, reader), got.text, body)
 				equal(t, "target", got.Header.Get("Got-Target"), "/a%20b?x=%2F&y")
-				equal(t, "HTTP/2 to the backend", got.Header.Get("Got-Protocol") == "HTTP/2.0", legs.back == table.HTTP2)
+				equal(t, "HTTP/2 to the backend", got.Header.Get("Got-Protocol") == "HTTP/2.0", protocols.back == table.HTTP2)
 			}
 		}
 	})
 }
 
 func TestResponsesWithoutBodies(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		o := newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
 			switch r.URL.Path {
 			case "/204":
@@ -62,7 +62,7 @@ func TestResponsesWithoutBodies(t *testing.T) {
 				fmt.Fprint(w, "<html>")
 			}
 		})
-		c := legs.connect(o)
+		c := protocols.connect(o)
 		equal(t, "length of HEAD", c.do(c.request(http.MethodHead, "/", nil)).ContentLength, 6)
 		equal(t, "204", c.get("/204").StatusCode, 204)
 		equal(t, "304", c.get("/304").StatusCode, 304)
@@ -74,8 +74,8 @@ func TestResponsesWithoutBodies(t *testing.T) {
 }
 
 func TestTrailersPassBothWays(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Trailer", "Answer")
 			reflects(w, r)
 			w.Header().Set("Answer", r.Trailer.Get("Question")+"!")
@@ -92,10 +92,10 @@ func TestTrailersPassBothWays(t *testing.T) {
 
 // The backend sends each event only once the client has seen the one before, so buffering would hang.
 func TestEventsAreNotBuffered(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		next := make(chan int)
 		defer close(next)
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
 			_ = http.NewResponseController(w).Flush()
 			for n := range next {
@@ -112,8 +112,8 @@ func TestEventsAreNotBuffered(t *testing.T) {
 }
 
 func TestFullDuplex(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
 			control := http.NewResponseController(w)
 			_ = control.EnableFullDuplex()
 			_ = control.Flush()
@@ -135,8 +135,8 @@ func TestFullDuplex(t *testing.T) {
 }
 
 func TestEarlyResponseEndsAnUpload(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Connection", "close")
 			http.Error(w, "too much", http.StatusRequestEntityTooLarge)
 		}))
@@ -148,16 +148,16 @@ func TestEarlyResponseEndsAnUpload(t *testing.T) {
 }
 
 func TestExpectContinue(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, reflects))
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, reflects))
 		got := c.do(c.request(http.MethodPut, "/", strings.NewReader("body"), "Expect: 100-continue"))
 		equal(t, "body", got.text, "body")
 	})
 }
 
 func TestEarlyHintsAreRelayed(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Link", "</a.css>")
 			w.WriteHeader(http.StatusEarlyHints)
 			w.Header().Del("Link")
@@ -169,15 +169,15 @@ func TestEarlyHintsAreRelayed(t *testing.T) {
 		}}
 		got := c.do(c.request(http.MethodGet, "/", nil).WithContext(httptrace.WithClientTrace(t.Context(), trace)))
 		equal(t, "Link in the final response", got.Header.Get("Link"), "")
-		want := map[table.BackendProtocol]string{table.HTTP1: "</a.css>", table.HTTP2: ""}[legs.back]
+		want := map[table.BackendProtocol]string{table.HTTP1: "</a.css>", table.HTTP2: ""}[protocols.back]
 		equal(t, "hints", strings.Join(hints, ","), want)
 	})
 }
 
 func TestDepartedClientCancelsTheBackend(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		arrived, cancelled := make(chan bool), make(chan bool)
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/streaming" {
 				_ = http.NewResponseController(w).Flush()
 			} else {
@@ -204,8 +204,8 @@ func TestDepartedClientCancelsTheBackend(t *testing.T) {
 }
 
 func TestTruncatedResponseIsVisible(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) {
 			fmt.Fprint(w, "half")
 			_ = http.NewResponseController(w).Flush()
 			panic(http.ErrAbortHandler)
@@ -240,9 +240,9 @@ func stalls(t *testing.T, what string, count *atomic.Int64) {
 }
 
 func TestSlowReadersHoldBackTheirSenders(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		var download, upload endless
-		c := legs.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
+		c := protocols.connect(newOrigin(t, func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodGet {
 				_, _ = io.Copy(w, &download)
 			}

@@ -10,7 +10,8 @@ import (
 
 // Admit does to req what is done to every request before routing, and returns the answer if that ends it.
 func Admit(req *message.Request, trustedProxies []netip.Prefix) *message.Response {
-	if refusal := vet(req); refusal != nil {
+	refusal := sanitize(req)
+	if refusal != nil {
 		return refusal
 	}
 	forwarding := newForwarding(req.Conn.Remote.Addr(), trustedProxies)

@@ -96,7 +96,7 @@ func BenchmarkApplyOneChangeTo5000Routes(b *testing.B) {
 func TestOneAddressInTwoVPCs(t *testing.T) {
 	t.Parallel()
 	origins := map[string]*origin{"red": newOrigin(t, says("red")), "blue": newOrigin(t, says("blue"))}
-	r := newRig(t, Config{Dial: func(ctx context.Context, vpc, network string, _ netip.AddrPort) (net.Conn, error) {
+	r := newHarness(t, Config{Dial: func(ctx context.Context, vpc, network string, _ netip.AddrPort) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, origins[vpc].Listener.Addr().String())
 	}})
 	var rules []*table.Rule
@@ -117,7 +117,7 @@ func TestIPv6(t *testing.T) {
 	go func() { _ = http.Serve(socket, http.HandlerFunc(reflects)) }()
 	l := httpListener(ruleTo(backendOf(endpointAt(socket.Addr()))))
 	l.Addresses = []netip.Addr{netip.IPv6Loopback()}
-	equal(t, "client", newRig(t, Config{}).apply(l).client().get("/").Header.Get("Got-X-Forwarded-For"), "::1")
+	equal(t, "client", newHarness(t, Config{}).apply(l).client().get("/").Header.Get("Got-X-Forwarded-For"), "::1")
 }
 
 func TestApplyReportsListenersThatCannotBeServed(t *testing.T) {
@@ -174,7 +174,7 @@ func TestShutdownDrains(t *testing.T) {
 func TestConnectionStillInItsHandshakeIsServedInADrain(t *testing.T) {
 	t.Parallel()
 	ca := proxytest.NewCA(t)
-	r := newRig(t, Config{Limits: Limits{HeaderTimeout: patience}}).apply(httpsListener("", ca.Issue("a.test"), answer("ok")))
+	r := newHarness(t, Config{Limits: Limits{HeaderTimeout: patience}}).apply(httpsListener("", ca.Issue("a.test"), answer("ok")))
 	socket := dial(t, r.address(443))
 	eventually(t, "the connection", func() bool { return r.clients.count() == 1 })
 	ended := make(chan error, 1)
@@ -209,7 +209,7 @@ func TestAccessLog(t *testing.T) {
 	lines, sink := io.Pipe()
 	defer lines.Close()
 	o := newOrigin(t, says("four"))
-	r := newRig(t, Config{AccessLog: sink}).route(ruleTo(o.backend()))
+	r := newHarness(t, Config{AccessLog: sink}).route(ruleTo(o.backend()))
 	type entry struct {
 		Client, Method, Path, Listener, Rule, Endpoint, UserAgent, Failure string
 		Status, BytesSent, Attempts                                        int
@@ -243,7 +243,7 @@ func TestMetricsComeFromTheTableAndLeaveWithIt(t *testing.T) {
 		}
 		return strings.Join(all, ", ")
 	}
-	backend, r := newOrigin(t, says("")).backend(), newRig(t, Config{Metrics: registry})
+	backend, r := newOrigin(t, says("")).backend(), newHarness(t, Config{Metrics: registry})
 	for i := range 3 {
 		c := r.route(under("/a", ruleTo(backend))).client()
 		c.get(fmt.Sprint("/a/", i), fmt.Sprint("Host: h", i))

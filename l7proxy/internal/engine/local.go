@@ -132,7 +132,8 @@ func (p *localPort) leave(client table.Audience, group *clientGroup) {
 }
 
 func (p *localPort) serve(socket net.Conn) {
-	e, peer := p.engine, netio.AddrPort(socket.RemoteAddr())
+	e := p.engine
+	peer := netio.AddrPort(socket.RemoteAddr())
 	client, err := e.config.Identify(peer.Addr())
 	var group *clientGroup
 	if err != nil {
@@ -147,7 +148,10 @@ func (p *localPort) serve(socket net.Conn) {
 	}
 	defer p.leave(client.Audience, group)
 	info := &message.Conn{
-		ID: e.lastID.Add(1), Remote: netip.AddrPortFrom(client.Address, peer.Port()), Local: netio.AddrPort(socket.LocalAddr()), Origin: client.Origin,
+		ID:     e.lastID.Add(1),
+		Remote: netip.AddrPortFrom(client.Address, peer.Port()),
+		Local:  netio.AddrPort(socket.LocalAddr()),
+		Origin: client.Origin,
 	}
 	// The client's forwarded headers pass, as they would with no route, but the proxy itself believes none.
 	handler := &httpClient{port: &group.tcpPort, info: info, forwarding: forwarding{peer: client.Address.AppendTo(nil), trusted: true}}

@@ -27,8 +27,8 @@ func localDialer(n byte) *net.Dialer {
 	return &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IP{127, 0, 0, n}}}
 }
 
-func newLocalRig(t *testing.T) *rig {
-	r := newRig(t, Config{Identify: func(peer netip.Addr) (LocalClient, error) {
+func newLocalRig(t *testing.T) *harness {
+	r := newHarness(t, Config{Identify: func(peer netip.Addr) (LocalClient, error) {
 		n := peer.As4()[3]
 		dial := func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
 			if n == barredClient {
@@ -42,7 +42,7 @@ func newLocalRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) localClient(n byte, protocol table.BackendProtocol) *client {
+func (r *harness) localClient(n byte, protocol table.BackendProtocol) *client {
 	c := r.clientFor(protocol, nil)
 	c.http.Transport.(*http.Transport).DialContext = localDialer(n).DialContext
 	return c

@@ -8,9 +8,9 @@ import (
 )
 
 func TestPanicAfterForwardingEndsTheExchange(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		backend := newOrigin(t, says("ok")).backend()
-		backend.Protocol = legs.back
+		backend.Protocol = protocols.back
 		rule := ruleTo(backend)
 		rule.Traffic = &table.Traffic{Breaker: &table.Breaker{MaxConnections: 1, MaxRequests: 1}}
 		rule.Stages = []table.Stage{stageFunc(func(req *message.Request, next message.Handler) *message.Response {
@@ -20,7 +20,7 @@ func TestPanicAfterForwardingEndsTheExchange(t *testing.T) {
 			}
 			return resp
 		})}
-		c := newRig(t, Config{Logger: quiet}).route(rule).clientFor(legs.front, nil)
+		c := newHarness(t, Config{Logger: quiet}).route(rule).clientFor(protocols.front, nil)
 		equal(t, "broken", c.get("/broken").StatusCode, 500)
 		equal(t, "the next request through the breaker", c.get("/").text, "ok")
 	})

@@ -44,7 +44,8 @@ func (c *httpClient) route(req *message.Request) *message.Response {
 	}
 	req.Route.Listener = l.Name
 	req.OnDone(l.stats.observe)
-	if refusal := vet(req); refusal != nil {
+	refusal = sanitize(req)
+	if refusal != nil {
 		return refusal
 	}
 	c.forwarding.apply(req)
@@ -52,7 +53,9 @@ func (c *httpClient) route(req *message.Request) *message.Response {
 	if !found {
 		return notFound()
 	}
-	req.Route.Hostname, req.Route.Rule, req.Route.Match = entry.Hostname, entry.Value.name, entry.Index
+	req.Route.Hostname = entry.Hostname
+	req.Route.Rule = entry.Value.name
+	req.Route.Match = entry.Index
 	return entry.Value.serve(req)
 }
 
@@ -69,8 +72,11 @@ func (c *httpClient) listenerFor(hostname []byte) (*listener, *message.Response)
 		return nil, notFound()
 	case c.info.TLS == nil && l.protocol == table.HTTP:
 		return l, nil
-	case c.info.TLS != nil && l.protocol == table.HTTPS && l == config.byHost.Best(c.serverName) && c.stillTrusted(l.security):
-		return l, nil
+	case c.info.TLS != nil && l.protocol == table.HTTPS:
+		chosenBySNI := l == config.byHost.Best(c.serverName)
+		if chosenBySNI && c.stillTrusted(l.security) {
+			return l, nil
+		}
 	}
 	return nil, message.Reply(http.StatusMisdirectedRequest, message.Misdirected, "misdirected request")
 }
@@ -91,10 +97,10 @@ func (c *httpClient) stillTrusted(security *table.ServerTLS) bool {
 	return true
 }
 
-// vet normalises req's path, and answers requests that backends could read in more than one way.
-func vet(req *message.Request) *message.Response {
+// sanitize normalises req's path, and answers requests that backends could read in more than one way.
+func sanitize(req *message.Request) *message.Response {
 	for _, f := range req.Header.Fields() {
-		// CGI and its heirs cannot tell X_User from X-User.
+		// CGI, WSGI and the like cannot tell X_User from X-User.
 		if bytes.IndexByte(f.Name, '_') >= 0 {
 			return message.Reply(http.StatusBadRequest, message.BadRequest, "underscore in a header name")
 		}

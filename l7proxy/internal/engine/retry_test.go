@@ -37,10 +37,10 @@ func answersStatus(code int) http.HandlerFunc {
 func resets(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 
 func TestRetriesResendTheBody(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		for _, size := range []int{0, 10, 30_000} {
 			o := newOrigin(t, failsFirst(2, answersStatus(503)))
-			c := legs.connect(o, withRetries)
+			c := protocols.connect(o, withRetries)
 			equal(t, "body", c.do(c.request(http.MethodPost, "/", unsized(pattern(size)))).text, pattern(size))
 			equal(t, "tries", o.requests.Load(), 3)
 		}
@@ -48,7 +48,7 @@ func TestRetriesResendTheBody(t *testing.T) {
 }
 
 func TestRetryWhileTheClientIsStillSending(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		o := newOrigin(t, failsFirst(1, func(w http.ResponseWriter, r *http.Request) {
 			_, _ = r.Body.Read(make([]byte, 1))
 			if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
@@ -56,7 +56,7 @@ func TestRetryWhileTheClientIsStillSending(t *testing.T) {
 			}
 			panic(http.ErrAbortHandler)
 		}))
-		c := legs.connect(o, withRetries)
+		c := protocols.connect(o, withRetries)
 		upload, feed := io.Pipe()
 		go func() {
 			fmt.Fprint(feed, "before, ")
@@ -158,14 +158,14 @@ func TestRetryBudgetIsSharedAndAnswers503(t *testing.T) {
 }
 
 func TestTimeoutsAnswer504(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		const short = 100 * time.Millisecond
 		for name, limits := range map[string]table.Timeouts{
 			"request":         {Request: new(short)},
 			"backend request": {Request: new(time.Hour), BackendRequest: new(short)},
 			"stream":          {Request: new(time.Duration(0)), MaxStream: short},
 		} {
-			c := legs.connect(newOrigin(t, hangs), func(rule *table.Rule) { rule.Timeouts = limits })
+			c := protocols.connect(newOrigin(t, hangs), func(rule *table.Rule) { rule.Timeouts = limits })
 			got := c.get("/")
 			equal(t, name, fmt.Sprint(got.StatusCode, " ", got.text), "504 upstream request timeout")
 		}
@@ -173,9 +173,9 @@ func TestTimeoutsAnswer504(t *testing.T) {
 }
 
 func TestHungTryIsRetriedWithinTheRequestTimeout(t *testing.T) {
-	eachLegs(t, func(t *testing.T, legs legs) {
+	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		for _, backoff := range []time.Duration{0, 50 * time.Millisecond} {
-			c := legs.connect(newOrigin(t, failsFirst(1, hangs)), func(rule *table.Rule) {
+			c := protocols.connect(newOrigin(t, failsFirst(1, hangs)), func(rule *table.Rule) {
 				rule.Timeouts = table.Timeouts{Request: new(time.Hour), BackendRequest: new(500 * time.Millisecond)}
 				rule.Retry = &table.Retry{Retries: 50, On: table.OnReset, MinInterval: backoff}
 			})

@@ -26,7 +26,7 @@ func TestListenersAreIsolated(t *testing.T) {
 	t.Parallel()
 	fallback, wild := httpListener(answer("any")), httpListener(under("/wild", answer("wild")))
 	wild.Name, wild.Hostname = "wild", "*.example.com"
-	c := newRig(t, Config{}).apply(fallback, wild).client()
+	c := newHarness(t, Config{}).apply(fallback, wild).client()
 	equal(t, "wildcard", c.get("/wild", "Host: A.b.Example.com.:8080").text, "wild")
 	equal(t, "no falling back", c.get("/", "Host: a.example.com").StatusCode, 404)
 	equal(t, "bare domain", c.get("/wild", "Host: example.com").text, "any")
@@ -58,7 +58,7 @@ func TestHeaderEdits(t *testing.T) {
 	bad := under("/bad", answer(""))
 	bad.Filters.ResponseHeaders.Add = []table.Header{{Name: "a: b\r\nc"}}
 
-	c := newRig(t, Config{Logger: quiet}).route(rule, bad).client()
+	c := newHarness(t, Config{Logger: quiet}).route(rule, bad).client()
 	got := c.get("/", "Set: client", "Add: client", "Remove: client").Header
 	for name, want := range map[string]string{
 		"Got-Set": "rule", "Got-Both": "backend", "Got-Add": "client|a  Injected: 1", "Got-Remove": "",
@@ -71,7 +71,7 @@ func TestHeaderEdits(t *testing.T) {
 
 func TestRewrites(t *testing.T) {
 	t.Parallel()
-	backend, r := newOrigin(t, reflects).backend(), newRig(t, Config{})
+	backend, r := newOrigin(t, reflects).backend(), newHarness(t, Config{})
 	for _, test := range []struct{ match, value, target, want string }{
 		{"/foo", "/xyz", "/foo/bar?q", "/xyz/bar?q"},
 		{"/foo/", "/xyz/", "/foo/bar", "/xyz/bar"},

@@ -75,7 +75,7 @@ func withStages(lease *state.Lease, stages []table.Stage, next message.Handler) 
 }
 
 func (r *rule) serve(req *message.Request) *message.Response {
-	// With thousands of routes the counters are seldom in the cache. Fetched now, they arrive beside the backend's settings.
+	// A prefetch: with thousands of routes the counters are seldom in the CPU's cache. This miss overlaps that on the backend's settings.
 	r.stats.retries.Load()
 	resp := r.answer(req)
 	r.stats.count(req, resp)

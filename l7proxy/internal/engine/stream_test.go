@@ -58,7 +58,7 @@ func echoesWebSocket(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (r *rig) webSocket(path string) *websocket.Conn {
+func (r *harness) webSocket(path string) *websocket.Conn {
 	r.t.Helper()
 	conn, _, err := websocket.DefaultDialer.Dial("ws://"+r.address(80)+path, nil)
 	check(r.t, err)
@@ -189,7 +189,7 @@ func TestGRPC(t *testing.T) {
 
 func TestTCPRoute(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Config{}).apply(streamListener(table.TCP, backendOf(rawOrigin(t, answersAtEnd))))
+	r := newHarness(t, Config{}).apply(streamListener(table.TCP, backendOf(rawOrigin(t, answersAtEnd))))
 	w := dial(t, r.address(9)).send(pattern(300_000))
 	check(t, w.CloseWrite())
 	equal(t, "answer after a half-close", w.rest(), "got "+pattern(300_000))
@@ -200,7 +200,7 @@ func TestTCPRoute(t *testing.T) {
 
 func TestIdleTunnelIsEnded(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Config{Limits: Limits{TunnelIdle: 200 * time.Millisecond}})
+	r := newHarness(t, Config{Limits: Limits{TunnelIdle: 200 * time.Millisecond}})
 	r.apply(streamListener(table.TCP, backendOf(rawOrigin(t, answersAtEnd))))
 	if _, err := dial(t, r.address(9)).in.ReadByte(); err == nil || !strings.Contains(err.Error(), "reset") {
 		t.Errorf("got %v, want a reset", err)
@@ -237,7 +237,7 @@ func askUDP(t *testing.T, address string) func(string) string {
 func TestUDPRoute(t *testing.T) {
 	t.Parallel()
 	a, b := udpOrigin(t, "a"), udpOrigin(t, "b")
-	r := newRig(t, Config{}).apply(streamListener(table.UDP, a, b))
+	r := newHarness(t, Config{}).apply(streamListener(table.UDP, a, b))
 	counts, flows := map[string]int{}, map[string]func(string) string{}
 	for range 20 {
 		ask := askUDP(t, r.address(9))
@@ -253,7 +253,7 @@ func TestUDPRoute(t *testing.T) {
 
 func TestUDPFlowsExpire(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Config{Limits: Limits{UDPIdle: 2 * time.Second}}).apply(streamListener(table.UDP, udpOrigin(t, "a")))
+	r := newHarness(t, Config{Limits: Limits{UDPIdle: 2 * time.Second}}).apply(streamListener(table.UDP, udpOrigin(t, "a")))
 	askUDP(t, r.address(9))("?")
 	p, _ := r.ports[portKey{address: netip.AddrPortFrom(loopback, 9), udp: true}].(*udpPort)
 	eventually(t, "the flow to expire", func() bool {
@@ -267,6 +267,6 @@ func TestUDPOnEveryAddressAnswersFromTheOneAsked(t *testing.T) {
 	t.Parallel()
 	l := streamListener(table.UDP, udpOrigin(t, "a"))
 	l.Addresses = []netip.Addr{netip.IPv4Unspecified()}
-	_, port, _ := net.SplitHostPort(newRig(t, Config{}).apply(l).address(9))
+	_, port, _ := net.SplitHostPort(newHarness(t, Config{}).apply(l).address(9))
 	equal(t, "answer", askUDP(t, "127.0.0.2:"+port)("?"), "a?")
 }

@@ -30,7 +30,8 @@ func (e *Engine) openTCP(address netip.AddrPort, config *portConfig) (port, erro
 		return nil, err
 	}
 	p := &tcpPort{
-		engine: e, socket: socket, http: e.newHTTPServer(), handshake: newHandshaker(e.config.Limits.HeaderTimeout), stopped: make(chan struct{}),
+		engine: e, socket: socket, http: e.newHTTPServer(),
+		handshake: newHandshaker(e.config.Limits.HeaderTimeout), stopped: make(chan struct{}),
 	}
 	p.configure(config)
 	go e.accept(socket, p.serve, p.stopped)

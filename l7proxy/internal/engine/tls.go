@@ -46,7 +46,7 @@ func serverConfig(l *table.Listener) *tls.Config {
 
 // handshaker reads a ClientHello, and then either completes the handshake or gives the bytes back.
 type handshaker struct {
-	base    *tls.Config // holds the ticket keys, which so outlive tables
+	base    *tls.Config // holds the ticket keys, so that they outlive tables
 	timeout time.Duration
 }
 
@@ -78,7 +78,8 @@ func (s handshaker) run(config *portConfig, socket net.Conn) (*handshake, error)
 	}
 	h := &handshake{Conn: socket, config: config}
 	conn := tls.Server(h, s.base)
-	switch err := conn.Handshake(); {
+	err := conn.Handshake()
+	switch {
 	case errors.Is(err, errPassthrough):
 		h.stream = netio.NewStream(socket, socket)
 		h.stream.From = io.MultiReader(bytes.NewReader(h.recorded), socket)
@@ -86,7 +87,8 @@ func (s handshaker) run(config *portConfig, socket net.Conn) (*handshake, error)
 		return nil, err
 	default:
 		state := conn.ConnectionState()
-		h.stream, h.state = netio.NewStream(conn, socket), &state
+		h.stream = netio.NewStream(conn, socket)
+		h.state = &state
 	}
 	h.config, h.recorded = nil, nil
 	return h, socket.SetDeadline(time.Time{})

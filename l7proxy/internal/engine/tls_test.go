@@ -22,7 +22,7 @@ func TestCertificatesFollowSNIAndTheTable(t *testing.T) {
 	ca := proxytest.NewCA(t)
 	wild := httpsListener("*.b.test", ca.Issue("one.b.test"), answer("b"))
 	wild.TLS.Certificates = append(wild.TLS.Certificates, ca.Issue("two.b.test"))
-	r := newRig(t, Config{}).apply(httpsListener("a.test", ca.Issue("a.test"), answer("a")), wild)
+	r := newHarness(t, Config{}).apply(httpsListener("a.test", ca.Issue("a.test"), answer("a")), wild)
 	connect := func(protocol table.BackendProtocol, name string, roots *x509.CertPool) *client {
 		return r.clientFor(protocol, &tls.Config{ServerName: name, RootCAs: roots})
 	}
@@ -48,7 +48,7 @@ func TestCertificatesFollowSNIAndTheTable(t *testing.T) {
 func TestClientCertificates(t *testing.T) {
 	t.Parallel()
 	ca, clients, strangers := proxytest.NewCA(t), proxytest.NewCA(t), proxytest.NewCA(t)
-	r := newRig(t, Config{})
+	r := newHarness(t, Config{})
 	require := func(roots *x509.CertPool, lenient bool) {
 		guarded := httpsListener("", ca.Issue("a.test"), answer("ok"))
 		guarded.TLS.ClientCAs, guarded.TLS.AllowUnverifiedClients = roots, lenient
@@ -183,7 +183,7 @@ func TestOnePortMixesHTTPSPassthroughAndTermination(t *testing.T) {
 	passed.Streams[0].Hostnames = []string{"a.pass.test"}
 	ended := httpsListener("end.test", ours.Issue("end.test"))
 	ended.Protocol, ended.Streams = table.TLS, streamsTo(backendOf(rawOrigin(t, answersAtEnd)))
-	r := newRig(t, Config{}).apply(passed, ended, httpsListener("", ours.Issue("web.test"), answer("web")))
+	r := newHarness(t, Config{}).apply(passed, ended, httpsListener("", ours.Issue("web.test"), answer("web")))
 
 	get := func(name string, ca *proxytest.CA) *client {
 		return r.clientFor(table.HTTP2, &tls.Config{ServerName: name, RootCAs: ca.Pool()})

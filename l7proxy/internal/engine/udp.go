@@ -92,7 +92,8 @@ func (p *udpPort) close() {
 
 func (p *udpPort) receive() {
 	defer close(p.stopped)
-	buf, control := make([]byte, netio.LargeBuffer), make([]byte, 128)
+	buf := make([]byte, netio.LargeBuffer)
+	control := make([]byte, 128)
 	for {
 		n, controlLength, _, client, err := p.socket.ReadMsgUDPAddrPort(buf, control)
 		if errors.Is(err, net.ErrClosed) {
@@ -101,7 +102,8 @@ func (p *udpPort) receive() {
 		if err != nil {
 			continue
 		}
-		if backend := p.flowFor(client, buf[:n], control[:controlLength]); backend != nil {
+		backend := p.flowFor(client, buf[:n], control[:controlLength])
+		if backend != nil {
 			_, _ = backend.Write(buf[:n]) // a datagram may be lost
 		}
 	}

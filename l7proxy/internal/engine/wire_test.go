@@ -148,16 +148,16 @@ func TestHalfClosedClientGetsItsResponse(t *testing.T) {
 func TestTimeLimitsOnClients(t *testing.T) {
 	t.Parallel()
 	const short = 200 * time.Millisecond
-	slowHead := newRig(t, Config{Limits: Limits{HeaderTimeout: 2 * time.Second}}).route(ruleTo(newOrigin(t, ticking).backend()))
+	slowHead := newHarness(t, Config{Limits: Limits{HeaderTimeout: 2 * time.Second}}).route(ruleTo(newOrigin(t, ticking).backend()))
 	silent, trickling := slowHead.wire(), slowHead.wire().send(getHead)
 	long1, long2 := slowHead.client().start("/?2500ms"), slowHead.clientFor(table.HTTP2, nil).start("/?2500ms")
 
-	idle := newRig(t, Config{Limits: Limits{IdleTimeout: short}}).route(answer("ok")).wire().send(getHead + "\r\n")
+	idle := newHarness(t, Config{Limits: Limits{IdleTimeout: short}}).route(answer("ok")).wire().send(getHead + "\r\n")
 	equal(t, "answer", idle.reply().text, "ok")
 	equal(t, "after idling", idle.rest(), "")
 
 	var download endless
-	stalling := newRig(t, Config{Limits: Limits{StreamIdle: short}})
+	stalling := newHarness(t, Config{Limits: Limits{StreamIdle: short}})
 	sending := ruleTo(newOrigin(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, &download) }).backend())
 	withoutTimeout(sending)
 	stalling.route(sending, under("/up", ruleTo(newOrigin(t, reflects).backend())))
@@ -186,7 +186,7 @@ func TestHTTP2ClientThatStallsIsDropped(t *testing.T) {
 		_, _ = io.Copy(io.Discard, req.Body)
 		return next.Serve(req)
 	})}
-	c := newRig(t, Config{Limits: Limits{StreamIdle: time.Second}}).route(sending, buffering).clientFor(table.HTTP2, nil)
+	c := newHarness(t, Config{Limits: Limits{StreamIdle: time.Second}}).route(sending, buffering).clientFor(table.HTTP2, nil)
 	c.open(c.request(http.MethodGet, "/", nil))
 	upload, feed := io.Pipe()
 	defer feed.Close()
@@ -198,7 +198,7 @@ func TestHTTP2ClientThatStallsIsDropped(t *testing.T) {
 
 func TestConnectionLimit(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, Config{Limits: Limits{Connections: 1}}).route(answer("ok"))
+	r := newHarness(t, Config{Limits: Limits{Connections: 1}}).route(answer("ok"))
 	first := r.wire()
 	equal(t, "first", first.send(getHead+"\r\n").reply().text, "ok")
 	c := r.client()
@@ -236,7 +236,7 @@ func TestForwardedFieldsAreBelievedOnlyFromTrustedProxies(t *testing.T) {
 		return next.Serve(req)
 	})}
 	seen := func(proxies ...netip.Prefix) string {
-		got := newRig(t, Config{TrustedProxies: proxies}).route(rule).client().get("/",
+		got := newHarness(t, Config{TrustedProxies: proxies}).route(rule).client().get("/",
 			"X-Forwarded-For: 192.0.2.1, 192.0.2.2", "X-Forwarded-For: 10.0.0.1",
 			"X-Forwarded-Proto: https", "X-Forwarded-Host: claimed", "X-Request-Id: abc").Header
 		equal(t, "X-Forwarded-For", got.Get("Got-X-Forwarded-For"), "192.0.2.1, 192.0.2.2,10.0.0.1,127.0.0.1")
@@ -262,7 +262,7 @@ func TestPanickingStageFailsOnlyItsRequest(t *testing.T) {
 	t.Parallel()
 	broken := under("/broken", answer(""))
 	broken.Stages = []table.Stage{stageFunc(func(*message.Request, message.Handler) *message.Response { panic("on purpose") })}
-	c := newRig(t, Config{Logger: quiet}).route(broken, answer("ok")).client()
+	c := newHarness(t, Config{Logger: quiet}).route(broken, answer("ok")).client()
 	equal(t, "broken", c.get("/broken").StatusCode, 500)
 	equal(t, "other", c.get("/").text, "ok")
 }

@@ -201,7 +201,8 @@ func (x *explainer) find(l *gatewayapi.DeclaredListener) router.Entry[*gatewayap
 func (x *explainer) explainNoListener(listeners []*gatewayapi.DeclaredListener) {
 	port := x.req.Conn.Local.Port()
 	if len(listeners) > 0 && listeners[0].Audience != nil {
-		x.Verdict = fmt.Sprintf("no route has port %d of %s as its parent, so the proxy does not see the request", port, listeners[0].Parent)
+		x.Verdict = fmt.Sprintf("no route has port %d of %s as its parent, so the proxy does not see the request",
+			port, listeners[0].Parent)
 		return
 	}
 	x.Verdict = fmt.Sprintf("the proxy does not see the request: no Gateway has port %d, and the host is no Service with routes", port)

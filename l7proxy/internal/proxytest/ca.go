@@ -1,4 +1,4 @@
-// Package proxytest issues certificates for the proxy's tests.
+// Package proxytest issues certificates and reserves loopback ports for the proxy's tests. It touches only those ports.
 package proxytest
 
 import (
@@ -59,7 +59,8 @@ func sign(t testing.TB, template *x509.Certificate, issuer *tls.Certificate) tls
 	if err != nil {
 		t.Fatal(err)
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	template.NotBefore = time.Now().Add(-time.Hour)
+	template.NotAfter = time.Now().Add(24 * time.Hour)
 	if issuer == nil {
 		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}

@@ -1,6 +1,8 @@
 // Package svcdial connects to Services by name from the host's network, where
 // cluster DNS is not at hand. Giving the pod cluster DNS instead would make the
 // agent depend on the very network that it has yet to set up.
+//
+// It reads from the API server, and opens TCP connections.
 package svcdial
 
 import (

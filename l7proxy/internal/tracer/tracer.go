@@ -1,5 +1,7 @@
 // Package tracer sends spans to an OpenTelemetry collector. They go in batches
 // from a bounded queue, so a slow collector costs spans and never delays a request.
+//
+// It touches only the network, to reach the collector.
 package tracer
 
 import (
@@ -64,7 +66,8 @@ func newExporter(ctx context.Context, endpoint string, dial svcdial.Func) (sdktr
 			return overGRPC(ctx, collector, dial)
 		}
 	}
-	return nil, fmt.Errorf("%q is not a collector's URL; write it like http://HOST:4318 or grpc://HOST:4317, with https or grpcs for TLS", endpoint)
+	return nil, fmt.Errorf("%q is not a collector's URL; write it like http://HOST:4318 or grpc://HOST:4317, with https or grpcs for TLS",
+		endpoint)
 }
 
 func overHTTP(ctx context.Context, collector *url.URL, dial svcdial.Func) (sdktrace.SpanExporter, error) {

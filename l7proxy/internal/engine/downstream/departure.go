@@ -22,7 +22,7 @@ const (
 //
 // A client that has closed the connection and one that has only finished sending look alike until
 // something is written to them. So the watch writes the bytes that every response starts with:
-// the first kind answers with a reset, and the second is none the wiser.
+// the first kind answers with a reset, and the second reads them as the start of its response.
 type departureWatch struct {
 	conn *http1Conn
 
@@ -85,7 +85,8 @@ func (w *departureWatch) start() (stopping, stopped chan struct{}) {
 		w.timer.Reset(watchAfter) // whoever reads the body notices a departure
 	default:
 		w.armed = false
-		w.stopping, w.stopped = make(chan struct{}), make(chan struct{})
+		w.stopping = make(chan struct{})
+		w.stopped = make(chan struct{})
 		w.conn.setReadDeadline(time.Time{})
 		return w.stopping, w.stopped
 	}

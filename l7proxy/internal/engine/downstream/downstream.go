@@ -1,6 +1,8 @@
 // Package downstream speaks HTTP to clients, and hands their requests to a message.Handler.
 //
 // HTTP/1.1 is served here, on the connection's own goroutine. HTTP/2 is left to net/http.
+//
+// It touches only the client connections that it is given.
 package downstream
 
 import (

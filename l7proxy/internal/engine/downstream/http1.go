@@ -50,12 +50,12 @@ type http1Conn struct {
 	served bool
 
 	// outMu guards the start of a response against "100 Continue" and the departure probe.
-	outMu       sync.Mutex
-	out         *http1.Writer
-	writer      stallWriter
-	responding  bool
-	probed      bool // http1.StatusPrefix has been sent ahead of its response
-	owesGoAhead bool
+	outMu        sync.Mutex
+	out          *http1.Writer
+	writer       stallWriter
+	responding   bool
+	probed       bool // http1.StatusPrefix has been sent ahead of its response
+	owesContinue bool
 
 	draining atomic.Bool
 	idleMu   sync.Mutex
@@ -76,7 +76,8 @@ func newHTTP1Conn(options *Options, client *Client) *http1Conn {
 func (c *http1Conn) serve() next {
 	defer c.cancel()
 	for {
-		switch outcome := c.serveRequest(); outcome {
+		outcome := c.serveRequest()
+		switch outcome {
 		case keepAlive:
 			c.served = true
 		case closeLingering:
@@ -94,8 +95,11 @@ func (c *http1Conn) serveRequest() next {
 	}
 	req := &c.req
 	req.Reset()
-	req.Conn, req.Client, req.Caller, req.Start = c.client.Info, c.client.Info.Remote.Addr(), c, time.Now()
-	c.responding, c.owesGoAhead = false, false
+	req.Conn = c.client.Info
+	req.Client = c.client.Info.Remote.Addr()
+	req.Caller = c
+	req.Start = time.Now()
+	c.responding, c.owesContinue = false, false
 
 	if !c.served && c.startsHTTP2() {
 		return priorKnowledge
@@ -146,7 +150,8 @@ func (c *http1Conn) setIdle(idle bool) {
 		limit = c.options.HeaderTimeout
 	}
 	if c.draining.Load() {
-		limit, c.idleUntil = min(limit, drainGrace), 0
+		limit = min(limit, drainGrace)
+		c.idleUntil = 0
 	}
 	// Moving a deadline is not free, so it is set a little late and moved seldom.
 	if due := netio.Now().Add(limit); c.idleUntil < due || c.idleUntil > due.Add(limit/16) {
@@ -198,7 +203,7 @@ func (c *http1Conn) readRequest() (framing http1.Framing, err error) {
 	if err != nil {
 		return framing, err
 	}
-	c.owesGoAhead = framing.Continue
+	c.owesContinue = framing.Continue
 	return framing, c.body.attach(framing)
 }
 
@@ -226,9 +231,11 @@ func (c *http1Conn) respond(resp *message.Response, closing bool) (next, message
 	}
 	length, hasBody := c.responseLength(resp)
 	c.outMu.Lock()
-	// A client that was never told to go ahead may or may not send its body.
-	closing = closing || c.owesGoAhead || c.draining.Load() || (hasBody && length == http1.UntilClose) ||
-		resp.Failure == message.Misdirected || (resp.Failure != "" && c.body.unread.Load())
+	// A client that was never sent "100 Continue" may or may not send its body.
+	bodyInDoubt := c.owesContinue || (resp.Failure != "" && c.body.unread.Load())
+	endsByClose := hasBody && length == http1.UntilClose
+	mustReconnect := c.draining.Load() || resp.Failure == message.Misdirected
+	closing = closing || bodyInDoubt || endsByClose || mustReconnect
 	c.startResponse(resp.Status, &resp.Header, length, c.connectionOption(closing), nil)
 	c.outMu.Unlock()
 
@@ -321,10 +328,10 @@ func (c *http1Conn) Inform(status int, header *message.Header) {
 		return
 	}
 	if status == http.StatusContinue {
-		if !c.owesGoAhead {
+		if !c.owesContinue {
 			return
 		}
-		c.owesGoAhead = false
+		c.owesContinue = false
 	}
 	c.startResponse(status, header, http1.UntilClose, "", nil)
 	_ = c.out.Flush() // the final response meets the same error

@@ -26,7 +26,7 @@ const (
 
 var errStopped = errors.New("the request's body is no longer wanted")
 
-// requestBody is the body of the current request. The backend's side may read it on another goroutine.
+// requestBody is the body of the current request. The upstream exchange may read it on another goroutine.
 type requestBody struct {
 	conn    *http1Conn
 	decoder http1.Body

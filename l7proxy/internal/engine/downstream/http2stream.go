@@ -58,8 +58,13 @@ func (s *http2Server) serveStream(w http.ResponseWriter, std *http.Request) {
 // readRequest fills s.req, or returns the answer to an unacceptable request.
 func (s *http2Stream) readRequest(conn *message.Conn) *message.Response {
 	req, std := s.req, s.std
-	req.Method, req.Version, req.Host = std.Method, message.HTTP2, []byte(std.Host)
-	req.Conn, req.Client, req.Caller, req.Start = conn, conn.Remote.Addr(), s, time.Now()
+	req.Method = std.Method
+	req.Version = message.HTTP2
+	req.Host = []byte(std.Host)
+	req.Conn = conn
+	req.Client = conn.Remote.Addr()
+	req.Caller = s
+	req.Start = time.Now()
 	target := []byte(std.RequestURI)
 	if std.Method != http.MethodConnect {
 		req.SetTarget(target)
@@ -194,7 +199,7 @@ func (b *http2Body) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// http2Tunnel is the client's side of a CONNECT stream.
+// http2Tunnel is the client's end of a CONNECT stream.
 type http2Tunnel struct {
 	stream *http2Stream
 	mu     sync.Mutex

@@ -48,8 +48,8 @@ func (pattern origin) covers(o origin) bool {
 		return true
 	}
 	suffix, wild := strings.CutPrefix(pattern.host, "*")
-	hostFits := pattern.host == o.host ||
-		(wild && len(o.host) > len(suffix) && strings.HasSuffix(o.host, suffix) && message.IsHost([]byte(o.host)))
+	underWildcard := wild && len(o.host) > len(suffix) && strings.HasSuffix(o.host, suffix)
+	hostFits := pattern.host == o.host || (underWildcard && message.IsHost([]byte(o.host)))
 	return hostFits && pattern.scheme == o.scheme && pattern.port == o.port
 }
 

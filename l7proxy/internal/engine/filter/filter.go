@@ -1,5 +1,7 @@
 // Package filter applies a route's filters: header edits, rewrites, redirects, mirrors and CORS.
 // A filter that is not configured is absent from the path.
+//
+// It does no I/O of its own: a mirror sends through the handler that it is given.
 package filter
 
 import (

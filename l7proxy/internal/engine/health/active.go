@@ -21,7 +21,7 @@ const (
 	GRPC Kind = "GRPC"
 )
 
-// Active says how endpoints are probed. It holds no pointers, since its text is a key.
+// Active says how endpoints are probed. It holds no pointers, since it is printed to make the key of a shared prober.
 type Active struct {
 	Kind                                 Kind
 	Interval, Timeout, InitialJitter     time.Duration
@@ -35,7 +35,7 @@ type Active struct {
 	Expect       []byte // must occur in the HTTP body or in the TCP stream
 }
 
-// errRefused marks an endpoint's own statement that it is unwell, which needs no second opinion.
+// errRefused marks an answer in which the endpoint says that it is unhealthy. One is enough, whatever the threshold.
 var errRefused = errors.New("the endpoint reports that it is not serving")
 
 type prober struct {
@@ -44,7 +44,7 @@ type prober struct {
 	stop   context.CancelFunc
 
 	healthy atomic.Bool
-	passes  atomic.Uint64 // all that there have been
+	passes  atomic.Uint64 // the number of probes that have passed
 
 	// For the probing goroutine only.
 	judged bool
@@ -70,14 +70,16 @@ func (p *prober) run(ctx context.Context) {
 			return
 		case <-time.After(wait):
 		}
-		if err := p.probe(ctx); ctx.Err() == nil {
+		err := p.probe(ctx)
+		if ctx.Err() == nil {
 			p.record(err)
 		}
 	}
 }
 
 func (p *prober) record(err error) {
-	passed, first := err == nil, !p.judged
+	passed := err == nil
+	first := !p.judged
 	p.judged = true
 	if passed {
 		p.passes.Add(1)
@@ -94,6 +96,7 @@ func (p *prober) record(err error) {
 	if p.streak >= needed || first || errors.Is(err, errRefused) {
 		p.streak = 0
 		p.healthy.Store(passed)
-		slog.Info("endpoint health changed", "vpc", p.target.Endpoint.VPC, "endpoint", p.target.Endpoint.Address, "healthy", passed, "error", err)
+		slog.Info("endpoint health changed",
+			"vpc", p.target.Endpoint.VPC, "endpoint", p.target.Endpoint.Address, "healthy", passed, "error", err)
 	}
 }

@@ -1,6 +1,8 @@
 // Package health judges endpoints: actively by probing them, and passively by
 // the outcome of real requests. Its verdicts are kept in the engine's state, so
 // they survive changes to routes and to the set of endpoints.
+//
+// It touches only the network, through the dialer of each target.
 package health
 
 import (
@@ -22,7 +24,7 @@ func (c *Check) Watch(lease *state.Lease, key string, targets []table.Target) ta
 	w := new(watch)
 	if c.Active != nil {
 		for _, target := range targets {
-			// The key leaves out the rule: all that ask an endpoint the same question share one prober.
+			// The key leaves out the rule: all rules that probe an endpoint alike share one prober.
 			name := fmt.Sprintf("%s %d %#v", target.Key, target.Protocol, *c.Active)
 			w.probers = append(w.probers, state.Get(lease, name, func() *prober { return startProber(*c.Active, target) }))
 		}

@@ -82,7 +82,8 @@ func (d *detector) Stop() { d.stop() }
 func (d *detector) track(targets []table.Target, probers []*prober) []*host {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	ordered, known := make([]*host, len(targets)), d.hosts
+	ordered := make([]*host, len(targets))
+	known := d.hosts
 	d.hosts = make(map[string]*host, len(targets))
 	for i, target := range targets {
 		h := known[target.Key]

@@ -96,7 +96,8 @@ func (b *Body) awaitData() error {
 		case b.state == inData:
 			return nil
 		}
-		if err := b.src.Fill(); errors.Is(err, io.ErrShortBuffer) {
+		err := b.src.Fill()
+		if errors.Is(err, io.ErrShortBuffer) {
 			b.err = malformed("chunk size or trailer line is too long")
 		} else if err != nil {
 			return unexpected(err)
@@ -151,7 +152,8 @@ func (b *Body) takeChunkSize(line []byte) error {
 	if b.extension > maxExtensionBytes {
 		return malformed("too many chunk extensions")
 	}
-	b.left, b.state = int64(size), inData
+	b.left = int64(size)
+	b.state = inData
 	if size == 0 {
 		b.state = inTrailer
 	}

@@ -179,7 +179,9 @@ func ParseResponse(head []byte, method string, resp *message.Response) (Framing,
 		return Framing{}, err
 	}
 	hop.dropNominated(&resp.Header)
-	resp.Status, resp.ContentLength, resp.Upgrade = int(status), hop.length, nil
+	resp.Status = int(status)
+	resp.ContentLength = hop.length
+	resp.Upgrade = nil
 
 	old := version == message.HTTP10
 	framing := Framing{Length: hop.length, Close: hop.close || (old && !hop.keepAlive)}

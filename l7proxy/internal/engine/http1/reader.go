@@ -3,6 +3,8 @@
 // It is strict, because a proxy that frames a message differently from its backend can be made to
 // smuggle requests: lines end in CRLF, fields do not fold, and a length is stated once. Messages
 // are always written afresh, so no framing that a peer chose reaches the next hop.
+//
+// It touches only the readers and writers that it is given.
 package http1
 
 import (

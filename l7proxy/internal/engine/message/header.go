@@ -75,7 +75,8 @@ func (h *Header) Joined(name string) (joined []byte, ok bool) {
 		if ok {
 			joined = append(append(joined, ','), value...)
 		} else {
-			joined, ok = slices.Clip(value), true
+			joined = slices.Clip(value)
+			ok = true
 		}
 	}
 	return joined, ok

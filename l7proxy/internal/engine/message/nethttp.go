@@ -30,10 +30,12 @@ func (h *Header) CopyToStd(dst http.Header, prefix string) {
 	for _, f := range h.fields {
 		joined = append(appendCanonical(joined, f.Name), f.Value...)
 	}
-	text, values := string(joined), make([]string, len(h.fields))
+	text := string(joined)
+	values := make([]string, len(h.fields))
 	for i, f := range h.fields {
 		name := prefix + text[:len(f.Name)]
-		values[i], text = text[len(f.Name):][:len(f.Value)], text[len(f.Name)+len(f.Value):]
+		values[i] = text[len(f.Name):][:len(f.Value)]
+		text = text[len(f.Name)+len(f.Value):]
 		if IsHopField(f.Name) {
 			continue
 		}
@@ -52,7 +54,8 @@ func appendCanonical(dst, name []byte) []byte {
 		if startsWord && 'a' <= c && c <= 'z' {
 			c -= 'a' - 'A'
 		}
-		dst, startsWord = append(dst, c), c == '-'
+		dst = append(dst, c)
+		startsWord = c == '-'
 	}
 	return dst
 }

@@ -2,6 +2,8 @@
 //
 // Both are reused. A Request, its Response and every byte slice in them are valid only until
 // the request's OnDone callbacks have returned: copy what must live longer.
+//
+// It touches nothing outside the process.
 package message
 
 import (

@@ -39,7 +39,7 @@ type Response struct {
 	// Failure is set on the proxy's own errors. gRPC callers get those as grpc-status.
 	Failure Failure
 
-	// Tunnel is the backend's side of an accepted upgrade or CONNECT. Stages leave such responses alone.
+	// Tunnel is the backend's end of an accepted upgrade or CONNECT. Stages leave such responses alone.
 	Tunnel  Stream
 	Upgrade []byte // the protocol that a 101 switches to
 
@@ -75,7 +75,8 @@ func Reply(status int, failure Failure, text string) *Response {
 
 // SetBody replaces the body and drops the trailers. It does not copy body.
 func (r *Response) SetBody(body []byte) {
-	r.Body, r.ContentLength = nil, int64(len(body))
+	r.Body = nil
+	r.ContentLength = int64(len(body))
 	if len(body) > 0 {
 		r.Body = NewBytes(body)
 	}

@@ -1,4 +1,6 @@
-// Package netio holds the socket plumbing that the proxy's two sides share.
+// Package netio holds the socket helpers that client and backend connections share.
+//
+// It touches only the sockets that it is given, some by raw system calls.
 package netio
 
 import (

@@ -14,9 +14,9 @@ import (
 var ErrIdle = errors.New("idle timeout")
 
 // Relay copies both ways until both directions have ended, passing half-closes on.
-// If either side fails it aborts both. It returns the number of bytes sent to the client.
+// If either stream fails it aborts both. It returns the number of bytes sent to the client.
 func Relay(client, backend message.Stream, idle time.Duration) (sent int64, err error) {
-	r := &relay{sides: [2]message.Stream{client, backend}, idle: idle}
+	r := &relay{streams: [2]message.Stream{client, backend}, idle: idle}
 	r.active.Store(int64(Now()))
 	r.mu.Lock()
 	r.timer = time.AfterFunc(idle, r.checkIdle)
@@ -35,9 +35,9 @@ func Relay(client, backend message.Stream, idle time.Duration) (sent int64, err 
 }
 
 type relay struct {
-	sides  [2]message.Stream
-	idle   time.Duration
-	active atomic.Int64
+	streams [2]message.Stream
+	idle    time.Duration
+	active  atomic.Int64
 
 	mu    sync.Mutex
 	timer *time.Timer
@@ -83,11 +83,11 @@ func (r *relay) fail(err error) {
 		return
 	}
 	r.ended, r.err = true, err
-	for _, side := range r.sides {
-		if aborter, ok := side.(message.Aborter); ok {
+	for _, stream := range r.streams {
+		if aborter, ok := stream.(message.Aborter); ok {
 			aborter.Abort()
 		} else {
-			side.Close()
+			stream.Close()
 		}
 	}
 }

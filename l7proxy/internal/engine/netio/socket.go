@@ -139,7 +139,8 @@ func (s *Socket) send(fd uintptr) (done bool) {
 // and until then only the calling goroutine may read or write.
 func HoldWrites(conn net.Conn) {
 	if s, ok := conn.(*Socket); ok {
-		s.holding, s.held = true, s.held[:0]
+		s.holding = true
+		s.held = s.held[:0]
 	}
 }
 

@@ -2,6 +2,8 @@
 //
 // A lookup costs a few map reads whatever the number of routes. Only regular expressions, and
 // matches that share a hostname and a path, are tried one by one.
+//
+// It touches nothing outside the process.
 package router
 
 import (

@@ -46,7 +46,8 @@ func isNormal(path []byte) bool {
 }
 
 func decode(path []byte) ([]byte, Verdict) {
-	out, verdict := path[:0], Valid
+	out := path[:0]
+	verdict := Valid
 	for i := 0; i < len(path); i++ {
 		c := path[i]
 		if c == '%' {
@@ -58,9 +59,12 @@ func decode(path []byte) ([]byte, Verdict) {
 				return path, Invalid
 			}
 			if value[0] == '/' || value[0] == '\\' {
-				c, i, verdict = '/', i+2, EscapedSlash
+				c = '/'
+				i = i + 2
+				verdict = EscapedSlash
 			} else if isUnreserved(value[0]) {
-				c, i = value[0], i+2
+				c = value[0]
+				i = i + 2
 			}
 		}
 		if c == '\\' {
@@ -76,7 +80,8 @@ func isUnreserved(c byte) bool {
 }
 
 func resolveSegments(path []byte) []byte {
-	out, directory := path[:0], false
+	out := path[:0]
+	directory := false
 	for segment := range bytes.SplitSeq(path[1:], []byte("/")) {
 		directory = true
 		switch string(segment) {
@@ -84,7 +89,8 @@ func resolveSegments(path []byte) []byte {
 		case "..":
 			out = out[:max(bytes.LastIndexByte(out, '/'), 0)]
 		default:
-			out, directory = append(append(out, '/'), segment...), false
+			out = append(append(out, '/'), segment...)
+			directory = false
 		}
 	}
 	if directory {

@@ -18,7 +18,8 @@ func (b *Buffer) Build(_ *state.Lease, next message.Handler) message.Handler {
 	return message.HandlerFunc(func(req *message.Request) *message.Response {
 		// A tunnel's payload has no end to wait for.
 		if req.Body != nil && req.Method != http.MethodConnect {
-			if refusal := b.fill(req); refusal != nil {
+			refusal := b.fill(req)
+			if refusal != nil {
 				return refusal
 			}
 		}

@@ -99,9 +99,11 @@ func (c Compress) negotiate(accepted string) (best Offer) {
 			return o.Encoding.token == token || token == "*" && !listsCoding(items, o.Encoding.token)
 		})
 		if i >= 0 {
-			best, bestQ = c[i], q
+			best = c[i]
+			bestQ = q
 		} else if token == "identity" {
-			best, bestQ = Offer{}, q
+			best = Offer{}
+			bestQ = q
 		}
 	}
 	return best
@@ -127,8 +129,10 @@ func parseCoding(item string) (token string, q float64) {
 }
 
 func compressible(resp *message.Response) bool {
-	if resp.Tunnel != nil || resp.Status == http.StatusPartialContent ||
-		resp.Header.Has("content-encoding") || resp.Header.HasToken("cache-control", "no-transform") {
+	if resp.Tunnel != nil || resp.Status == http.StatusPartialContent {
+		return false
+	}
+	if resp.Header.Has("content-encoding") || resp.Header.HasToken("cache-control", "no-transform") {
 		return false
 	}
 	media, _, _ := bytes.Cut(resp.Header.Get("content-type"), []byte(";"))

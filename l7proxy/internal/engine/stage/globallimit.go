@@ -19,8 +19,8 @@ type GlobalLimits struct {
 	Limits []Limit
 }
 
-// claim is the limits that cover one request, each with its hit.
-type claim struct {
+// matchedLimits are the limits that cover one request, each with its hit.
+type matchedLimits struct {
 	limits []*Limit
 	hits   []counter.Hit
 }
@@ -28,7 +28,7 @@ type claim struct {
 // Build implements table.Stage.
 func (g *GlobalLimits) Build(_ *state.Lease, next message.Handler) message.Handler {
 	return message.HandlerFunc(func(req *message.Request) *message.Response {
-		c := g.claim(req)
+		c := g.matching(req)
 		if len(c.hits) == 0 {
 			return next.Serve(req)
 		}
@@ -52,7 +52,7 @@ func (g *GlobalLimits) Build(_ *state.Lease, next message.Handler) message.Handl
 	})
 }
 
-func (g *GlobalLimits) claim(req *message.Request) (c claim) {
+func (g *GlobalLimits) matching(req *message.Request) (c matchedLimits) {
 	for i := range g.Limits {
 		limit := &g.Limits[i]
 		if value, ok := limit.Selector.Select(req); ok {
@@ -67,7 +67,7 @@ func (g *GlobalLimits) claim(req *message.Request) (c claim) {
 }
 
 // judge finds the tightest window of each sort, and lists the aligned ones for x-ratelimit-limit.
-func (c claim) judge(results []counter.Result) (aligned, opened tightest, windows []byte) {
+func (c matchedLimits) judge(results []counter.Result) (aligned, opened tightest, windows []byte) {
 	for i, result := range results {
 		limit := c.limits[i]
 		if limit.Mode == counter.Opened {
@@ -81,7 +81,7 @@ func (c claim) judge(results []counter.Result) (aligned, opened tightest, window
 }
 
 // debitWhenDone charges response costs once the stream has ended, since a trailer may state them.
-func (g *GlobalLimits) debitWhenDone(req *message.Request, c claim) {
+func (g *GlobalLimits) debitWhenDone(req *message.Request, c matchedLimits) {
 	if !slices.ContainsFunc(c.limits, func(l *Limit) bool { return l.ResponseCost != Cost{} }) {
 		return
 	}
@@ -92,7 +92,8 @@ func (g *GlobalLimits) debitWhenDone(req *message.Request, c claim) {
 		}
 		var debits []counter.Hit
 		for i, hit := range c.hits {
-			hit.Cost, hit.Mode = c.limits[i].ResponseCost.from(headers...), counter.Debit
+			hit.Cost = c.limits[i].ResponseCost.from(headers...)
+			hit.Mode = counter.Debit
 			if hit.Cost > 0 {
 				debits = append(debits, hit)
 			}

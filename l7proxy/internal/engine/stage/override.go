@@ -73,7 +73,8 @@ func (o Overrides) Build(_ *state.Lease, next message.Handler) message.Handler {
 
 func (o *Override) matches(req *message.Request, resp *message.Response) bool {
 	local := resp.Failure != "" || req.Attempts == 0
-	if resp.Tunnel != nil || local && o.SkipLocal || !local && o.SkipBackend {
+	skipped := local && o.SkipLocal || !local && o.SkipBackend
+	if resp.Tunnel != nil || skipped {
 		return false
 	}
 	return slices.ContainsFunc(o.Statuses, func(r StatusRange) bool { return r.From <= resp.Status && resp.Status <= r.To })

@@ -49,7 +49,7 @@ func (l LocalLimits) Quotas(_ context.Context, lease *state.Lease, req *message.
 
 // Quotas implements Limiter. With an error, the quotas lack what is left.
 func (g *GlobalLimits) Quotas(ctx context.Context, lease *state.Lease, req *message.Request) ([]Quota, error) {
-	c := g.claim(req)
+	c := g.matching(req)
 	for i := range c.hits {
 		c.hits[i].Cost = 0
 	}

@@ -1,6 +1,8 @@
 // Package stage holds the policy features that sit on a request's path, one to
 // a file. Each is a table.Stage that knows nothing of Kubernetes, and a rule
 // carries only those that its policies ask for.
+//
+// It does no I/O of its own, but calls the counter store and the tracer that it is given.
 package stage
 
 import (

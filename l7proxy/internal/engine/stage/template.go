@@ -48,12 +48,14 @@ func ParseTemplate(text string, escape Escape) (t Template, unknown []string) {
 		if match[0] == "%%" {
 			part.literal += "%"
 		} else if value := operator(match[1], match[2]); value == nil {
-			part.literal, unknown = part.literal+"-", append(unknown, match[0])
+			part.literal = part.literal + "-"
+			unknown = append(unknown, match[0])
 		} else {
 			width, _ := strconv.Atoi(match[3])
 			part.expand = func(x *exchange) string { return escape(clip(value(x), width)) }
 		}
-		t.parts, text = append(t.parts, part), text[at[1]:]
+		t.parts = append(t.parts, part)
+		text = text[at[1]:]
 	}
 }
 
@@ -76,7 +78,8 @@ func (t Template) render(x *exchange) (out []byte) {
 		out = append(out, part.literal...)
 		if part.expand != nil && added < maxExpansion {
 			value := part.expand(x)
-			out, added = append(out, value...), added+len(value)
+			out = append(out, value...)
+			added = added + len(value)
 		}
 	}
 	return out

@@ -17,7 +17,7 @@ import (
 // Tracing records a span for each sampled request, and passes its context on in traceparent.
 type Tracing struct {
 	Tracer trace.Tracer
-	// Fraction is sampled of the requests that bring no decision of their own.
+	// Fraction is the share that is sampled of the requests whose traceparent has not decided it.
 	Fraction float64
 	Tags     []Tag
 }

@@ -2,6 +2,8 @@
 //
 // A value is found by its key and lives for as long as some Lease holds it. The engine
 // builds a new table before it releases the old one's leases, so a key that both use keeps its value.
+//
+// It touches nothing outside the process.
 package state
 
 import "sync"

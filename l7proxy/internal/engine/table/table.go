@@ -5,6 +5,8 @@
 // Rules of unchanged routes pays only for what changed.
 //
 // Unless a comment says otherwise, a zero value means "off" or "the default".
+//
+// It touches nothing outside the process.
 package table
 
 import (

@@ -48,14 +48,15 @@ type backend struct {
 	cluster      *cluster
 	health       table.Health // nil without checks
 	budget       *budget      // nil without one
-	gates        []*gate      // per member, if the breaker limits endpoints
+	perEndpoint  []*semaphore // by member, if the breaker limits the connections to each endpoint
 	turn         *atomic.Uint64
 	maglev       []int32
 	weights      *weights // nil unless endpoints are weighed by their reports
 }
 
 func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config *table.Backend) *backend {
-	key, traffic := settings.name+"|"+config.Name, settings.traffic
+	key := settings.name + "|" + config.Name
+	traffic := settings.traffic
 	b := &backend{ruleSettings: *settings, cluster: u.cluster(lease, config, settings)}
 	if config.FromOrigin {
 		b.traffic = forOrigins(*traffic, config)
@@ -69,7 +70,8 @@ func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config
 	}
 	if settings.limits.MaxConnectionsPerEndpoint > 0 {
 		for _, m := range b.cluster.members {
-			b.gates = append(b.gates, state.Get(lease, key+"|"+hostKey(m.Endpoint), func() *gate { return new(gate) }))
+			connections := state.Get(lease, key+"|"+hostKey(m.Endpoint), func() *semaphore { return new(semaphore) })
+			b.perEndpoint = append(b.perEndpoint, connections)
 		}
 	}
 	switch traffic.Balancer.Algorithm {
@@ -86,7 +88,8 @@ func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config
 // forOrigins speaks to a backend as its clients would themselves, and opens no connection ahead of them.
 func forOrigins(traffic table.Traffic, config *table.Backend) *table.Traffic {
 	traffic.UseClientProtocol = traffic.UseClientProtocol || config.Protocol == table.Auto && config.TLS == nil
-	traffic.Connection.PreconnectPercent, traffic.Connection.PredictivePercent = 0, 0
+	traffic.Connection.PreconnectPercent = 0
+	traffic.Connection.PredictivePercent = 0
 	return &traffic
 }
 

@@ -115,7 +115,8 @@ func (b *backend) draw(from []int32, hash uint64, draw int) int32 {
 		return b.maglev[(hash+uint64(draw)*goldenStride)%uint64(len(b.maglev))]
 	}
 	i := rand.IntN(len(from))
-	one, other := from[i], from[(i+1+rand.IntN(len(from)-1))%len(from)]
+	one := from[i]
+	other := from[(i+1+rand.IntN(len(from)-1))%len(from)]
 	if b.cluster.members[other].host.active.Load() < b.cluster.members[one].host.active.Load() {
 		return other
 	}

@@ -10,12 +10,12 @@ import (
 // breaker counts what one rule has under way. The limits come with each call, so they can change under it.
 type breaker struct {
 	requests    counter
-	connections gate
+	connections semaphore
 	pending     counter
 	retries     counter
 }
 
-// prefetch starts the load that locking the gate would otherwise stall on, when thousands of rules share the cache.
+// prefetch starts the load that locking the semaphore would otherwise stall on, when thousands of rules share the cache.
 func (b *breaker) prefetch() { b.requests.Load() }
 
 type counter struct{ atomic.Int64 }
@@ -30,61 +30,61 @@ func (c *counter) acquire(limit int64) bool {
 
 func (c *counter) release() { c.Add(-1) }
 
-// gate is a semaphore whose waiters enter in order.
-type gate struct {
+// semaphore admits its waiters in order. Unlike x/sync's, its limit may change while it is held.
+type semaphore struct {
 	mu      sync.Mutex
-	inside  int64
-	limit   int64 // as last stated
+	held    int64
+	limit   int64 // from the latest tryAcquire
 	waiters list.List
 }
 
-func (g *gate) tryEnter(limit int64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.limit = limit
-	g.admit()
-	if g.inside >= limit {
+func (s *semaphore) tryAcquire(limit int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limit = limit
+	s.admit()
+	if s.held >= limit {
 		return false
 	}
-	g.inside++
+	s.held++
 	return true
 }
 
-// wait enters after a failed tryEnter, unless ctx ends first.
-func (g *gate) wait(ctx context.Context) bool {
+// wait acquires a slot after a failed tryAcquire, unless ctx ends first.
+func (s *semaphore) wait(ctx context.Context) bool {
 	admitted := make(chan struct{})
-	g.mu.Lock()
-	place := g.waiters.PushBack(admitted)
-	g.admit()
-	g.mu.Unlock()
+	s.mu.Lock()
+	waiter := s.waiters.PushBack(admitted)
+	s.admit()
+	s.mu.Unlock()
 	select {
 	case <-admitted:
 		return true
 	case <-ctx.Done():
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	select {
 	case <-admitted:
-		g.inside--
-		g.admit()
+		s.held--
+		s.admit()
 	default:
-		g.waiters.Remove(place)
+		s.waiters.Remove(waiter)
 	}
 	return false
 }
 
-func (g *gate) leave() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.inside--
-	g.admit()
+func (s *semaphore) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held--
+	s.admit()
 }
 
-func (g *gate) admit() {
-	for g.inside < g.limit && g.waiters.Len() > 0 {
-		admitted, _ := g.waiters.Remove(g.waiters.Front()).(chan struct{})
-		g.inside++
+func (s *semaphore) admit() {
+	for s.held < s.limit && s.waiters.Len() > 0 {
+		admitted, _ := s.waiters.Remove(s.waiters.Front()).(chan struct{})
+		s.held++
 		close(admitted)
 	}
 }

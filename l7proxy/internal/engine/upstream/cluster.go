@@ -45,7 +45,8 @@ type host struct {
 func hostKey(e table.Endpoint) string { return e.VPC + "|" + e.Address.String() }
 
 func (u *Upstream) cluster(lease *state.Lease, config *table.Backend, settings *ruleSettings) *cluster {
-	connection, poolKey := settings.traffic.Connection, ""
+	connection := settings.traffic.Connection
+	poolKey := ""
 	if connection != (table.Connection{}) {
 		poolKey = fmt.Sprint(connection)
 	}
@@ -74,7 +75,9 @@ func (u *Upstream) newCluster(lease *state.Lease, config *table.Backend, connect
 			Endpoint: e,
 			host:     state.Get(lease, hostKey(e), func() *host { return &host{firstSeen: netio.Now()} }),
 			pool: state.Get(lease, key+"|"+poolKey, func() *pool {
-				return &pool{dialer: &dialer{upstream: u, key: key, endpoint: e, tls: config.TLS, settings: connection, fromOrigin: config.FromOrigin}}
+				return &pool{dialer: &dialer{
+					upstream: u, key: key, endpoint: e, tls: config.TLS, settings: connection, fromOrigin: config.FromOrigin,
+				}}
 			}),
 		}
 	}

@@ -96,7 +96,8 @@ func (d *dialer) establish(ctx context.Context, l *link, client *message.Conn, a
 	if err := secure.HandshakeContext(ctx); err != nil {
 		return err
 	}
-	l.Conn, l.alpn = secure, secure.ConnectionState().NegotiatedProtocol
+	l.Conn = secure
+	l.alpn = secure.ConnectionState().NegotiatedProtocol
 	return nil
 }
 

@@ -20,13 +20,13 @@ const maxInlineBody = 8 << 10
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
-// exchange is one request's dealings with a backend, over all its tries. It is also the response's body.
+// exchange is one request to a backend, over all its tries. It is also the response's body.
 type exchange struct {
 	backend  *backend
 	req      *message.Request
 	protocol table.BackendProtocol
 	choice   choice
-	dog      watchdog
+	watchdog watchdog
 	spool    *spool // nil if the body is absent, or small and whole
 	retrying bool   // it holds one of the breaker's retries
 
@@ -41,7 +41,7 @@ type exchange struct {
 type try struct {
 	index  int32 // of the member
 	member *member
-	held   holdings
+	held   reservations
 
 	conn     connection
 	reusable bool       // the HTTP/1 connection can take another request once this one is over
@@ -52,10 +52,10 @@ type try struct {
 	readErr  error
 }
 
-// holdings are the counts that a try must give back.
-type holdings struct {
-	ruleGate, endpointGate *gate
-	request                bool
+// reservations are the counts that a try must give back.
+type reservations struct {
+	ruleConnection, endpointConnection *semaphore
+	request                            bool
 }
 
 // outcome is how a try ended, short of a response.
@@ -64,25 +64,29 @@ type outcome struct {
 	unsent  bool // the backend cannot have seen the request
 	refused bool // by HTTP/2 REFUSED_STREAM
 	stale   bool // a pooled connection turned out to be closed, and the request is safe to repeat
-	// barred says that the network may be closed to this client alone, which is no fault of the endpoint's.
-	barred bool
+	// deniedToClient says that a NetworkPolicy may have stopped this client alone, so the endpoint's health is not affected.
+	deniedToClient bool
 }
 
 func newExchange(b *backend, req *message.Request) *exchange {
 	x, _ := exchanges.Get().(*exchange)
 	tried := x.choice.tried[:0]
-	x.backend, x.req, x.protocol, x.choice = b, req, b.protocol(req), b.newChoice(req)
+	x.backend = b
+	x.req = req
+	x.protocol = b.protocol(req)
+	x.choice = b.newChoice(req)
 	x.choice.tried = tried
 	return x
 }
 
 // run tries until there is a response to pass on, or no reason or room to try again.
 func (x *exchange) run() *message.Response {
-	req, now := x.req, netio.Now()
+	req := x.req
+	now := netio.Now()
 	whole, isWhole := req.Body.(*message.Bytes)
-	x.dog.begin(x.backend.timeouts, netio.At(req.Start), now, req.Body == nil || isWhole)
+	x.watchdog.begin(x.backend.timeouts, netio.At(req.Start), now, req.Body == nil || isWhole)
 	if req.Body != nil && (!isWhole || len(whole.Unread()) > maxInlineBody) {
-		x.spool = newSpool(req, &x.dog, x.backend.bufferLimit())
+		x.spool = newSpool(req, &x.watchdog, x.backend.bufferLimit())
 	}
 	if req.Caller != nil && !req.Caller.Bind(x) {
 		return failureResponse(message.ClientGone)
@@ -92,7 +96,8 @@ func (x *exchange) run() *message.Response {
 	}
 	for retries := 0; ; retries++ {
 		result := x.attempt(now)
-		if again, refusal := x.prepareRetry(retries, result); !again {
+		again, refusal := x.prepareRetry(retries, result)
+		if !again {
 			return x.conclude(cmp.Or(refusal, result.failure))
 		}
 		now = netio.Now()
@@ -106,7 +111,7 @@ func (x *exchange) conclude(failure message.Failure) *message.Response {
 	x.resp.Source = x
 	switch {
 	case x.resp.Tunnel != nil:
-		x.dog.enter(tunnelling)
+		x.watchdog.enter(tunnelling)
 	case x.resp.Body == nil:
 		x.endTry(finished)
 	}
@@ -116,8 +121,9 @@ func (x *exchange) conclude(failure message.Failure) *message.Response {
 // attempt makes one try, up to the head of its response.
 func (x *exchange) attempt(now netio.Instant) outcome {
 	x.try = try{}
-	if cause := x.dog.beginTry(now); cause != "" {
-		return outcome{failure: cause}
+	refusal := x.watchdog.beginTry(now)
+	if refusal != "" {
+		return outcome{failure: refusal}
 	}
 	x.index = x.backend.pick(&x.choice)
 	if x.index < 0 {
@@ -125,7 +131,7 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 	}
 	x.member = &x.backend.cluster.members[x.index]
 	if !x.admit() {
-		cause, _ := x.dog.verdict()
+		cause, _ := x.watchdog.verdict()
 		return outcome{failure: cmp.Or(cause, message.Overflow), unsent: true}
 	}
 	x.req.Endpoint = x.member.Address
@@ -137,13 +143,13 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 		result = x.send(now, false)
 	}
 	if result.failure == "" {
-		x.dog.enter(receivingResponse)
+		x.watchdog.enter(receivingResponse)
 		x.takeLoadReport(&x.resp.Header)
 		x.takeLoadReport(&x.resp.Trailer) // an empty body's have come already
-	} else if cause, _ := x.dog.verdict(); cause != "" {
+	} else if cause, _ := x.watchdog.verdict(); cause != "" {
 		result.failure = cause
 	}
-	if !result.barred {
+	if !result.deniedToClient {
 		x.report(result.failure)
 	}
 	return result
@@ -167,20 +173,21 @@ func (x *exchange) takeLoadReport(fields *message.Header) {
 
 // admit passes the breaker, queueing for a connection if it must.
 func (x *exchange) admit() bool {
-	b, perConnection := x.backend, int64(1)
+	b := x.backend
+	perConnection := int64(1)
 	if pool := x.member.pool; pool.multiplexes(x.protocol) {
 		perConnection = int64(pool.maxStreams())
 	}
-	if b.gates != nil {
-		if !x.enter(b.gates[x.index], b.limits.MaxConnectionsPerEndpoint*perConnection) {
+	if b.perEndpoint != nil {
+		if !x.acquire(b.perEndpoint[x.index], b.limits.MaxConnectionsPerEndpoint*perConnection) {
 			return false
 		}
-		x.held.endpointGate = b.gates[x.index]
+		x.held.endpointConnection = b.perEndpoint[x.index]
 	}
-	if !x.enter(&b.breaker.connections, b.limits.MaxConnections*perConnection) {
+	if !x.acquire(&b.breaker.connections, b.limits.MaxConnections*perConnection) {
 		return false
 	}
-	x.held.ruleGate = &b.breaker.connections
+	x.held.ruleConnection = &b.breaker.connections
 	x.held.request = b.breaker.requests.acquire(b.limits.MaxRequests)
 	if x.held.request {
 		x.member.host.active.Add(1)
@@ -188,8 +195,8 @@ func (x *exchange) admit() bool {
 	return x.held.request
 }
 
-func (x *exchange) enter(g *gate, limit int64) bool {
-	if g.tryEnter(limit) {
+func (x *exchange) acquire(connections *semaphore, limit int64) bool {
+	if connections.tryAcquire(limit) {
 		return true
 	}
 	// A raw stream has no timeout that would end its wait.
@@ -198,7 +205,7 @@ func (x *exchange) enter(g *gate, limit int64) bool {
 		return false
 	}
 	defer pending.release()
-	return g.wait(x.dog.context())
+	return connections.wait(x.watchdog.context())
 }
 
 func (x *exchange) isRawTunnel() bool {
@@ -210,15 +217,17 @@ func (x *exchange) send(now netio.Instant, mayReuse bool) outcome {
 	if x.isRawTunnel() {
 		return x.openRawTunnel()
 	}
-	pool, found := x.member.pool, false
+	pool := x.member.pool
+	found := false
 	if mayReuse {
 		x.conn, found = pool.reuse(x.protocol, x.req.Conn, x.repeatable(), now)
 	}
 	if !found {
 		var err error
-		x.conn, err = pool.connect(x.dog.context(), x.protocol, x.req.Conn)
+		x.conn, err = pool.connect(x.watchdog.context(), x.protocol, x.req.Conn)
 		if err != nil {
-			return outcome{failure: message.ConnectFailed, unsent: true, barred: pool.dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED)}
+			denied := pool.dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED)
+			return outcome{failure: message.ConnectFailed, unsent: true, deniedToClient: denied}
 		}
 	}
 	x.backend.preconnect(x.index, x.protocol)
@@ -229,13 +238,14 @@ func (x *exchange) send(now netio.Instant, mayReuse bool) outcome {
 }
 
 func (x *exchange) openRawTunnel() outcome {
-	l, err := x.member.pool.dialer.dial(x.dog.context(), x.req.Conn, nil)
+	l, err := x.member.pool.dialer.dial(x.watchdog.context(), x.req.Conn, nil)
 	if err != nil {
 		return outcome{failure: message.ConnectFailed, unsent: true}
 	}
 	x.tunnel = l
-	x.dog.guard(l)
-	x.resp.Status, x.resp.Tunnel = http.StatusOK, netio.NewStream(l.Conn, l.socket)
+	x.watchdog.guard(l)
+	x.resp.Status = http.StatusOK
+	x.resp.Tunnel = netio.NewStream(l.Conn, l.socket)
 	return outcome{}
 }
 
@@ -267,13 +277,13 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 		n, err = x.body.Read(p)
 	}
 	if err == nil {
-		x.dog.touch()
+		x.watchdog.touch()
 		return n, nil
 	}
 	if errors.Is(err, io.EOF) {
 		x.takeLoadReport(&x.resp.Trailer)
 	} else {
-		cause, _ := x.dog.verdict()
+		cause, _ := x.watchdog.verdict()
 		err = &BodyError{cmp.Or(cause, message.Reset), err}
 	}
 	x.readErr = err
@@ -292,7 +302,7 @@ func (x *exchange) Ready() bool {
 	return x.body.Ready()
 }
 
-// BodyError is why a response was cut short on the backend's side.
+// BodyError is why a response was cut short while it was read from the backend.
 type BodyError struct {
 	Failure message.Failure
 	Err     error
@@ -302,18 +312,18 @@ func (e *BodyError) Error() string { return string(e.Failure) + ": " + e.Err.Err
 
 // endTry gives back everything that the try holds. It may be called again.
 func (x *exchange) endTry(next phase) {
-	x.dropConnection(x.dog.endTry(next))
+	x.dropConnection(x.watchdog.endTry(next))
 	held := x.held
-	x.held = holdings{}
+	x.held = reservations{}
 	if held.request {
 		x.backend.breaker.requests.release()
 		x.member.host.active.Add(-1)
 	}
-	if held.ruleGate != nil {
-		held.ruleGate.leave()
+	if held.ruleConnection != nil {
+		held.ruleConnection.release()
 	}
-	if held.endpointGate != nil {
-		held.endpointGate.leave()
+	if held.endpointConnection != nil {
+		held.endpointConnection.release()
 	}
 }
 
@@ -329,11 +339,15 @@ func (x *exchange) dropConnection(intact bool) {
 	if x.upload != nil {
 		x.upload.Close()
 	}
-	x.conn, x.tunnel, x.upload, x.uploaded, x.reusable = connection{}, nil, nil, nil, false
+	x.conn = connection{}
+	x.tunnel = nil
+	x.upload = nil
+	x.uploaded = nil
+	x.reusable = false
 }
 
 // Abort implements message.Exchange.
-func (x *exchange) Abort() { x.dog.fail(message.ClientGone) }
+func (x *exchange) Abort() { x.watchdog.fail(message.ClientGone) }
 
 // Release implements message.Releaser.
 func (x *exchange) Release() {
@@ -350,7 +364,12 @@ func (x *exchange) Release() {
 	}
 	x.resp.Reset()
 	x.inline.Reset(nil)
-	x.backend, x.req, x.choice.req, x.spool, x.try, x.body = nil, nil, nil, nil, try{}, http1.Body{}
+	x.backend = nil
+	x.req = nil
+	x.choice.req = nil
+	x.spool = nil
+	x.try = try{}
+	x.body = http1.Body{}
 	exchanges.Put(x)
 }
 

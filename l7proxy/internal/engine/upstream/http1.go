@@ -20,9 +20,9 @@ const (
 func (x *exchange) sendHTTP1() outcome {
 	c := x.conn.http1
 	c.requests++
-	x.dog.guard(c.link)
+	x.watchdog.guard(c.link)
 	if err := x.writeRequest(c); err != nil {
-		return outcome{failure: message.Reset, unsent: true, stale: x.conn.pooled && x.unhurt()}
+		return outcome{failure: message.Reset, unsent: true, stale: x.conn.pooled && x.notAborted()}
 	}
 	for interim := range maxInterimResponses {
 		framing, err := x.readHead(c)
@@ -31,7 +31,7 @@ func (x *exchange) sendHTTP1() outcome {
 			return outcome{failure: message.ProtocolError}
 		case err != nil:
 			silent := interim == 0 && len(x.head) == 0
-			return outcome{failure: message.Reset, stale: x.conn.pooled && silent && x.repeatable() && x.unhurt()}
+			return outcome{failure: message.Reset, stale: x.conn.pooled && silent && x.repeatable() && x.notAborted()}
 		case x.resp.Status >= http.StatusOK, x.resp.Status == http.StatusSwitchingProtocols:
 			return x.acceptHTTP1(c, framing)
 		case x.resp.Status != http.StatusContinue && x.req.Caller != nil:
@@ -42,9 +42,9 @@ func (x *exchange) sendHTTP1() outcome {
 	return outcome{failure: message.ProtocolError}
 }
 
-// unhurt reports whether the proxy has not itself broken off the try.
-func (x *exchange) unhurt() bool {
-	cause, _ := x.dog.verdict()
+// notAborted reports whether the proxy has not itself broken off the try.
+func (x *exchange) notAborted() bool {
+	cause, _ := x.watchdog.verdict()
 	return cause == ""
 }
 
@@ -54,7 +54,8 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 	req := x.req
 	c.out.Request(req, x.host())
 	if x.spool != nil {
-		upload, done := x.spool.newCursor(), make(chan error, 1)
+		upload := x.spool.newCursor()
+		done := make(chan error, 1)
 		x.upload, x.uploaded = upload, done
 		go func(length int64) {
 			_, err := c.out.Body(upload, length, &upload.spool.trailer)
@@ -83,7 +84,8 @@ func (x *exchange) readHead(c *http1Conn) (framing http1.Framing, err error) {
 }
 
 func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
-	resp, connect := &x.resp, x.req.Method == http.MethodConnect
+	resp := &x.resp
+	connect := x.req.Method == http.MethodConnect
 	switched := resp.Status == http.StatusSwitchingProtocols
 	if switched && !sameProtocol(resp.Upgrade, x.req.Upgrade) {
 		return outcome{failure: message.ProtocolError}

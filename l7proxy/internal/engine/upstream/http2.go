@@ -40,7 +40,8 @@ func (x *exchange) sendHTTP2() outcome {
 	case len(std.Trailer) > 0:
 		resp.Body, resp.ContentLength = x, -1 // HTTP/1.1 can carry trailers only in chunks
 	case std.ContentLength != 0:
-		resp.Body, x.stream.imminent = x, 0 < std.ContentLength && std.ContentLength <= netio.SmallBuffer
+		resp.Body = x
+		x.stream.imminent = 0 < std.ContentLength && std.ContentLength <= netio.SmallBuffer
 	default:
 		return x.finishEmptyHTTP2()
 	}
@@ -49,7 +50,8 @@ func (x *exchange) sendHTTP2() outcome {
 
 // finishEmptyHTTP2 leaves Body nil unless trailers follow: gRPC needs "trailers only" to stay one frame.
 func (x *exchange) finishEmptyHTTP2() outcome {
-	if _, err := x.readHTTP2(make([]byte, 1)); !errors.Is(err, io.EOF) {
+	_, err := x.readHTTP2(make([]byte, 1))
+	if !errors.Is(err, io.EOF) {
 		return outcome{failure: message.Reset}
 	}
 	if len(x.resp.Trailer.Fields()) > 0 {
@@ -77,7 +79,7 @@ func (x *exchange) http2Request() *http.Request {
 	std.Header["User-Agent"] = nil // or net/http would add its own
 	req.Header.CopyToStd(std.Header, "")
 	x.attachHTTP2Body(std)
-	return std.WithContext(x.dog.context())
+	return std.WithContext(x.watchdog.context())
 }
 
 func (x *exchange) attachHTTP2Body(std *http.Request) {
@@ -95,7 +97,7 @@ func (x *exchange) attachHTTP2Body(std *http.Request) {
 		return
 	}
 	if x.spool == nil {
-		x.spool = newSpool(req, &x.dog, x.backend.bufferLimit())
+		x.spool = newSpool(req, &x.watchdog, x.backend.bufferLimit())
 	}
 	x.upload = x.spool.newCursor()
 	if trailers := std.Trailer; trailers != nil {
@@ -118,7 +120,7 @@ func (x *exchange) classifyHTTP2(err error) outcome {
 	// net/http does not export the errors for a stream that the server is known not to have processed.
 	unsent := strings.Contains(err.Error(), "graceful shutdown GOAWAY") || strings.Contains(err.Error(), "client conn not usable")
 	stale := unsent || (x.conn.pooled && x.repeatable())
-	return outcome{failure: message.Reset, unsent: unsent, stale: stale && x.unhurt()}
+	return outcome{failure: message.Reset, unsent: unsent, stale: stale && x.notAborted()}
 }
 
 func (x *exchange) readHTTP2(p []byte) (int, error) {

@@ -65,15 +65,15 @@ func TestBudgetForgets(t *testing.T) {
 	}
 }
 
-func TestGateLosesNoPlaceToAWaiterWhoLeft(t *testing.T) {
-	var g gate
+func TestSemaphoreLosesNoSlotToAWaiterWhoLeft(t *testing.T) {
+	var s semaphore
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
-	if !g.tryEnter(1) || g.tryEnter(1) || g.wait(gone) {
-		t.Fatal("the gate admitted other than one")
+	if !s.tryAcquire(1) || s.tryAcquire(1) || s.wait(gone) {
+		t.Fatal("the semaphore admitted other than one")
 	}
-	g.leave()
-	if !g.tryEnter(1) {
-		t.Fatal("the place was lost")
+	s.release()
+	if !s.tryAcquire(1) {
+		t.Fatal("the slot was lost")
 	}
 }

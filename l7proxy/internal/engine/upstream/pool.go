@@ -92,7 +92,9 @@ func (p *pool) idleTimeout() time.Duration {
 // spent reports whether a connection may take no further request.
 func (p *pool) spent(l *lifetime, now netio.Instant) bool {
 	s := &p.dialer.settings
-	return (s.MaxRequests > 0 && l.requests >= s.MaxRequests) || (s.MaxDuration > 0 && now.Sub(l.born) >= s.MaxDuration)
+	usedUp := s.MaxRequests > 0 && l.requests >= s.MaxRequests
+	tooOld := s.MaxDuration > 0 && now.Sub(l.born) >= s.MaxDuration
+	return usedUp || tooOld
 }
 
 func (p *pool) expired(l *lifetime, now netio.Instant) bool {
@@ -137,7 +139,7 @@ func (p *pool) takeIdle(owner uint64) *http1Conn {
 	return nil
 }
 
-// alive reports whether an idle connection is open and has not spoken out of turn.
+// alive reports whether an idle connection is open and has received nothing unasked.
 func (c *http1Conn) alive() bool {
 	if netio.Quiet(c.link.socket) {
 		return true
@@ -175,7 +177,8 @@ func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, clie
 				return connection{}, ctx.Err()
 			}
 		}
-		if c := p.reserveStream(0, netio.Now()); c != nil {
+		c := p.reserveStream(0, netio.Now())
+		if c != nil {
 			return connection{http2: c, pooled: true}, nil
 		}
 		if mine {

@@ -63,7 +63,8 @@ func (p *pool) reserveStream(owner uint64, now netio.Instant) *http2Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.shared {
-		if c.owner == owner && c.streams < p.maxStreams() && !p.spent(&c.lifetime, now) && c.client.Reserve() == nil {
+		hasRoom := c.owner == owner && c.streams < p.maxStreams() && !p.spent(&c.lifetime, now)
+		if hasRoom && c.client.Reserve() == nil {
 			c.streams++
 			c.requests++
 			return c

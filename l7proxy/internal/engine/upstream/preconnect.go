@@ -42,9 +42,11 @@ func spare(active int64, percent int) int { return int((active*int64(percent-100
 func (p *pool) warm(protocol table.BackendProtocol, want int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	have, each := len(p.idle), 1
+	have := len(p.idle)
+	each := 1
 	if p.multiplexes(protocol) {
-		have, each = 0, p.maxStreams()
+		have = 0
+		each = p.maxStreams()
 		for _, c := range p.shared {
 			have += each - c.streams
 		}
@@ -56,7 +58,8 @@ func (p *pool) warm(protocol table.BackendProtocol, want int) {
 }
 
 func (p *pool) dialSpare(protocol table.BackendProtocol) {
-	switch c, err := p.dial(context.Background(), protocol, nil); {
+	c, err := p.dial(context.Background(), protocol, nil)
+	switch {
 	case err != nil: // the next request meets it too, and reports it
 	case c.http1 != nil:
 		p.put(c.http1)

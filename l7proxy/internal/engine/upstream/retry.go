@@ -28,7 +28,7 @@ func (x *exchange) prepareRetry(retries int, result outcome) (again bool, refusa
 	if b.retry == nil || retries >= b.retry.Retries || !triggered(b.retry, result, &x.resp) {
 		return false, ""
 	}
-	if _, final := x.dog.verdict(); final || (x.spool != nil && !x.spool.replayable()) {
+	if _, final := x.watchdog.verdict(); final || (x.spool != nil && !x.spool.replayable()) {
 		return false, ""
 	}
 	x.retrying = b.breaker.retries.acquire(b.limits.MaxRetries)
@@ -47,7 +47,7 @@ func (x *exchange) prepareRetry(retries int, result outcome) (again bool, refusa
 	x.endTry(betweenTries)
 	select {
 	case <-time.After(backoff(b.retry, retries+1)):
-	case <-x.dog.context().Done(): // the next attempt reports why
+	case <-x.watchdog.context().Done(): // the next attempt reports why
 	}
 	return true, ""
 }

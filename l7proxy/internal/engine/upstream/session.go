@@ -59,7 +59,8 @@ func newSessions(key []byte, rule *table.Rule, s *split) *sessions {
 func (s *sessions) Serve(req *message.Request) *message.Response {
 	now := req.Start
 	presented, others := s.presented(req, now)
-	target, setCookie := s.holder(presented.pin), ""
+	target := s.shareWithPin(presented.pin)
+	setCookie := ""
 	if named := s.split.named(req); named != nil {
 		target = named
 	} else if target == nil {
@@ -88,8 +89,8 @@ func (b *backend) pinAt(source message.Releaser) uint64 {
 	return 0
 }
 
-// holder returns the share that has the pinned endpoint, whatever its weight.
-func (s *sessions) holder(pin uint64) *share {
+// shareWithPin returns the share that has the pinned endpoint, whatever its weight.
+func (s *sessions) shareWithPin(pin uint64) *share {
 	for i := 0; pin != 0 && i < len(s.split.shares); i++ {
 		if b := s.split.shares[i].backend; b != nil {
 			if index, ok := b.cluster.byPin()[pin]; ok && b.healthy(index) {
@@ -118,7 +119,7 @@ func (s *sessions) presented(req *message.Request, now time.Time) (own token, ot
 		if err != nil || len(raw) != tokenPayload+tokenMAC || raw[0] != tokenVersion {
 			continue
 		}
-		if t, ok := s.open(raw); !ok {
+		if t, ok := s.decode(raw); !ok {
 			others = append(others, text)
 		} else if s.live(t, now) {
 			own = t
@@ -127,7 +128,8 @@ func (s *sessions) presented(req *message.Request, now time.Time) (own token, ot
 	return own, others[:min(len(others), maxTokens-1)]
 }
 
-func (s *sessions) open(raw []byte) (token, bool) {
+// decode reports whether the token was signed for this rule.
+func (s *sessions) decode(raw []byte) (token, bool) {
 	field := func(i int) uint64 { return binary.BigEndian.Uint64(raw[1+8*i:]) }
 	t := token{field(0), time.UnixMilli(int64(field(1))), time.UnixMilli(int64(field(2)))}
 	return t, hmac.Equal(raw[tokenPayload:], sign(s.key, s.purpose, raw[:tokenPayload]))
@@ -138,7 +140,8 @@ func (s *sessions) live(t token, now time.Time) bool {
 	return within(t.issued, s.config.AbsoluteTimeout) && within(t.lastUsed, s.config.IdleTimeout)
 }
 
-func (s *sessions) seal(t token) []byte {
+// encode signs t, and returns it as text.
+func (s *sessions) encode(t token) []byte {
 	raw := []byte{tokenVersion}
 	for _, field := range []uint64{t.pin, uint64(t.issued.UnixMilli()), uint64(t.lastUsed.UnixMilli())} {
 		raw = binary.BigEndian.AppendUint64(raw, field)
@@ -147,7 +150,7 @@ func (s *sessions) seal(t token) []byte {
 }
 
 func (s *sessions) issue(req *message.Request, resp *message.Response, t token, others [][]byte) {
-	value := string(bytes.Join(slices.Insert(others, 0, s.seal(t)), []byte(tokenSeparator)))
+	value := string(bytes.Join(slices.Insert(others, 0, s.encode(t)), []byte(tokenSeparator)))
 	if s.config.Header {
 		resp.Header.Set(s.config.Name, value)
 		return

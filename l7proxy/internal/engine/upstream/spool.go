@@ -22,8 +22,8 @@ var errTryEnded = errors.New("the try has ended")
 //
 // The client is first read when a try wants its body, and never after close has returned.
 type spool struct {
-	req *message.Request
-	dog *watchdog
+	req      *message.Request
+	watchdog *watchdog
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -40,11 +40,13 @@ type spool struct {
 	closed   bool
 }
 
-func newSpool(req *message.Request, dog *watchdog, limit int) *spool {
-	s := &spool{req: req, dog: dog, limit: limit}
+func newSpool(req *message.Request, watchdog *watchdog, limit int) *spool {
+	s := &spool{req: req, watchdog: watchdog, limit: limit}
 	s.changed.L = &s.mu
 	if whole, ok := req.Body.(*message.Bytes); ok {
-		s.data, s.err, s.started = whole.Unread(), io.EOF, true
+		s.data = whole.Unread()
+		s.err = io.EOF
+		s.started = true
 		s.trailer.CopyFrom(&req.Trailer)
 	}
 	return s
@@ -92,11 +94,11 @@ func (s *spool) fill() {
 	switch {
 	case s.closed:
 	case err == nil:
-		s.dog.requestEnded()
+		s.watchdog.requestEnded()
 	case errors.Is(err, message.ErrMalformed), errors.Is(err, os.ErrDeadlineExceeded):
-		s.dog.fail(message.BadRequest)
+		s.watchdog.fail(message.BadRequest)
 	default:
-		s.dog.fail(message.ClientGone)
+		s.watchdog.fail(message.ClientGone)
 	}
 	if err != nil {
 		s.err = err
@@ -106,7 +108,7 @@ func (s *spool) fill() {
 }
 
 func (s *spool) add(p []byte, end bool) error {
-	s.dog.touch()
+	s.watchdog.touch()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.received += int64(len(p))

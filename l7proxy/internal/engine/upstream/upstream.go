@@ -2,6 +2,8 @@
 // enforces timeouts and breakers, and retries.
 //
 // Whatever must outlive a route table is held in the state store, under keys that carry the VPC.
+//
+// It touches only the network, through Options.Dial.
 package upstream
 
 import (

@@ -83,7 +83,12 @@ func (w *watchdog) begin(limits timeouts, began, now netio.Instant, sent bool) {
 	w.progress.Store(int64(now))
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.limits, w.phase, w.began, w.sent, w.cause, w.final = limits, betweenTries, began, 0, "", false
+	w.limits = limits
+	w.phase = betweenTries
+	w.began = began
+	w.sent = 0
+	w.cause = ""
+	w.final = false
 	if sent {
 		w.sent = now
 	}
@@ -100,7 +105,7 @@ func (w *watchdog) beginTry(now netio.Instant) message.Failure {
 	return w.cause
 }
 
-// endTry lets go of the try's connection, and reports whether it was left alone.
+// endTry lets go of the try's connection, and reports whether the watchdog left it open.
 func (w *watchdog) endTry(next phase) (intact bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -108,7 +113,10 @@ func (w *watchdog) endTry(next phase) (intact bool) {
 	if w.cancel != nil {
 		w.cancel()
 	}
-	w.phase, w.target, w.ctx, w.cancel = next, nil, nil, nil
+	w.phase = next
+	w.target = nil
+	w.ctx = nil
+	w.cancel = nil
 	if !w.final {
 		w.cause = ""
 	}
@@ -140,7 +148,7 @@ func (w *watchdog) guard(target io.Closer) {
 	}
 }
 
-// context is cancelled when the try ends or is broken off. It allocates, so the plain path does without.
+// context is cancelled when the try ends or is broken off. It allocates, so a try on a pooled HTTP/1 connection never asks for it.
 func (w *watchdog) context() context.Context {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -183,7 +191,9 @@ func (w *watchdog) breakOff(cause message.Failure, final bool) {
 // due returns the earliest deadline, or zero, and whether passing it ends the exchange or only the try.
 func (w *watchdog) due() (deadline netio.Instant, final bool) {
 	consider := func(since netio.Instant, limit time.Duration, ends bool) {
-		if at := since.Add(limit); since != 0 && limit > 0 && (deadline == 0 || at < deadline) {
+		at := since.Add(limit)
+		running := since != 0 && limit > 0
+		if running && (deadline == 0 || at < deadline) {
 			deadline, final = at, ends
 		}
 	}

@@ -67,7 +67,8 @@ func weigh(report orca.Report, config *table.Utilization) float64 {
 	for _, name := range config.Metrics {
 		named = max(named, report[name])
 	}
-	utilization, rate := cmp.Or(report[orca.Application], named, report[orca.CPU]), cmp.Or(report[orca.RequestsPerSecond], 1)
+	utilization := cmp.Or(report[orca.Application], named, report[orca.CPU])
+	rate := cmp.Or(report[orca.RequestsPerSecond], 1)
 	if utilization == 0 {
 		return 0
 	}
@@ -97,7 +98,8 @@ func (w *weights) update(now netio.Instant) {
 	known := slices.DeleteFunc(slices.Sorted(slices.Values(bounds)), func(weight float64) bool { return weight == 0 })
 	median, highest := 1.0, 1.0
 	if n := len(known); n > 0 {
-		median, highest = known[(n-1)/2]+(known[n/2]-known[(n-1)/2])/2, known[n-1]
+		median = known[(n-1)/2] + (known[n/2]-known[(n-1)/2])/2
+		highest = known[n-1]
 	}
 	var total float64
 	for i, weight := range bounds {
@@ -110,7 +112,9 @@ func (w *weights) update(now netio.Instant) {
 
 // draw returns the member whose turn it is. The one caller that finds an update due makes it.
 func (w *weights) draw(now netio.Instant) int32 {
-	if due := w.due.Load(); int64(now) >= due && w.due.CompareAndSwap(due, math.MaxInt64) {
+	due := w.due.Load()
+	claimed := int64(now) >= due && w.due.CompareAndSwap(due, math.MaxInt64)
+	if claimed {
 		w.update(now)
 	}
 	bounds := *w.bounds.Load()

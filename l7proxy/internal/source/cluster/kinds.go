@@ -119,7 +119,8 @@ func decodeName(data []byte) runtime.Object {
 
 // watchCustomKind watches kind at whichever version its CRD serves, for as long as there is one.
 func (s *Source) watchCustomKind(ctx context.Context, kind gatewayapi.Kind, redefined kube.Trigger, listed func()) {
-	watched, stop := "", func() {}
+	watched := ""
+	stop := func() {}
 	defer func() { stop() }()
 	for delays := backoff.New(); ; {
 		select {
@@ -178,9 +179,11 @@ type definition struct {
 // servedVersion returns the best version of kind that can be watched, or "".
 func (s *Source) servedVersion(ctx context.Context, kind gatewayapi.Kind) (string, error) {
 	var crd definition
-	if err := fetch(ctx, s.api.Get().AbsPath(crdPath, crdName(kind)), &crd); apierrors.IsNotFound(err) {
+	err := fetch(ctx, s.api.Get().AbsPath(crdPath, crdName(kind)), &crd)
+	if apierrors.IsNotFound(err) {
 		return "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", fmt.Errorf("get %s: %w", crdName(kind), err)
 	}
 	established := func(c metav1.Condition) bool { return c.Type == "Established" && c.Status == metav1.ConditionTrue }

@@ -2,6 +2,8 @@
 //
 // It treats an edit as an API server would: an object that is not valid leaves
 // its last valid version in force. Input that cannot be read at all changes nothing.
+//
+// It only reads files, and watches their folders.
 package files
 
 import (
@@ -116,7 +118,7 @@ func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
 	byRef := sources(set)
 	large := len(byRef) > manyObjects
 	if large {
-		// What is made here stays, and would pin every page that it shared with garbage.
+		// The objects made here live long. Allocated among garbage, they would keep its pages from being returned.
 		defer debug.SetGCPercent(debug.SetGCPercent(loadingGCPercent))
 	}
 	objects := make(map[problem.Ref]*gatewayapi.Object, len(byRef))
@@ -127,8 +129,10 @@ func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
 			continue
 		}
 		object := gatewayapi.FromManifest(source)
-		if refusal, old := object.Refusal(), s.objects[ref]; refusal != nil && old != nil && old.Refusal() == nil {
-			s.log.Error("keeping the last good version", "at", source.Locate(refusal.Field).String(), "object", ref.String(), "error", refusal.Detail())
+		refusal := object.Refusal()
+		if old := s.objects[ref]; refusal != nil && old != nil && old.Refusal() == nil {
+			s.log.Error("keeping the last good version",
+				"at", source.Locate(refusal.Field).String(), "object", ref.String(), "error", refusal.Detail())
 			object = old
 		}
 		objects[ref] = s.translator.Set(object)

@@ -65,7 +65,8 @@ func (b *ruleBuilder) backend(field string, ref gatewayv1.BackendObjectReference
 		return nil
 	}
 	if p := state.warning; p != nil {
-		if added := r.add(p.Class, field, p.Reason, p.Message); p.Class == problem.Invalid {
+		added := r.add(p.Class, field, p.Reason, p.Message)
+		if p.Class == problem.Invalid {
 			b.badReference(added)
 		}
 	}
@@ -91,7 +92,8 @@ func (b *ruleBuilder) adapt(field string, key servicePort, state *servicePortSta
 		backend.TLS = policy.config
 		if g := u.identity; g != nil {
 			if g.clientCertificate == nil {
-				b.badReference(b.route.unresolved(field, "InvalidBackendTLS", "the client certificate of %s is not usable, so requests fail; see its status", g.ref))
+				b.badReference(b.route.unresolved(field, "InvalidBackendTLS",
+					"the client certificate of %s is not usable, so requests fail; see its status", g.ref))
 				return nil
 			}
 			backend.TLS = new(*policy.config)
@@ -122,7 +124,8 @@ func (v view) translateServicePort(key servicePort) *servicePortState {
 		if slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == key.port }) {
 			reason = string(gatewayv1.RouteReasonUnsupportedProtocol)
 		}
-		return &servicePortState{fault: finding(problem.Invalid, reason, "%s has no %s port %d; name one of its ports", key.service, key.protocol, key.port)}
+		fault := finding(problem.Invalid, reason, "%s has no %s port %d; name one of its ports", key.service, key.protocol, key.port)
+		return &servicePortState{fault: fault}
 	}
 	port := service.Spec.Ports[at]
 	state := &servicePortState{portName: port.Name, backend: table.Backend{
@@ -156,7 +159,8 @@ func (v view) addEndpoints(state *servicePortState, service *corev1.Service, por
 		endpoints = append(endpoints, v.endpointsOf(state, slice, uint16(*slice.Ports[at].Port))...)
 	}
 	if !matched && v.settings.Address.IsValid() {
-		state.warning = finding(problem.Unresolved, "NoEndpoints", "no EndpointSlice with the label %s=%s has a port named %q, so requests get 503; add one",
+		state.warning = finding(problem.Unresolved, "NoEndpoints",
+			"no EndpointSlice with the label %s=%s has a port named %q, so requests get 503; add one",
 			discoveryv1.LabelServiceName, service.Name, port.Name)
 	}
 	state.backend.Endpoints = distinct(oneFamily(endpoints, service.Spec.IPFamilies))
@@ -166,8 +170,10 @@ func (v view) endpointsOf(state *servicePortState, slice *discoveryv1.EndpointSl
 	for _, endpoint := range slice.Endpoints {
 		// An absent condition means ready and serving, and not terminating.
 		is := func(condition *bool, absent bool) bool { return *cmp.Or(condition, &absent) }
-		ready, terminating := is(endpoint.Conditions.Ready, true), is(endpoint.Conditions.Terminating, false)
-		if draining := terminating && is(endpoint.Conditions.Serving, true); !ready && !draining {
+		ready := is(endpoint.Conditions.Ready, true)
+		terminating := is(endpoint.Conditions.Terminating, false)
+		draining := terminating && is(endpoint.Conditions.Serving, true)
+		if !ready && !draining {
 			continue
 		}
 		if slice.AddressType == discoveryv1.AddressTypeFQDN {
@@ -178,8 +184,8 @@ func (v view) endpointsOf(state *servicePortState, slice *discoveryv1.EndpointSl
 		}
 		// The API gives no meaning to further addresses.
 		address := netip.MustParseAddr(endpoint.Addresses[0])
-		vpc, fault := v.place(slice.Namespace, address, endpoint.TargetRef)
-		fault = cmp.Or(fault, v.vet(vpc, address))
+		vpc, fault := v.vpcOf(slice.Namespace, address, endpoint.TargetRef)
+		fault = cmp.Or(fault, v.checkAddress(vpc, address))
 		if fault != nil {
 			state.warning = fault
 			continue

@@ -90,7 +90,8 @@ func (v view) policyRoots(p *tlsPolicy, refs []gatewayv1.LocalObjectReference) *
 	if len(refs) == 0 {
 		return nil
 	}
-	pool, loaded := x509.NewCertPool(), 0
+	pool := x509.NewCertPool()
+	loaded := 0
 	for i, ref := range refs {
 		fault := v.addCA(pool, &p.report, index("spec.validation.caCertificateRefs", i),
 			gatewayv1.ObjectReference{Group: ref.Group, Kind: ref.Kind, Name: ref.Name}, reasonInvalidKind)
@@ -134,13 +135,15 @@ func (v view) judgeTLSPolicy(ref problem.Ref) *tlsVerdict {
 func (v view) judgeTLSTarget(r *report, field string, target tlsTarget) *problem.Problem {
 	const notFound = string(gatewayv1.PolicyReasonTargetNotFound)
 	if winner := v.tlsTargets.get(v, r.ref.Namespace, view.tlsWinners)[target]; winner != r.ref {
-		return r.invalid(field, string(gatewayv1.PolicyReasonConflicted), "%s has the same target and takes precedence; remove one of the two", winner)
+		return r.invalid(field, string(gatewayv1.PolicyReasonConflicted),
+			"%s has the same target and takes precedence; remove one of the two", winner)
 	}
 	service := valueOf[*corev1.Service](v.object(target.service))
 	if service == nil {
 		return r.unresolved(field, notFound, "%s does not exist", target.service)
 	}
-	if target.section != "" && !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == target.section }) {
+	isSection := func(p corev1.ServicePort) bool { return p.Name == target.section }
+	if target.section != "" && !slices.ContainsFunc(service.Spec.Ports, isSection) {
 		return r.invalid(field+".sectionName", notFound, "%s has no port named %q; name one of its ports", target.service, target.section)
 	}
 	return nil

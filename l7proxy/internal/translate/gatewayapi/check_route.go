@@ -100,7 +100,8 @@ func (c checker) session(field string, session *gatewayv1.SessionPersistence) {
 		c.headerName(field+".sessionName", name)
 	}
 	if cookie := session.CookieConfig; cookie != nil {
-		oneOf(c, field+".cookieConfig.lifetimeType", cookie.LifetimeType, gatewayv1.SessionCookieLifetimeType, gatewayv1.PermanentCookieLifetimeType)
+		oneOf(c, field+".cookieConfig.lifetimeType", cookie.LifetimeType,
+			gatewayv1.SessionCookieLifetimeType, gatewayv1.PermanentCookieLifetimeType)
 		if text(cookie.LifetimeType, "") == string(gatewayv1.PermanentCookieLifetimeType) {
 			c.required(field+".absoluteTimeout", session.AbsoluteTimeout != nil)
 		}
@@ -108,9 +109,11 @@ func (c checker) session(field string, session *gatewayv1.SessionPersistence) {
 }
 
 func (c checker) httpMatch(field string, match gatewayv1.HTTPRouteMatch) {
-	oneOf(c, field+".path.type", match.Path.Type, gatewayv1.PathMatchExact, gatewayv1.PathMatchPathPrefix, gatewayv1.PathMatchRegularExpression)
+	oneOf(c, field+".path.type", match.Path.Type,
+		gatewayv1.PathMatchExact, gatewayv1.PathMatchPathPrefix, gatewayv1.PathMatchRegularExpression)
 	if path := *match.Path.Value; *match.Path.Type != gatewayv1.PathMatchRegularExpression && !validMatchPath(path) {
-		c.bad(field+".path.value", "%q can match no request; start it with \"/\", percent-encode it, and leave out \"//\", dot segments and %%2F", path)
+		c.bad(field+".path.value",
+			"%q can match no request; start it with \"/\", percent-encode it, and leave out \"//\", dot segments and %%2F", path)
 	}
 	oneOf(c, field+".method", match.Method, methods...)
 	for i, header := range match.Headers {
@@ -164,7 +167,8 @@ func (c checker) filters(field string, filters []gatewayv1.HTTPRouteFilter, rule
 		c.filter(index(field, i), filter, rule)
 	}
 	if hasFilter(filters, gatewayv1.HTTPRouteFilterRequestRedirect) && hasFilter(filters, gatewayv1.HTTPRouteFilterURLRewrite) {
-		_ = c.invalid(field, string(gatewayv1.RouteReasonIncompatibleFilters), "RequestRedirect and URLRewrite exclude each other; remove one")
+		_ = c.invalid(field, string(gatewayv1.RouteReasonIncompatibleFilters),
+			"RequestRedirect and URLRewrite exclude each other; remove one")
 	}
 }
 

@@ -42,7 +42,8 @@ func (b *ruleBuilder) addFilter(filters *table.Filters, field string, spec gatew
 		filters.Redirect.Path, fault = b.pathEdit(field+".requestRedirect.path", spec.RequestRedirect.Path)
 	case gatewayv1.HTTPRouteFilterRequestMirror:
 		// A mirror that leads nowhere must not fail the request.
-		if backend := b.backend(field+".requestMirror.backendRef", spec.RequestMirror.BackendRef, u); backend != nil {
+		backend := b.backend(field+".requestMirror.backendRef", spec.RequestMirror.BackendRef, u)
+		if backend != nil {
 			filters.Mirrors = append(filters.Mirrors, table.Mirror{Backend: backend, Fraction: mirrorShare(spec.RequestMirror)})
 		}
 	case gatewayv1.HTTPRouteFilterCORS:
@@ -52,7 +53,8 @@ func (b *ruleBuilder) addFilter(filters *table.Filters, field string, spec gatew
 			"kind %q of group %q is not supported, so requests get 500; remove the filter", spec.ExtensionRef.Kind, spec.ExtensionRef.Group)
 		b.badReference(fault)
 	default:
-		fault = b.route.invalid(field+".type", reasonUnsupportedValue, "%s is not supported, so requests get 500; remove the filter", spec.Type)
+		fault = b.route.invalid(field+".type", reasonUnsupportedValue,
+			"%s is not supported, so requests get 500; remove the filter", spec.Type)
 	}
 	return fault
 }

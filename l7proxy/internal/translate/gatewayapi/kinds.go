@@ -97,7 +97,8 @@ func FindKind(group, name string) (Kind, bool) {
 func NearMisses(set *manifest.Set) (problems problem.List) {
 	names := convert(Kinds, func(k Kind) string { return k.Name })
 	for _, source := range set.Objects {
-		gvk, report := source.GVK, problems.For(source.Ref())
+		gvk := source.GVK
+		report := problems.For(source.Ref())
 		if _, ok := FindKind(gvk.Group, gvk.Kind); ok {
 			continue
 		}
@@ -106,13 +107,14 @@ func NearMisses(set *manifest.Set) (problems problem.List) {
 		switch {
 		case gvk.Group == "gateway.networking.x-k8s.io" && meant != gvk.Kind:
 			report.Unsupported("kind", "Weft does not act on this kind")
-		case gvk.Kind == "TokenRateLimitPolicy": // another kind of Kuadrant's, and no slip
+		case gvk.Kind == "TokenRateLimitPolicy": // another kind of Kuadrant's, and no typo
 		case at < 0 || Kinds[at].Builtin:
 		case gvk.Group == Kinds[at].Group:
 			report.Invalid("kind", "UnknownKind", "there is no kind %q; did you mean %q?", gvk.Kind, meant)
-		// Istio has a Gateway too, so only a slip is taken for ours.
+		// Istio has a Gateway too, so only a typo is taken for ours.
 		case meant == gvk.Kind && (gvk.Group == "" || suggest.Closest(gvk.Group, []string{Kinds[at].Group}) != ""):
-			report.Invalid("apiVersion", "UnknownVersion", "%q has no %s; use %s/%s", gvk.GroupVersion(), gvk.Kind, Kinds[at].Group, Kinds[at].Versions[0])
+			report.Invalid("apiVersion", "UnknownVersion", "%q has no %s; use %s/%s",
+				gvk.GroupVersion(), gvk.Kind, Kinds[at].Group, Kinds[at].Versions[0])
 		}
 	}
 	return problems

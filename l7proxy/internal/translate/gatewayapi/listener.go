@@ -50,7 +50,7 @@ func (v view) addListeners(g *gateway, o *owner, specs []gatewayv1.Listener) {
 	for i, spec := range specs {
 		o.listeners = append(o.listeners, v.translateListener(g, o, index("spec.listeners", i), spec))
 	}
-	// Between objects the earlier wins. Among what is left of one object, no side of a conflict does.
+	// In a conflict between objects, the earlier one's listener wins. In one between the remaining listeners of one object, both lose.
 	checkConflicts(o.listeners, earlier)
 	checkConflicts(o.listeners, slices.DeleteFunc(slices.Clone(o.listeners), func(l *listener) bool { return l.conflict != nil }))
 }

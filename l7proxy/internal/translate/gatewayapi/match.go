@@ -49,7 +49,8 @@ func (m *matchBuilder) http(field string, spec gatewayv1.HTTPRouteMatch) table.M
 		match.PathKind, match.PathRegexp = table.PathRegexp, m.compile(field+".path.value", match.Path)
 	}
 	for i, header := range spec.Headers {
-		match.Headers = m.addValue(match.Headers, index(field+".headers", i), strings.ToLower(string(header.Name)), header.Value, string(*header.Type))
+		name := strings.ToLower(string(header.Name))
+		match.Headers = m.addValue(match.Headers, index(field+".headers", i), name, header.Value, string(*header.Type))
 	}
 	for i, param := range spec.QueryParams {
 		match.Query = m.addValue(match.Query, index(field+".queryParams", i), string(param.Name), param.Value, string(*param.Type))
@@ -90,7 +91,8 @@ func (m *matchBuilder) grpc(field string, spec gatewayv1.GRPCRouteMatch) table.M
 		match.PathRegexp = m.compile(field+".method", match.Path)
 	}
 	for i, header := range spec.Headers {
-		match.Headers = m.addValue(match.Headers, index(field+".headers", i), strings.ToLower(string(header.Name)), header.Value, text(header.Type, ""))
+		name := strings.ToLower(string(header.Name))
+		match.Headers = m.addValue(match.Headers, index(field+".headers", i), name, header.Value, text(header.Type, ""))
 	}
 	return match
 }

@@ -1,40 +1,40 @@
 package gatewayapi
 
-// node is one piece of input or one remembered result. Results record what
+// dependency is one piece of input or one remembered result. Results record what
 // they read, so a change discards exactly the results that depended on it.
-type node struct {
-	readers map[*node]struct{}
-	inputs  []*node
-	// pinned keeps a node that nothing reads.
+type dependency struct {
+	readers map[*dependency]struct{}
+	inputs  []*dependency
+	// pinned keeps a dependency that nothing reads.
 	pinned    bool
 	discarded bool
-	// forget removes the node from whatever holds it.
+	// forget removes the dependency from whatever holds it.
 	forget func()
 }
 
-func (n *node) read(input *node) {
-	if _, ok := input.readers[n]; ok {
+func (d *dependency) read(input *dependency) {
+	if _, ok := input.readers[d]; ok {
 		return
 	}
 	if input.readers == nil {
-		input.readers = make(map[*node]struct{}, 1)
+		input.readers = make(map[*dependency]struct{}, 1)
 	}
-	input.readers[n] = struct{}{}
-	n.inputs = append(n.inputs, input)
+	input.readers[d] = struct{}{}
+	d.inputs = append(d.inputs, input)
 }
 
-// discard drops n, every result built on it, and the inputs that only it read.
-func (n *node) discard() {
-	if n.discarded {
+// discard drops d, every result built on it, and the inputs that only it read.
+func (d *dependency) discard() {
+	if d.discarded {
 		return
 	}
-	n.discarded = true
-	n.forget()
-	for reader := range n.readers {
+	d.discarded = true
+	d.forget()
+	for reader := range d.readers {
 		reader.discard()
 	}
-	for _, input := range n.inputs {
-		delete(input.readers, n)
+	for _, input := range d.inputs {
+		delete(input.readers, d)
 		if len(input.readers) == 0 && !input.pinned {
 			input.discard()
 		}
@@ -49,7 +49,7 @@ type memo[K comparable, V any] struct {
 }
 
 type memoEntry[V any] struct {
-	node
+	dependency
 	value V
 }
 
@@ -57,13 +57,13 @@ type memoEntry[V any] struct {
 func (m *memo[K, V]) get(v view, key K, compute func(view, K) V) V {
 	entry := m.entries[key]
 	if entry == nil {
-		entry = &memoEntry[V]{node: node{pinned: m.pinned, forget: func() { delete(m.entries, key) }}}
-		entry.value = compute(view{v.Translator, &entry.node}, key)
+		entry = &memoEntry[V]{dependency: dependency{pinned: m.pinned, forget: func() { delete(m.entries, key) }}}
+		entry.value = compute(view{v.Translator, &entry.dependency}, key)
 		if m.entries == nil {
 			m.entries = make(map[K]*memoEntry[V])
 		}
 		m.entries[key] = entry
 	}
-	v.reader.read(&entry.node)
+	v.reader.read(&entry.dependency)
 	return entry.value
 }

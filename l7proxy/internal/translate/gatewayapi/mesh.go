@@ -92,7 +92,8 @@ func (f *frontend) listener(port corev1.ServicePort, audience table.Audience) *l
 	}
 	name := fmt.Sprintf("%s/%s:%d@%s/%s", f.ref.Namespace, f.ref.Name, port.Port, audience.VPC, audience.Namespace)
 	f.ports[key] = &listener{gateway: &f.gateway, owner: &f.owner, Listener: table.Listener{
-		Name: strings.TrimRight(name, "@/"), Addresses: f.addresses, Port: uint16(port.Port), Protocol: table.HTTP, Audience: f.audiences[audience],
+		Name: strings.TrimRight(name, "@/"), Audience: f.audiences[audience],
+		Addresses: f.addresses, Port: uint16(port.Port), Protocol: table.HTTP,
 	}}
 	return f.ports[key]
 }
@@ -105,15 +106,19 @@ func (v view) attachToService(r *route, field string, ref gatewayv1.ParentRefere
 		p.refused = r.invalid(field, reasonUnsupportedValue,
 			"a route whose parent is a Service is not served with --services=ovn; set the chart's value services to bpf")
 	case r.ref.Kind != KindHTTPRoute && r.ref.Kind != KindGRPCRoute:
-		p.refused = r.invalid(field, reasonUnsupportedValue, "a Service takes only HTTPRoutes and GRPCRoutes; attach a %s to a Gateway", r.ref.Kind)
+		p.refused = r.invalid(field, reasonUnsupportedValue,
+			"a Service takes only HTTPRoutes and GRPCRoutes; attach a %s to a Gateway", r.ref.Kind)
 	case f.service == nil:
 		p.refused = r.unresolved(field, reasonNoMatchingParent, "%s does not exist; create it", target)
 	case f.service.Spec.ClusterIP == corev1.ClusterIPNone || f.service.Spec.Type == corev1.ServiceTypeExternalName:
-		p.refused = r.invalid(field, reasonUnsupportedValue, "%s has no cluster IP for clients to connect to; name a Service that has", target)
+		p.refused = r.invalid(field, reasonUnsupportedValue,
+			"%s has no cluster IP for clients to connect to; name a Service that has", target)
 	default:
 		p.refused = v.attachToPorts(r, field, ref, f)
 	}
-	if common, hostnames := routeBasics(r.object); len(hostnames) > 0 && !slices.ContainsFunc(common.ParentRefs, func(ref gatewayv1.ParentReference) bool { return !isService(ref) }) {
+	common, hostnames := routeBasics(r.object)
+	onlyServices := !slices.ContainsFunc(common.ParentRefs, func(ref gatewayv1.ParentReference) bool { return !isService(ref) })
+	if len(hostnames) > 0 && onlyServices {
 		r.unsupported("spec.hostnames", "has no effect under a Service, whose cluster IP alone selects the route")
 	}
 	r.parents = append(r.parents, p)
@@ -128,13 +133,15 @@ func (v view) attachToPorts(r *route, field string, ref gatewayv1.ParentReferenc
 			continue
 		}
 		if rival := v.grpcRouteOn(r, f, port); rival != nil {
-			refused = finding(problem.Invalid, reasonConflicted, "%s takes port %d of %s; give each route its own ports", rival.Ref, port.Port, f.ref)
+			refused = finding(problem.Invalid, reasonConflicted,
+				"%s takes port %d of %s; give each route its own ports", rival.Ref, port.Port, f.ref)
 			_ = r.add(problem.Warning, field, refused.Reason, refused.Message)
 			continue
 		}
 		audiences := v.audiences(r, f, port)
 		if len(audiences) == 0 {
-			refused = cmp.Or(refused, finding(problem.Invalid, reasonNoMatchingParent, "%s is in no VPC that namespace %s may use", f.ref, r.ref.Namespace))
+			refused = cmp.Or(refused, finding(problem.Invalid, reasonNoMatchingParent,
+				"%s is in no VPC that namespace %s may use", f.ref, r.ref.Namespace))
 		}
 		for _, audience := range audiences {
 			l := f.listener(port, audience)
@@ -155,12 +162,15 @@ func (v view) attachToPorts(r *route, field string, ref gatewayv1.ParentReferenc
 
 // selectsPort leaves out a port that declares another protocol than HTTP, unless the reference names it.
 func selectsPort(ref gatewayv1.ParentReference, port corev1.ServicePort) bool {
-	if port.Protocol != corev1.ProtocolTCP || text(ref.SectionName, port.Name) != port.Name || *cmp.Or(ref.Port, &port.Port) != port.Port {
+	fits := text(ref.SectionName, port.Name) == port.Name && *cmp.Or(ref.Port, &port.Port) == port.Port
+	if !fits || port.Protocol != corev1.ProtocolTCP {
 		return false
 	}
-	return ref.Port != nil || ref.SectionName != nil ||
-		slices.Contains([]string{"http", "http2", "grpc", "kubernetes.io/h2c", "kubernetes.io/ws"}, strings.ToLower(text(port.AppProtocol, "http")))
+	named := ref.Port != nil || ref.SectionName != nil
+	return named || slices.Contains(httpAppProtocols, strings.ToLower(text(port.AppProtocol, "http")))
 }
+
+var httpAppProtocols = []string{"http", "http2", "grpc", "kubernetes.io/h2c", "kubernetes.io/ws"}
 
 // grpcRouteOn returns a GRPCRoute that keeps an HTTPRoute of its namespace off a port.
 func (v view) grpcRouteOn(r *route, f *frontend, port corev1.ServicePort) *Object {
@@ -171,7 +181,8 @@ func (v view) grpcRouteOn(r *route, f *frontend, port corev1.ServicePort) *Objec
 		return isService(ref) && parentOf(ref, r.ref.Namespace) == f.ref && selectsPort(ref, port)
 	}
 	for _, rival := range v.group(KindGRPCRoute, f.ref.Namespace, f.ref.Name) {
-		if rival.Ref.Namespace == r.ref.Namespace && rival.Refusal() == nil && slices.ContainsFunc(valueOf[*gatewayv1.GRPCRoute](rival).Spec.ParentRefs, claims) {
+		competes := rival.Ref.Namespace == r.ref.Namespace && rival.Refusal() == nil
+		if competes && slices.ContainsFunc(valueOf[*gatewayv1.GRPCRoute](rival).Spec.ParentRefs, claims) {
 			return rival
 		}
 	}
@@ -184,13 +195,14 @@ func (v view) audiences(r *route, f *frontend, port corev1.ServicePort) (audienc
 	if consumer == f.ref.Namespace {
 		consumer = ""
 	}
-	home, fault := v.place(f.ref.Namespace, netip.Addr{}, nil)
+	home, fault := v.vpcOf(f.ref.Namespace, netip.Addr{}, nil)
 	if fault != nil {
 		return nil
 	}
 	own := v.services.get(v, servicePort{f.ref, port.Port, corev1.ProtocolTCP}, view.translateServicePort)
 	for _, vpc := range appendNew([]string{home}, own.vpcs...) {
-		if consumer == "" || v.networks == nil || v.networks.MayUse(network.Namespace{Name: consumer, Labels: v.namespaceLabels(consumer)}, vpc) {
+		unrestricted := consumer == "" || v.networks == nil
+		if unrestricted || v.networks.MayUse(network.Namespace{Name: consumer, Labels: v.namespaceLabels(consumer)}, vpc) {
 			audiences = append(audiences, table.Audience{VPC: vpc, Namespace: consumer})
 		}
 	}
@@ -215,14 +227,16 @@ func (b *ruleBuilder) forAudience(field string, service problem.Ref, shared *tab
 	backend.Endpoints = slices.DeleteFunc(slices.Clone(shared.Endpoints), func(e table.Endpoint) bool { return e.VPC != audience.VPC })
 	backend.Names = slices.DeleteFunc(slices.Clone(shared.Names), func(n table.Name) bool { return n.VPC != audience.VPC })
 	if len(backend.Endpoints)+len(backend.Names) == 0 && len(shared.Endpoints)+len(shared.Names) > 0 {
-		b.badReference(b.route.invalid(field, reasonRefNotPermitted, "%s has no endpoint in Vpc %s, where the route's clients are", service, audience.VPC))
+		b.badReference(b.route.invalid(field, reasonRefNotPermitted,
+			"%s has no endpoint in Vpc %s, where the route's clients are", service, audience.VPC))
 		return nil
 	}
 	return &backend
 }
 
-// vetOwnTraffic looks at what a policy has the proxy send with no client to send it from.
-func (b *ruleBuilder) vetOwnTraffic(field string, rule *table.Rule, services []types.NamespacedName, vpc string) {
+// checkOwnTraffic limits the traffic that a policy makes the proxy start by itself, preconnects and probes,
+// which under a Service has no client pod to be sent from.
+func (b *ruleBuilder) checkOwnTraffic(field string, rule *table.Rule, services []types.NamespacedName, vpc string) {
 	if rule.Traffic == nil {
 		return
 	}
@@ -237,7 +251,8 @@ func (b *ruleBuilder) vetOwnTraffic(field string, rule *table.Rule, services []t
 	for _, service := range services {
 		target := problem.Ref{Kind: KindService, Namespace: service.Namespace, Name: service.Name}
 		if service.Name != "" && b.checkGrant(&report{ref: b.route.ref}, field, target) != nil {
-			b.route.unsupported(field, "a policy's active health check has no effect, since %s is in another namespace; add a ReferenceGrant there", target)
+			b.route.unsupported(field,
+				"a policy's active health check has no effect, since %s is in another namespace; add a ReferenceGrant there", target)
 			rule.Traffic = new(*rule.Traffic)
 			rule.Traffic.Health = &health.Check{Passive: check.Passive}
 			return

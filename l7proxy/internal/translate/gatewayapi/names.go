@@ -21,7 +21,8 @@ func (v view) externalName(key servicePort, service *corev1.Service) *servicePor
 	state := &servicePortState{backend: table.Backend{Name: fmt.Sprintf("%s/%s:%d", service.Namespace, service.Name, key.port)}}
 	for _, port := range service.Spec.Ports {
 		if port.Port == key.port {
-			state.portName, state.backend.Protocol = port.Name, protocolOf(text(port.AppProtocol, ""))
+			state.portName = port.Name
+			state.backend.Protocol = protocolOf(text(port.AppProtocol, ""))
 		}
 	}
 	v.addName(state, service.Namespace, service.Spec.ExternalName, uint16(key.port))
@@ -34,7 +35,7 @@ func (v view) addName(state *servicePortState, namespace, host string, port uint
 		state.warning = finding(problem.Invalid, reasonBackendNotFound, "%q is not a lower-case DNS name, and is left out", host)
 		return
 	}
-	vpc, fault := v.place(namespace, netip.Addr{}, nil)
+	vpc, fault := v.vpcOf(namespace, netip.Addr{}, nil)
 	if fault != nil {
 		state.warning = fault
 		return

@@ -26,9 +26,9 @@ func trimAddress(ip *kubeovnv1.IP) {
 	*ip = kubeovnv1.IP{ObjectMeta: metav1.ObjectMeta{Name: ip.Name}, Spec: kubeovnv1.IPSpec{Subnet: ip.Spec.Subnet}}
 }
 
-// place says in which VPC to dial an endpoint of a Service in namespace.
+// vpcOf says in which VPC to dial an endpoint of a Service in namespace.
 // Tenants write EndpointSlices, so the answer is always a VPC that the namespace may use.
-func (v view) place(namespace string, address netip.Addr, target *corev1.ObjectReference) (string, *problem.Problem) {
+func (v view) vpcOf(namespace string, address netip.Addr, target *corev1.ObjectReference) (string, *problem.Problem) {
 	v.depend(networksKey)
 	if v.networks == nil {
 		return "", nil
@@ -51,8 +51,8 @@ func (v view) place(namespace string, address netip.Addr, target *corev1.ObjectR
 	return home[0].Vpc, nil
 }
 
-// vet says in the status what the dialer would refuse.
-func (v view) vet(vpc string, address netip.Addr) *problem.Problem {
+// checkAddress returns a problem, for the route's status, if the dialer would refuse the address.
+func (v view) checkAddress(vpc string, address netip.Addr) *problem.Problem {
 	if v.networks == nil {
 		return nil
 	}

@@ -61,9 +61,10 @@ func (b *ruleBuilder) withPolicies(set *policy.Set, a *attachment, rules []*tabl
 		if shared != nil {
 			rules[i] = new(*shared)
 			site := b.site(a, i)
-			b.record(a, set.Apply(site, rules[i]))
+			outcome := set.Apply(site, rules[i])
+			b.record(a, outcome)
 			if audience := a.listener.Audience; audience != nil {
-				b.vetOwnTraffic(index("spec.rules", i), rules[i], site.Services, audience.VPC)
+				b.checkOwnTraffic(index("spec.rules", i), rules[i], site.Services, audience.VPC)
 			}
 		}
 	}
@@ -80,7 +81,8 @@ func (b *ruleBuilder) record(a *attachment, outcome policy.Outcome) {
 }
 
 func (b *ruleBuilder) site(a *attachment, rule int) policy.Site {
-	l, spec := a.listener, b.specs[rule]
+	l := a.listener
+	spec := b.specs[rule]
 	site := policy.Site{
 		Gateway: l.gateway.object, Listener: l.section,
 		RouteKind: b.route.ref.Kind, Route: b.route.object, Hostnames: a.http.Hostnames,
@@ -108,7 +110,7 @@ func (b *ruleBuilder) site(a *attachment, rule int) policy.Site {
 	return site
 }
 
-func (r *Result) surveyPolicies() ([]policy.Status, problem.List) {
+func (r *Result) computePolicyStatuses() ([]policy.Status, problem.List) {
 	if r.policies.Empty() {
 		return nil, nil
 	}
@@ -135,14 +137,15 @@ func (r *Result) policyVerdicts() []Verdict {
 	for _, g := range r.gateways {
 		controllers[g.ref] = g.controller
 	}
-	statuses, _ := r.policySurvey()
+	statuses, _ := r.policyStatuses()
 	return convert(statuses, func(s policy.Status) Verdict {
 		status := Status{Conditions: s.Conditions, Ancestors: slices.Clone(s.Ancestors)}
 		if len(s.Conditions) > 0 {
 			status.ObservedGeneration = s.Object.GetGeneration()
 		}
 		for i, ancestor := range status.Ancestors {
-			gateway := problem.Ref{Kind: text(ancestor.AncestorRef.Kind, KindGateway), Namespace: text(ancestor.AncestorRef.Namespace, ""), Name: string(ancestor.AncestorRef.Name)}
+			ref := ancestor.AncestorRef
+			gateway := problem.Ref{Kind: text(ref.Kind, KindGateway), Namespace: text(ref.Namespace, ""), Name: string(ref.Name)}
 			status.Ancestors[i].ControllerName = gatewayv1.GatewayController(cmp.Or(controllers[gateway], ControllerName))
 		}
 		return Verdict{

@@ -22,7 +22,9 @@ func (v view) checkGrant(r *report, field string, target problem.Ref) *problem.P
 	if target.Namespace == r.ref.Namespace {
 		return nil
 	}
-	from := gatewayv1.ReferenceGrantFrom{Group: gatewayv1.GroupName, Kind: gatewayv1.Kind(r.ref.Kind), Namespace: gatewayv1.Namespace(r.ref.Namespace)}
+	from := gatewayv1.ReferenceGrantFrom{
+		Group: gatewayv1.GroupName, Kind: gatewayv1.Kind(r.ref.Kind), Namespace: gatewayv1.Namespace(r.ref.Namespace),
+	}
 	names := func(to gatewayv1.ReferenceGrantTo) bool {
 		return to.Group == "" && string(to.Kind) == target.Kind && text(to.Name, target.Name) == target.Name
 	}
@@ -37,7 +39,9 @@ func (v view) checkGrant(r *report, field string, target problem.Ref) *problem.P
 }
 
 // certificate loads a key pair. reason is that of any problem but a missing grant.
-func (v view) certificate(r *report, field string, ref gatewayv1.SecretObjectReference, reason string) (*tls.Certificate, *problem.Problem) {
+func (v view) certificate(
+	r *report, field string, ref gatewayv1.SecretObjectReference, reason string,
+) (*tls.Certificate, *problem.Problem) {
 	if text(ref.Group, "") != "" || text(ref.Kind, KindSecret) != KindSecret {
 		return nil, r.invalid(field, reason, "a certificate must come from a Secret of the core group")
 	}
@@ -93,7 +97,9 @@ var tlsVersions = map[gatewayv1.AnnotationValue]uint16{
 	"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13,
 }
 
-func tlsOptions(r *report, field string, options map[gatewayv1.AnnotationKey]gatewayv1.AnnotationValue) (low, high uint16, fault *problem.Problem) {
+func tlsOptions(
+	r *report, field string, options map[gatewayv1.AnnotationKey]gatewayv1.AnnotationValue,
+) (low, high uint16, fault *problem.Problem) {
 	for _, key := range slices.Sorted(maps.Keys(options)) {
 		version, known := tlsVersions[options[key]]
 		switch {
@@ -108,7 +114,8 @@ func tlsOptions(r *report, field string, options map[gatewayv1.AnnotationKey]gat
 		}
 	}
 	if high != 0 && high < cmp.Or(low, tls.VersionTLS12) {
-		return 0, 0, r.invalid(field, reasonUnsupportedValue, "%s is below the minimum version, which is 1.2 unless %s is set", optionMaxVersion, optionMinVersion)
+		return 0, 0, r.invalid(field, reasonUnsupportedValue,
+			"%s is below the minimum version, which is 1.2 unless %s is set", optionMaxVersion, optionMinVersion)
 	}
 	return low, high, nil
 }
@@ -120,7 +127,9 @@ type namespaceFilter struct {
 	selector labels.Selector
 }
 
-func newNamespaceFilter(r *report, field string, from gatewayv1.FromNamespaces, selector *metav1.LabelSelector) (namespaceFilter, *problem.Problem) {
+func newNamespaceFilter(
+	r *report, field string, from gatewayv1.FromNamespaces, selector *metav1.LabelSelector,
+) (namespaceFilter, *problem.Problem) {
 	filter := namespaceFilter{from: from, home: r.ref.Namespace}
 	if from != gatewayv1.NamespacesFromSelector {
 		return filter, nil

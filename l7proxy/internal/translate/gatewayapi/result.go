@@ -32,10 +32,10 @@ type Result struct {
 	loose problem.List
 
 	policies *policy.Set
-	// policySurvey is costly, and only statuses and problems need it.
-	policySurvey func() ([]policy.Status, problem.List)
+	// policyStatuses is costly, and only statuses and problems need it.
+	policyStatuses func() ([]policy.Status, problem.List)
 
-	source *node
+	source *dependency
 }
 
 type servedGateway struct {
@@ -51,11 +51,13 @@ func (v view) assemble() *Result {
 		attached: make(map[*listener]int32), served: make(map[*listener]int), displaced: make(map[*listener]*problem.Problem),
 	}
 	for _, object := range v.group(KindGatewayClass, "", "") {
-		if class := valueOf[*gatewayv1.GatewayClass](object); slices.Contains(v.settings.Controllers, string(class.Spec.ControllerName)) {
+		class := valueOf[*gatewayv1.GatewayClass](object)
+		if slices.Contains(v.settings.Controllers, string(class.Spec.ControllerName)) {
 			r.classes = append(r.classes, class)
 		}
 	}
-	r.policies, r.policySurvey = v.policySet(), sync.OnceValues(r.surveyPolicies)
+	r.policies = v.policySet()
+	r.policyStatuses = sync.OnceValues(r.computePolicyStatuses)
 	r.addGateways(v)
 	r.addRoutes()
 	for _, object := range v.group(KindBackendTLSPolicy, "", "") {
@@ -81,9 +83,16 @@ func (r *Result) addGateways(v view) {
 			continue
 		}
 		address := g.addresses[0]
-		own := slices.DeleteFunc(g.allListeners(), func(l *listener) bool {
-			return !l.usable() || !r.addListener(l, g.addresses, neighbours[address])
-		})
+		var own []*listener
+		for _, l := range g.allListeners() {
+			if !l.usable() {
+				continue
+			}
+			added := r.addListener(l, g.addresses, neighbours[address])
+			if added {
+				own = append(own, l)
+			}
+		}
 		if address.IsValid() {
 			neighbours[address] = append(neighbours[address], own...)
 		}
@@ -100,8 +109,10 @@ func (r *Result) addListener(l *listener, addresses []netip.Addr, neighbours []*
 			r.served[l] = r.served[other]
 		} else {
 			r.displaced[l] = &problem.Problem{
-				Object: l.owner.ref, Class: problem.Invalid, Field: l.field + ".port", Reason: string(gatewayv1.ListenerReasonPortUnavailable),
-				Message: fmt.Sprintf("listener %s of %s has port %d at the same address; use another port or hostname", other.section, other.owner.ref, l.Port),
+				Object: l.owner.ref, Class: problem.Invalid, Field: l.field + ".port",
+				Reason: string(gatewayv1.ListenerReasonPortUnavailable),
+				Message: fmt.Sprintf("listener %s of %s has port %d at the same address; use another port or hostname",
+					other.section, other.owner.ref, l.Port),
 			}
 		}
 		return false
@@ -201,6 +212,6 @@ func (r *Result) Problems() problem.List {
 	for _, verdict := range r.tlsVerdicts {
 		all = append(all, verdict.problems...)
 	}
-	_, policyProblems := r.policySurvey()
+	_, policyProblems := r.policyStatuses()
 	return append(all, policyProblems...)
 }

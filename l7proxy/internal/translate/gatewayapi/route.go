@@ -167,7 +167,9 @@ func (v view) findOwner(target problem.Ref) (*gateway, *owner) {
 }
 
 // attachToListeners returns why no listener takes the route, or nil if one does.
-func (v view) attachToListeners(r *route, field string, ref gatewayv1.ParentReference, o *owner, hostnames []gatewayv1.Hostname) *problem.Problem {
+func (v view) attachToListeners(
+	r *route, field string, ref gatewayv1.ParentReference, o *owner, hostnames []gatewayv1.Hostname,
+) *problem.Problem {
 	named, allowed, attached := false, false, false
 	class := problem.Invalid
 	for _, l := range o.listeners {
@@ -197,7 +199,7 @@ func (v view) attachToListeners(r *route, field string, ref gatewayv1.ParentRefe
 			"no listener of %s takes kind %s from namespace %s; see their protocol and allowedRoutes", o.ref, r.ref.Kind, r.ref.Namespace))
 	case !attached:
 		return r.invalid(field, string(gatewayv1.RouteReasonNoMatchingListenerHostname),
-			"no listener of %s has a hostname in common with spec.hostnames; change one side", o.ref)
+			"no listener of %s has a hostname in common with spec.hostnames; change either", o.ref)
 	}
 	return nil
 }

@@ -48,7 +48,8 @@ func (b *ruleBuilder) isStream() bool {
 
 func (b *ruleBuilder) fillAttachments() {
 	if b.isStream() && len(b.specs) > 1 {
-		b.route.unsupported("spec.rules", "only the first rule has effect, since a %s has nothing to match on; move the backendRefs into it", b.route.ref.Kind)
+		b.route.unsupported("spec.rules",
+			"only the first rule has effect, since a %s has nothing to match on; move the backendRefs into it", b.route.ref.Kind)
 		b.specs = b.specs[:1]
 	}
 	if len(b.route.attachments) == 0 {
@@ -173,10 +174,11 @@ func (b *ruleBuilder) session(rule int) *table.Session {
 	if spec == nil {
 		return nil
 	}
+	cookie := cmp.Or(spec.CookieConfig, &gatewayv1.CookieConfig{})
 	return &table.Session{
 		Name:            text(spec.SessionName, ""),
 		Header:          text(spec.Type, "") == string(gatewayv1.HeaderBasedSessionPersistence),
-		Permanent:       spec.CookieConfig != nil && text(spec.CookieConfig.LifetimeType, "") == string(gatewayv1.PermanentCookieLifetimeType),
+		Permanent:       text(cookie.LifetimeType, "") == string(gatewayv1.PermanentCookieLifetimeType),
 		AbsoluteTimeout: durationOf(spec.AbsoluteTimeout),
 		IdleTimeout:     b.source.sessionIdle[rule],
 	}

@@ -53,7 +53,8 @@ func (v view) addresses(g *gateway) ([]netip.Addr, *problem.Problem) {
 	name := g.serviceName()
 	service := lookup[*corev1.Service](v, KindService, g.ref.Namespace, name)
 	if service == nil {
-		return nil, finding(problem.Unresolved, string(gatewayv1.GatewayReasonAddressNotAssigned), "waiting for Service %s to be created", name)
+		return nil, finding(problem.Unresolved, string(gatewayv1.GatewayReasonAddressNotAssigned),
+			"waiting for Service %s to be created", name)
 	}
 	anyAddress := len(g.static) == 0 || len(g.static) < len(g.spec.Addresses)
 	var assigned []netip.Addr
@@ -66,8 +67,10 @@ func (v view) addresses(g *gateway) ([]netip.Addr, *problem.Problem) {
 	if len(assigned) > 0 && !missing {
 		return assigned, nil
 	}
-	why := fmt.Sprintf("waiting for Service %s to get its addresses; set the chart's loadBalancer.ranges, or run a balancer such as MetalLB", name)
-	if refusal := meta.FindStatusCondition(service.Status.Conditions, addressCondition); refusal != nil && refusal.Status == metav1.ConditionFalse {
+	why := fmt.Sprintf("waiting for Service %s to get its addresses; "+
+		"set the chart's loadBalancer.ranges, or run a balancer such as MetalLB", name)
+	refusal := meta.FindStatusCondition(service.Status.Conditions, addressCondition)
+	if refusal != nil && refusal.Status == metav1.ConditionFalse {
 		why = refusal.Message
 	}
 	if missing {
@@ -93,7 +96,8 @@ func (g *gateway) service() *corev1.Service {
 			Namespace: g.ref.Namespace, Name: g.serviceName(),
 			Labels: map[string]string{}, Annotations: map[string]string{},
 			OwnerReferences: []metav1.OwnerReference{{
-				APIVersion: gatewayv1.GroupVersion.String(), Kind: KindGateway, Name: g.ref.Name, UID: g.object.GetUID(), Controller: new(true),
+				APIVersion: gatewayv1.GroupVersion.String(), Kind: KindGateway,
+				Name: g.ref.Name, UID: g.object.GetUID(), Controller: new(true),
 			}},
 		},
 		Spec: corev1.ServiceSpec{

@@ -141,7 +141,9 @@ type gatewayState struct {
 func (s gatewayState) verdicts() []Verdict {
 	verdicts := []Verdict{{Ref: s.gateway.ref, Object: s.gateway.object, Status: s.gatewayStatus}}
 	for _, set := range s.gateway.sets {
-		verdicts = append(verdicts, Verdict{Ref: set.ref, Object: set.object, Status: func() Status { return s.ownerStatus(set, set.listeners) }})
+		verdicts = append(verdicts, Verdict{
+			Ref: set.ref, Object: set.object, Status: func() Status { return s.ownerStatus(set, set.listeners) },
+		})
 	}
 	return verdicts
 }
@@ -150,7 +152,8 @@ func (s gatewayState) verdicts() []Verdict {
 func (s gatewayState) unavailable(l *listener) *problem.Problem {
 	if at, ok := s.result.served[l]; ok {
 		if err := s.bindErrors[s.result.Table.Listeners[at].Name]; err != nil {
-			return finding(problem.Invalid, string(gatewayv1.ListenerReasonPortUnavailable), "%s.port: %v; free the port or choose another", l.field, err)
+			return finding(problem.Invalid, string(gatewayv1.ListenerReasonPortUnavailable),
+				"%s.port: %v; free the port or choose another", l.field, err)
 		}
 	}
 	return s.result.displaced[l]
@@ -184,8 +187,9 @@ func (s gatewayState) gatewayStatus() Status {
 	}
 	status.Conditions = append(status.Conditions, unless(gatewayv1.GatewayConditionResolvedRefs, unresolved))
 	if slices.ContainsFunc(g.allListeners(), func(l *listener) bool { return l.TLS != nil && l.TLS.AllowUnverifiedClients }) {
-		status.Conditions = append(status.Conditions, newCondition(gatewayv1.GatewayConditionInsecureFrontendValidationMode, metav1.ConditionTrue,
-			string(gatewayv1.GatewayReasonConfigurationChanged), "spec.tls.frontend: clients with no valid certificate are served"))
+		insecure := newCondition(gatewayv1.GatewayConditionInsecureFrontendValidationMode, metav1.ConditionTrue,
+			string(gatewayv1.GatewayReasonConfigurationChanged), "spec.tls.frontend: clients with no valid certificate are served")
+		status.Conditions = append(status.Conditions, insecure)
 	}
 	return status
 }
@@ -198,7 +202,8 @@ func (s gatewayState) ownerStatus(o *owner, candidates []*listener) Status {
 			faults = append(faults, "listener "+l.section+": "+fault.Detail())
 		}
 	}
-	refused, notValid := o.refused, finding(problem.Invalid, reasonListenersNotValid, "%s", strings.Join(faults, "\n"))
+	refused := o.refused
+	notValid := finding(problem.Invalid, reasonListenersNotValid, "%s", strings.Join(faults, "\n"))
 	if refused == nil && !slices.ContainsFunc(candidates, s.serves) {
 		refused = notValid
 	}
@@ -239,7 +244,8 @@ func (s gatewayState) listenerStatus(l *listener) gatewayv1.ListenerStatus {
 	}, when(gatewayv1.ListenerConditionConflicted, l.conflict)...)
 	if l.overlapping {
 		conditions = append(conditions, newCondition(gatewayv1.ListenerConditionOverlappingTLSConfig, metav1.ConditionTrue,
-			string(gatewayv1.ListenerReasonOverlappingHostnames), "another listener on this port has an overlapping hostname; requests that reach the wrong one get 421"))
+			string(gatewayv1.ListenerReasonOverlappingHostnames),
+			"another listener on this port has an overlapping hostname; requests that reach the wrong one get 421"))
 	}
 	return gatewayv1.ListenerStatus{
 		Name: gatewayv1.SectionName(l.section), AttachedRoutes: s.result.attached[l], Conditions: conditions,
@@ -256,8 +262,9 @@ func (r *route) status() Status {
 			unless(gatewayv1.RouteConditionResolvedRefs, r.badRef),
 		}
 		if p.refused == nil && len(r.dropped) > 0 {
-			conditions = append(conditions, newCondition(gatewayv1.RouteConditionPartiallyInvalid, metav1.ConditionTrue, reasonUnsupportedValue,
-				"Dropped Rule "+strings.Join(convert(r.dropped, (*problem.Problem).Detail), "\nDropped Rule ")))
+			details := "Dropped Rule " + strings.Join(convert(r.dropped, (*problem.Problem).Detail), "\nDropped Rule ")
+			partial := newCondition(gatewayv1.RouteConditionPartiallyInvalid, metav1.ConditionTrue, reasonUnsupportedValue, details)
+			conditions = append(conditions, partial)
 		}
 		return gatewayv1.RouteParentStatus{
 			ParentRef: p.ref, ControllerName: gatewayv1.GatewayController(p.gateway.controller),
@@ -282,7 +289,9 @@ func (r *Result) tlsPolicyVerdicts() (verdicts []Verdict) {
 		}
 	}
 	for _, verdict := range r.tlsVerdicts {
-		verdicts = append(verdicts, Verdict{Ref: verdict.ref, Object: verdict.policy.object, Status: func() Status { return verdict.status(users) }})
+		verdicts = append(verdicts, Verdict{
+			Ref: verdict.ref, Object: verdict.policy.object, Status: func() Status { return verdict.status(users) },
+		})
 	}
 	return verdicts
 }

@@ -50,8 +50,8 @@ type Translator struct {
 	objects  map[problem.Ref]*Object
 	networks *network.Model
 	groups   map[problem.Ref]map[problem.Ref]*Object
-	// inputs has a node for each object or group that some result read, present or not.
-	inputs map[problem.Ref]*node
+	// inputs has a dependency for each object or group that some result read, present or not.
+	inputs map[problem.Ref]*dependency
 
 	gateways    memo[problem.Ref, *gateway]
 	services    memo[servicePort, *servicePortState]
@@ -73,11 +73,13 @@ func New(settings Settings) *Translator {
 		settings: settings,
 		objects:  make(map[problem.Ref]*Object),
 		groups:   make(map[problem.Ref]map[problem.Ref]*Object),
-		inputs:   make(map[problem.Ref]*node),
+		inputs:   make(map[problem.Ref]*dependency),
 		routes:   make(map[problem.Ref]*route),
 		pending:  make(map[problem.Ref]struct{}),
 	}
-	t.gateways.pinned, t.tlsVerdicts.pinned, t.policies.pinned = true, true, true
+	t.gateways.pinned = true
+	t.tlsVerdicts.pinned = true
+	t.policies.pinned = true
 	return t
 }
 
@@ -134,11 +136,12 @@ func (t *Translator) Translate() *Result {
 	if t.result != nil && len(t.pending) == 0 {
 		return t.result
 	}
-	if t.translatePendingRoutes() && t.result != nil {
+	routesChanged := t.translatePendingRoutes()
+	if routesChanged && t.result != nil {
 		t.result.source.discard()
 	}
 	if t.result == nil {
-		source := &node{pinned: true, forget: func() { t.result = nil }}
+		source := &dependency{pinned: true, forget: func() { t.result = nil }}
 		t.result = view{t, source}.assemble()
 	}
 	return t.result
@@ -157,12 +160,13 @@ func (t *Translator) translatePendingRoutes() (changed bool) {
 		if object == nil {
 			continue
 		}
-		v := view{t, &node{pinned: true, forget: func() { t.pending[ref] = struct{}{} }}}
+		v := view{t, &dependency{pinned: true, forget: func() { t.pending[ref] = struct{}{} }}}
 		v.depend(ref)
 		r := v.translateRoute(object)
 		t.routes[ref] = r
 		if r.relevant() {
-			fresh, changed = append(fresh, r), true
+			fresh = append(fresh, r)
+			changed = true
 		}
 	}
 	t.pending = make(map[problem.Ref]struct{}) // A cleared map would keep the size of the first load.
@@ -179,7 +183,8 @@ func mergeRoutes(old, fresh []*route) []*route {
 			continue
 		}
 		for len(fresh) > 0 && compareRoutes(fresh[0], r) < 0 {
-			merged, fresh = append(merged, fresh[0]), fresh[1:]
+			merged = append(merged, fresh[0])
+			fresh = fresh[1:]
 		}
 		merged = append(merged, r)
 	}
@@ -226,7 +231,9 @@ func groupsOf(object *Object) []problem.Ref {
 		parent := parentOfSet(value)
 		return []problem.Ref{groupKey(ref.Kind, parent.Namespace, parent.Name)}
 	case *gatewayv1.GRPCRoute:
-		return convert(serviceParents(value), func(service problem.Ref) problem.Ref { return groupKey(ref.Kind, service.Namespace, service.Name) })
+		return convert(serviceParents(value), func(service problem.Ref) problem.Ref {
+			return groupKey(ref.Kind, service.Namespace, service.Name)
+		})
 	case *discoveryv1.EndpointSlice:
 		return []problem.Ref{groupKey(ref.Kind, ref.Namespace, value.Labels[discoveryv1.LabelServiceName])}
 	}
@@ -236,14 +243,14 @@ func groupsOf(object *Object) []problem.Ref {
 // view reads the Translator's objects on behalf of one result.
 type view struct {
 	*Translator
-	reader *node
+	reader *dependency
 }
 
 func (v view) depend(ref problem.Ref) {
 	input := v.inputs[ref]
 	if input == nil {
 		inputs := v.inputs
-		input = &node{forget: func() { delete(inputs, ref) }}
+		input = &dependency{forget: func() { delete(inputs, ref) }}
 		inputs[ref] = input
 	}
 	v.reader.read(input)

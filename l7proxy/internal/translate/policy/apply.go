@@ -25,8 +25,8 @@ type resolution struct {
 }
 
 func (s *Set) resolve(site *Site, stream bool) resolution {
-	levels := site.levels()
-	r := resolution{refusal: s.guarded(site, levels), traffic: s.planFor(s.chooseTraffic(levels, stream))}
+	attachPoints := site.attachPoints()
+	r := resolution{refusal: s.accessRefusal(site, attachPoints), traffic: s.planFor(s.chooseTraffic(attachPoints, stream))}
 	refuse := func(c *common, f *findings) {
 		if r.refusal == "" && f.broken() {
 			r.refusal = c.name() + " is invalid at " + f.faults()[0].Field + "; its status says why"
@@ -38,13 +38,13 @@ func (s *Set) resolve(site *Site, stream bool) resolution {
 	if stream {
 		return r
 	}
-	r.limits = s.effectiveLimits(levels)
+	r.limits = s.effectiveLimits(attachPoints)
 	for _, limit := range r.limits {
 		refuse(limit.policy.common, &limit.policy.findings)
 	}
 	r.backends = make([]*backendPolicy, len(site.Services))
 	for i, service := range site.Services {
-		if policies := s.backends.at(serviceLevel(service)); len(policies) > 0 {
+		if policies := s.backends.at(serviceAttachPoint(service)); len(policies) > 0 {
 			r.backends[i] = policies[0]
 			refuse(policies[0].common, &policies[0].findings)
 		}

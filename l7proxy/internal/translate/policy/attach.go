@@ -44,22 +44,22 @@ func (s *Site) routeName() string {
 	return s.RouteKind + "/" + s.Route.GetNamespace() + "/" + s.Route.GetName()
 }
 
-// level is something that a policy can attach to.
-type level struct {
+// attachPoint is something that a policy can attach to.
+type attachPoint struct {
 	kind    string
 	object  metav1.Object
 	section string
 }
 
-func (l level) isRoute() bool { return l.kind != kindGateway && l.kind != kindListenerSet }
+func (l attachPoint) isRoute() bool { return l.kind != kindGateway && l.kind != kindListenerSet }
 
-// levels lists what the site is part of, the most specific first.
-func (s *Site) levels() (levels []level) {
+// attachPoints lists the objects and sections that the site is part of, the most specific first.
+func (s *Site) attachPoints() (attachPoints []attachPoint) {
 	add := func(kind string, object metav1.Object, section string) {
 		if section != "" {
-			levels = append(levels, level{kind, object, section})
+			attachPoints = append(attachPoints, attachPoint{kind, object, section})
 		}
-		levels = append(levels, level{kind, object, ""})
+		attachPoints = append(attachPoints, attachPoint{kind, object, ""})
 	}
 	if s.Route != nil {
 		add(s.RouteKind, s.Route, s.RuleName)
@@ -70,21 +70,21 @@ func (s *Site) levels() (levels []level) {
 	} else if s.Gateway != nil {
 		add(kindGateway, s.Gateway, s.Listener)
 	}
-	return levels
+	return attachPoints
 }
 
 // target is one reference or selector of a policy.
 type target struct {
 	field string
-	place
-	selector labels.Selector // if set, place has no name
+	targetKey
+	selector labels.Selector // if set, the key has no name
 }
 
-// place names a level. Without a name it stands for the selectors of a kind in a namespace.
-type place struct{ kind, namespace, name, section string }
+// targetKey names an attachPoint. Without a name it stands for the selectors of a kind in a namespace.
+type targetKey struct{ kind, namespace, name, section string }
 
-func (l level) place() place {
-	return place{l.kind, l.object.GetNamespace(), l.object.GetName(), l.section}
+func (l attachPoint) targetKey() targetKey {
+	return targetKey{l.kind, l.object.GetNamespace(), l.object.GetName(), l.section}
 }
 
 func (c *common) addReference(field string, ref gatewayv1.LocalPolicyTargetReferenceWithSectionName, group string, kinds []string) {
@@ -96,8 +96,8 @@ func (c *common) addReference(field string, ref gatewayv1.LocalPolicyTargetRefer
 		c.invalid(field+".name", "is required")
 		return
 	}
-	at := place{string(ref.Kind), c.ref.Namespace, string(ref.Name), string(*orZero(ref.SectionName))}
-	c.targets = append(c.targets, target{field: field, place: at})
+	at := targetKey{string(ref.Kind), c.ref.Namespace, string(ref.Name), string(*orZero(ref.SectionName))}
+	c.targets = append(c.targets, target{field: field, targetKey: at})
 }
 
 // addTargets reads Envoy Gateway's three ways to attach.
@@ -112,12 +112,14 @@ func (c *common) addTargets(targets envoygatewayv1.Targets) {
 		field := item("spec.targetSelectors", i)
 		c.oneOf(field+".group", s.Group, gatewayv1.GroupName)
 		c.oneOf(field+".kind", s.Kind, append([]string{required}, routingKinds...)...)
-		selector, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchLabels: s.MatchLabels, MatchExpressions: s.MatchExpressions})
+		selector, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{
+			MatchLabels: s.MatchLabels, MatchExpressions: s.MatchExpressions,
+		})
 		if err != nil {
 			c.invalid(field, "%v", err)
 			selector = labels.SelectorFromValidatedSet(s.MatchLabels) // whatever it could have meant stays closed
 		}
-		c.targets = append(c.targets, target{field, place{kind: s.Kind, namespace: c.ref.Namespace}, selector})
+		c.targets = append(c.targets, target{field, targetKey{kind: s.Kind, namespace: c.ref.Namespace}, selector})
 	}
 	if len(c.targets) == 0 {
 		c.invalid("spec", "has no target; set targetRefs or targetSelectors")
@@ -132,7 +134,7 @@ type attachable interface {
 // index finds the policies of one kind by target.
 type index[P attachable] struct {
 	policies []P // oldest first
-	byPlace  map[place][]indexed
+	byTarget map[targetKey][]indexed
 }
 
 type indexed struct {
@@ -141,23 +143,23 @@ type indexed struct {
 }
 
 func (x *index[P]) add(policy P) {
-	if x.byPlace == nil {
-		x.byPlace = map[place][]indexed{}
+	if x.byTarget == nil {
+		x.byTarget = map[targetKey][]indexed{}
 	}
 	for _, t := range policy.base().targets {
-		x.byPlace[t.place] = append(x.byPlace[t.place], indexed{len(x.policies), t.selector})
+		x.byTarget[t.targetKey] = append(x.byTarget[t.targetKey], indexed{len(x.policies), t.selector})
 	}
 	x.policies = append(x.policies, policy)
 }
 
 // at returns the policies attached to exactly l, oldest first.
-func (x *index[P]) at(l level) []P {
+func (x *index[P]) at(l attachPoint) []P {
 	if len(x.policies) == 0 {
 		return nil
 	}
-	found := slices.Clone(x.byPlace[l.place()])
+	found := slices.Clone(x.byTarget[l.targetKey()])
 	if l.section == "" {
-		for _, candidate := range x.byPlace[place{kind: l.kind, namespace: l.object.GetNamespace()}] {
+		for _, candidate := range x.byTarget[targetKey{kind: l.kind, namespace: l.object.GetNamespace()}] {
 			if candidate.selector.Matches(labels.Set(l.object.GetLabels())) {
 				found = append(found, candidate)
 			}

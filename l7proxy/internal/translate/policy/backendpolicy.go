@@ -86,8 +86,8 @@ func (f *findings) session(spec *sessionSpec) *table.Session {
 	return session
 }
 
-func serviceLevel(service types.NamespacedName) level {
-	return level{kind: kindService, object: &metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
+func serviceAttachPoint(service types.NamespacedName) attachPoint {
+	return attachPoint{kind: kindService, object: &metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
 }
 
 // applyBackendPolicies gives a rule with no session of its own the first that one of its Services asks for.

@@ -19,7 +19,8 @@ func (o Outcome) Site() *Site { return o.site }
 // Explain lists the settings that policies give rule, which is the result of Apply at site.
 // Its notes name what is attached there and has no effect. Rate limits are left to the rule's stages.
 func (s *Set) Explain(site *Site, rule *table.Rule) (settings []agentapi.Setting, notes []string) {
-	r, key := s.resolve(site, false), s.chooseTraffic(site.levels(), false)
+	r := s.resolve(site, false)
+	key := s.chooseTraffic(site.attachPoints(), false)
 	if r.refusal != "" {
 		return nil, nil
 	}
@@ -34,7 +35,8 @@ func (s *Set) Explain(site *Site, rule *table.Rule) (settings []agentapi.Setting
 			continue
 		}
 		kept, dropped := sift(leavesOf(p.fields(), p.ref), p.problems, map[string]bool{"sessionPersistence": rule.Session != p.session})
-		settings, notes = append(settings, kept...), append(notes, dropped...)
+		settings = append(settings, kept...)
+		notes = append(notes, dropped...)
 	}
 	return settings, append(notes, s.outranked(site, key, r)...)
 }
@@ -86,7 +88,7 @@ func within(path, ancestor string) bool {
 }
 
 func (s *Set) outranked(site *Site, key mergeKey, r resolution) (notes []string) {
-	for _, l := range site.levels() {
+	for _, l := range site.attachPoints() {
 		for _, p := range s.traffic.at(l) {
 			if p != key.child && p != key.parent {
 				notes = append(notes, fmt.Sprintf("%s is attached too, and is outranked by %s", p.ref, key.child.ref))
@@ -95,9 +97,11 @@ func (s *Set) outranked(site *Site, key mergeKey, r resolution) (notes []string)
 		for _, p := range s.rateLimits.at(l) {
 			for _, limit := range p.limits {
 				if !slices.Contains(r.limits, limit) {
-					notes = append(notes, fmt.Sprintf("%s %s is attached too, and is outranked by another RateLimitPolicy", p.ref, limit.field))
+					notes = append(notes,
+						fmt.Sprintf("%s %s is attached too, and is outranked by another RateLimitPolicy", p.ref, limit.field))
 				} else if limit.at(site) == nil {
-					notes = append(notes, fmt.Sprintf("%s %s is off for this rule; see its routeSelectors and the policy's status", p.ref, limit.field))
+					notes = append(notes,
+						fmt.Sprintf("%s %s is off for this rule; see its routeSelectors and the policy's status", p.ref, limit.field))
 				}
 			}
 		}
@@ -121,11 +125,13 @@ func Leaves(name string, value json.RawMessage, origin agentapi.Origin) (leaves 
 	switch {
 	case json.Unmarshal(value, &members) == nil && len(members) > 0:
 		for _, member := range slices.Sorted(maps.Keys(members)) {
-			leaves = append(leaves, Leaves(name+"."+member, members[member], agentapi.Origin{Object: origin.Object, Field: origin.Field + "." + member})...)
+			inner := agentapi.Origin{Object: origin.Object, Field: origin.Field + "." + member}
+			leaves = append(leaves, Leaves(name+"."+member, members[member], inner)...)
 		}
 	case bytes.HasPrefix(value, []byte("[{")) && json.Unmarshal(value, &items) == nil:
 		for i, entry := range items {
-			leaves = append(leaves, agentapi.Setting{Name: name, Value: canonical(entry), Origin: agentapi.Origin{Object: origin.Object, Field: item(origin.Field, i)}})
+			inner := agentapi.Origin{Object: origin.Object, Field: item(origin.Field, i)}
+			leaves = append(leaves, agentapi.Setting{Name: name, Value: canonical(entry), Origin: inner})
 		}
 	case string(value) != "null":
 		leaves = []agentapi.Setting{{Name: name, Value: canonical(value), Origin: origin}}

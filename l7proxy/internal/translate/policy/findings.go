@@ -80,7 +80,9 @@ func (f *findings) duration(field string, value gatewayv1.Duration, fallback tim
 // period is a duration that may not be zero, and is required if fallback is negative.
 func (f *findings) period(field string, value gatewayv1.Duration, fallback time.Duration) time.Duration {
 	d := f.duration(field, value, fallback)
-	if value == "" && fallback < 0 || value != "" && d == 0 && durationPattern.MatchString(string(value)) {
+	missing := value == "" && fallback < 0
+	zero := d == 0 && durationPattern.MatchString(string(value))
+	if missing || zero {
 		f.invalid(field, "must be a duration above zero")
 	}
 	return d

@@ -28,14 +28,15 @@ type mergeKey struct {
 	how           mergeType
 }
 
-// chooseTraffic picks the oldest policy on the most specific level, and the one that it merges into.
-func (s *Set) chooseTraffic(levels []level, stream bool) (key mergeKey) {
-	for _, l := range levels {
+// chooseTraffic picks the oldest policy on the most specific attachment point, and the one that it merges into.
+func (s *Set) chooseTraffic(attachPoints []attachPoint, stream bool) (key mergeKey) {
+	for _, l := range attachPoints {
 		policies := s.traffic.at(l)
 		switch {
 		case len(policies) == 0:
 		case key.child == nil:
-			key.child, key.how = policies[0], policies[0].mergeType
+			key.child = policies[0]
+			key.how = policies[0].mergeType
 			if key.how == "" && stream {
 				key.how = inherit
 			}

@@ -1,10 +1,10 @@
 // Package policy translates traffic policies into the settings and stages of
 // route rules: BackendTrafficPolicy, XBackendTrafficPolicy and RateLimitPolicy.
 // It also recognises the access policies that Weft does not implement, and
-// closes what they guard.
+// refuses the requests that they would have protected.
 //
-// It does no I/O. Compile reads the policies, Set.Apply gives one rule what is
-// due to it, and Set.Statuses tells each policy what became of it. A policy
+// It does no I/O. Compile reads the policies, Set.Apply gives one rule its
+// settings, and Set.Statuses tells each policy what became of it. A policy
 // that is invalid makes its own routes answer 500 and touches no other.
 package policy
 
@@ -96,11 +96,11 @@ type Set struct {
 	catalog *attribute.Catalog
 	all     []*common // oldest first
 
-	traffic    index[*trafficPolicy]
-	backends   index[*backendPolicy]
-	rateLimits index[*rateLimitPolicy]
-	guards     index[*guard]
-	roaming    []*guard // those with selectors that reach into other namespaces
+	traffic        index[*trafficPolicy]
+	backends       index[*backendPolicy]
+	rateLimits     index[*rateLimitPolicy]
+	accessPolicies index[*accessPolicy]
+	crossNamespace []*accessPolicy // those with selectors that reach into other namespaces
 
 	mu     sync.Mutex
 	merged map[mergeKey]*plan // so that routes with the same pair of policies share one
@@ -126,10 +126,10 @@ func Compile(objects []*unstructured.Unstructured, env Env) *Set {
 		case kindRateLimit:
 			s.rateLimits.add(s.compileRateLimit(c))
 		default:
-			g := compileGuard(c)
-			s.guards.add(g)
-			if len(g.roaming) > 0 {
-				s.roaming = append(s.roaming, g)
+			g := compileAccessPolicy(c)
+			s.accessPolicies.add(g)
+			if len(g.crossNamespace) > 0 {
+				s.crossNamespace = append(s.crossNamespace, g)
 			}
 		}
 		c.problems = crdschema.DropExplained(c.problems)

@@ -75,9 +75,12 @@ func (s *Set) compileRateLimit(c *common) *rateLimitPolicy {
 }
 
 func (p *rateLimitPolicy) chooseLimitSet(spec *kuadrantv1.RateLimitPolicySpec) (field string, set kuadrantv1.LimitSet) {
-	field, explicit := "spec.defaults", spec.Defaults
+	field = "spec.defaults"
+	explicit := spec.Defaults
 	if spec.Overrides != nil {
-		field, explicit, p.overrides = "spec.overrides", spec.Overrides, true
+		field = "spec.overrides"
+		explicit = spec.Overrides
+		p.overrides = true
 	}
 	if explicit == nil {
 		return "spec", spec.LimitSet
@@ -121,7 +124,8 @@ func (l *namedLimit) compile(spec kuadrantv1.Limit) {
 		if c.Selector != "" {
 			compile, source = p.catalog.Get, c.Selector
 		}
-		if key, err := compile(source); l.usable(field, err) {
+		key, err := compile(source)
+		if l.usable(field, err) {
 			l.selector.Keys = append(l.selector.Keys, key)
 		}
 	}
@@ -164,12 +168,14 @@ func (l *namedLimit) addConditions(list string, specs []kuadrantv1.Condition) {
 		case (spec.Predicate == "") == (spec.Selector == ""):
 			p.invalid(field, "needs either predicate, or selector, operator and value")
 		case spec.Predicate != "":
-			if condition, err := p.catalog.Predicate(spec.Predicate); l.usable(field+".predicate", err) {
+			condition, err := p.catalog.Predicate(spec.Predicate)
+			if l.usable(field+".predicate", err) {
 				l.selector.When = append(l.selector.When, condition)
 			}
 		default:
 			test := p.comparison(field, spec)
-			if get, err := p.catalog.Get(spec.Selector); l.usable(field+".selector", err) {
+			get, err := p.catalog.Get(spec.Selector)
+			if l.usable(field+".selector", err) {
 				l.selector.When = append(l.selector.When, func(req *message.Request) bool {
 					text, _ := get(req) // a missing attribute compares as empty
 					return test(string(text))

@@ -13,7 +13,8 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
 )
 
-// admitted splits the policies on one target: a v1beta2 policy is refused if an older one is there.
+// admitted splits the policies on one target into those that apply and those that are refused:
+// a v1beta2 policy is refused if an older one is there.
 func admitted(policies []*rateLimitPolicy) (in, refused []*rateLimitPolicy) {
 	for i, p := range policies {
 		if i > 0 && p.legacy {
@@ -26,8 +27,8 @@ func admitted(policies []*rateLimitPolicy) (in, refused []*rateLimitPolicy) {
 }
 
 // effectiveLimits folds the policies from the most specific outwards. On one target, the older counts as the broader.
-func (s *Set) effectiveLimits(levels []level) (limits []*namedLimit) {
-	for _, l := range levels {
+func (s *Set) effectiveLimits(attachPoints []attachPoint) (limits []*namedLimit) {
+	for _, l := range attachPoints {
 		policies, _ := admitted(s.rateLimits.at(l))
 		for _, p := range slices.Backward(policies) {
 			limits = p.foldOver(limits)
@@ -37,7 +38,8 @@ func (s *Set) effectiveLimits(levels []level) (limits []*namedLimit) {
 }
 
 func (p *rateLimitPolicy) foldOver(specific []*namedLimit) []*namedLimit {
-	winners, others := specific, p.limits
+	winners := specific
+	others := p.limits
 	if p.overrides {
 		winners, others = others, winners
 	}
@@ -103,7 +105,8 @@ func picksRule(selectors []kuadrantv1.RouteMatch, matches []gatewayv1.HTTPRouteM
 func states(match gatewayv1.HTTPRouteMatch, selector kuadrantv1.RouteMatch) bool {
 	if want, path := selector.Path, orZero(match.Path); want != nil {
 		const prefix = gatewayv1.PathMatchPathPrefix
-		kind, value := cmp.Or(*orZero(path.Type), prefix), cmp.Or(*orZero(path.Value), "/")
+		kind := cmp.Or(*orZero(path.Type), prefix)
+		value := cmp.Or(*orZero(path.Value), "/")
 		if kind != cmp.Or(want.Type, prefix) || value != cmp.Or(want.Value, "/") {
 			return false
 		}

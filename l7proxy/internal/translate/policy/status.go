@@ -41,13 +41,13 @@ func (s *Set) Statuses(listeners []Site, outcomes []Outcome) (statuses []Status,
 	if s.Empty() {
 		return nil, nil
 	}
-	v := s.survey(listeners, outcomes)
+	v := s.scan(listeners, outcomes)
 	notes := map[*common]problem.List{}
 	for _, p := range s.rateLimits.policies {
 		notes[p.common] = v.unpickedLimits(p)
 	}
 	for _, c := range s.all {
-		r := report{c, v.standings[c], slices.Concat(c.problems, notes[c], v.missingTargets(c))}
+		r := report{c, v.states[c], slices.Concat(c.problems, notes[c], v.missingTargets(c))}
 		status := Status{Object: c.object, Flat: c.ref.Kind == kindRateLimit || c.ref.Kind == kindAuth}
 		if status.Flat {
 			status.Conditions = r.flat()
@@ -60,7 +60,7 @@ func (s *Set) Statuses(listeners []Site, outcomes []Outcome) (statuses []Status,
 	return statuses, problems
 }
 
-func (v *survey) unpickedLimits(p *rateLimitPolicy) (problems problem.List) {
+func (v *statusScan) unpickedLimits(p *rateLimitPolicy) (problems problem.List) {
 	for _, limit := range p.limits {
 		if picked, met := v.picked[limit]; met && !picked {
 			problems.For(p.ref).Unsupported(limit.field+".routeSelectors",
@@ -70,36 +70,43 @@ func (v *survey) unpickedLimits(p *rateLimitPolicy) (problems problem.List) {
 	return problems
 }
 
-func (v *survey) missingTargets(c *common) (problems problem.List) {
+func (v *statusScan) missingTargets(c *common) (problems problem.List) {
 	for _, t := range c.targets {
-		if t.selector == nil && v.seen[t.place] == nil {
-			problems.For(c.ref).Unresolved(t.field, targetNotFound, "Weft serves no %s; check its name, and that it is or is attached to a Gateway of Weft's", t.place)
+		if t.selector == nil && v.seen[t.targetKey] == nil {
+			problems.For(c.ref).Unresolved(t.field, targetNotFound,
+				"Weft serves no %s; check its name, and that it is or is attached to a Gateway of Weft's", t.targetKey)
 		}
 	}
 	return problems
 }
 
-// report words one policy's standings as conditions.
+// report turns one policy's states into conditions.
 type report struct {
 	*common
-	standings map[ancestor]*standing
-	problems  problem.List
+	states   map[ancestor]*policyState
+	problems problem.List
 }
 
 func (r report) sortedAncestors() []ancestor {
-	return slices.SortedFunc(maps.Keys(r.standings), func(a, b ancestor) int {
-		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name), cmp.Compare(a.section, b.section), cmp.Compare(a.kind, b.kind))
+	return slices.SortedFunc(maps.Keys(r.states), func(a, b ancestor) int {
+		return cmp.Or(
+			cmp.Compare(a.namespace, b.namespace),
+			cmp.Compare(a.name, b.name),
+			cmp.Compare(a.section, b.section),
+			cmp.Compare(a.kind, b.kind),
+		)
 	})
 }
 
-// total is the policy's standing under the given ancestors together.
-func (r report) total(ancestors []ancestor) *standing {
-	sum := &standing{lostTo: names{}, wrongPlaces: names{}, overridden: names{}, merged: names{}}
+// total is the policy's state under the given ancestors together.
+func (r report) total(ancestors []ancestor) *policyState {
+	sum := &policyState{lostTo: names{}, missingSections: names{}, overridden: names{}, merged: names{}}
 	for _, under := range ancestors {
-		st := r.standings[under]
-		sum.attached, sum.won = sum.attached || st.attached, sum.won || st.won
+		st := r.states[under]
+		sum.attached = sum.attached || st.attached
+		sum.won = sum.won || st.won
 		maps.Copy(sum.lostTo, st.lostTo)
-		maps.Copy(sum.wrongPlaces, st.wrongPlaces)
+		maps.Copy(sum.missingSections, st.missingSections)
 		maps.Copy(sum.overridden, st.overridden)
 		maps.Copy(sum.merged, st.merged)
 		if len(sum.faults) == 0 {
@@ -119,17 +126,17 @@ func (r report) placementProblems() problem.List {
 	return problems
 }
 
-func conflictMessage(st *standing) string {
+func conflictMessage(st *policyState) string {
 	return fmt.Sprintf("the older %s has the same target, and applies instead; combine the two", list(st.lostTo))
 }
 
 func (r report) ancestors() (entries []gatewayv1.PolicyAncestorStatus) {
 	all := r.sortedAncestors()
 	for i, under := range all[:min(len(all), maxAncestors)] {
-		conditions := r.conditions(r.standings[under])
+		conditions := r.conditions(r.states[under])
 		if i == maxAncestors-1 && len(all) > maxAncestors {
-			conditions = append(r.conditions(r.total(all[i:])),
-				condition("Aggregated", true, "Aggregated", fmt.Sprintf("this entry also stands for %d more ancestors", len(all)-maxAncestors)))
+			message := fmt.Sprintf("this entry also stands for %d more ancestors", len(all)-maxAncestors)
+			conditions = append(r.conditions(r.total(all[i:])), condition("Aggregated", true, "Aggregated", message))
 		}
 		ref := gatewayv1.ParentReference{
 			Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: new(gatewayv1.Kind(under.kind)),
@@ -146,10 +153,11 @@ func (r report) ancestors() (entries []gatewayv1.PolicyAncestorStatus) {
 	return entries
 }
 
-func (r report) conditions(st *standing) []metav1.Condition {
+func (r report) conditions(st *policyState) []metav1.Condition {
 	conditions := []metav1.Condition{r.acceptance(st)}
 	if len(st.overridden) > 0 {
-		conditions = append(conditions, condition("Overridden", true, "Overridden", "a more specific policy applies to "+list(st.overridden)))
+		message := "a more specific policy applies to " + list(st.overridden)
+		conditions = append(conditions, condition("Overridden", true, "Overridden", message))
 	}
 	if len(st.merged) > 0 {
 		conditions = append(conditions, condition("Merged", true, "Merged", "merged with "+list(st.merged)))
@@ -157,14 +165,14 @@ func (r report) conditions(st *standing) []metav1.Condition {
 	return append(conditions, r.warning(st)...)
 }
 
-func (r report) isGuard() bool {
-	return r.ref.Kind == kindSecurity || r.ref.Kind == kindClient || r.ref.Kind == kindExtension || r.ref.Kind == kindAuth
+func (r report) isAccessPolicy() bool {
+	return slices.Contains([]string{kindSecurity, kindClient, kindExtension, kindAuth}, r.ref.Kind)
 }
 
-func (r report) acceptance(st *standing) metav1.Condition {
+func (r report) acceptance(st *policyState) metav1.Condition {
 	faults := append(r.faults(), st.faults...)
 	switch {
-	case r.isGuard() && st.attached:
+	case r.isAccessPolicy() && st.attached:
 		return condition(accepted, false, "Unsupported", "Weft does not act on this policy. "+details(r.problems))
 	case len(faults) > 0:
 		return condition(accepted, false, faults[0].Reason, "Weft answers 500 where this policy applies. "+details(faults))
@@ -172,21 +180,21 @@ func (r report) acceptance(st *standing) metav1.Condition {
 		return condition(accepted, true, accepted, "Weft has accepted the policy")
 	case len(st.lostTo) > 0:
 		return condition(accepted, false, string(gatewayv1.PolicyReasonConflicted), "Weft refuses the policy: "+conflictMessage(st))
-	case len(st.wrongPlaces) > 0:
-		return condition(accepted, false, targetNotFound, "Weft serves no "+list(st.wrongPlaces))
+	case len(st.missingSections) > 0:
+		return condition(accepted, false, targetNotFound, "Weft serves no "+list(st.missingSections))
 	}
 	return condition(accepted, false, targetNotFound, details(r.problems))
 }
 
 // warning names whatever an accepted policy asks for and does not get.
-func (r report) warning(st *standing) []metav1.Condition {
+func (r report) warning(st *policyState) []metav1.Condition {
 	notes := slices.DeleteFunc(slices.Clone(r.problems), func(p problem.Problem) bool {
 		return p.IsFault() && (p.Reason != targetNotFound || !st.attached)
 	})
 	if st.attached && len(st.lostTo) > 0 {
 		notes.For(r.ref).Invalid("", string(gatewayv1.PolicyReasonConflicted), "%s", conflictMessage(st))
 	}
-	if len(notes) == 0 || r.isGuard() {
+	if len(notes) == 0 || r.isAccessPolicy() {
 		return nil
 	}
 	return []metav1.Condition{condition("Warning", true, notes[0].Reason, details(notes))}
@@ -194,7 +202,7 @@ func (r report) warning(st *standing) []metav1.Condition {
 
 // flat gives Kuadrant's conditions, those of both its dialects together.
 func (r report) flat() []metav1.Condition {
-	if len(r.standings) == 0 && r.writtenByAnother() {
+	if len(r.states) == 0 && r.writtenByAnother() {
 		return nil
 	}
 	st := r.total(r.sortedAncestors())
@@ -202,12 +210,13 @@ func (r report) flat() []metav1.Condition {
 	enforced := condition("Enforced", false, "Unknown", acceptance.Message)
 	available := condition("Available", false, "ReconcilliationError", acceptance.Message) // Kuadrant's spelling
 	if acceptance.Status == metav1.ConditionTrue {
-		enforced, available = enforcement(st), condition("Available", true, "HTTPRouteProtected", acceptance.Message)
+		enforced = enforcement(st)
+		available = condition("Available", true, "HTTPRouteProtected", acceptance.Message)
 	}
 	return append([]metav1.Condition{acceptance, enforced, available}, r.warning(st)...)
 }
 
-func enforcement(st *standing) metav1.Condition {
+func enforcement(st *policyState) metav1.Condition {
 	switch {
 	case st.won && len(st.overridden) > 0:
 		return condition("Enforced", true, "Enforced", "partly enforced: another policy prevails on "+list(st.overridden))

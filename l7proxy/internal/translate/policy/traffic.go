@@ -20,7 +20,7 @@ type trafficPolicy struct {
 
 // plan is what one BackendTrafficPolicy, or two merged, give a rule.
 type plan struct {
-	policy   *common // the one to blame
+	policy   *common // the one that problems are reported on
 	findings *findings
 
 	traffic        *table.Traffic
@@ -41,7 +41,7 @@ type plan struct {
 type planner struct {
 	*findings
 	set *Set
-	// merged excuses blocks that the parent's choice of type has left behind.
+	// merged tolerates blocks that belong to the parent's type, where the child has chosen another.
 	merged bool
 }
 
@@ -104,7 +104,8 @@ func (b planner) plan(policy *common, spec *envoygatewayv1.BackendTrafficPolicyS
 
 // selectsTraffic reports whether an unknown field may be meant to narrow a limit or an override.
 func selectsTraffic(path string, spec *envoygatewayv1.BackendTrafficPolicySpec) bool {
-	if strings.Contains(path, ".clientSelectors[") || strings.HasPrefix(path, "spec.responseOverride[") && strings.Contains(path, "].match.") {
+	inOverrideMatch := strings.HasPrefix(path, "spec.responseOverride[") && strings.Contains(path, "].match.")
+	if inOverrideMatch || strings.Contains(path, ".clientSelectors[") {
 		return true
 	}
 	// In a rule with no selectors, it may be clientSelectors misspelt.
@@ -112,7 +113,8 @@ func selectsTraffic(path string, spec *envoygatewayv1.BackendTrafficPolicySpec) 
 	for half, rules := range map[string]*envoygatewayv1.RateLimitRules{"local": limits.Local, "global": limits.Global} {
 		for i, rule := range orZero(rules).Rules {
 			name, inRule := strings.CutPrefix(path, item("spec.rateLimit."+half+".rules", i)+".")
-			if inRule && len(rule.ClientSelectors) == 0 && !strings.Contains(name, ".") && name != "xRateLimitHeaders" {
+			directlyInRule := inRule && !strings.Contains(name, ".")
+			if directlyInRule && len(rule.ClientSelectors) == 0 && name != "xRateLimitHeaders" {
 				return true
 			}
 		}

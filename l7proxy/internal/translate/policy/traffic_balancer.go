@@ -28,7 +28,8 @@ func (b planner) balancer(spec *envoygatewayv1.LoadBalancer) (balancer table.Bal
 	if spec.Type == "DynamicModule" {
 		b.unsupported(field+"type", "only Envoy can load a DynamicModule, so LeastRequest is used; choose another type")
 	} else {
-		balancer.Algorithm = algorithms[b.oneOf(field+"type", spec.Type, required, "LeastRequest", "RoundRobin", "Random", "ConsistentHash", "BackendUtilization")]
+		name := b.oneOf(field+"type", spec.Type, required, "LeastRequest", "RoundRobin", "Random", "ConsistentHash", "BackendUtilization")
+		balancer.Algorithm = algorithms[name]
 	}
 	if balancer.Algorithm == table.LeastUtilized {
 		balancer.Utilization = b.utilization(orZero(spec.BackendUtilization))
@@ -59,16 +60,18 @@ func (b planner) utilization(spec *envoygatewayv1.BackendUtilization) table.Util
 	const field = "spec.loadBalancer.backendUtilization."
 	for i, name := range spec.MetricNamesForComputingUtilization {
 		if !orca.IsMetric(name) {
-			b.unsupported(item(field+"metricNamesForComputingUtilization", i), "no load report has %q; write it like mem_utilization or named_metrics.queue", name)
+			b.unsupported(item(field+"metricNamesForComputingUtilization", i),
+				"no load report has %q; write it like mem_utilization or named_metrics.queue", name)
 		}
 	}
 	return table.Utilization{
 		Blackout:     b.duration(field+"blackoutPeriod", spec.BlackoutPeriod, 10*time.Second),
 		Expiry:       b.period(field+"weightExpirationPeriod", spec.WeightExpirationPeriod, 3*time.Minute),
 		UpdatePeriod: max(b.duration(field+"weightUpdatePeriod", spec.WeightUpdatePeriod, time.Second), 100*time.Millisecond),
-		ErrorPenalty: float64(number(b.findings, field+"errorUtilizationPenaltyPercent", spec.ErrorUtilizationPenaltyPercent, 0, 0, math.MaxUint32)) / 100,
-		Metrics:      spec.MetricNamesForComputingUtilization,
-		KeepReports:  *orZero(spec.KeepResponseHeaders),
+		ErrorPenalty: float64(number(b.findings, field+"errorUtilizationPenaltyPercent",
+			spec.ErrorUtilizationPenaltyPercent, 0, 0, math.MaxUint32)) / 100,
+		Metrics:     spec.MetricNamesForComputingUtilization,
+		KeepReports: *orZero(spec.KeepResponseHeaders),
 	}
 }
 

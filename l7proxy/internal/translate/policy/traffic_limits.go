@@ -162,7 +162,8 @@ func (b planner) valueMatch(field string, spec envoygatewayv1.ValueMatch, get at
 func (b planner) methodMatch(field string, specs []envoygatewayv1.MethodMatch) attribute.Condition {
 	var methods []attribute.Condition
 	for i, spec := range specs {
-		method := b.oneOf(item(field, i)+".value", spec.Value, required, "GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH")
+		method := b.oneOf(item(field, i)+".value", spec.Value, required,
+			"GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH")
 		methods = append(methods, attribute.Method(method).Inverted(spec.Invert))
 	}
 	return attribute.Any(methods...)

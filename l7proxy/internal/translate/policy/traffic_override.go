@@ -14,7 +14,7 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
-// framingHeaders are the proxy's own to write: a second opinion would corrupt the connection.
+// framingHeaders are the proxy's own to write: a second copy would corrupt the connection.
 var framingHeaders = []string{"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade", "trailer"}
 
 func (b planner) overrides(specs []envoygatewayv1.ResponseOverride) (overrides stage.Overrides) {
@@ -113,7 +113,8 @@ func (b planner) configMapText(field, name string) string {
 		configMap = get(b.object.Namespace, name)
 	}
 	if configMap == nil {
-		b.report().Unresolved(field, string(gatewayv1.PolicyReasonInvalid), "ConfigMap %q does not exist; create it in this namespace", name)
+		b.report().Unresolved(field, string(gatewayv1.PolicyReasonInvalid),
+			"ConfigMap %q does not exist; create it in this namespace", name)
 		return ""
 	}
 	if text, ok := configMap.Data["response.body"]; ok {
@@ -128,7 +129,8 @@ func (b planner) configMapText(field, name string) string {
 
 func (b planner) redirect(field string, spec *envoygatewayv1.CustomRedirect) *table.Redirect {
 	redirect := &table.Redirect{
-		Status:   int(number(b.findings, field+".statusCode", spec.StatusCode, http.StatusFound, http.StatusMovedPermanently, http.StatusFound)),
+		Status: int(number(b.findings, field+".statusCode", spec.StatusCode,
+			http.StatusFound, http.StatusMovedPermanently, http.StatusFound)),
 		Hostname: b.hostname(field+".hostname", string(spec.Hostname)),
 		Port:     uint16(number(b.findings, field+".port", spec.Port, 0, 1, 65535)),
 	}

@@ -24,9 +24,11 @@ func (b planner) traffic(spec *envoygatewayv1.BackendTrafficPolicySpec) *table.T
 		BufferLimit:       int(b.size("spec.connection.bufferLimit", orZero(spec.Connection).BufferLimit, 1, math.MaxUint32)),
 	}
 	for i, upgrade := range spec.HTTPUpgrade {
-		field, protocol := item("spec.httpUpgrade", i), upgrade.Type
+		field := item("spec.httpUpgrade", i)
+		protocol := upgrade.Type
 		if strings.EqualFold(protocol, http.MethodConnect) {
-			protocol, t.TerminateConnect = http.MethodConnect, orZero(upgrade.Connect).Terminate
+			protocol = http.MethodConnect
+			t.TerminateConnect = orZero(upgrade.Connect).Terminate
 		} else {
 			b.misplaced(upgrade.Connect != nil, field+".connect", "needs the type CONNECT")
 			b.token(field+".type", strings.Replace(protocol, "/", "", 1))
@@ -66,11 +68,13 @@ func (b planner) connection(spec *envoygatewayv1.BackendTrafficPolicySpec) table
 		MaxDuration:    b.duration("spec.timeout.http.maxConnectionDuration", orZero(timeout.HTTP).MaxConnectionDuration, 0),
 		MaxRequests: number(b.findings, "spec.circuitBreaker.maxRequestsPerConnection",
 			orZero(spec.CircuitBreaker).MaxRequestsPerConnection, 0, 0, math.MaxUint32),
-		SocketBuffer:      int(b.size("spec.connection.socketBufferLimit", connection.SocketBufferLimit, 1, math.MaxInt32)),
-		PreconnectPercent: int(number(b.findings, "spec.connection.preconnect.perEndpointPercent", preconnect.PerEndpointPercent, 0, 100, 300)),
-		PredictivePercent: int(number(b.findings, "spec.connection.preconnect.predictivePercent", preconnect.PredictivePercent, 0, 100, math.MaxInt32)),
-		KeepAlive:         b.keepAlive(spec.TCPKeepalive),
-		HTTP2:             b.http2(orZero(spec.HTTP2)),
+		SocketBuffer: int(b.size("spec.connection.socketBufferLimit", connection.SocketBufferLimit, 1, math.MaxInt32)),
+		PreconnectPercent: int(number(b.findings, "spec.connection.preconnect.perEndpointPercent",
+			preconnect.PerEndpointPercent, 0, 100, 300)),
+		PredictivePercent: int(number(b.findings, "spec.connection.preconnect.predictivePercent",
+			preconnect.PredictivePercent, 0, 100, math.MaxInt32)),
+		KeepAlive: b.keepAlive(spec.TCPKeepalive),
+		HTTP2:     b.http2(orZero(spec.HTTP2)),
 	}
 	if idle := orZero(timeout.HTTP).ConnectionIdleTimeout; idle != "" {
 		c.IdleTimeout = cmp.Or(b.duration("spec.timeout.http.connectionIdleTimeout", idle, 0), -1)

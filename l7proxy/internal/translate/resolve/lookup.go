@@ -39,7 +39,8 @@ func lookup(ctx context.Context, host string, family table.Family, servers []net
 	}
 	listed := hostsFile(host)
 	for _, queryType := range queryTypes[family] {
-		found := answer{addresses: slices.DeleteFunc(slices.Clone(listed), func(a netip.Addr) bool { return a.Is4() != (queryType == dns.TypeA) })}
+		otherFamily := func(a netip.Addr) bool { return a.Is4() != (queryType == dns.TypeA) }
+		found := answer{addresses: slices.DeleteFunc(slices.Clone(listed), otherFamily)}
 		if listed == nil {
 			found, err = query(ctx, host, queryType, servers)
 			if err != nil {

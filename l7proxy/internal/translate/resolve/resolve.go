@@ -2,6 +2,8 @@
 // the translator to the engine. Each name is looked up in the background, once
 // however many routes use it, and its last addresses keep serving while the
 // name servers do not answer.
+//
+// It queries name servers, and reads /etc/resolv.conf and /etc/hosts.
 package resolve
 
 import (
@@ -146,7 +148,8 @@ func (p pass) rule(rule *table.Rule) *table.Rule {
 		return done.rule
 	}
 	made := resolvedRule{rule: new(*rule)}
-	made.rule.Backends, made.rule.Filters.Mirrors = cloneRefs(rule.Backends), slices.Clone(rule.Filters.Mirrors)
+	made.rule.Backends = cloneRefs(rule.Backends)
+	made.rule.Filters.Mirrors = slices.Clone(rule.Filters.Mirrors)
 	eachInRule(made.rule, func(slot **table.Backend) {
 		*slot = p.backend(*slot)
 		made.backends = append(made.backends, *slot)

@@ -1,5 +1,7 @@
 // Package bodybudget bounds the memory that all the request bodies buffered by policies take together.
 // Each policy limits one request, and its author is only one of the process's tenants.
+//
+// It touches nothing outside the process.
 package bodybudget
 
 import "sync/atomic"

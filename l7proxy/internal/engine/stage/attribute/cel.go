@@ -65,7 +65,8 @@ func (c *Catalog) Predicate(source string) (Condition, error) {
 // Expression compiles CEL that yields a text, a number or a boolean.
 // All requests on which it costs too much get the same text.
 func (c *Catalog) Expression(source string) (Getter, error) {
-	evaluate, err := c.compile(source, types.StringKind, types.IntKind, types.UintKind, types.DoubleKind, types.BoolKind, types.TimestampKind)
+	evaluate, err := c.compile(source,
+		types.StringKind, types.IntKind, types.UintKind, types.DoubleKind, types.BoolKind, types.TimestampKind)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +119,8 @@ func (c *Catalog) usedBy(tree *ast.AST) (used []entry, err error) {
 		if !slices.Contains(roots, ident.AsIdent()) {
 			continue
 		}
-		path, before := pathFrom(ident), len(used)
+		path := pathFrom(ident)
+		before := len(used)
 		for _, e := range c.entries {
 			if n := min(len(path), len(e.path)); slices.Equal(path[:n], e.path[:n]) {
 				used = append(used, e)
@@ -134,8 +136,8 @@ func (c *Catalog) usedBy(tree *ast.AST) (used []entry, err error) {
 // pathFrom follows field selections and constant indexes outwards from a variable.
 func pathFrom(ident ast.NavigableExpr) []string {
 	path := []string{ident.AsIdent()}
-	for node := ident; ; {
-		parent, ok := node.Parent()
+	for expr := ident; ; {
+		parent, ok := expr.Parent()
 		switch {
 		case ok && parent.Kind() == ast.SelectKind:
 			path = append(path, parent.AsSelect().FieldName())
@@ -148,7 +150,7 @@ func pathFrom(ident ast.NavigableExpr) []string {
 		default:
 			return path
 		}
-		node = parent
+		expr = parent
 	}
 }
 
@@ -156,7 +158,8 @@ func pathFrom(ident ast.NavigableExpr) []string {
 func variables(used []entry, req *message.Request) map[string]any {
 	top := map[string]any{}
 	for _, e := range used {
-		level, last := top, len(e.path)-1
+		level := top
+		last := len(e.path) - 1
 		for _, part := range e.path[:last] {
 			next, ok := level[part].(map[string]any)
 			if !ok {

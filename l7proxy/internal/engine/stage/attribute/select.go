@@ -1,6 +1,8 @@
 // Package attribute reads facts from a request, to decide whether a rate limit
 // covers it and which counter it belongs to. It has Envoy Gateway's selectors,
 // and Kuadrant's well-known attributes both by name and in CEL.
+//
+// It touches nothing outside the process.
 package attribute
 
 import (

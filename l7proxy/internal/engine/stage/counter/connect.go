@@ -92,7 +92,8 @@ func parseURL(text string) (options *redis.UniversalOptions, secure bool, err er
 		if err != nil {
 			return nil, false, errors.New("the password is not percent-encoded")
 		}
-		options.Username, rest = user, rest[at+1:]
+		options.Username = user
+		rest = rest[at+1:]
 	}
 	hosts, path, _ := strings.Cut(rest, "/")
 	options.Addrs = strings.Split(hosts, ",")

@@ -2,6 +2,8 @@
 // and fixed windows in the process or in Redis or Valkey. State is found by
 // name and records what was used, not what is left, so it outlives route tables
 // and follows an edited limit at once.
+//
+// It touches the store over the network, and reads the store's password and certificate files.
 package counter
 
 import (

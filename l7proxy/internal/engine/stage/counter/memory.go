@@ -38,7 +38,8 @@ func (m *Memory) Take(_ context.Context, hits []Hit) ([]Result, error) {
 		refused = refused || results[i].Full && hit.Mode != Shadow
 	}
 	for i, hit := range hits {
-		w, full := windows[i], results[i].Full
+		w := windows[i]
+		full := results[i].Full
 		if !full && (hit.Mode != Opened || !refused) {
 			w.used += float64(hit.Cost)
 		}

@@ -55,7 +55,7 @@ func (r *Redis) Take(ctx context.Context, hits []Hit) ([]Result, error) {
 }
 
 // group returns the indexes of the hits that each script judges. On a Cluster a
-// script reaches one slot only, so shards are asked side by side.
+// script reaches one slot only, so shards are asked in parallel.
 func (r *Redis) group(hits []Hit) [][]int {
 	groups := [][]int{nil}
 next:

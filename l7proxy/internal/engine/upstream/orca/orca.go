@@ -1,5 +1,7 @@
 // Package orca reads the load reports that backends put in their responses,
 // in the formats of Open Request Cost Aggregation.
+//
+// It touches nothing outside the process.
 package orca
 
 import (

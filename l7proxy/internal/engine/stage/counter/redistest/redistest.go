@@ -1,4 +1,6 @@
 // Package redistest runs real Redis servers on loopback for tests.
+//
+// It starts processes, with their files in temporary folders.
 package redistest
 
 import (
@@ -31,7 +33,8 @@ type Server struct {
 // A first line that starts with "sentinel" makes it a Sentinel.
 func Start(t *testing.T, config ...string) *Server {
 	t.Helper()
-	dir, port := t.TempDir(), strconv.Itoa(proxytest.FreePort(t))
+	dir := t.TempDir()
+	port := strconv.Itoa(proxytest.FreePort(t))
 	file := filepath.Join(dir, "redis.conf")
 	s := &Server{Address: "127.0.0.1:" + port, t: t, args: []string{file}}
 	lines := []string{"bind 127.0.0.1", "port PORT", "dir " + dir, "logfile log"}
@@ -62,7 +65,8 @@ func (s *Server) Restart() {
 	s.t.Helper()
 	cmd := exec.Command(program(), s.args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	started, exited := make(chan error), make(chan struct{})
+	started := make(chan error)
+	exited := make(chan struct{})
 	go func() {
 		runtime.LockOSThread() // Pdeathsig fires when the starting thread ends
 		defer close(exited)

@@ -30,8 +30,8 @@ var (
 	quiet    = slog.New(slog.DiscardHandler)
 )
 
-// rig is an Engine whose listeners' ports are mapped to free ones.
-type rig struct {
+// harness is an Engine whose listeners' ports are mapped to free ones.
+type harness struct {
 	*Engine
 	t *testing.T
 
@@ -39,8 +39,8 @@ type rig struct {
 	bound map[uint16]string
 }
 
-func newRig(t *testing.T, config Config) *rig {
-	r := &rig{t: t, bound: map[uint16]string{}}
+func newHarness(t *testing.T, config Config) *harness {
+	r := &harness{t: t, bound: map[uint16]string{}}
 	note := func(address netip.AddrPort, actual net.Addr) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -72,13 +72,13 @@ func newRig(t *testing.T, config Config) *rig {
 }
 
 // serveRules starts a proxy with one HTTP listener.
-func serveRules(t *testing.T, rules ...*table.Rule) *rig {
-	return newRig(t, Config{}).route(rules...)
+func serveRules(t *testing.T, rules ...*table.Rule) *harness {
+	return newHarness(t, Config{}).route(rules...)
 }
 
-func (r *rig) route(rules ...*table.Rule) *rig { return r.apply(httpListener(rules...)) }
+func (r *harness) route(rules ...*table.Rule) *harness { return r.apply(httpListener(rules...)) }
 
-func (r *rig) apply(listeners ...table.Listener) *rig {
+func (r *harness) apply(listeners ...table.Listener) *harness {
 	r.t.Helper()
 	if failed := r.Apply(&table.Table{Listeners: listeners}); len(failed) > 0 {
 		r.t.Fatalf("Apply: %v", failed)
@@ -86,7 +86,7 @@ func (r *rig) apply(listeners ...table.Listener) *rig {
 	return r
 }
 
-func (r *rig) address(port uint16) string {
+func (r *harness) address(port uint16) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.bound[port]
@@ -226,11 +226,11 @@ func cannedOrigin(t *testing.T, text string) table.Endpoint {
 
 // refusingEndpoint is a port that is in use, so nobody else gets it, and on which nothing listens.
 func refusingEndpoint(t *testing.T) table.Endpoint {
-	holder := rawOrigin(t, func(conn *net.TCPConn) { _, _ = io.Copy(io.Discard, conn) })
-	return endpointAt(dial(t, holder.Address.String()).LocalAddr())
+	sink := rawOrigin(t, func(conn *net.TCPConn) { _, _ = io.Copy(io.Discard, conn) })
+	return endpointAt(dial(t, sink.Address.String()).LocalAddr())
 }
 
-// client makes requests through a rig.
+// client makes requests through a harness.
 type client struct {
 	t    *testing.T
 	http *http.Client
@@ -242,10 +242,10 @@ type reply struct {
 	text string
 }
 
-func (r *rig) client() *client { return r.clientFor(table.HTTP1, nil) }
+func (r *harness) client() *client { return r.clientFor(table.HTTP1, nil) }
 
 // clientFor uses port 443 if it has a TLS configuration.
-func (r *rig) clientFor(protocol table.BackendProtocol, security *tls.Config) *client {
+func (r *harness) clientFor(protocol table.BackendProtocol, security *tls.Config) *client {
 	transport := &http.Transport{
 		Protocols: new(http.Protocols), TLSClientConfig: security, DisableCompression: true,
 		MaxIdleConnsPerHost: 64, ExpectContinueTimeout: patience,
@@ -342,7 +342,7 @@ func dial(t *testing.T, address string) *wire {
 	return &wire{conn, t, bufio.NewReader(conn)}
 }
 
-func (r *rig) wire() *wire { return dial(r.t, r.address(80)) }
+func (r *harness) wire() *wire { return dial(r.t, r.address(80)) }
 
 func (w *wire) send(text string) *wire {
 	w.t.Helper()
@@ -367,26 +367,27 @@ func (w *wire) rest() string {
 	return string(must(io.ReadAll(w.in))(w.t))
 }
 
-// eachLegs runs test for every pairing of client and backend protocol.
-func eachLegs(t *testing.T, test func(t *testing.T, legs legs)) {
+// eachProtocolPair runs test for every pairing of client and backend protocol.
+func eachProtocolPair(t *testing.T, test func(t *testing.T, protocols protocols)) {
 	t.Parallel()
 	names := map[table.BackendProtocol]string{table.HTTP1: "h1", table.HTTP2: "h2"}
 	for front, frontName := range names {
 		for back, backName := range names {
 			t.Run(frontName+"-"+backName, func(t *testing.T) {
 				t.Parallel()
-				test(t, legs{t, front, back})
+				test(t, protocols{t, front, back})
 			})
 		}
 	}
 }
 
-type legs struct {
+// protocols are those that the client and the backend speak to the proxy.
+type protocols struct {
 	t           *testing.T
 	front, back table.BackendProtocol
 }
 
-func (l legs) connect(o *origin, adjust ...func(*table.Rule)) *client {
+func (l protocols) connect(o *origin, adjust ...func(*table.Rule)) *client {
 	backend := o.backend()
 	backend.Protocol = l.back
 	rule := ruleTo(backend)

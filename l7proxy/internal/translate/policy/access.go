@@ -13,14 +13,14 @@ import (
 	envoygatewayv1 "github.com/weftnet/weft/api/envoygateway/v1alpha1"
 )
 
-// guard is a SecurityPolicy, ClientTrafficPolicy, EnvoyExtensionPolicy or AuthPolicy.
+// accessPolicy is a SecurityPolicy, ClientTrafficPolicy, EnvoyExtensionPolicy or AuthPolicy.
 // Weft implements none of them, so what one would have protected must not be served at all.
-type guard struct {
+type accessPolicy struct {
 	*common
-	// demands are the fields that restrict access. With none, the policy closes nothing.
-	demands []string
-	// roaming are its selectors that reach into other namespaces.
-	roaming []target
+	// restrictions are the fields that restrict access. With none, the policy closes nothing.
+	restrictions []string
+	// crossNamespace are its selectors that reach into other namespaces.
+	crossNamespace []target
 }
 
 var targetFields = []string{"targetRef", "targetRefs", "targetSelectors"}
@@ -37,8 +37,8 @@ var harmless = map[string][]string{
 	},
 }
 
-func compileGuard(c *common) *guard {
-	g := &guard{common: c}
+func compileAccessPolicy(c *common) *accessPolicy {
+	g := &accessPolicy{common: c}
 	spec := c.fields()
 	g.readTargets(spec)
 	for _, name := range settingNames(spec) {
@@ -46,7 +46,7 @@ func compileGuard(c *common) *guard {
 			c.unsupported("spec."+name, "Weft does not implement %s, and this field has no effect", c.ref.Kind)
 			continue
 		}
-		g.demands = append(g.demands, name)
+		g.restrictions = append(g.restrictions, name)
 		c.unsupported("spec."+name, "Weft does not implement %s, so the routes that this field guards answer 500; "+
 			"enforce it in the backend or in another gateway, and then delete this policy", c.ref.Kind)
 	}
@@ -79,7 +79,7 @@ func settingNames(spec fields) (names []string) {
 	return names
 }
 
-func (g *guard) readTargets(spec fields) {
+func (g *accessPolicy) readTargets(spec fields) {
 	only := maps.Clone(spec)
 	maps.DeleteFunc(only, func(name string, _ json.RawMessage) bool { return !slices.Contains(targetFields, name) })
 	var targets envoygatewayv1.Targets
@@ -87,51 +87,57 @@ func (g *guard) readTargets(spec fields) {
 	g.addTargets(targets)
 	for _, t := range g.targets {
 		if slices.Contains(unknown, t.field+".namespaces") {
-			g.roaming = append(g.roaming, t)
+			g.crossNamespace = append(g.crossNamespace, t)
 		}
 	}
 	if g.broken() {
 		// There is no telling what it was meant to guard, except that it lies in this namespace.
 		g.unsupported("spec", "since its targets cannot be read, the policy is taken to cover every Gateway and route in its namespace")
 		for _, kind := range routingKinds {
-			g.targets = append(g.targets, target{"spec", place{kind: kind, namespace: g.ref.Namespace}, labels.Everything()})
+			g.targets = append(g.targets, target{"spec", targetKey{kind: kind, namespace: g.ref.Namespace}, labels.Everything()})
 		}
 	}
 }
 
 // NeedsGrants reports whether some policy reaches into other namespaces, so that Site.Grants must be filled.
-func (s *Set) NeedsGrants() bool { return len(s.roaming) > 0 }
+func (s *Set) NeedsGrants() bool { return len(s.crossNamespace) > 0 }
 
-// guardsAt returns the guards attached to l. One from another namespace needs a
+// accessPoliciesAt returns the access policies attached to l. One from another namespace needs a
 // ReferenceGrant, or any tenant could close every other tenant's routes.
-func (s *Set) guardsAt(site *Site, l level) []*guard {
-	guards := s.guards.at(l)
-	for _, g := range s.roaming {
+func (s *Set) accessPoliciesAt(site *Site, l attachPoint) []*accessPolicy {
+	accessPolicies := s.accessPolicies.at(l)
+	for _, g := range s.crossNamespace {
 		selects := func(t target) bool {
 			return l.section == "" && t.kind == l.kind && t.selector != nil && t.selector.Matches(labels.Set(l.object.GetLabels()))
 		}
-		if slices.ContainsFunc(g.roaming, selects) && slices.ContainsFunc(site.Grants, func(grant *gatewayv1.ReferenceGrant) bool { return g.granted(grant, l) }) {
-			guards = append(guards, g)
+		permits := func(grant *gatewayv1.ReferenceGrant) bool { return g.granted(grant, l) }
+		if slices.ContainsFunc(g.crossNamespace, selects) && slices.ContainsFunc(site.Grants, permits) {
+			accessPolicies = append(accessPolicies, g)
 		}
 	}
-	return guards
+	return accessPolicies
 }
 
-func (g *guard) granted(grant *gatewayv1.ReferenceGrant, l level) bool {
-	from := gatewayv1.ReferenceGrantFrom{Group: envoyGatewayGroup, Kind: gatewayv1.Kind(g.ref.Kind), Namespace: gatewayv1.Namespace(g.ref.Namespace)}
-	return grant != nil && grant.Namespace == l.object.GetNamespace() && slices.Contains(grant.Spec.From, from) &&
-		slices.ContainsFunc(grant.Spec.To, func(to gatewayv1.ReferenceGrantTo) bool {
-			return string(to.Kind) == l.kind && (to.Name == nil || string(*to.Name) == l.object.GetName())
-		})
+func (g *accessPolicy) granted(grant *gatewayv1.ReferenceGrant, l attachPoint) bool {
+	from := gatewayv1.ReferenceGrantFrom{
+		Group: envoyGatewayGroup, Kind: gatewayv1.Kind(g.ref.Kind), Namespace: gatewayv1.Namespace(g.ref.Namespace),
+	}
+	if grant == nil || grant.Namespace != l.object.GetNamespace() || !slices.Contains(grant.Spec.From, from) {
+		return false
+	}
+	return slices.ContainsFunc(grant.Spec.To, func(to gatewayv1.ReferenceGrantTo) bool {
+		return string(to.Kind) == l.kind && (to.Name == nil || string(*to.Name) == l.object.GetName())
+	})
 }
 
-// guarded says why the site must stay closed, if it must. A more specific
-// policy does not lift a broader one's demands, since it is not acted on either.
-func (s *Set) guarded(site *Site, levels []level) (refusal string) {
-	for _, l := range levels {
-		for _, g := range s.guardsAt(site, l) {
-			if len(g.demands) > 0 {
-				return fmt.Sprintf("%s guards this route with %s, which Weft does not implement", g.name(), strings.Join(g.demands, ", "))
+// accessRefusal says why the site must stay closed, if it must. A more specific
+// policy does not lift a broader one's restrictions, since it is not acted on either.
+func (s *Set) accessRefusal(site *Site, attachPoints []attachPoint) (refusal string) {
+	for _, l := range attachPoints {
+		for _, g := range s.accessPoliciesAt(site, l) {
+			if len(g.restrictions) > 0 {
+				return fmt.Sprintf("%s guards this route with %s, which Weft does not implement",
+					g.name(), strings.Join(g.restrictions, ", "))
 			}
 		}
 	}

@@ -18,15 +18,15 @@ func (s *Site) ancestor() ancestor {
 	return ancestor{kind: kindGateway, namespace: s.Gateway.GetNamespace(), name: s.Gateway.GetName()}
 }
 
-// standing is how one policy fares under one ancestor.
-type standing struct {
-	attached    bool  // to something, without losing it to an older policy
-	lostTo      names // older policies on the same target
-	wrongPlaces names // targets whose section does not exist
-	won         bool  // some route gets at least part of it
-	overridden  names // routes that do not get all of it
-	merged      names // policies that it was merged with
-	faults      problem.List
+// policyState is what became of one policy under one ancestor.
+type policyState struct {
+	attached        bool  // to something, without losing it to an older policy
+	lostTo          names // older policies on the same target
+	missingSections names // targets whose section does not exist
+	won             bool  // some route gets at least part of it
+	overridden      names // routes that do not get all of it
+	merged          names // policies that it was merged with
+	faults          problem.List
 }
 
 type names map[string]bool
@@ -38,17 +38,17 @@ func (n *names) add(name string) {
 	(*n)[name] = true
 }
 
-// survey walks every site again, to learn what Apply did with each policy.
-type survey struct {
-	set       *Set
-	standings map[*common]map[ancestor]*standing
+// statusScan walks every site again, to learn what Apply did with each policy.
+type statusScan struct {
+	set    *Set
+	states map[*common]map[ancestor]*policyState
 	// seen has the Gateways under which each target, and each section of one, was met.
-	seen   map[place]map[ancestor]bool
+	seen   map[targetKey]map[ancestor]bool
 	picked map[*namedLimit]bool
 }
 
-func (s *Set) survey(listeners []Site, outcomes []Outcome) *survey {
-	v := &survey{s, map[*common]map[ancestor]*standing{}, map[place]map[ancestor]bool{}, map[*namedLimit]bool{}}
+func (s *Set) scan(listeners []Site, outcomes []Outcome) *statusScan {
+	v := &statusScan{s, map[*common]map[ancestor]*policyState{}, map[targetKey]map[ancestor]bool{}, map[*namedLimit]bool{}}
 	for i := range listeners {
 		v.visit(&listeners[i])
 	}
@@ -58,23 +58,23 @@ func (s *Set) survey(listeners []Site, outcomes []Outcome) *survey {
 		}
 	}
 	for _, c := range s.all {
-		v.findWrongSections(c)
+		v.findMissingSections(c)
 	}
 	return v
 }
 
-func (v *survey) of(c *common, under ancestor) *standing {
-	if v.standings[c] == nil {
-		v.standings[c] = map[ancestor]*standing{}
+func (v *statusScan) of(c *common, under ancestor) *policyState {
+	if v.states[c] == nil {
+		v.states[c] = map[ancestor]*policyState{}
 	}
-	if v.standings[c][under] == nil {
-		v.standings[c][under] = new(standing)
+	if v.states[c][under] == nil {
+		v.states[c][under] = new(policyState)
 	}
-	return v.standings[c][under]
+	return v.states[c][under]
 }
 
-// enter records policies on one target, of which those in losers lost it to the first.
-func enter[P attachable](v *survey, under ancestor, policies, losers []P) {
+// recordAttached records policies on one target, of which those in losers lost it to the first.
+func recordAttached[P attachable](v *statusScan, under ancestor, policies, losers []P) {
 	for _, p := range policies {
 		if st := v.of(p.base(), under); slices.Contains(losers, p) {
 			st.lostTo.add(policies[0].base().name())
@@ -86,21 +86,25 @@ func enter[P attachable](v *survey, under ancestor, policies, losers []P) {
 
 func allButFirst[P attachable](policies []P) []P { return policies[min(1, len(policies)):] }
 
-func (v *survey) visit(site *Site) {
-	s, levels, stream := v.set, site.levels(), isStream(site.RouteKind)
+func (v *statusScan) visit(site *Site) {
+	s := v.set
+	attachPoints := site.attachPoints()
+	stream := isStream(site.RouteKind)
 	gateway := site.ancestor()
-	chosen, limits := s.chooseTraffic(levels, stream), s.effectiveLimits(levels)
-	for _, l := range levels {
+	chosen := s.chooseTraffic(attachPoints, stream)
+	limits := s.effectiveLimits(attachPoints)
+	for _, l := range attachPoints {
 		under := gateway
 		if l.kind == kindGateway {
 			under.section = l.section
 		}
-		v.see(l.place(), gateway)
-		traffic, rateLimits := s.traffic.at(l), s.rateLimits.at(l)
+		v.see(l.targetKey(), gateway)
+		traffic := s.traffic.at(l)
+		rateLimits := s.rateLimits.at(l)
 		folded, refused := admitted(rateLimits)
-		enter(v, under, traffic, allButFirst(traffic))
-		enter(v, under, rateLimits, refused)
-		enter(v, under, s.guardsAt(site, l), nil)
+		recordAttached(v, under, traffic, allButFirst(traffic))
+		recordAttached(v, under, rateLimits, refused)
+		recordAttached(v, under, s.accessPoliciesAt(site, l), nil)
 		if site.Route != nil && len(traffic) > 0 {
 			v.judgeTraffic(traffic[0], chosen, site, v.of(traffic[0].common, under))
 		}
@@ -111,22 +115,22 @@ func (v *survey) visit(site *Site) {
 		}
 	}
 	for _, service := range site.Services {
-		if l := serviceLevel(service); !stream {
-			v.see(l.place(), gateway)
+		if l := serviceAttachPoint(service); !stream {
+			v.see(l.targetKey(), gateway)
 			policies := s.backends.at(l)
-			enter(v, gateway, policies, allButFirst(policies))
+			recordAttached(v, gateway, policies, allButFirst(policies))
 		}
 	}
 }
 
-func (v *survey) see(at place, under ancestor) {
+func (v *statusScan) see(at targetKey, under ancestor) {
 	if v.seen[at] == nil {
 		v.seen[at] = map[ancestor]bool{}
 	}
 	v.seen[at][under] = true
 }
 
-func (v *survey) judgeTraffic(p *trafficPolicy, chosen mergeKey, site *Site, st *standing) {
+func (v *statusScan) judgeTraffic(p *trafficPolicy, chosen mergeKey, site *Site, st *policyState) {
 	switch {
 	case p == chosen.parent:
 		st.merged.add(chosen.child.name())
@@ -144,7 +148,7 @@ func (v *survey) judgeTraffic(p *trafficPolicy, chosen mergeKey, site *Site, st 
 	}
 }
 
-func (v *survey) judgeLimits(p *rateLimitPolicy, effective []*namedLimit, site *Site, st *standing) {
+func (v *statusScan) judgeLimits(p *rateLimitPolicy, effective []*namedLimit, site *Site, st *policyState) {
 	for _, limit := range p.limits {
 		picked, _ := limit.picks(site)
 		v.picked[limit] = v.picked[limit] || picked
@@ -156,21 +160,21 @@ func (v *survey) judgeLimits(p *rateLimitPolicy, effective []*namedLimit, site *
 	}
 }
 
-func (v *survey) findWrongSections(c *common) {
+func (v *statusScan) findMissingSections(c *common) {
 	for _, t := range c.targets {
-		if t.section == "" || v.seen[t.place] != nil {
+		if t.section == "" || v.seen[t.targetKey] != nil {
 			continue
 		}
-		for under := range v.seen[place{t.kind, t.namespace, t.name, ""}] {
+		for under := range v.seen[targetKey{t.kind, t.namespace, t.name, ""}] {
 			if t.kind == kindGateway {
 				under.section = t.section
 			}
-			v.of(c, under).wrongPlaces.add(t.String())
+			v.of(c, under).missingSections.add(t.String())
 		}
 	}
 }
 
-func (p place) String() string {
+func (p targetKey) String() string {
 	text := p.kind + " " + p.namespace + "/" + p.name
 	if p.section != "" {
 		return "section " + p.section + " of " + text
