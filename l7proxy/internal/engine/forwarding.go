@@ -97,8 +97,8 @@ func newRequestID() (text [36]byte) {
 	var id [16]byte
 	binary.LittleEndian.PutUint64(id[:8], rand.Uint64())
 	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
-	id[6] = id[6]&0x0f | 0x40
-	id[8] = id[8]&0x3f | 0x80
+	id[6] = id[6]&0x0f | 0x40 // version 4
+	id[8] = id[8]&0x3f | 0x80 // the variant of RFC 9562
 	at := 0
 	rest := id[:]
 	for _, size := range [...]int{4, 2, 2, 2, 6} {

@@ -60,11 +60,11 @@ func decode(path []byte) ([]byte, Verdict) {
 			}
 			if value[0] == '/' || value[0] == '\\' {
 				c = '/'
-				i = i + 2
+				i += 2
 				verdict = EscapedSlash
 			} else if isUnreserved(value[0]) {
 				c = value[0]
-				i = i + 2
+				i += 2
 			}
 		}
 		if c == '\\' {

@@ -48,7 +48,7 @@ func ParseTemplate(text string, escape Escape) (t Template, unknown []string) {
 		if match[0] == "%%" {
 			part.literal += "%"
 		} else if value := operator(match[1], match[2]); value == nil {
-			part.literal = part.literal + "-"
+			part.literal += "-"
 			unknown = append(unknown, match[0])
 		} else {
 			width, _ := strconv.Atoi(match[3])
@@ -79,7 +79,7 @@ func (t Template) render(x *exchange) (out []byte) {
 		if part.expand != nil && added < maxExpansion {
 			value := part.expand(x)
 			out = append(out, value...)
-			added = added + len(value)
+			added += len(value)
 		}
 	}
 	return out
