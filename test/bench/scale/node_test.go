@@ -62,7 +62,7 @@ func (n *node) startAgent() {
 	must(n.t, err)
 	n.process = start(n.t, n.host, n.dir+"/agent.log", "unshare", "--mount", "sh", "-ec", ownFolders, "sh", n.dir, bin, n.chassis.RunDir,
 		"--node-name", n.name, "--kubeconfig", "/etc/kubeconfig", "--ovn-nb", n.ovn.NB, "--ovn-sb", n.ovn.SB,
-		"--cni-bin-dir", "/opt/cni/bin", "--cni-conf-dir", "/etc/cni/net.d")
+		"--cni-bin-dir", "/opt/cni/bin", "--cni-conf-dir", "/etc/cni/net.d", "--load-balancer-ranges", "172.18.200.0/24")
 }
 
 func (n *node) status() (agentapi.Status, error) {
