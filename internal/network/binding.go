@@ -26,7 +26,7 @@ func (r *resolver) resolveBindings() {
 				r.report("Vpc", v.Name).Warning(fmt.Sprintf("spec.namespaces[%d]", i), "SystemNamespace",
 					"pods of %s stay in the default VPC unless a Subnet or an annotation names them", namespace)
 			default:
-				r.model.boundVpcs[namespace] = append(r.model.boundVpcs[namespace], v)
+				r.model.boundVpcs[namespace] = append(r.model.boundVpcs[namespace], v.Name)
 			}
 		}
 	}
@@ -86,10 +86,10 @@ func (m *Model) vpcAdmits(s *Subnet, namespace string) error {
 		return fmt.Errorf("pods cannot attach to Subnet %q; use a Subnet in a VPC's overlay", s.Name)
 	case !v.Admits(namespace):
 		return fmt.Errorf("Vpc %q does not list namespace %q; add it to that Vpc's spec.namespaces", v.Name, namespace)
-	case len(bound) > 0 && !slices.Contains(bound, v):
+	case len(bound) > 0 && !slices.Contains(bound, v.Name):
 		return fmt.Errorf("namespace %q is bound to Vpc %q, and Subnet %q is in Vpc %q; "+
 			"use a Subnet of the former, or unbind the namespace",
-			namespace, bound[0].Name, s.Name, v.Name)
+			namespace, bound[0], s.Name, v.Name)
 	}
 	return nil
 }
@@ -129,8 +129,8 @@ func (m *Model) SubnetsFor(ns Namespace) ([]*Subnet, error) {
 		}
 	}
 	bound := m.boundVpcs[ns.Name]
-	for _, v := range bound {
-		if name := v.Object.Spec.DefaultSubnet; name != "" {
+	for _, vpc := range bound {
+		if name := m.Vpcs[vpc].Object.Spec.DefaultSubnet; name != "" {
 			offer(name)
 		}
 	}
@@ -141,8 +141,8 @@ func (m *Model) SubnetsFor(ns Namespace) ([]*Subnet, error) {
 			offer(b.subnet)
 		}
 	}
-	for _, v := range bound {
-		if len(subnets) == 0 && v.DefaultSubnet != nil {
+	for _, vpc := range bound {
+		if v := m.Vpcs[vpc]; len(subnets) == 0 && v.DefaultSubnet != nil {
 			offer(v.DefaultSubnet.Name)
 		}
 	}
@@ -150,7 +150,7 @@ func (m *Model) SubnetsFor(ns Namespace) ([]*Subnet, error) {
 		if len(bound) > 0 {
 			return nil, fmt.Errorf("Vpc %q has no Subnet for namespace %q; "+
 				"set its spec.defaultSubnet, or list the namespace in one of its Subnets",
-				bound[0].Name, ns.Name)
+				bound[0], ns.Name)
 		}
 		offer(DefaultSubnet)
 	}

@@ -32,11 +32,13 @@ type Model struct {
 	// The rest is ordered by name, and includes refused Subnets: a namespace
 	// that one binds must wait for it rather than land in the default VPC.
 	bindings   []binding
-	boundVpcs  map[string][]*Vpc
+	boundVpcs  map[string][]string
 	boundPools map[string][]*Pool
 	// listing holds, by namespace, the indexes of the bindings that name it. selecting holds those of the bindings with selectors.
 	listing   map[string][]int
 	selecting []int
+
+	origin *origin
 }
 
 // Vpc is one tenant's router.

@@ -29,6 +29,8 @@ const (
 // matchAll replaces a match that was refused, where leaving the rule out would let forbidden traffic pass.
 const matchAll = "ip"
 
+const reasonPoliciesHeld = "PoliciesHeld"
+
 // resolvePolicies applies the spec's policies, unless a drop or a reroute in
 // them is broken: then the last good list stays. With no such list, the broken
 // entry drops everything that reaches its priority.
@@ -45,7 +47,7 @@ func (r *resolver) resolvePolicies(v *Vpc) {
 			v.AppliedPolicies, v.Policies, v.PoliciesHeld = applied, policies, true
 		}
 	}
-	report.Warning("spec.policyRoutes", "PoliciesHeld",
+	report.Warning("spec.policyRoutes", reasonPoliciesHeld,
 		"an entry that restricts traffic is refused, so status.appliedPolicyRoutes is in force; correct that entry")
 }
 

@@ -39,6 +39,7 @@ type resolver struct {
 
 // Resolve checks the objects and builds the Model. The result does not depend on their order.
 func Resolve(cfg Config, in Input) (*Model, problem.List) {
+	given := in
 	vpc, subnets := cfg.DefaultObjects()
 	in.Vpcs = withDefaults(in.Vpcs, vpc)
 	in.Subnets = withDefaults(in.Subnets, subnets...)
@@ -48,7 +49,7 @@ func Resolve(cfg Config, in Input) (*Model, problem.List) {
 	}
 	r := &resolver{in: in, model: &Model{
 		Config: cfg, Vpcs: map[string]*Vpc{}, Subnets: map[string]*Subnet{}, Pools: map[string]*Pool{},
-		boundVpcs: map[string][]*Vpc{}, boundPools: map[string][]*Pool{}, listing: map[string][]int{},
+		boundVpcs: map[string][]string{}, boundPools: map[string][]*Pool{}, listing: map[string][]int{},
 	}}
 	for _, object := range in.Vpcs {
 		r.model.Vpcs[object.Name] = &Vpc{Name: object.Name, Object: object}
@@ -59,18 +60,38 @@ func Resolve(cfg Config, in Input) (*Model, problem.List) {
 	r.resolveBindings()
 	r.resolveACLs()
 	r.resolvePeerings()
-	for _, v := range r.model.SortedVpcs() {
-		r.resolveDefaultSubnet(v)
-		r.resolveBFDPort(v)
-		r.resolveExternalLinks(v)
-		r.resolveRoutes(v)
-		r.resolvePolicies(v)
-		v.routeThroughForwarders()
-		for _, s := range v.Subnets {
-			s.Central = resolveCentralGateway(v, s, r.report("Subnet", s.Name))
+
+	r.model.origin = &origin{input: given, matchEnv: r.matchEnv, shared: r.problems, byVpc: map[string]problem.List{}}
+	r.model.origin.settled = given.Previous != nil && SamePlaces(given.Previous, r.model)
+	r.model.origin.input.Previous = nil // It would keep every earlier Model alive.
+	r.model.origin.hadPrevious = given.Previous != nil
+	for _, v := range r.model.Vpcs {
+		for s, gateway := range r.resolveRouting(v) {
+			s.Central = gateway
 		}
 	}
-	return r.model, r.problems
+	return r.model, r.model.origin.problems()
+}
+
+// resolveRouting reads the parts of a Vpc that no other Vpc depends on, and files their problems under its name.
+// It returns the Subnets' centralized gateways.
+func (r *resolver) resolveRouting(v *Vpc) map[*Subnet]*CentralGateway {
+	r.problems = nil
+	r.resolveDefaultSubnet(v)
+	r.resolveBFDPort(v)
+	r.resolveExternalLinks(v)
+	r.resolveRoutes(v)
+	r.resolvePolicies(v)
+	v.routeThroughForwarders()
+	gateways := map[*Subnet]*CentralGateway{}
+	for _, s := range v.Subnets {
+		gateways[s] = resolveCentralGateway(v, s, r.report("Subnet", s.Name))
+	}
+	delete(r.model.origin.byVpc, v.Name)
+	if len(r.problems) > 0 {
+		r.model.origin.byVpc[v.Name] = r.problems
+	}
+	return gateways
 }
 
 func (r *resolver) report(kind, name string) problem.Reporter {

@@ -7,10 +7,15 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 )
 
 // SameVpc reports whether two Models made the same of a Vpc and its Subnets, whatever their objects' statuses.
 func SameVpc(a, b *Vpc) bool {
+	if a == b {
+		return a != nil
+	}
 	if a == nil || b == nil || !slices.EqualFunc(a.Subnets, b.Subnets, SameSubnet) ||
 		slices.Index(a.Subnets, a.DefaultSubnet) != slices.Index(b.Subnets, b.DefaultSubnet) {
 		return false
@@ -22,6 +27,9 @@ func SameVpc(a, b *Vpc) bool {
 
 // SameSubnet is SameVpc for one Subnet.
 func SameSubnet(a, b *Subnet) bool {
+	if a == b {
+		return true
+	}
 	rest := *a
 	rest.Object = b.Object
 	return a.Deleting() == b.Deleting() && reflect.DeepEqual(&rest, b)
@@ -38,14 +46,7 @@ func SameLayout(a, b *Vpc) bool {
 
 // SameTopology reports whether two Models differ at most in routes, routing policies and what follows from others' address sets.
 func SameTopology(a, b *Model) bool {
-	sameVpc := func(a, b *Vpc) bool {
-		if sameSpec(a.Object, b.Object) {
-			return true
-		}
-		rest := a.Object.Spec
-		rest.StaticRoutes, rest.PolicyRoutes = b.Object.Spec.StaticRoutes, b.Object.Spec.PolicyRoutes
-		return a.Object.UID == b.Object.UID && reflect.DeepEqual(rest, b.Object.Spec)
-	}
+	sameVpc := func(a, b *Vpc) bool { return sameButForRouting(a.Object, b.Object) }
 	sameSubnet := func(a, b *Subnet) bool { return sameSpec(a.Object, b.Object) && a.Deleting() == b.Deleting() }
 	samePool := func(a, b *Pool) bool { return sameSpec(a.Object, b.Object) && a.Addresses.Equal(b.Addresses) }
 	return SamePlaces(a, b) && maps.EqualFunc(a.Vpcs, b.Vpcs, sameVpc) && maps.EqualFunc(a.Subnets, b.Subnets, sameSubnet) &&
@@ -57,8 +58,18 @@ func SamePlaces(a, b *Model) bool {
 	return maps.EqualFunc(a.Subnets, b.Subnets, func(a, b *Subnet) bool { return a.Vpc == b.Vpc && slices.Equal(a.Ranges, b.Ranges) })
 }
 
+// sameSpec goes by the generation, which the API server also raises when a deletion begins.
 func sameSpec(a, b metav1.Object) bool {
-	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
+	return a == b || a.GetName() == b.GetName() && a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
+}
+
+func sameButForRouting(a, b *kubeovnv1.Vpc) bool {
+	if sameSpec(a, b) {
+		return true
+	}
+	rest := a.Spec
+	rest.StaticRoutes, rest.PolicyRoutes = b.Spec.StaticRoutes, b.Spec.PolicyRoutes
+	return a.Name == b.Name && a.UID == b.UID && reflect.DeepEqual(rest, b.Spec)
 }
 
 func sameBinding(a, b binding) bool {

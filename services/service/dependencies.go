@@ -61,6 +61,9 @@ func Outdated(before, after *network.Model) func(Dependencies) bool {
 
 // sameRouting compares all that Resolve and Frontends read of a Vpc.
 func sameRouting(a, b *network.Vpc) bool {
+	if a == b {
+		return true
+	}
 	return a != nil && b != nil && slices.Equal(a.Routes, b.Routes) && reflect.DeepEqual(a.Peerings, b.Peerings) &&
 		slices.EqualFunc(a.Subnets, b.Subnets, func(a, b *network.Subnet) bool {
 			return a.RouteTable == b.RouteTable && slices.Equal(a.Ranges, b.Ranges)

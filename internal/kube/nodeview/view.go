@@ -124,7 +124,7 @@ func (v *View) Model() (*network.Model, problem.List) {
 	if v.stale {
 		v.stale = false
 		// What a refused edit leaves in force comes from the leader's statuses. A node's own memory could differ for good.
-		v.model, v.problems = network.Resolve(v.ranges, network.Input{
+		v.model, v.problems = network.Update(v.model, v.ranges, network.Input{
 			Vpcs: v.Vpcs.List(), Subnets: v.Subnets.List(), IPPools: v.IPPools.List(),
 		})
 	}

@@ -81,7 +81,7 @@ func silentHops(r *memo.Reader, t *controlplane.Term) map[string][]netip.Addr {
 
 func (n *Resolver) resolve(in network.Input) {
 	in.Previous = n.inForce
-	model, problems := network.Resolve(n.config, in)
+	model, problems := network.Update(n.inForce, n.config, in)
 	// A Subnet that has just moved may have made room for one that was refused before it.
 	for in.Previous == nil || !network.SamePlaces(in.Previous, model) {
 		in.Previous = placesOf(model, n.inForce)
