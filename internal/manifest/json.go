@@ -56,7 +56,7 @@ func (p *jsonParser) value(depth int) (*value, *Error) {
 	case bool:
 		return &value{kind: boolKind, line: p.line, text: strconv.FormatBool(token)}, nil
 	case json.Number:
-		return &value{kind: numberKind, line: p.line, text: token.String()}, nil
+		return &value{kind: numberKind, line: p.line, text: plainNumber(token)}, nil
 	case json.Delim:
 		if depth >= MaxDepth {
 			return nil, tooDeep(p.line)
@@ -68,6 +68,16 @@ func (p *jsonParser) value(depth int) (*value, *Error) {
 	default:
 		return &value{kind: nullKind, line: p.line}, nil
 	}
+}
+
+// plainNumber writes 80.0 and 8e1 as 80, which is what kubectl would send.
+func plainNumber(number json.Number) string {
+	float, err := number.Float64()
+	if err != nil || !strings.ContainsAny(number.String(), ".eE") {
+		return number.String()
+	}
+	encoded, _ := json.Marshal(float) // It is finite.
+	return string(encoded)
 }
 
 func (p *jsonParser) list(depth int) (*value, *Error) {

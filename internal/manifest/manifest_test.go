@@ -201,6 +201,14 @@ func TestDecodeReportsEveryFaultAndKeepsTheRest(t *testing.T) {
 	}
 }
 
+func TestAWholeNumberInJSONMayHaveAPoint(t *testing.T) {
+	var vlan kubeovnv1.Vlan
+	object := Parse("f", []byte(`{"apiVersion": "kubeovn.io/v1", "kind": "Vlan", "spec": {"id": 30.0}}`)).Objects[0]
+	if problems := object.Decode(&vlan); len(problems) > 0 || vlan.Spec.ID != 30 {
+		t.Errorf("got the ID %d and the problems %v", vlan.Spec.ID, problems)
+	}
+}
+
 func TestDecodeQuotesNoSecret(t *testing.T) {
 	objects := Parse("f", []byte(`
 {apiVersion: v1, kind: Secret, metadata: {name: a}, data: {a: 271828, b: "271828!"}, stringData: {c: 271828}}
