@@ -32,26 +32,36 @@ func Check(object *manifest.Object) problem.List {
 // DropExplained removes from one object's problems those of Check that concern a field which
 // other code has refused too, or a field around or inside that one. That code words it better.
 func DropExplained(problems problem.List) problem.List {
-	var kept problem.List
+	refused := map[string]bool{}
+	holdsRefused := map[string]bool{}
 	for _, p := range problems {
-		explains := func(other problem.Problem) bool {
-			return other.Class == problem.Invalid && other.Reason != Reason && Overlap(p.Field, other.Field)
-		}
-		if p.Reason != Reason || !slices.ContainsFunc(problems, explains) {
-			kept = append(kept, p)
+		if p.Class == problem.Invalid && p.Reason != Reason {
+			fields := withParents(p.Field)
+			refused[fields[0]] = true
+			for _, field := range fields {
+				holdsRefused[field] = true
+			}
 		}
 	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(problems), func(p problem.Problem) bool {
+		if p.Reason != Reason {
+			return false
+		}
+		fields := withParents(p.Field)
+		return holdsRefused[fields[0]] || slices.ContainsFunc(fields, func(field string) bool { return refused[field] })
+	})
 }
 
 // dotted makes "a[key]" and "a.key" alike. Translators write a map's key both ways.
 var dotted = strings.NewReplacer("[", ".", "]", "")
 
-// Overlap reports whether two paths name the same field, or one a field inside the other.
-func Overlap(a, b string) bool {
-	if a == "" || b == "" {
-		return true
+// withParents returns a field's path, and then those of the fields around it. The last is empty, for the object.
+func withParents(field string) []string {
+	field = dotted.Replace(field)
+	fields := []string{field}
+	for field != "" {
+		field = field[:max(strings.LastIndexByte(field, '.'), 0)]
+		fields = append(fields, field)
 	}
-	a, b = dotted.Replace(a)+".", dotted.Replace(b)+"."
-	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+	return fields
 }

@@ -147,11 +147,18 @@ func (c *comparison) wantNoStricter(mutation crdtest.Mutation, errors []check.Fi
 	}
 }
 
+// overlap reports whether two paths name the same field, or one a field inside the other.
+func overlap(a, b string) bool {
+	dotted := strings.NewReplacer("[", ".", "]", "")
+	a, b = dotted.Replace(a)+".", dotted.Replace(b)+"."
+	return a == "." || strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+}
+
 func namesACause(errors []check.Finding, refusal *metav1.Status) bool {
 	if refusal.Details == nil {
 		return true // The server names no field.
 	}
 	return slices.ContainsFunc(refusal.Details.Causes, func(cause metav1.StatusCause) bool {
-		return slices.ContainsFunc(errors, func(f check.Finding) bool { return crdschema.Overlap(f.Field, cause.Field) })
+		return slices.ContainsFunc(errors, func(f check.Finding) bool { return overlap(f.Field, cause.Field) })
 	})
 }
