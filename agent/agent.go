@@ -14,10 +14,10 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/probe"
 	"github.com/weftnet/weft/agent/internal/supervisor"
-	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/servicecidr"
 	"github.com/weftnet/weft/internal/kubeovn"
+	"github.com/weftnet/weft/internal/linux/handover"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/version"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/bgp"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/linux/handover"
 )
 
 // bfdHandoverGrace is how long BFD peers are asked to wait for the next agent.

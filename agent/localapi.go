@@ -14,8 +14,8 @@ import (
 	"github.com/weftnet/weft/agent/internal/health"
 	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/internal/agentapi"
-	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube/nodeview"
+	"github.com/weftnet/weft/internal/linux/handover"
 	"github.com/weftnet/weft/internal/version"
 )
 

@@ -6,10 +6,10 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/agent/internal/supervisor"
-	"github.com/weftnet/weft/internal/handover"
 	"github.com/weftnet/weft/internal/kube/servicecidr"
 	"github.com/weftnet/weft/internal/kubeovn"
 	"github.com/weftnet/weft/internal/linux/firewall"
+	"github.com/weftnet/weft/internal/linux/handover"
 )
 
 // start starts the agent's parts once it holds the node. Each is built from the parts that it needs, so the

@@ -16,7 +16,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/pods/cniserver"
 	"github.com/weftnet/weft/agent/internal/pods/cri"
 	"github.com/weftnet/weft/bpf"
-	"github.com/weftnet/weft/internal/handover"
+	"github.com/weftnet/weft/internal/linux/handover"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
