@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -40,6 +41,8 @@ and programs OVN. Stopping it stops changes, not traffic.`,
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(agentGCPercent)
 			}
+			// Nothing reads a heap profile, whose tables would take 1.5 MiB.
+			runtime.MemProfileRate = 0
 			return agent.Run(cmd.Context(), config)
 		},
 	}

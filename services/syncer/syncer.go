@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/bpf/servicemap"
+	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/services/service"
@@ -77,6 +78,10 @@ func (s *Syncer) Wake() <-chan struct{} { return s.changes.wake }
 
 // Sync writes the Services that have changed or failed. The health checks that it opens last until ctx ends.
 func (s *Syncer) Sync(ctx context.Context) error {
+	// Otherwise the handlers' first round would have every Service written a second time.
+	if err := kube.WaitForSync(ctx, s.changes.handlers); err != nil {
+		return err
+	}
 	s.followNetworks()
 	pending := slices.Collect(maps.Keys(s.changes.dirty.Take()))
 	var failures []error
@@ -99,22 +104,17 @@ func (s *Syncer) Sync(ctx context.Context) error {
 	return errors.Join(summarize(failures), s.sweep(len(pending) == 0), s.health.sync(ctx))
 }
 
-// followNetworks marks the Services that the latest networks affect, which at first is all.
+// followNetworks marks the Services that the latest networks affect.
 func (s *Syncer) followNetworks() {
 	before := s.model
 	s.model = s.watcher.view.Networks()
-	switch before {
-	case s.model:
-	case nil:
-		for _, object := range s.watcher.Services.List() {
-			s.changes.dirty.Mark(service.NameOf(object))
-		}
-	default:
-		outdated := service.Outdated(before, s.model)
-		for name, w := range s.written {
-			if outdated(w.dependencies) {
-				s.changes.dirty.Mark(name)
-			}
+	if before == nil || before == s.model {
+		return
+	}
+	outdated := service.Outdated(before, s.model)
+	for name, w := range s.written {
+		if outdated(w.dependencies) {
+			s.changes.dirty.Mark(name)
 		}
 	}
 }

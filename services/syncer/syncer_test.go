@@ -141,18 +141,12 @@ func TestAChangeWritesOnlyItsService(t *testing.T) {
 	if at := slices.Index(f.maps.calls, "sweep"); at != 2 {
 		t.Errorf("the sweep must follow both Services: %q", f.maps.calls)
 	}
-	// The watches replay the first listing in their own time, so one change may still come with others.
-	port := 0
-	nstest.Eventually(t, func() error {
-		port++
-		f.maps.calls = nil
-		f.api.Put(testSlice(t, "b", fmt.Sprintf("{addresses: [10.16.0.%d]}", port)))
-		f.await("a ovn-cluster 10.96.0.1:80 []", fmt.Sprintf("b ovn-cluster 10.96.0.2:80 [{10.16.0.%d:81 ovn-cluster }]", port))
-		if !slices.Equal(f.maps.calls, []string{"test/b"}) {
-			return fmt.Errorf("it wrote %q", f.maps.calls)
-		}
-		return nil
-	})
+	f.maps.calls = nil
+	f.api.Put(testSlice(t, "b", "{addresses: [10.16.0.1]}"))
+	f.await("a ovn-cluster 10.96.0.1:80 []", "b ovn-cluster 10.96.0.2:80 [{10.16.0.1:81 ovn-cluster }]")
+	if !slices.Equal(f.maps.calls, []string{"test/b"}) {
+		t.Errorf("it wrote %q", f.maps.calls)
+	}
 
 	f.api.Put(testService(t, "c", "10.96.0.1", ""), testSlice(t, "b", ""))
 	f.api.Delete(a)

@@ -92,19 +92,20 @@ func (w *Watcher) addressesOf(node string) []netip.Addr {
 type changes struct {
 	dirty kube.Dirty[types.NamespacedName]
 	wake  kube.Trigger
+	// handlers have synced once they have marked the Services that were there at first.
+	handlers kube.Syncers
 }
 
 // follow adds to the Tracker's changes those that only a node sees: to pods' IP objects and to Nodes.
 func (w *Watcher) follow() *changes {
 	c := &changes{wake: kube.NewTrigger()}
-	w.OnChange(c.mark)
-	w.records.OnChange(func(before, after *kubeovnv1.IP) {
+	ofRecords := w.records.OnChange(func(before, after *kubeovnv1.IP) {
 		spec := cmp.Or(after, before).Spec
 		for _, name := range w.ServicesOfPod(spec.Namespace, spec.PodName) {
 			c.mark(name)
 		}
 	})
-	w.nodes.OnChange(func(before, after *corev1.Node) {
+	ofNodes := w.nodes.OnChange(func(before, after *corev1.Node) {
 		isOwn := cmp.Or(after, before).Name == w.view.NodeName()
 		if network.SameAddresses(before, after) && (!isOwn || sameZone(before, after)) {
 			return
@@ -116,6 +117,7 @@ func (w *Watcher) follow() *changes {
 			}
 		}
 	})
+	c.handlers = kube.Syncers{w.OnChange(c.mark), ofRecords, ofNodes}
 	w.view.NotifyModel(c.wake.Fire)
 	return c
 }
