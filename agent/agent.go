@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	"github.com/weftnet/weft/agent/internal/probe"
@@ -38,6 +37,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	s.keepLog()
+	s.gc = newGCTuner()
 	client, err := kube.Connect(s.Kubeconfig)
 	if err != nil {
 		return err
@@ -80,18 +80,16 @@ func serveNode(ctx context.Context, s settings, client *kube.Client, role *hando
 		}
 	})
 	return sup.Run(func() error {
+		starting, done := context.WithCancel(ctx)
+		defer done()
+		s.gc.busyDuring(starting)
 		c := watchCluster(ctx, s, client)
 		sup.Startup.Set(errors.New("waiting to take over from the running agent, which needs the API server and Weft's CRDs"))
 		checkedKubeOVN, err := takeOver(ctx, c, role, sup.Log)
 		if err != nil {
 			return err
 		}
-		if err := start(ctx, sup, s, c, role, checkedKubeOVN); err != nil {
-			return err
-		}
-		// Decoding the first listings and loading the eBPF programs took memory that the agent will not need again.
-		go debug.FreeOSMemory()
-		return nil
+		return start(ctx, sup, s, c, role, checkedKubeOVN)
 	})
 }
 

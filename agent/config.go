@@ -113,9 +113,12 @@ type settings struct {
 	flagRanges     network.Config
 	datapathKind   datapath.Kind
 	balancerRanges *netipx.IPSet
-	recentLog      *evidence.Log
 	access
 	services service.Settings
+
+	// Run adds these, which last as long as the process.
+	recentLog *evidence.Log
+	gc        *gcTuner
 }
 
 func (c Config) parse() (s settings, err error) {

@@ -24,6 +24,10 @@ func startLeader(
 		Northbound: s.Northbound, Southbound: s.Southbound, Certificates: s.OVNCertificates,
 		Log: sup.Log.With("part", "leader"), Metrics: sup.Metrics, State: election,
 		Features: []controlplane.Feature{
+			func(term context.Context, _ *controlplane.Term) error {
+				s.gc.busyDuring(term)
+				return nil
+			},
 			vpcport.Feature,
 			loadbalancer.Feature(s.balancerRanges, s.services.BPF),
 			controller.Feature(s.Namespace, s.ConfineEgress),

@@ -3,18 +3,12 @@ package main
 import (
 	"fmt"
 	"log/slog"
-	"os"
-	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/weftnet/weft/agent"
 )
-
-// agentGCPercent is half of Go's default: the heap is mostly caches, which every node holds and which seldom change.
-const agentGCPercent = 50
 
 func init() { commands = append(commands, newAgentCommand) }
 
@@ -38,11 +32,6 @@ and programs OVN. Stopping it stops changes, not traffic.`,
 			config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			slog.SetDefault(config.Logger)
 			klog.SetSlogLogger(config.Logger.With("part", "client-go"))
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(agentGCPercent)
-			}
-			// Nothing reads a heap profile, whose tables would take 1.5 MiB.
-			runtime.MemProfileRate = 0
 			return agent.Run(cmd.Context(), config)
 		},
 	}
