@@ -56,9 +56,7 @@ func addRules(loop *controlplane.Loop, ranges *netipx.IPSet, services *memo.Tabl
 	memo.Each(loop.Graph, controlplane.StageResolve, tenantPods, func(r *memo.Reader, key types.NamespacedName, pod *corev1.Pod) {
 		podsIn.Put(r, key.Namespace, key.Name, pod)
 	})
-	addressed := memo.Narrow(loop.Graph, controlplane.StageResolve, nodes, func(a, b *corev1.Node) bool {
-		return slices.Equal(a.Status.Addresses, b.Status.Addresses)
-	})
+	addressed := memo.Narrow(loop.Graph, controlplane.StageResolve, nodes, network.SameAddresses)
 
 	grants := memo.NewTable[types.UID](memo.DeepEqual[grant])
 	memo.Run(loop.Graph, controlplane.StageAllocate, func(r *memo.Reader) {

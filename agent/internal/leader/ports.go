@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/controlplane"
@@ -28,9 +27,7 @@ func addPorts(_ context.Context, t *controlplane.Term) error {
 			nextHops.Put(r, addressInVpc{name, hop}, struct{}{})
 		}
 	})
-	nodes := memo.Narrow(t.Graph, controlplane.StageTranslate, t.Nodes, func(a, b *corev1.Node) bool {
-		return slices.Equal(a.Status.Addresses, b.Status.Addresses)
-	})
+	nodes := memo.Narrow(t.Graph, controlplane.StageTranslate, t.Nodes, network.SameAddresses)
 	memo.Each(t.Graph, controlplane.StageTranslate, t.Records, func(r *memo.Reader, _ string, record *network.Record) {
 		switch {
 		case record.Holder == network.HolderNode:

@@ -1,26 +1,15 @@
 package cluster
 
 import (
-	"context"
 	"encoding/json"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/record"
 
-	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
-
-// newRecorder returns a recorder that sends Events until ctx ends.
-func newRecorder(ctx context.Context, config Config) record.EventRecorder {
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
-	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: config.Kube.CoreV1().Events("")})
-	return broadcaster.NewRecorder(kube.Scheme, corev1.EventSource{Component: fieldManager, Host: config.NodeName})
-}
 
 func (e *entry) reference() *corev1.ObjectReference {
 	ref := e.object.Ref

@@ -76,7 +76,7 @@ var notOurs = new(gatewayapi.Version)
 
 // lead writes until ctx ends. It retries every failure, and so returns nil.
 func (w *writer) lead(ctx context.Context) error {
-	t := &term{writer: w, events: newRecorder(ctx, w.config)}
+	t := &term{writer: w, events: w.config.Kube.EventRecorder(ctx, fieldManager, w.config.NodeName)}
 	for delays := backoff.New(); backoff.Sleep(ctx, passInterval); {
 		var retry <-chan time.Time
 		now := w.served.Load()
