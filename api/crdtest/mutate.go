@@ -18,6 +18,8 @@ type Mutation struct {
 	// Change says how, as in "spec.hostnames: one entry too many".
 	Change string
 	Spec   any
+	// Routine changes test one value's type, pattern or bounds. They seldom break a CEL rule.
+	Routine bool
 }
 
 // Mutations returns specs that lie on each side of every constraint in a spec's schema: its types, enums,
@@ -33,7 +35,7 @@ func Mutations(schema apiextensionsv1.JSONSchemaProps, valid []any, random *rand
 		}
 	}
 	for range randomSpecs {
-		m.mutations = append(m.mutations, Mutation{"spec: made up at random", sample(&schema, random)})
+		m.mutations = append(m.mutations, Mutation{Change: "spec: made up at random", Spec: sample(&schema, random)})
 	}
 	return m.mutations
 }
@@ -57,7 +59,12 @@ type mutator struct {
 }
 
 func (m *mutator) try(at position, change string, value any) {
-	m.mutations = append(m.mutations, Mutation{at.path + ": " + change, at.put(value)})
+	m.mutations = append(m.mutations, Mutation{Change: at.path + ": " + change, Spec: at.put(value)})
+}
+
+func (m *mutator) tryRoutine(at position, change string, value any) {
+	m.try(at, change, value)
+	m.mutations[len(m.mutations)-1].Routine = true
 }
 
 func (m *mutator) visit(at position) {
@@ -116,12 +123,12 @@ func (m *mutator) visitFields(at position, fields map[string]any) {
 func (m *mutator) changeValue(at position) {
 	s := at.schema
 	if s.Type == "boolean" {
-		m.try(at, "of the wrong type", "a")
+		m.tryRoutine(at, "of the wrong type", "a")
 	} else {
-		m.try(at, "of the wrong type", true)
+		m.tryRoutine(at, "of the wrong type", true)
 	}
 	if s.Default != nil || s.Nullable {
-		m.try(at, "null", nil)
+		m.tryRoutine(at, "null", nil)
 	}
 	for _, choice := range enumOf(s) {
 		m.try(at, fmt.Sprint(choice), choice)
@@ -143,23 +150,23 @@ var celString = regexp.MustCompile(`'([^']*)'`)
 func (m *mutator) changeString(at position) {
 	s := at.schema
 	if len(s.Enum) > 0 {
-		m.try(at, "not in the enum", "Other")
+		m.tryRoutine(at, "not in the enum", "Other")
 		return
 	}
 	if s.Pattern != "" || s.Format != "" || s.MinLength != nil {
-		m.try(at, "empty", "")
+		m.tryRoutine(at, "empty", "")
 	}
 	if i := slices.IndexFunc(words, func(word string) bool { return !matches(s, word) }); i >= 0 {
-		m.try(at, "not of the pattern", words[i])
+		m.tryRoutine(at, "not of the pattern", words[i])
 	}
 	if s.Format != "" {
-		m.try(at, "not of the format", "-")
+		m.tryRoutine(at, "not of the format", "-")
 	}
 	if s.MaxLength != nil {
 		word := at.value.(string)
 		longest := word + strings.Repeat("a", max(int(*s.MaxLength)-len(word), 0))
-		m.try(at, "as long as it may be", longest)
-		m.try(at, "too long", longest+"a")
+		m.tryRoutine(at, "as long as it may be", longest)
+		m.tryRoutine(at, "too long", longest+"a")
 	}
 	var mentioned []string
 	name := at.path[strings.LastIndex(at.path, ".")+1:]
@@ -181,15 +188,15 @@ func (m *mutator) changeString(at position) {
 func (m *mutator) changeNumber(at position) {
 	s := at.schema
 	if len(s.Enum) > 0 {
-		m.try(at, "not in the enum", 7)
+		m.tryRoutine(at, "not in the enum", 7)
 	}
 	if s.Minimum != nil {
-		m.try(at, "the minimum", *s.Minimum)
-		m.try(at, "too small", *s.Minimum-1)
+		m.tryRoutine(at, "the minimum", *s.Minimum)
+		m.tryRoutine(at, "too small", *s.Minimum-1)
 	}
 	if s.Maximum != nil {
-		m.try(at, "the maximum", *s.Maximum)
-		m.try(at, "too large", *s.Maximum+1)
+		m.tryRoutine(at, "the maximum", *s.Maximum)
+		m.tryRoutine(at, "too large", *s.Maximum+1)
 	}
 }
 
@@ -209,8 +216,8 @@ func (m *mutator) changeList(at position, items []any) {
 		for i := range distinct {
 			distinct[i] = numbered(s.Items.Schema, items[0], i)
 		}
-		m.try(at, "as many entries as it may have", distinct[1:])
-		m.try(at, "one entry too many", distinct)
+		m.tryRoutine(at, "as many entries as it may have", distinct[1:])
+		m.tryRoutine(at, "one entry too many", distinct)
 	}
 }
 
@@ -251,7 +258,7 @@ func (m *mutator) changeMap(at position) {
 		for i := range *s.MaxProperties + 1 {
 			entries[fmt.Sprint("a", i)] = sample(entry, nil)
 		}
-		m.try(at, "one entry too many", entries)
+		m.tryRoutine(at, "one entry too many", entries)
 	}
 }
 

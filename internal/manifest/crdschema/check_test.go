@@ -36,10 +36,9 @@ func TestMessagesNameTheFieldAndTheRemedy(t *testing.T) {
 		"useDefaultGateways: Some":         `spec.useDefaultGateways: "Some" is not allowed; use one of ["All" "None"]`,
 
 		"hostnames: [" + strings.Repeat("a, ", 17) + "]": "spec.hostnames: has 17 entries; give at most 16",
-		"rules: [{backendRefs: [{name: a}]}]":            "spec.rules[0].backendRefs[0]: Must have port for Service reference",
 
-		"parentRefs: [{name: a, namespace: b}, {name: a, namespace: c}]": "",
-		fmt.Sprintf(filter, "remove: [a, a]"):                            "spec.rules[0].filters[0].requestHeaderModifier.remove[1]: repeats entry 0; remove one",
+		fmt.Sprintf(filter, "set: [{name: a, value: 'é  b'}]"): "", // Only the standard channel allows it.
+		fmt.Sprintf(filter, "remove: [a, a]"):                  "spec.rules[0].filters[0].requestHeaderModifier.remove[1]: repeats entry 0; remove one",
 		fmt.Sprintf(filter, "set: [{name: a, value: b}, {name: a, value: c}]"): "spec.rules[0].filters[0].requestHeaderModifier.set[1]: " +
 			"has the same name as entry 0; join the two or remove one",
 	} {

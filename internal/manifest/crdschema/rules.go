@@ -2,14 +2,11 @@ package crdschema
 
 import (
 	"cmp"
-	"net/netip"
 	"strings"
 	"sync"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
-	"github.com/google/cel-go/common/types/ref"
-	"github.com/google/cel-go/ext"
 )
 
 // rule is one of a schema's x-kubernetes-validations.
@@ -24,28 +21,15 @@ type rule struct {
 	err     error
 }
 
-// environment has as much of Kubernetes' CEL library as the rules call. Generation fails on a rule that needs more.
-var environment = sync.OnceValues(func() (*cel.Env, error) {
-	return cel.NewEnv(
-		cel.Variable("self", cel.DynType),
-		ext.Strings(),
-		cel.Function("isIP", cel.Overload("is_ip", []*cel.Type{cel.StringType}, cel.BoolType, cel.UnaryBinding(isIP))),
-	)
-})
-
-func isIP(value ref.Val) ref.Val {
-	text, _ := value.(types.String) // The overload's guard has checked it.
-	address, err := netip.ParseAddr(string(text))
-	return types.Bool(err == nil && address.Zone() == "" && !address.Is4In6())
-}
+// environment is plain CEL. Generation fails on a rule that needs Kubernetes' own functions.
+var environment = sync.OnceValues(func() (*cel.Env, error) { return cel.NewEnv(cel.Variable("self", cel.DynType)) })
 
 func (r *rule) compile() (cel.Program, error) {
 	env, err := environment()
 	if err != nil {
 		return nil, err
 	}
-	// Kubernetes escapes a field that is named like one of CEL's reserved words. Here the fields keep their names.
-	tree, issues := env.Compile(strings.ReplaceAll(r.Rule, ".__namespace__", ".namespace"))
+	tree, issues := env.Compile(r.Rule)
 	if issues.Err() != nil {
 		return nil, issues.Err()
 	}

@@ -1,9 +1,10 @@
 // Package crdschema judges an object as the API server would when it is created: by the
-// OpenAPI schema and the CEL rules of its CRD. It touches nothing.
+// OpenAPI schema of its CRD, and by the CEL rules if the CRD is Weft's. It touches nothing.
 //
-// The folder schemas holds the constraints of Weft's CRDs, and of those that the module
-// sigs.k8s.io/gateway-api (The Kubernetes Authors, Apache-2.0) has in its experimental channel.
-// `make generate-api` writes it. A kind's file is parsed when the first such object is checked,
+// The folder schemas holds the constraints of Weft's CRDs. Of Gateway API's it holds only the structure:
+// fields, types, bounds and the like, wide enough for both release channels. The proxy's translator
+// checks what relates one of their fields to another.
+// `make generate-api` writes the folder. A kind's file is parsed when the first such object is checked,
 // so a process that reads no manifests keeps none of it in memory.
 //
 // The API server's own validation library is not used, because every agent would carry it.

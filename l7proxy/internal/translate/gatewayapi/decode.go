@@ -82,6 +82,7 @@ func FromManifest(source *manifest.Object) *Object {
 	}
 	value.SetName(source.Name)
 	value.SetNamespace(source.Namespace)
+	violations := checkFile(source, value)
 	object, c := k.newObject(value)
 	for _, p := range problems {
 		if p.Reason == manifest.ReasonUnknownField && isSessionIdleTimeout(p.Field) {
@@ -93,8 +94,7 @@ func FromManifest(source *manifest.Object) *Object {
 	if !k.Reads(source.GVK.Version) {
 		_ = c.invalid("apiVersion", "UnknownVersion", "%s has no version %q; use %s", k.Name, source.GVK.Version, k.Versions[0])
 	}
-	// No API server has seen this object, so it is held to its CRD here.
-	if violations := crdschema.Check(source); k.isPolicy() {
+	if k.isPolicy() {
 		object.policyProblems = violations
 	} else {
 		c.problems = append(c.problems, violations...)

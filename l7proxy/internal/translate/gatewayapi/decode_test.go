@@ -39,6 +39,18 @@ func TestALineBreakInAHeaderFromTheServerIsRefused(t *testing.T) {
 	}
 }
 
+func TestOnlyFilesAreHeldToRulesBetweenFields(t *testing.T) {
+	const spec = `{"parentRefs": [{"name": "g"}, {"name": "g"}]}`
+	if got := routeFromServer(spec).Problems; len(got) > 0 {
+		t.Errorf("from the API server: got %v", got)
+	}
+	source := parse(t, "{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: r}, spec: "+spec+"}").Objects[0]
+	const want = "spec.parentRefs[1]: collides with entry 0; remove one, or give each its own sectionName or port"
+	if got := FromManifest(source).Refusal(); got == nil || got.Detail() != want {
+		t.Errorf("from a file: got %v, want %q", got, want)
+	}
+}
+
 func TestFilesAreHeldToTheSchemas(t *testing.T) {
 	translator := New(fileSettings)
 	for _, source := range parse(t, `

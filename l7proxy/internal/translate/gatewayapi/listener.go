@@ -11,6 +11,8 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
+const certificateRequired = "is required to terminate TLS; name a Secret"
+
 // routeKinds says which routes each protocol carries.
 var routeKinds = map[table.Protocol][]string{
 	table.HTTP:  {KindHTTPRoute, KindGRPCRoute},
@@ -122,7 +124,7 @@ func (v view) configureTLS(l *listener, config *gatewayv1.ListenerTLSConfig) {
 
 	const reason = string(gatewayv1.ListenerReasonInvalidCertificateRef)
 	if len(config.CertificateRefs) == 0 {
-		badCertificate = l.owner.invalid(field+".certificateRefs", reason, "is required to terminate TLS; name a Secret")
+		badCertificate = l.owner.invalid(field+".certificateRefs", reason, certificateRequired)
 	}
 	for i, ref := range config.CertificateRefs {
 		certificate, fault := v.certificate(&l.owner.report, index(field+".certificateRefs", i), ref, reason)

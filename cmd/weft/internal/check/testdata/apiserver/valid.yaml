@@ -51,7 +51,6 @@ HTTPRoute:
       - name: a
         matches: [{path: {type: PathPrefix, value: /a}}]
         timeouts: {request: 2s, backendRequest: 1s}
-        sessionPersistence: &session {type: Cookie, absoluteTimeout: 1h, cookieConfig: {lifetimeType: Permanent}}
         backendRefs: &backends [{name: a, port: 80}]
   - rules:
       - filters: &httpFilters
@@ -64,14 +63,15 @@ HTTPRoute:
       - filters: &redirect [{type: RequestRedirect, requestRedirect: {path: {type: ReplacePrefixMatch, replacePrefixMatch: /b}}}]
   - rules: [{backendRefs: [{name: a, port: 80, filters: *httpFilters}]}]
   - rules: [{backendRefs: [{name: a, port: 80, filters: *redirect}]}]
+  - rules: [{sessionPersistence: &session {type: Cookie, absoluteTimeout: 1h, cookieConfig: {lifetimeType: Permanent}}}]
 GRPCRoute:
   - parentRefs: *parents
     rules:
       - name: a
         matches: [{method: {service: a.B}}, {method: {method: C}}]
-        sessionPersistence: *session
         filters: [*request, *response, *mirror]
         backendRefs: [{name: a, port: 80, filters: [*request, *response, *mirror]}]
+  - rules: [{sessionPersistence: *session}]
 TLSRoute:
   - {parentRefs: *parents, hostnames: [a.example.com], rules: [{name: a, backendRefs: *backends}]}
 TCPRoute:
