@@ -99,7 +99,7 @@ func (p *plans) store(r *memo.Reader, name string, d store.Document, object *cor
 		return
 	}
 	p.term.Write(r, controlplane.Write{
-		Key: "ConfigMap/" + name, Tenant: name, Object: p.objectOf(d),
+		Key: "ConfigMap/" + name, Tenant: name, Object: controlplane.Reference(p.objectOf(d)),
 		Do: func(ctx context.Context) (err error) {
 			if object == nil {
 				_, err = client.Create(ctx, want, metav1.CreateOptions{})
@@ -113,7 +113,7 @@ func (p *plans) store(r *memo.Reader, name string, d store.Document, object *cor
 
 func (p *plans) remove(r *memo.Reader, object *corev1.ConfigMap) {
 	p.term.Write(r, controlplane.Write{
-		Key: "ConfigMap/" + object.Name, Tenant: object.Name, Object: object,
+		Key: "ConfigMap/" + object.Name, Tenant: object.Name, Object: controlplane.Reference(object),
 		Do: func(ctx context.Context) error {
 			return p.term.Kube.CoreV1().ConfigMaps(p.namespace).Delete(ctx, object.Name, *metav1.NewRVDeletionPrecondition(object.ResourceVersion))
 		},

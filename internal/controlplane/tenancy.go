@@ -5,6 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -20,16 +21,20 @@ type Tenancy struct {
 type namespaceInVpc struct{ vpc, namespace string }
 
 func newTenancy(g *memo.Graph, namespaces *memo.Table[string, *corev1.Namespace],
-	pods *memo.Table[types.NamespacedName, *corev1.Pod], records *memo.Table[string, *network.Record],
+	pods *memo.Table[types.NamespacedName, kube.Packed[*corev1.Pod]], records *memo.Table[string, *network.Record],
 ) *Tenancy {
 	t := &Tenancy{
 		pods:       memo.NewIndex[namespaceInVpc, string](memo.DeepEqual[network.Pod]),
 		namespaces: memo.NewIndex[string, string](memo.DeepEqual[network.Namespace]),
 		vpcs:       memo.NewIndex[string, string](memo.Identical[string]),
 	}
-	filePod := memo.Each(g, StageTranslate, pods, func(r *memo.Reader, key types.NamespacedName, pod *corev1.Pod) {
+	filePod := memo.Each(g, StageTranslate, pods, func(r *memo.Reader, key types.NamespacedName, packed kube.Packed[*corev1.Pod]) {
 		record, ok := records.Peek(network.PodRecordName(key.Namespace, key.Name))
-		if !ok || record.PodUID != pod.UID {
+		if !ok {
+			return
+		}
+		pod := packed.Unpack()
+		if record.PodUID != pod.UID {
 			return
 		}
 		filed := network.Pod{Record: record, Labels: pod.Labels}

@@ -29,7 +29,7 @@ type Term struct {
 	Nodes      *memo.Table[string, *corev1.Node]
 	// NodeList is ordered by name, and changes only with what decides where things may run.
 	NodeList memo.Value[[]*corev1.Node]
-	Pods     *memo.Table[types.NamespacedName, *corev1.Pod]
+	Pods     *memo.Table[types.NamespacedName, kube.Packed[*corev1.Pod]]
 
 	// Features put these out.
 
@@ -89,7 +89,7 @@ func StartTerm(ctx context.Context, loop *Loop, rows Rows) (*Term, error) {
 	namespaceCache, nodeCache, podCache := informers.Namespaces(ctx), informers.Nodes(ctx), informers.Pods(ctx)
 	namespaces, namespacesErr := kube.MirrorByName(ctx, loop.Graph, namespaceCache)
 	nodes, nodesErr := kube.MirrorByName(ctx, loop.Graph, nodeCache)
-	pods, podsErr := kube.Mirror(ctx, loop.Graph, podCache)
+	pods, podsErr := kube.MirrorPacked(ctx, loop.Graph, podCache)
 	records := memo.NewTable[string](memo.DeepEqual[*network.Record])
 	t := &Term{
 		Loop: loop, rows: rows,

@@ -182,7 +182,7 @@ func (q *writeQueue) report(e *writeEntry, w *Write, err error) {
 	case !isRefusal(err):
 	case w.Refused != nil:
 		w.Refused(err)
-	case w.Object != nil && w.Object.GetUID() != "" && !repeated:
+	case w.Object != nil && !repeated:
 		q.events.Eventf(w.Object, corev1.EventTypeWarning, "WriteRefused", "Weft cannot write %s: %v; %s", w.Key, err, RefusalRemedy)
 	}
 }

@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"path"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/reference"
 
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/memo"
@@ -27,7 +29,7 @@ type Write struct {
 	// the change that caused it makes the Rule run again.
 	Do func(context.Context) error
 	// Object, if set, gets an Event when the API server refuses the Write.
-	Object kube.Object
+	Object *corev1.ObjectReference
 	// Refused, if set, is called then instead, from another goroutine.
 	Refused func(error)
 }
@@ -43,9 +45,18 @@ func (l *Loop) WriteObject(r *memo.Reader, what string, object kube.Object, do f
 	l.Write(r, Write{
 		Key:    path.Join(what, object.GetNamespace(), object.GetName()),
 		Tenant: cmp.Or(object.GetNamespace(), object.GetName()),
-		Object: object,
+		Object: Reference(object),
 		Do:     do,
 	})
+}
+
+// Reference returns what an Event needs of an object. It is nil for one that does not exist yet.
+func Reference(object kube.Object) *corev1.ObjectReference {
+	if object.GetUID() == "" {
+		return nil
+	}
+	ref, _ := reference.GetReference(kube.Scheme, object) // It fails only on a kind that Scheme lacks.
+	return ref
 }
 
 // TenantsWaiting counts the tenants whose Writes wait only because the API server is busy with others'.
@@ -67,33 +78,8 @@ func Update[T kube.Object](l *Loop, r *memo.Reader, kind string, update Updater[
 }
 
 // Annotate sets object's annotations to want, where an empty value removes one. It reports whether any differed.
-// resource is that of a core kind, such as "pods". want is called again when the write has its turn, so that thousands can wait cheaply.
-func (l *Loop) Annotate(r *memo.Reader, resource string, object kube.Object, want func() map[string]string) bool {
-	if len(annotationChanges(object, want())) == 0 {
-		return false
-	}
-	l.WriteObject(r, "annotations of "+resource, object, func(ctx context.Context) error {
-		var body struct {
-			Metadata struct {
-				// The version keeps the patch off a later object of the same name.
-				ResourceVersion string             `json:"resourceVersion"`
-				Annotations     map[string]*string `json:"annotations"`
-			} `json:"metadata"`
-		}
-		body.Metadata.ResourceVersion = object.GetResourceVersion()
-		body.Metadata.Annotations = annotationChanges(object, want())
-		data, err := json.Marshal(body)
-		if err != nil {
-			return err
-		}
-		return l.Kube.CoreV1().RESTClient().Patch(types.MergePatchType).UseProtobufAsDefault().
-			NamespaceIfScoped(object.GetNamespace(), object.GetNamespace() != "").Resource(resource).Name(object.GetName()).
-			Param("fieldManager", FieldManager).Body(data).Do(ctx).Error()
-	})
-	return true
-}
-
-func annotationChanges(object kube.Object, want map[string]string) map[string]*string {
+// resource is that of a core kind, such as "pods".
+func (l *Loop) Annotate(r *memo.Reader, resource string, object kube.Object, want map[string]string) bool {
 	changes := map[string]*string{}
 	for key, value := range want {
 		switch {
@@ -104,5 +90,24 @@ func annotationChanges(object kube.Object, want map[string]string) map[string]*s
 			changes[key] = &value
 		}
 	}
-	return changes
+	if len(changes) == 0 {
+		return false
+	}
+	var body struct {
+		Metadata struct {
+			// The version keeps the patch off a later object of the same name.
+			ResourceVersion string             `json:"resourceVersion"`
+			Annotations     map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	body.Metadata.ResourceVersion, body.Metadata.Annotations = object.GetResourceVersion(), changes
+	patch, _ := json.Marshal(body) // It holds only strings.
+
+	// Thousands of these may wait, so they do not keep the object.
+	namespace, name := object.GetNamespace(), object.GetName()
+	l.WriteObject(r, "annotations of "+resource, object, func(ctx context.Context) error {
+		request := l.Kube.CoreV1().RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(namespace, namespace != "")
+		return request.Resource(resource).Name(name).Param("fieldManager", FieldManager).Body(patch).Do(ctx).Error()
+	})
+	return true
 }

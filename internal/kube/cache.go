@@ -36,9 +36,6 @@ func (c *Cache[P]) shows(object P) bool { return c.keep == nil || c.keep(object)
 
 // visible returns the object that an item of the store stands for, or nil and false if the view has none.
 func (c *Cache[P]) visible(item any) (none P, _ bool) {
-	if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
-		item = tombstone.Obj
-	}
 	object, ok := fromStored[P](item)
 	if !ok || !c.shows(object) {
 		return none, false
@@ -96,10 +93,22 @@ func (c *Cache[P]) sorted(items []any) []P {
 // goroutine, and may trail the cache's content. The result has synced once f has returned for
 // each of the initial objects.
 func (c *Cache[P]) OnChange(f func(before, after P)) Syncer {
-	changed := func(oldItem, newItem any) {
+	return c.onItems(func(oldItem, newItem any) {
 		before, existed := c.visible(oldItem)
 		after, exists := c.visible(newItem)
-		if (existed || exists) && c.user.Err() == nil {
+		if existed || exists {
+			f(before, after)
+		}
+	})
+}
+
+// onItems is OnChange for the informer's own items, whether the view shows them or not.
+func (c *Cache[P]) onItems(f func(before, after any)) Syncer {
+	changed := func(before, after any) {
+		if tombstone, ok := before.(cache.DeletedFinalStateUnknown); ok {
+			before = tombstone.Obj
+		}
+		if c.user.Err() == nil {
 			f(before, after)
 		}
 	}

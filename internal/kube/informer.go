@@ -37,13 +37,13 @@ func Watch[T any, P interface {
 	*T
 	Object
 }](ctx context.Context, group rest.Interface, resource string, filter Filter, trim ...func(P)) *Cache[P] {
-	return &Cache[P]{informer: startInformer[T](ctx, group, resource, filter, trim), user: ctx, startedInformer: true}
+	return &Cache[P]{informer: startInformer[T](ctx, group, resource, filter, false, trim), user: ctx, startedInformer: true}
 }
 
 func startInformer[T any, P interface {
 	*T
 	Object
-}](ctx context.Context, group rest.Interface, resource string, filter Filter, trim []func(P)) *informer {
+}](ctx context.Context, group rest.Interface, resource string, filter Filter, pack bool, trim []func(P)) *informer {
 	source := cache.NewFilteredListWatchFromClient(group, resource, filter.Namespace, func(o *metav1.ListOptions) {
 		filter.apply(o)
 		// "0" lets a lagging server answer, and readers delete what they do not see.
@@ -68,7 +68,10 @@ func startInformer[T any, P interface {
 		for _, f := range trim {
 			f(object)
 		}
-		return toStored(object), nil
+		if pack {
+			return toStored(object), nil
+		}
+		return object, nil
 	})
 	go shared.RunWithContext(ctx)
 	return &informer{SharedIndexInformer: shared, group: group, resource: resource, filter: filter}

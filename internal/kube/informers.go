@@ -112,7 +112,7 @@ func share[T any, P interface {
 	shared, running := i.running[key]
 	if !running {
 		lifetime, stop := context.WithCancel(context.Background())
-		shared = &sharedInformer{informer: startInformer[T](lifetime, group, resource, filter, trim), stop: stop}
+		shared = &sharedInformer{informer: startInformer[T](lifetime, group, resource, filter, true, trim), stop: stop}
 		i.running[key] = shared
 	}
 	shared.users++

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"reflect"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/memo"
@@ -14,26 +14,41 @@ import (
 
 // Mirror returns a Table that follows a Cache, once it holds all that the API server had at the call.
 func Mirror[P Object](ctx context.Context, g *memo.Graph, c *Cache[P]) (*memo.Table[types.NamespacedName, P], error) {
-	return mirror(ctx, g, c, func(object P) types.NamespacedName {
-		return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-	})
+	return mirror(ctx, g, c, namespacedName, Packed[P].Unpack)
 }
 
 // MirrorByName is Mirror for a cluster-scoped kind, or for the objects of one namespace.
 func MirrorByName[P Object](ctx context.Context, g *memo.Graph, c *Cache[P]) (*memo.Table[string, P], error) {
-	return mirror(ctx, g, c, P.GetName)
+	return mirror(ctx, g, c, metav1.Object.GetName, Packed[P].Unpack)
 }
 
-func mirror[K comparable, P Object](ctx context.Context, g *memo.Graph, c *Cache[P], keyOf func(P) K) (*memo.Table[K, P], error) {
-	table := memo.NewTable[K](func(a, b P) bool { return a.GetResourceVersion() == b.GetResourceVersion() })
+// MirrorPacked is Mirror for a kind with an object for each pod. It holds no copies of them.
+func MirrorPacked[P Object](ctx context.Context, g *memo.Graph, c *Cache[P]) (*memo.Table[types.NamespacedName, Packed[P]], error) {
+	return mirror(ctx, g, c, namespacedName, func(p Packed[P]) Packed[P] { return p })
+}
+
+func namespacedName(object metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+func mirror[K comparable, V any, P Object](
+	ctx context.Context, g *memo.Graph, c *Cache[P], keyOf func(metav1.Object) K, valueOf func(Packed[P]) V,
+) (*memo.Table[K, V], error) {
+	table := memo.NewTable[K](memo.Never[V])
 	if err := c.CatchUp(ctx); err != nil {
 		return table, err
 	}
-	handler := c.OnChange(func(before, after P) {
-		if reflect.ValueOf(after).IsNil() {
-			g.Post(func() { table.Delete(keyOf(before)) })
-		} else {
-			g.Post(func() { table.Set(keyOf(after), after) })
+	shown := func(item any) bool { return item != nil && (c.keep == nil || c.keep(Packed[P]{item}.Unpack())) }
+	handler := c.onItems(func(before, after any) {
+		switch {
+		case before != nil && after != nil && metadataOf(before).GetResourceVersion() == metadataOf(after).GetResourceVersion():
+			// A new listing repeats every object.
+		case shown(after):
+			key, value := keyOf(metadataOf(after)), valueOf(Packed[P]{after})
+			g.Post(func() { table.Set(key, value) })
+		case shown(before):
+			key := keyOf(metadataOf(before))
+			g.Post(func() { table.Delete(key) })
 		}
 	})
 	err := WaitForSync(ctx, handler)

@@ -7,7 +7,9 @@ import (
 	"strings"
 	"unique"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 )
@@ -88,11 +90,33 @@ func (p *packedIP) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Name: name, ResourceVersion: version}
 }
 
-// toStored returns the item that an informer stores for an object.
+// packedPod is a Pod in its wire form, which takes a fifth of the memory. The leader mirrors them all.
+type packedPod struct {
+	namespace, name, resourceVersion string
+	encoded                          []byte
+}
+
+func (p *packedPod) unpack() *corev1.Pod {
+	pod := new(corev1.Pod)
+	utilruntime.Must(pod.Unmarshal(p.encoded)) // Marshal made it.
+	return pod
+}
+
+// GetObjectMeta implements metav1.ObjectMetaAccessor with the fields that an informer reads.
+func (p *packedPod) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: p.namespace, Name: p.name, ResourceVersion: p.resourceVersion}
+}
+
+// toStored returns the item that a shared informer stores for an object.
 func toStored(object Object) any {
-	if ip, ok := object.(*kubeovnv1.IP); ok {
-		if packed, lossless := packIP(ip); lossless {
+	switch object := object.(type) {
+	case *kubeovnv1.IP:
+		if packed, lossless := packIP(object); lossless {
 			return packed
+		}
+	case *corev1.Pod:
+		if encoded, err := object.Marshal(); err == nil {
+			return &packedPod{object.Namespace, object.Name, object.ResourceVersion, encoded}
 		}
 	}
 	return object
@@ -100,11 +124,23 @@ func toStored(object Object) any {
 
 // fromStored returns the object that an informer's item stands for, and false for nil.
 func fromStored[P Object](item any) (P, bool) {
-	if packed, ok := item.(*packedIP); ok {
+	switch packed := item.(type) {
+	case *packedIP:
+		item = packed.unpack()
+	case *packedPod:
 		item = packed.unpack()
 	}
 	object, ok := item.(P)
 	return object, ok
+}
+
+// Packed is one version of an object, in the form and the memory in which its informer has it.
+type Packed[P Object] struct{ item any }
+
+// Unpack returns the object, or nil for the zero Packed.
+func (p Packed[P]) Unpack() P {
+	object, _ := fromStored[P](p.item)
+	return object
 }
 
 // metadataOf returns at least the namespace, name and resource version of an informer's item.

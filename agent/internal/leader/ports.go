@@ -48,7 +48,7 @@ func addPorts(_ context.Context, t *controlplane.Term) error {
 		switch ref.Kind {
 		case "Pod":
 			if pod, ok := t.Pods.Get(r, types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}); ok {
-				t.Announce(r, pod, conflicts)
+				t.Announce(r, pod.Unpack(), conflicts)
 			}
 		case "Node":
 			if node, ok := t.Nodes.Get(r, ref.Name); ok {

@@ -62,7 +62,7 @@ type Manager struct {
 
 	term          *controlplane.Term
 	removeChassis RemoveChassis
-	objects       *memo.Table[string, *kubeovnv1.IP]
+	objects       *memo.Table[types.NamespacedName, kube.Packed[*kubeovnv1.IP]]
 	statefulSets  *memo.Table[types.NamespacedName, *appsv1.StatefulSet]
 
 	allocator *ipam.Allocator
@@ -96,7 +96,7 @@ func Start(ctx context.Context, t *controlplane.Term, removeChassis RemoveChassi
 		s.Spec = appsv1.StatefulSetSpec{Replicas: s.Spec.Replicas, Ordinals: s.Spec.Ordinals}
 	}
 	sets := kube.Watch(ctx, t.Kube.AppsV1().RESTClient(), "statefulsets", kube.Filter{}, trim)
-	objects, objectsErr := kube.MirrorByName(ctx, t.Graph, t.Kube.Informers.IPs(ctx))
+	objects, objectsErr := kube.MirrorPacked(ctx, t.Graph, t.Kube.Informers.IPs(ctx))
 	statefulSets, setsErr := kube.Mirror(ctx, t.Graph, sets)
 	if err := cmp.Or(objectsErr, setsErr); err != nil {
 		return nil, err
@@ -152,7 +152,9 @@ func (m *Manager) addRules() {
 	}
 	memo.Each(g, stage, m.requests, m.grant).OrderBy(m.compareRequests)
 
-	memo.NewRule(g, stage, m.store).FollowKeys(m.allocations, m.objects, m.abandoned, m.writeRefusals)
+	store := memo.NewRule(g, stage, m.store)
+	store.FollowKeys(m.allocations, m.abandoned, m.writeRefusals)
+	memo.Follow(store, m.objects, func(key types.NamespacedName, _ kube.Packed[*kubeovnv1.IP]) (string, bool) { return key.Name, true })
 	memo.NewRule(g, stage, m.answerClaim).FollowKeys(m.refusals, m.storeFailures)
 
 	count := memo.NewRule(g, controlplane.StageReport, m.count)
@@ -166,8 +168,8 @@ func (m *Manager) addRules() {
 }
 
 func (m *Manager) followHolders(rule *memo.Rule[holderKey]) {
-	memo.Follow(rule, m.term.Pods, func(key types.NamespacedName, pod *corev1.Pod) (holderKey, bool) {
-		return holderKey{network.HolderPod, key.Namespace, key.Name}, !pod.Spec.HostNetwork
+	memo.Follow(rule, m.term.Pods, func(key types.NamespacedName, _ kube.Packed[*corev1.Pod]) (holderKey, bool) {
+		return holderKey{network.HolderPod, key.Namespace, key.Name}, true
 	})
 	memo.Follow(rule, m.term.Nodes, func(name string, _ *corev1.Node) (holderKey, bool) {
 		return holderKey{kind: network.HolderNode, name: name}, true
@@ -176,6 +178,12 @@ func (m *Manager) followHolders(rule *memo.Rule[holderKey]) {
 
 // Waiting counts the holders that cannot have an address.
 func (m *Manager) Waiting() int { return m.refusals.Len() + m.storeFailures.Len() }
+
+// pod returns nil for one that does not exist. It is for the Rules that follow holders.
+func (m *Manager) pod(key holderKey) *corev1.Pod {
+	packed, _ := m.term.Pods.Peek(types.NamespacedName{Namespace: key.namespace, Name: key.name})
+	return packed.Unpack()
+}
 
 // held returns key's own allocation, or nil.
 func (m *Manager) held(key holderKey) *network.Record {

@@ -30,8 +30,8 @@ func ordinalOf(pod, statefulSet string) (int, bool) {
 }
 
 func (m *Manager) reviewPod(r *memo.Reader, key holderKey) (*request, error) {
-	pod, exists := m.term.Pods.Peek(types.NamespacedName{Namespace: key.namespace, Name: key.name})
-	live := exists && network.NeedsAddress(pod)
+	pod := m.pod(key)
+	live := pod != nil && network.NeedsAddress(pod)
 	if held := m.held(key); held != nil {
 		switch {
 		case live && held.PodUID == pod.UID:

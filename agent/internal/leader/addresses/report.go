@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
@@ -61,15 +59,15 @@ func (m *Manager) annotate(r *memo.Reader, key holderKey) {
 		return
 	}
 	tell := func(resource string, object kube.Object) {
-		differed := m.term.Annotate(r, resource, object, func() map[string]string { return annotationsOf(record, refusal) })
+		differed := m.term.Annotate(r, resource, object, annotationsOf(record, refusal))
 		if differed && refusal != nil {
 			m.term.Announce(r, object, problem.List{{Reason: "AddressRefused", Message: refusal.Error()}})
 		}
 	}
 	switch key.kind {
 	case network.HolderPod:
-		pod, ok := m.term.Pods.Peek(types.NamespacedName{Namespace: key.namespace, Name: key.name})
-		if ok && network.NeedsAddress(pod) && (refusal != nil || record.PodUID == pod.UID) {
+		pod := m.pod(key)
+		if pod != nil && network.NeedsAddress(pod) && (refusal != nil || record.PodUID == pod.UID) {
 			tell("pods", pod)
 		}
 	case network.HolderNode:

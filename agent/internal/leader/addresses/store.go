@@ -13,7 +13,6 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/controlplane"
-	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
 )
@@ -21,8 +20,13 @@ import (
 // load fills the allocator from the IP objects. If two have one address, the one whose pod exists keeps it, else the older.
 // An object that cannot be read is reported and left alone; its pod gets the same address again from its annotations.
 func (m *Manager) load() {
-	objects := kube.Sorted(m.objects.PeekAll())
-	slices.SortStableFunc(objects, func(a, b *kubeovnv1.IP) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	var objects []*kubeovnv1.IP
+	for _, packed := range m.objects.PeekAll() {
+		objects = append(objects, packed.Unpack())
+	}
+	slices.SortFunc(objects, func(a, b *kubeovnv1.IP) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
 	var records, orphans []*network.Record
 	for _, ip := range objects {
 		if !network.IsRecord(ip) {
@@ -48,18 +52,19 @@ func (m *Manager) load() {
 }
 
 func (m *Manager) outlivedPod(r *network.Record) bool {
-	pod, exists := m.term.Pods.Peek(types.NamespacedName{Namespace: r.Namespace, Name: r.Pod})
-	return r.Holder == network.HolderPod && (!exists || pod.UID != r.PodUID)
+	pod := m.pod(keyOf(r))
+	return r.Holder == network.HolderPod && (pod == nil || pod.UID != r.PodUID)
 }
 
 // store makes one IP object equal to its allocation. The allocation becomes one of the Term's Records, and
 // so gets its port, when the watch shows it stored. It stays one while a deleted or edited object is put back.
 func (m *Manager) store(r *memo.Reader, name string) {
-	want, _ := m.allocations.Peek(name)
-	have, _ := m.objects.Peek(name)
 	if isReservation(name) {
 		return
 	}
+	want, _ := m.allocations.Peek(name)
+	packed, _ := m.objects.Peek(types.NamespacedName{Name: name})
+	have := packed.Unpack()
 	published, _ := m.term.Records.Peek(name)
 	upToDate := want != nil && isUpToDate(have, want)
 	if upToDate || want != nil && reflect.DeepEqual(want, published) {
@@ -67,7 +72,7 @@ func (m *Manager) store(r *memo.Reader, name string) {
 	} else {
 		m.term.Records.Delete(name)
 	}
-	m.showStoreFailure(r, name, want)
+	m.showStoreFailure(r, name, want, upToDate)
 	if have == nil || want != nil {
 		m.abandoned.Delete(name)
 	}
@@ -98,13 +103,12 @@ type writeRefusal struct {
 }
 
 // showStoreFailure tells a holder that waits for its IP object why the API server refuses that.
-func (m *Manager) showStoreFailure(r *memo.Reader, name string, want *network.Record) {
+func (m *Manager) showStoreFailure(r *memo.Reader, name string, want *network.Record, upToDate bool) {
 	refusal, refused := m.writeRefusals.Peek(name)
-	have, _ := m.objects.Peek(name)
 	if !refused {
 		return
 	}
-	if !reflect.DeepEqual(refusal.record, want) || isUpToDate(have, want) {
+	if !reflect.DeepEqual(refusal.record, want) || upToDate {
 		m.writeRefusals.Delete(name)
 		return
 	}
@@ -146,7 +150,7 @@ func (m *Manager) remove(r *memo.Reader, ip *kubeovnv1.IP) {
 		return
 	}
 	m.term.Write(r, controlplane.Write{
-		Key: "IP/" + ip.Name, Tenant: cmp.Or(ip.Spec.Namespace, ip.Name), Object: ip,
+		Key: "IP/" + ip.Name, Tenant: cmp.Or(ip.Spec.Namespace, ip.Name), Object: controlplane.Reference(ip),
 		Do: func(ctx context.Context) error {
 			return client.Delete(ctx, ip.Name, *metav1.NewPreconditionDeleteOptions(string(ip.UID)))
 		},

@@ -37,7 +37,8 @@ func (m *Manager) inherit(r *memo.Reader, name string) {
 	if !m.inherited[name] {
 		return
 	}
-	ip, exists := m.objects.Get(r, name)
+	packed, exists := m.objects.Get(r, types.NamespacedName{Name: name})
+	ip := packed.Unpack()
 	_, replaced := m.allocations.Get(r, name)
 	if !exists || !kubeovn.WroteRecord(ip) || replaced {
 		delete(m.inherited, name)
@@ -104,7 +105,8 @@ func (m *Manager) fateOf(r *memo.Reader, ip *kubeovnv1.IP, record *network.Recor
 	}
 	record.Holder, record.Namespace, record.Pod = network.HolderPod, spec.Namespace, spec.PodName
 	primary, byHand := ip.Name == network.PodRecordName(record.Namespace, record.Pod), kubeovn.IsReservation(ip)
-	pod, exists := m.term.Pods.Get(r, types.NamespacedName{Namespace: record.Namespace, Name: record.Pod})
+	packed, exists := m.term.Pods.Get(r, types.NamespacedName{Namespace: record.Namespace, Name: record.Pod})
+	pod := packed.Unpack()
 	live := exists && network.NeedsAddress(pod)
 	switch {
 	case live && pod.Labels[kubeovn.LabelEgressGateway] != "":
