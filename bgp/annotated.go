@@ -3,8 +3,10 @@ package bgp
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/bgp/bgpconf"
@@ -22,7 +24,9 @@ type annotated struct {
 
 	pods    *kube.Cache[*corev1.Pod]
 	records *kube.Cache[*kubeovnv1.IP]
-	stop    context.CancelFunc // nil while not watching
+	// withAnnotation lists the pods that have it, under the empty key.
+	withAnnotation func(string) []*corev1.Pod
+	stop           context.CancelFunc // nil while not watching
 }
 
 func (a *annotated) routes(ctx context.Context, isSpeaker bool) (routes []Route, problems []string, synced bool) {
@@ -31,7 +35,7 @@ func (a *annotated) routes(ctx context.Context, isSpeaker bool) (routes []Route,
 		a.watch(ctx)
 	case !isSpeaker && a.stop != nil:
 		a.stop()
-		a.pods, a.records, a.stop = nil, nil, nil
+		*a = annotated{config: a.config, wake: a.wake}
 	}
 	if !isSpeaker {
 		return nil, nil, true
@@ -40,7 +44,11 @@ func (a *annotated) routes(ctx context.Context, isSpeaker bool) (routes []Route,
 		return nil, nil, false
 	}
 	model, _ := a.config.View.Model()
-	routes, found := annotatedRoutes(model, a.config.View.Subnets.List(), a.config.NodeName, a.pods.List(), a.record)
+	subnets, pods := a.config.View.Subnets.List(), a.withAnnotation("")
+	if slices.ContainsFunc(subnets, func(s *kubeovnv1.Subnet) bool { return isAnnotated(s) }) {
+		pods = a.pods.List()
+	}
+	routes, found := annotatedRoutes(model, subnets, a.config.NodeName, pods, a.record)
 	for _, p := range found {
 		problems = append(problems, p.Error())
 	}
@@ -52,9 +60,20 @@ func (a *annotated) watch(ctx context.Context) {
 	shared := a.config.Kube.Informers
 	// A pod is announced only once it can answer.
 	a.pods = shared.Pods(ctx).Where(func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	a.withAnnotation = a.pods.Index("bgp", func(pod *corev1.Pod) []string {
+		if isAnnotated(pod) {
+			return []string{""}
+		}
+		return nil
+	})
 	a.records = shared.IPs(ctx)
 	notify(ctx, a.pods, a.wake)
 	notify(ctx, a.records, a.wake)
+}
+
+func isAnnotated(object metav1.Object) bool {
+	_, found := object.GetAnnotations()[network.AnnotationBGP]
+	return found
 }
 
 // record returns a pod's addresses as the leader gave them, or nil. The pod's

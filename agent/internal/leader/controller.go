@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-
 	"github.com/weftnet/weft/agent/internal/leader/addresses"
 	"github.com/weftnet/weft/agent/internal/leader/networks"
 	"github.com/weftnet/weft/internal/controlplane"
@@ -16,12 +15,6 @@ import (
 	"github.com/weftnet/weft/ovn"
 	"github.com/weftnet/weft/ovn/southbound"
 	"github.com/weftnet/weft/services/ovnlb"
-)
-
-// Pacing of passes while many writes wait; see controller.pause.
-const (
-	busyTenants = 16
-	busyPause   = time.Second
 )
 
 // database is what a pass needs of an ovn.Applier.
@@ -98,24 +91,11 @@ func (c *controller) run(ctx context.Context) {
 			c.cfg.Log.Warn("pass failed and will be retried", "error", status.Error)
 		}
 		c.cfg.State.setTerm(status)
-		c.pause(ctx)
 		select {
 		case <-ctx.Done():
 			return
 		case <-c.term.Woken():
 		}
-	}
-}
-
-// pause lets changes gather while many tenants wait to have their writes made, as when a cluster starts. Each write that ends
-// would otherwise make a transaction, and ovn-northd's work on those would take the CPU from the API server.
-func (c *controller) pause(ctx context.Context) {
-	if c.term.TenantsWaiting() < busyTenants {
-		return
-	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(busyPause):
 	}
 }
 

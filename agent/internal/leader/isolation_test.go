@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -190,4 +191,31 @@ func TestAChangeCostsWhatItTouches(t *testing.T) {
 			t.Errorf("a change to %s costs %+v among %d tenants, and %+v among %d", id, base, few, got, many)
 		}
 	}
+}
+
+func TestABusyStartBatchesPortsAndDelaysNoEdit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := twoTenants(t)
+		r.api.Admit(func(kube.Object) error {
+			time.Sleep(100 * time.Millisecond)
+			return nil
+		})
+		const namespaces, pods = 40, 20
+		for n := range namespaces {
+			r.apply(fmt.Sprint("Namespace/n", n), "")
+			for p := range pods {
+				r.apply(fmt.Sprintf("Pod/n%d/p%d", n, p), plainPod)
+			}
+		}
+		time.Sleep(time.Second)
+		r.apply("Vpc/good", "spec: {staticRoutes: [{cidr: 192.0.2.0/24, nextHopIP: 10.0.0.9}]}")
+		synctest.Wait()
+		if rows := r.db.rows(); !strings.Contains(rows, "192.0.2.0/24") || strings.Contains(rows, " name=p0.") {
+			t.Errorf("a second into the start, the rows are\n%s", rows)
+		}
+		r.settle()
+		if ports := strings.Count(r.db.rows(), "iface-id-ver"); ports != namespaces*pods {
+			t.Errorf("%d pods have ports, want %d", ports, namespaces*pods)
+		}
+	})
 }

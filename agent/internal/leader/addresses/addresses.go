@@ -80,6 +80,8 @@ type Manager struct {
 	writeRefusals *memo.Table[string, writeRefusal]
 
 	reviews *memo.Rule[holderKey]
+	stores  *memo.Rule[string]
+	batch   batch
 	// chassisRemoved holds the deleted nodes that have no chassis left.
 	chassisRemoved map[string]bool
 	// inherited names Kube-OVN's objects that are not settled yet, and abandoned those that are to be deleted.
@@ -113,6 +115,7 @@ func Start(ctx context.Context, t *controlplane.Term, removeChassis RemoveChassi
 		refusals:       memo.NewTable[holderKey](controlplane.SameError),
 		storeFailures:  memo.NewTable[holderKey](controlplane.SameError),
 		writeRefusals:  memo.NewTable[string](memo.DeepEqual[writeRefusal]),
+		batch:          batch{names: map[string]bool{}},
 		chassisRemoved: map[string]bool{},
 		inherited:      map[string]bool{},
 		abandoned:      memo.NewTable[string](memo.Identical[struct{}]),
@@ -152,9 +155,9 @@ func (m *Manager) addRules() {
 	}
 	memo.Each(g, stage, m.requests, m.grant).OrderBy(m.compareRequests)
 
-	store := memo.NewRule(g, stage, m.store)
-	store.FollowKeys(m.allocations, m.abandoned, m.writeRefusals)
-	memo.Follow(store, m.objects, func(key types.NamespacedName, _ kube.Packed[*kubeovnv1.IP]) (string, bool) { return key.Name, true })
+	m.stores = memo.NewRule(g, stage, m.store)
+	m.stores.FollowKeys(m.allocations, m.abandoned, m.writeRefusals)
+	memo.Follow(m.stores, m.objects, func(key types.NamespacedName, _ kube.Packed[*kubeovnv1.IP]) (string, bool) { return key.Name, true })
 	memo.NewRule(g, stage, m.answerClaim).FollowKeys(m.refusals, m.storeFailures)
 
 	count := memo.NewRule(g, controlplane.StageReport, m.count)

@@ -67,7 +67,9 @@ func (m *Manager) store(r *memo.Reader, name string) {
 	have := packed.Unpack()
 	published, _ := m.term.Records.Peek(name)
 	upToDate := want != nil && isUpToDate(have, want)
-	if upToDate || want != nil && reflect.DeepEqual(want, published) {
+	isPublished := want != nil && reflect.DeepEqual(want, published)
+	waits := m.awaitsBatch(name, upToDate && !isPublished)
+	if isPublished || upToDate && !waits {
 		m.term.Records.Set(name, want)
 	} else {
 		m.term.Records.Delete(name)
@@ -121,15 +123,14 @@ func (m *Manager) write(r *memo.Reader, want *network.Record, have *kubeovnv1.IP
 	m.term.Write(r, controlplane.Write{
 		Key:    "IP/" + want.Name,
 		Tenant: cmp.Or(want.Namespace, want.Name),
-		Do: func(ctx context.Context) (err error) {
-			object := want.Object()
-			if have == nil {
-				_, err = m.term.Kube.IPs().Create(ctx, object, metav1.CreateOptions{FieldManager: controlplane.FieldManager})
-				return err
+		Do: func(ctx context.Context) error {
+			object, request := want.Object(), m.term.Kube.KubeOVN.Post()
+			if have != nil {
+				object.ResourceVersion = have.ResourceVersion
+				request = m.term.Kube.KubeOVN.Put().Name(want.Name)
 			}
-			object.ResourceVersion = have.ResourceVersion
-			_, err = m.term.Kube.IPs().Update(ctx, object, metav1.UpdateOptions{FieldManager: controlplane.FieldManager})
-			return err
+			// The watch brings the result, so the response is not decoded.
+			return request.Resource("ips").Param("fieldManager", controlplane.FieldManager).Body(object).Do(ctx).Error()
 		},
 		Refused: func(err error) {
 			m.term.Post(func() { m.writeRefusals.Set(want.Name, writeRefusal{want, err}) })
