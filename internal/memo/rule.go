@@ -43,13 +43,13 @@ func Each[K comparable, V any](g *Graph, stage Stage, t *Table[K, V], compute fu
 }
 
 // Keyed is any Table with keys of one type.
-type Keyed[K comparable] interface{ onKey(func(K)) }
+type Keyed[K comparable] interface{ OnKey(func(K)) }
 
 // FollowKeys marks every key of the Tables, now and whenever its entry comes, changes or goes.
 // The Rule may then Peek at those entries for its own key.
 func (rule *Rule[K]) FollowKeys(tables ...Keyed[K]) {
 	for _, t := range tables {
-		t.onKey(rule.Mark)
+		t.OnKey(rule.Mark)
 	}
 }
 

@@ -139,7 +139,8 @@ func (t *Table[K, V]) onChange(follower func(K, V)) {
 	}
 }
 
-func (t *Table[K, V]) onKey(follower func(K)) { t.onChange(func(key K, _ V) { follower(key) }) }
+// OnKey calls follower with every key, now and whenever its entry comes, changes or goes.
+func (t *Table[K, V]) OnKey(follower func(K)) { t.onChange(func(key K, _ V) { follower(key) }) }
 
 // Narrow returns a copy of t whose readers notice only the changes that same tells apart.
 func Narrow[K comparable, V any](g *Graph, stage Stage, t *Table[K, V], same func(a, b V) bool) *Table[K, V] {

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"

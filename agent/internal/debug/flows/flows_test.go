@@ -142,7 +142,8 @@ func TestVerdicts(t *testing.T) {
 				w.pods["port-0-0"] = pods[words[0]]
 				if !ok {
 					t.Fatalf("%s is not parsed", line)
-				} else if words[1] == "tunnel" {
+				}
+				if words[1] == "tunnel" {
 					w.offer(tunnelled{}, h, len(data))
 				} else {
 					w.count(pods[words[0]], h, tap.Frame{Length: len(data), Outgoing: words[1] == "out"})
