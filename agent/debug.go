@@ -43,7 +43,7 @@ func serveTrace(sup *supervisor.Supervisor, tracer *trace.Tracer) {
 
 // newTracer returns what the commands that look at packets share. It does nothing until one is run.
 func newTracer(
-	s settings, view *nodeview.View, dp *datapath.Datapath, services *syncer.Watcher, routed *mesh.Mesh, replicas *egressnode.Node,
+	s settings, view *nodeview.View, dp *datapath.Datapath, services *syncer.Watcher, routed *mesh.Mesh, replicas *egressnode.Runner,
 ) *trace.Tracer {
 	tracer := &trace.Tracer{
 		Node: s.NodeName, Datapath: dp, Model: view.Networks, Gateways: replicas.Gateways, Routed: routed.Routed,

@@ -17,7 +17,7 @@ import (
 func startEgress(
 	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster,
 	dp *datapath.Datapath, announcer *bgp.Announcer, bfdSessions *bfdreport.Sources,
-) (*egressnode.Node, error) {
+) (*egressnode.Runner, error) {
 	sup.Step("egress")
 	replicas := egressnode.New(ctx, egressnode.Config{
 		Name: s.NodeName, Kube: c.client, Namespace: s.Namespace, Switch: egressSwitch{dp},

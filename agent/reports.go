@@ -33,7 +33,7 @@ func serveReports(sup *supervisor.Supervisor, view *nodeview.View, dp *datapath.
 }
 
 // serveRoutingReport serves "weft routes".
-func serveRoutingReport(sup *supervisor.Supervisor, view *nodeview.View, replicas *egressnode.Node) {
+func serveRoutingReport(sup *supervisor.Supervisor, view *nodeview.View, replicas *egressnode.Runner) {
 	agentapi.Handle(sup.API, "GET /v1/routing", aboutVpc(view, func(v *network.Vpc, problems problem.List) agentapi.Routing {
 		var steering report.Steering
 		steering.Policies, steering.Silent = replicas.Steering(v.Name)

@@ -85,6 +85,6 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 	// Every part has named its routes by now. A neighbour drops those routes
 	// of the previous agent that a new session does not begin with.
 	startBGP(ctx, sup, announcer)
-	sockets.CloseUnclaimed()
+	sockets.CloseUnused()
 	return nil
 }

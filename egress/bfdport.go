@@ -66,7 +66,7 @@ func portHost(candidates []*corev1.Node, previous *plan.Port) string {
 func replicaSessions(p *plan.Plan) (sessions []plan.Session) {
 	for _, egressIP := range p.EgressIPs {
 		for _, local := range p.Inside.BFDPort {
-			if peer := ipnet.SameFamily(egressIP.Internal, local); peer.IsValid() && egressIP.Home != "" {
+			if peer := ipnet.FirstOfFamily(egressIP.Internal, local); peer.IsValid() && egressIP.Home != "" {
 				sessions = append(sessions, plan.Session{Local: local, Peer: peer, Timers: p.Timers})
 			}
 		}
@@ -82,7 +82,7 @@ func watchHops(port *plan.Port, hops []netip.Addr) {
 	port.Watched = hops
 	for _, hop := range hops {
 		if !slices.ContainsFunc(port.Sessions, func(s plan.Session) bool { return s.Peer == hop }) {
-			local := ipnet.SameFamily(port.Addrs, hop)
+			local := ipnet.FirstOfFamily(port.Addrs, hop)
 			port.Sessions = append(port.Sessions, plan.Session{Local: local, Peer: hop, Timers: hopTimers})
 		}
 	}
@@ -101,7 +101,7 @@ func portRows(port *plan.Port) *northbound.Unit {
 		})
 	}
 	for _, addr := range port.Addrs {
-		hop := ipnet.SameFamily(hops, addr)
+		hop := ipnet.FirstOfFamily(hops, addr)
 		u.AddPolicy(port.VPC, northbound.Policy{
 			Priority: network.PriorityOwnSubnets, Match: network.MatchFamily(addr) + ".dst == " + addr.String(),
 			Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()}, ExternalIDs: northbound.From("spec.bfdPort"),

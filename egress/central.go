@@ -92,7 +92,7 @@ func centralRows(g *gateway, p *plan.Plan) *northbound.Unit {
 		})
 		for _, egressIP := range p.EgressIPs {
 			if buckets, serving := bucketMatch(p.Buckets, egressIP.Index, family); serving && len(p.Replicas) > 0 {
-				hop := ipnet.SameFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
+				hop := ipnet.FirstOfFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
 				u.AddPolicy(g.vpc.Name, northbound.Policy{
 					Priority: network.PriorityCentralGateway, Match: match + buckets, Action: kubeovnv1.ActionReroute,
 					NextHops: []string{hop.String()}, ExternalIDs: northbound.From("spec.gatewayType"),

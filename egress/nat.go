@@ -242,7 +242,7 @@ func (s *snatRule) addTo(port *gateway, addrs []netip.Addr) {
 			s.report().Invalid("spec", "SourceConflict", "an older OvnSnatRule translates %s; remove one of the two", source)
 			return
 		}
-		if addr := ipnet.SameFamily(addrs, source.Addr()); addr.IsValid() {
+		if addr := ipnet.FirstOfFamily(addrs, source.Addr()); addr.IsValid() {
 			added = append(added, plan.Translation{Source: source, To: addr})
 		}
 	}

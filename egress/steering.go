@@ -32,10 +32,10 @@ func steer(model *network.Model, g *gateway, p *plan.Plan) *northbound.Unit {
 		match := captureMatch(u, g, peers, family)
 		u.AddPolicy(g.vpc.Name, northbound.Policy{Priority: plan.PriorityDrop, Match: match, Action: kubeovnv1.ActionDrop})
 		for _, egressIP := range p.EgressIPs {
-			if !ipnet.SameFamily(egressIP.External, family).IsValid() {
+			if !ipnet.FirstOfFamily(egressIP.External, family).IsValid() {
 				continue
 			}
-			hop := ipnet.SameFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
+			hop := ipnet.FirstOfFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
 			reroute := func(priority int, match string) {
 				u.AddPolicy(g.vpc.Name, northbound.Policy{
 					Priority: priority, Match: match, Action: kubeovnv1.ActionReroute, NextHops: []string{hop.String()},

@@ -133,7 +133,7 @@ func (p *clusterProxy) serve(ctx context.Context, role *handover.Role) error {
 	if err := s.announce(listenTCP, role.ListenUnix); err != nil {
 		return err
 	}
-	role.CloseUnclaimed()
+	role.CloseUnused()
 
 	ctx, cancel := context.WithCancel(ctx)
 	group, ctx := errgroup.WithContext(ctx)
@@ -217,7 +217,7 @@ func (p *clusterProxy) identify(peer netip.Addr) (engine.LocalClient, error) {
 	pod, origin, err := p.mesh.Identify(peer)
 	return engine.LocalClient{
 		Audience: table.Audience{VPC: pod.Vpc, Namespace: pod.Namespace},
-		Address:  ipnet.SameFamily(pod.Addresses, peer),
+		Address:  ipnet.FirstOfFamily(pod.Addresses, peer),
 		Origin:   origin,
 	}, err
 }

@@ -76,7 +76,7 @@ func toCNI(request cniapi.Request, result cniapi.Result) *types100.Result {
 		converted.IPs = append(converted.IPs, &types100.IPConfig{
 			Interface: new(podInterface),
 			Address:   *ipnet.From(address),
-			Gateway:   ipnet.SameFamily(result.Gateways, address.Addr()).AsSlice(),
+			Gateway:   ipnet.FirstOfFamily(result.Gateways, address.Addr()).AsSlice(),
 		})
 	}
 	for _, route := range result.Routes {

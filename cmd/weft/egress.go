@@ -65,7 +65,7 @@ func printEgress(w io.Writer, gateways []agentapi.EgressGateway) error {
 		}
 		for _, a := range g.Addresses {
 			external := cmp.Or(commaList(a.External), "the holder's own")
-			addresses.Row(name, g.Vpc, external, commaList(a.Internal), strconv.Itoa(len(a.Slots)), a.Home, a.Holder)
+			addresses.Row(name, g.Vpc, external, commaList(a.Internal), strconv.Itoa(len(a.Buckets)), a.Home, a.Holder)
 		}
 		for _, r := range g.Replicas {
 			replicas.Row(name, r.Node, r.State, cmp.Or(r.Message, r.Netns))

@@ -34,13 +34,13 @@ func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 		}
 		hops = slices.Concat(hops, egressIP.Via, egressIP.External)
 		for _, addr := range egressIP.External {
-			if via := ipnet.SameFamily(egressIP.Via, addr); via.IsValid() {
+			if via := ipnet.FirstOfFamily(egressIP.Via, addr); via.IsValid() {
 				routes = append(routes, Route{ipnet.Host(addr), via})
 			}
 		}
 	}
 	for _, source := range p.Routed {
-		if via := ipnet.SameFamily(hops, source.Addr()); via.IsValid() && !ipnet.IsDefaultRoute(source) {
+		if via := ipnet.FirstOfFamily(hops, source.Addr()); via.IsValid() && !ipnet.IsDefaultRoute(source) {
 			routes = append(routes, Route{source, via})
 		}
 	}
@@ -48,19 +48,19 @@ func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 }
 
 // announceRoutes tells BGP every replica's routes. A standby announces an empty list, so that its sessions are up before it takes over.
-func (n *Node) announceRoutes() {
+func (r *Runner) announceRoutes() {
 	announced := map[string]bool{}
-	for _, inst := range n.instances {
+	for _, inst := range r.instances {
 		if p := inst.document.Gateway; inst.replica != nil && p.BGPConf != "" {
 			owner := inst.document.Owner().String()
-			n.config.BGP.Announce(owner, p.BGPConf, bgpRoutes(p, inst.replica.Status().Held))
+			r.config.BGP.Announce(owner, p.BGPConf, bgpRoutes(p, inst.replica.Status().Held))
 			announced[owner] = true
 		}
 	}
-	for owner := range n.announced {
+	for owner := range r.announced {
 		if !announced[owner] {
-			n.config.BGP.Withdraw(owner)
+			r.config.BGP.Withdraw(owner)
 		}
 	}
-	n.announced = announced
+	r.announced = announced
 }

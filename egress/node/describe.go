@@ -17,14 +17,14 @@ import (
 
 // Gateways describes every gateway. Where this node has a replica, the heartbeats that it hears
 // are used in place of the stored reports, so the answer is right without the API server.
-func (n *Node) Gateways() []agentapi.EgressGateway {
-	instances, gateways := n.snapshot(), []agentapi.EgressGateway{}
-	for _, object := range n.plans.List() {
+func (r *Runner) Gateways() []agentapi.EgressGateway {
+	instances, gateways := r.snapshot(), []agentapi.EgressGateway{}
+	for _, object := range r.plans.List() {
 		d, _ := store.Decode(object) // sync has logged the error
 		if d.Gateway == nil {
 			continue
 		}
-		v := view{Document: d, node: n.config.Name, netns: filepath.Join(n.config.NetnsDir, object.Name)}
+		v := view{Document: d, node: r.config.Name, netns: filepath.Join(r.config.NetnsDir, object.Name)}
 		if inst := instances[object.Name]; inst != nil && inst.replica != nil {
 			v.live, v.fault = new(inst.replica.Status()), inst.fault()
 		}
@@ -77,7 +77,7 @@ func (v view) describe() agentapi.EgressGateway {
 			NextHops: p.Inside.Hops.NextHops(egressIP.Index),
 			Home:     egressIP.Home,
 			Holder:   v.holder(egressIP.Index),
-			Slots:    plan.BucketNumbers(p.Buckets, egressIP.Index),
+			Buckets:  plan.BucketNumbers(p.Buckets, egressIP.Index),
 		}
 		g.Addresses = append(g.Addresses, address)
 		active[address.Holder] = true
@@ -134,17 +134,17 @@ var (
 )
 
 // Describe implements prometheus.Collector.
-func (n *Node) Describe(out chan<- *prometheus.Desc) {
+func (r *Runner) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{metricUp, metricHeld, metricSilent, metricTakeovers} {
 		out <- desc
 	}
 }
 
 // Collect implements prometheus.Collector.
-func (n *Node) Collect(out chan<- prometheus.Metric) {
+func (r *Runner) Collect(out chan<- prometheus.Metric) {
 	// A gateway that has been made again has two replicas here for a moment.
 	seen := map[[2]string]bool{}
-	for _, inst := range n.snapshot() {
+	for _, inst := range r.snapshot() {
 		p := inst.document.Gateway
 		if inst.replica == nil || seen[[2]string{p.Namespace, p.Name}] {
 			continue

@@ -62,7 +62,7 @@ type Switch interface {
 // Hosts are the cluster's own machines: Addrs holds their addresses and Ports the TCP ports of Weft's servers, both in order.
 type Hosts = replica.Hosts
 
-// Config configures a Node.
+// Config configures a Runner.
 type Config struct {
 	Name string
 	Kube *kube.Client
@@ -81,8 +81,8 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Node runs the replicas and bfdPorts that the stored plans put on one node.
-type Node struct {
+// Runner runs the replicas and bfdPorts that the stored plans put on one node.
+type Runner struct {
 	config Config
 	plans  *kube.Cache[*corev1.ConfigMap]
 	replan kube.Trigger
@@ -128,97 +128,97 @@ func (inst *instance) running() running {
 }
 
 // New starts watching the plans until ctx ends.
-func New(ctx context.Context, config Config) *Node {
-	n := &Node{
+func New(ctx context.Context, config Config) *Runner {
+	r := &Runner{
 		config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), instances: map[string]*instance{},
 	}
-	n.plans = config.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: config.Namespace, Labels: store.Label})
-	n.plans.Notify(func() {
-		n.replan.Fire()
-		n.changed.Fire()
+	r.plans = config.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: config.Namespace, Labels: store.Label})
+	r.plans.Notify(func() {
+		r.replan.Fire()
+		r.changed.Fire()
 	})
-	return n
+	return r
 }
 
 // Start adopts the replicas that an earlier agent left, and returns once BGP knows their routes.
-func (n *Node) Start(ctx context.Context) error {
-	if err := kube.WaitForSync(ctx, n.plans); err != nil {
+func (r *Runner) Start(ctx context.Context) error {
+	if err := kube.WaitForSync(ctx, r.plans); err != nil {
 		return err
 	}
-	n.sync(ctx, true)
-	n.announceRoutes()
+	r.sync(ctx, true)
+	r.announceRoutes()
 	return nil
 }
 
 // Run serves until ctx ends, and then leaves the replicas forwarding for the next agent. Call it after Start.
-func (n *Node) Run(ctx context.Context) error {
+func (r *Runner) Run(ctx context.Context) error {
 	var reporter sync.WaitGroup
-	reporter.Go(func() { n.keepReporting(ctx) })
+	reporter.Go(func() { r.keepReporting(ctx) })
 	repair := time.NewTicker(repairInterval)
 	defer repair.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case <-n.replan:
-			n.sync(ctx, false)
+		case <-r.replan:
+			r.sync(ctx, false)
 		case <-repair.C:
-			n.sync(ctx, true)
-		case <-n.moved:
+			r.sync(ctx, true)
+		case <-r.moved:
 		}
-		n.announceRoutes()
+		r.announceRoutes()
 	}
 	reporter.Wait()
-	for name, inst := range n.instances {
-		if r := inst.running(); r != nil {
-			n.warnIf(r.Suspend(), "cannot prepare an egress replica for a restart", name)
+	for name, inst := range r.instances {
+		if running := inst.running(); running != nil {
+			r.warnIf(running.Suspend(), "cannot prepare an egress replica for a restart", name)
 		}
 	}
 	return nil
 }
 
-func (n *Node) warnIf(err error, message, name string) {
+func (r *Runner) warnIf(err error, message, name string) {
 	if err != nil {
-		n.config.Logger.Warn(message, "plan", name, "error", err)
+		r.config.Logger.Warn(message, "plan", name, "error", err)
 	}
 }
 
 // sync applies the plans that changed or, to repair drift, everything.
-func (n *Node) sync(ctx context.Context, everything bool) {
+func (r *Runner) sync(ctx context.Context, everything bool) {
 	wanted := map[string]bool{}
-	for _, object := range n.plans.List() {
-		inst, text := n.instances[object.Name], planText(object)
+	for _, object := range r.plans.List() {
+		inst, text := r.instances[object.Name], planText(object)
 		if inst != nil && inst.text == text {
 			wanted[object.Name] = true
 			if everything {
-				n.apply(ctx, object.Name, *inst)
+				r.apply(ctx, object.Name, *inst)
 			}
 			continue
 		}
 		d, err := store.Decode(object)
 		// If a plan cannot be read, its replica keeps running as it is.
-		wanted[object.Name] = err != nil || d.RunsOn(n.config.Name)
-		n.warnIf(err, "passing over an egress plan", object.Name)
+		wanted[object.Name] = err != nil || d.RunsOn(r.config.Name)
+		r.warnIf(err, "passing over an egress plan", object.Name)
 		if err == nil && wanted[object.Name] {
 			var next instance
 			if inst != nil {
 				next = *inst
 			}
 			next.text, next.document = text, d
-			n.apply(ctx, object.Name, next)
+			r.apply(ctx, object.Name, next)
 		}
 	}
-	unwanted := slices.Collect(maps.Keys(n.instances))
+	unwanted := slices.Collect(maps.Keys(r.instances))
 	if everything {
-		unwanted = append(unwanted, n.leftovers(ctx)...)
+		unwanted = append(unwanted, r.leftovers(ctx)...)
 	}
 	slices.Sort(unwanted)
 	for _, name := range slices.Compact(unwanted) {
 		if !wanted[name] {
-			n.warnIf(n.remove(ctx, name), "cannot remove an egress replica", name)
+			r.warnIf(r.remove(ctx, name), "cannot remove an egress replica", name)
 		}
 	}
 	if everything {
-		n.pruneProviderPorts(ctx, wanted)
+		r.pruneProviderPorts(ctx, wanted)
 	}
 }
 
@@ -228,10 +228,10 @@ func planText(object *corev1.ConfigMap) string {
 }
 
 // pruneProviderPorts removes the provider ports that no replica uses. It does nothing while some replica's uplink is unknown.
-func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
+func (r *Runner) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
 	var keep []string
 	for name, runs := range wanted {
-		switch inst := n.instances[name]; {
+		switch inst := r.instances[name]; {
 		case !runs:
 		case inst == nil || inst.err != nil && !errors.As(inst.err, new(plan.Fault)):
 			return
@@ -241,53 +241,53 @@ func (n *Node) pruneProviderPorts(ctx context.Context, wanted map[string]bool) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	_ = n.config.Switch.PruneProviderPorts(ctx, keep) // the next repair tries again
+	_ = r.config.Switch.PruneProviderPorts(ctx, keep) // the next repair tries again
 }
 
 func hostLinkName(name string) string { return hostLinkPrefix + strings.TrimPrefix(name, store.Prefix) }
 
 // apply sets up an instance. It works on a copy and then replaces the published one, so that readers need the lock only to fetch it.
-func (n *Node) apply(ctx context.Context, name string, inst instance) {
-	err := n.setUp(ctx, name, &inst)
+func (r *Runner) apply(ctx context.Context, name string, inst instance) {
+	err := r.setUp(ctx, name, &inst)
 	if ctx.Err() != nil {
 		err = inst.err
 	}
 	if fmt.Sprint(err) != fmt.Sprint(inst.err) {
-		n.warnIf(err, "cannot set up an egress replica", name)
+		r.warnIf(err, "cannot set up an egress replica", name)
 	}
 	inst.err = err
 	if inst.hideSessions == nil && inst.running() != nil {
-		inst.hideSessions = n.config.ShowSessions(inst.document.Owner().String(), inst.running().Sessions)
+		inst.hideSessions = r.config.ShowSessions(inst.document.Owner().String(), inst.running().Sessions)
 	}
-	n.mu.Lock()
-	n.instances[name] = &inst
-	n.mu.Unlock()
-	n.changed.Fire()
+	r.mu.Lock()
+	r.instances[name] = &inst
+	r.mu.Unlock()
+	r.changed.Fire()
 }
 
-func (n *Node) setUp(ctx context.Context, name string, inst *instance) (err error) {
-	port := LogicalPort{Interface: hostLinkName(name), Netns: filepath.Join(n.config.NetnsDir, name)}
+func (r *Runner) setUp(ctx context.Context, name string, inst *instance) (err error) {
+	port := LogicalPort{Interface: hostLinkName(name), Netns: filepath.Join(r.config.NetnsDir, name)}
 	config := replica.Config{
-		Node: n.config.Name, Path: port.Netns, Host: netns.None(), HostLink: port.Interface,
-		NodeNetwork: nodeNetworkProbe(n.config.Southbound), Hosts: n.config.Hosts, Logger: n.config.Logger,
+		Node: r.config.Name, Path: port.Netns, Host: netns.None(), HostLink: port.Interface,
+		NodeNetwork: nodeNetworkProbe(r.config.Southbound), Hosts: r.config.Hosts, Logger: r.config.Logger,
 		Bridge: func(iface string, vlan int, claim bool) (string, error) {
 			ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 			defer cancel()
-			return n.config.Switch.ProviderPort(ctx, iface, vlan, claim)
+			return r.config.Switch.ProviderPort(ctx, iface, vlan, claim)
 		},
 		Changed: func() {
-			n.changed.Fire()
-			n.moved.Fire()
+			r.changed.Fire()
+			r.moved.Fire()
 		},
 	}
 	if p := inst.document.Gateway; p != nil {
-		port.Port, port.VPC, port.MAC = p.PortName(n.config.Name), p.VPC, p.InternalMAC(plan.ReplicaID(n.config.Name))
+		port.Port, port.VPC, port.MAC = p.PortName(r.config.Name), p.VPC, p.InternalMAC(plan.ReplicaID(r.config.Name))
 		if inst.replica == nil {
 			config.Logger = config.Logger.With("gateway", p.Namespace+"/"+p.Name)
 			inst.replica, err = replica.Open(config)
 		}
 		if err == nil {
-			err = inst.replica.Apply(p, n.config.Switch.MTU())
+			err = inst.replica.Apply(p, r.config.Switch.MTU())
 		}
 	} else {
 		p := inst.document.Port
@@ -296,7 +296,7 @@ func (n *Node) setUp(ctx context.Context, name string, inst *instance) (err erro
 			inst.port, err = replica.OpenPort(config)
 		}
 		if err == nil {
-			err = inst.port.Apply(p, n.config.Switch.MTU())
+			err = inst.port.Apply(p, r.config.Switch.MTU())
 		}
 	}
 	// A replica without its uplink is attached all the same, so that it can tell its peers that it is ineligible.
@@ -305,42 +305,42 @@ func (n *Node) setUp(ctx context.Context, name string, inst *instance) (err erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	return errors.Join(err, n.config.Switch.Attach(ctx, port))
+	return errors.Join(err, r.config.Switch.Attach(ctx, port))
 }
 
 // leftovers names the namespaces and ports that exist, whoever made them.
-func (n *Node) leftovers(ctx context.Context) (names []string) {
-	entries, _ := os.ReadDir(n.config.NetnsDir) // the folder is absent until the first namespace is made
+func (r *Runner) leftovers(ctx context.Context) (names []string) {
+	entries, _ := os.ReadDir(r.config.NetnsDir) // the folder is absent until the first namespace is made
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), store.Prefix) {
 			names = append(names, entry.Name())
 		}
 	}
-	attached, _ := n.config.Switch.Interfaces(ctx) // the next repair looks again
+	attached, _ := r.config.Switch.Interfaces(ctx) // the next repair looks again
 	for _, iface := range attached {
 		names = append(names, store.Prefix+strings.TrimPrefix(iface, hostLinkPrefix))
 	}
 	return names
 }
 
-func (n *Node) remove(ctx context.Context, name string) (err error) {
-	n.mu.Lock()
-	inst := n.instances[name]
-	delete(n.instances, name)
-	n.mu.Unlock()
+func (r *Runner) remove(ctx context.Context, name string) (err error) {
+	r.mu.Lock()
+	inst := r.instances[name]
+	delete(r.instances, name)
+	r.mu.Unlock()
 	if inst != nil && inst.running() != nil {
 		inst.hideSessions()
 		err = inst.running().Leave()
 	} else {
-		err = replica.Destroy(filepath.Join(n.config.NetnsDir, name))
+		err = replica.Destroy(filepath.Join(r.config.NetnsDir, name))
 	}
 	ctx, cancel := context.WithTimeout(ctx, switchTimeout)
 	defer cancel()
-	return errors.Join(err, n.config.Switch.Detach(ctx, hostLinkName(name)))
+	return errors.Join(err, r.config.Switch.Detach(ctx, hostLinkName(name)))
 }
 
-func (n *Node) snapshot() map[string]*instance {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return maps.Clone(n.instances)
+func (r *Runner) snapshot() map[string]*instance {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.instances)
 }

@@ -23,24 +23,24 @@ const (
 )
 
 // keepReporting has a goroutine of its own, so that a slow API server holds up no replica.
-func (n *Node) keepReporting(ctx context.Context) {
+func (r *Runner) keepReporting(ctx context.Context) {
 	failing := false
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-n.changed:
+		case <-r.changed:
 		}
 		var err error
-		for name, inst := range n.snapshot() {
-			err = n.report(ctx, name, inst)
+		for name, inst := range r.snapshot() {
+			err = r.report(ctx, name, inst)
 			if err != nil {
-				time.AfterFunc(reportRetry, n.changed.Fire)
+				time.AfterFunc(reportRetry, r.changed.Fire)
 				break
 			}
 		}
 		if err != nil && !failing && ctx.Err() == nil {
-			n.config.Logger.Warn("cannot report on the egress replicas, which keep running; retrying", "error", err)
+			r.config.Logger.Warn("cannot report on the egress replicas, which keep running; retrying", "error", err)
 		}
 		failing = err != nil
 	}
@@ -58,21 +58,21 @@ func (inst *instance) fault() (fault plan.Fault) {
 }
 
 // report stores an instance's state if the stored one differs.
-func (n *Node) report(ctx context.Context, name string, inst *instance) error {
-	object, ok := n.plans.Get(n.config.Namespace, name)
+func (r *Runner) report(ctx context.Context, name string, inst *instance) error {
+	object, ok := r.plans.Get(r.config.Namespace, name)
 	if !ok || planText(object) != inst.text {
 		return nil // a newer plan has yet to be applied, and may not have this node in it
 	}
-	report := &plan.Report{Format: plan.Format, Node: n.config.Name, Fault: inst.fault()}
+	report := &plan.Report{Format: plan.Format, Node: r.config.Name, Fault: inst.fault()}
 	if inst.replica != nil {
 		status := inst.replica.Status()
 		report.Generation, report.Held = status.Generation, status.Held
-		if inst.document.Gateway.BGPConf != "" && n.config.BGP.Err(inst.document.Owner().String()) != nil {
+		if inst.document.Gateway.BGPConf != "" && r.config.BGP.Err(inst.document.Owner().String()) != nil {
 			// The cause changes with each attempt to connect, and is not worth a write each time.
 			report.BGPFault = "no BGP session is established; 'weft bgp' on that node says why"
 		}
 	}
-	key := store.ReportKey(n.config.Name)
+	key := store.ReportKey(r.config.Name)
 	stored, err := plan.Decode[plan.Report](object.Data[key])
 	if err != nil {
 		stored = &plan.Report{}
@@ -101,7 +101,7 @@ func (n *Node) report(ctx context.Context, name string, inst *instance) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	_, err = n.config.Kube.CoreV1().ConfigMaps(n.config.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err = r.config.Kube.CoreV1().ConfigMaps(r.config.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -15,8 +15,8 @@ import (
 )
 
 // Steering returns the policies that gateways add to a VPC, in words, and its watched next hops that are down.
-func (n *Node) Steering(vpc string) (policies []agentapi.Policy, silent []netip.Addr) {
-	stored := n.plans.List()
+func (r *Runner) Steering(vpc string) (policies []agentapi.Policy, silent []netip.Addr) {
+	stored := r.plans.List()
 	for _, object := range stored {
 		d, _ := store.Decode(object) // sync has logged the error
 		if d.Gateway != nil && d.Gateway.VPC == vpc && d.Owner().Kind != "Vpc" {
@@ -41,7 +41,7 @@ func describePolicies(d store.Document) (policies []agentapi.Policy) {
 	for _, egressIP := range p.EgressIPs {
 		var hops []netip.Addr
 		for _, hop := range p.Inside.Hops.NextHops(egressIP.Index) {
-			if ipnet.SameFamily(egressIP.External, hop).IsValid() || p.Outside.ViaNode {
+			if ipnet.FirstOfFamily(egressIP.External, hop).IsValid() || p.Outside.ViaNode {
 				hops = append(hops, hop)
 			}
 		}

@@ -36,19 +36,19 @@ type EgressAddress struct {
 	// Home is the node meant to hold it, and Holder the one that does. Either may be empty.
 	Home   string `json:"home"`
 	Holder string `json:"holder"`
-	// Slots are the hash buckets that lead here. A source address's bucket is the value of its last four bits.
-	Slots []int `json:"slots"`
+	// Buckets are the hash buckets that lead here. A source address's bucket is the value of its last four bits.
+	Buckets []int `json:"slots"`
 }
 
 // AddressFor returns the egress IP that serves a source's hash bucket. It is the zero value if the gateway has none.
 func (g EgressGateway) AddressFor(source netip.Addr) EgressAddress {
 	buckets := 0
 	for _, a := range g.Addresses {
-		buckets += len(a.Slots)
+		buckets += len(a.Buckets)
 	}
 	lastByte := int(source.As16()[15])
 	for _, a := range g.Addresses {
-		if buckets > 0 && slices.Contains(a.Slots, lastByte%buckets) {
+		if buckets > 0 && slices.Contains(a.Buckets, lastByte%buckets) {
 			return a
 		}
 	}

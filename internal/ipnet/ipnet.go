@@ -47,8 +47,8 @@ func Covers(prefixes []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
-// SameFamily returns the first of addrs in like's family, or the zero Addr.
-func SameFamily(addrs []netip.Addr, like netip.Addr) netip.Addr {
+// FirstOfFamily returns the first of addrs in like's family, or the zero Addr.
+func FirstOfFamily(addrs []netip.Addr, like netip.Addr) netip.Addr {
 	for _, addr := range addrs {
 		if addr.Is4() == like.Is4() {
 			return addr

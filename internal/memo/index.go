@@ -20,7 +20,7 @@ type member[V any] struct {
 
 // selection is one Reader's interest in a group.
 type selection[V any] struct {
-	audience
+	subscribers
 	matches func(V) bool
 }
 

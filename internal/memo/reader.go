@@ -80,65 +80,65 @@ func (r *Reader) finish(earlier []output) {
 
 func (r *Reader) idle() bool { return !r.queued && len(r.reads)+len(r.outputs)+len(r.undo) == 0 }
 
-// audience lists the Readers of one thing.
-type audience struct {
+// subscribers lists the Readers of one thing.
+type subscribers struct {
 	first *subscription
 	// deserted, if set, is called when the last Reader leaves.
 	deserted func()
 }
 
 type subscription struct {
-	audience       *audience
+	subscribers    *subscribers
 	reader         *Reader
 	previous, next *subscription
 }
 
-func (a *audience) add(r *Reader) {
+func (list *subscribers) add(r *Reader) {
 	// Only one Reader runs at a time, so if it is here already then it is first.
-	if a.first != nil && a.first.reader == r {
+	if list.first != nil && list.first.reader == r {
 		return
 	}
-	s := &subscription{audience: a, reader: r, next: a.first}
-	if a.first != nil {
-		a.first.previous = s
+	s := &subscription{subscribers: list, reader: r, next: list.first}
+	if list.first != nil {
+		list.first.previous = s
 	}
-	a.first = s
+	list.first = s
 	r.reads = append(r.reads, s)
 }
 
 func (s *subscription) cancel() {
-	a := s.audience
+	list := s.subscribers
 	if s.next != nil {
 		s.next.previous = s.previous
 	}
 	if s.previous != nil {
 		s.previous.next = s.next
 	} else {
-		a.first = s.next
+		list.first = s.next
 	}
-	if a.first == nil && a.deserted != nil {
-		a.deserted()
+	if list.first == nil && list.deserted != nil {
+		list.deserted()
 	}
 }
 
-// notify has every Reader run again. a may be nil.
-func (a *audience) notify() {
-	if a == nil {
+// notify has every Reader run again. list may be nil.
+func (list *subscribers) notify() {
+	if list == nil {
 		return
 	}
-	for s := a.first; s != nil; s = s.next {
+	for s := list.first; s != nil; s = s.next {
 		s.reader.task.enqueue()
 	}
 }
 
-// audiences has an audience for each key that has Readers.
-type audiences[K comparable] map[K]*audience
+// subscribersByKey has the subscribers of each key that has Readers.
+type subscribersByKey[K comparable] map[K]*subscribers
 
-func (all audiences[K]) add(key K, r *Reader) {
-	a := all[key]
-	if a == nil {
-		a = &audience{deserted: func() { delete(all, key) }}
-		all[key] = a
+func (all subscribersByKey[K]) add(key K, r *Reader) {
+	list := all[key]
+	if list == nil {
+		list = &subscribers{deserted: func() { delete(all, key) }}
+		all[key] = list
 	}
-	a.add(r)
+	list.add(r)
 }

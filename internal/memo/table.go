@@ -11,15 +11,15 @@ type Table[K comparable, V any] struct {
 	entries map[K]V
 	// owners has the entries that were Put.
 	owners    map[K]owner
-	ofKey     audiences[K]
-	ofAll     audience
+	ofKey     subscribersByKey[K]
+	ofAll     subscribers
 	followers []func(K, V)
 }
 
 // NewTable returns an empty Table. A new value that is the same as the old one replaces it, and disturbs nobody.
 // So same must compare all that the Table's readers use.
 func NewTable[K comparable, V any](same func(a, b V) bool) *Table[K, V] {
-	return &Table[K, V]{same: same, entries: map[K]V{}, owners: map[K]owner{}, ofKey: audiences[K]{}}
+	return &Table[K, V]{same: same, entries: map[K]V{}, owners: map[K]owner{}, ofKey: subscribersByKey[K]{}}
 }
 
 // Identical compares with ==, for NewTable.

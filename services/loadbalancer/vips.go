@@ -232,7 +232,7 @@ func (m *VIPManager) act(v *vip, next action, socket *garp.Link, whyRelease stri
 	case take:
 		err = m.add(v)
 	case announce:
-		err = socket.Claim(v.link.Attrs().HardwareAddr, nil, v.Addr)
+		err = socket.Announce(v.link.Attrs().HardwareAddr, nil, v.Addr)
 	case release:
 		err = m.drop(v.link, v.Addr, whyRelease)
 		v.owned = false // Sync finds out if that failed.

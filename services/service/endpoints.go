@@ -177,26 +177,26 @@ func serving(endpoints []endpoint) []endpoint {
 	return filter(endpoints, func(e endpoint) bool { return e.readiness == draining })
 }
 
-// Node is where a client's packets are translated.
-type Node struct {
+// Locality is the node and zone where a client's packets are translated.
+type Locality struct {
 	Name, Zone string
 	// AddressesOf returns the InternalIPs of any node.
 	AddressesOf func(node string) []netip.Addr
 }
 
-func (n Node) hosts(e endpoint) bool { return e.node == n.Name }
+func (l Locality) hosts(e endpoint) bool { return e.node == l.Name }
 
 // nearest follows the hints by which Kubernetes implements trafficDistribution.
 // As in kube-proxy, a kind of hint counts only if every endpoint has it and one names this node.
-func (n Node) nearest(endpoints []endpoint) []endpoint {
+func (l Locality) nearest(endpoints []endpoint) []endpoint {
 	if slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.hints == nil }) {
 		return endpoints
 	}
 	byNode := func(e endpoint) (hinted, here bool) {
-		return len(e.hints.ForNodes) > 0, slices.Contains(e.hints.ForNodes, discoveryv1.ForNode{Name: n.Name})
+		return len(e.hints.ForNodes) > 0, slices.Contains(e.hints.ForNodes, discoveryv1.ForNode{Name: l.Name})
 	}
 	byZone := func(e endpoint) (hinted, here bool) {
-		return len(e.hints.ForZones) > 0, slices.Contains(e.hints.ForZones, discoveryv1.ForZone{Name: n.Zone})
+		return len(e.hints.ForZones) > 0, slices.Contains(e.hints.ForZones, discoveryv1.ForZone{Name: l.Zone})
 	}
 	for _, hint := range []func(endpoint) (bool, bool){byNode, byZone} {
 		var near []endpoint

@@ -13,7 +13,7 @@ import (
 )
 
 // Frontends returns the TCP and UDP frontends that a node's maps must hold, with every policy applied.
-func (s *Service) Frontends(node Node) (frontends []servicemap.Frontend) {
+func (s *Service) Frontends(node Locality) (frontends []servicemap.Frontend) {
 	for _, p := range s.ports {
 		if p.protocol != corev1.ProtocolSCTP {
 			views := s.views(p)
@@ -24,7 +24,7 @@ func (s *Service) Frontends(node Node) (frontends []servicemap.Frontend) {
 }
 
 // frontend returns one for a VPC's clients, whose backends are those of the view that serve them.
-func (s *Service) frontend(node Node, clients string, p port, to view, local bool) servicemap.Frontend {
+func (s *Service) frontend(node Locality, clients string, p port, to view, local bool) servicemap.Frontend {
 	f := servicemap.Frontend{
 		Key:             servicemap.Key{Vpc: clients, Protocol: p.protocol, Address: p.clusterIP},
 		AffinitySeconds: s.affinitySeconds(),
@@ -43,7 +43,7 @@ func (s *Service) frontend(node Node, clients string, p port, to view, local boo
 	return f
 }
 
-func (s *Service) internal(node Node, p port, views []view) (frontends []servicemap.Frontend) {
+func (s *Service) internal(node Locality, p port, views []view) (frontends []servicemap.Frontend) {
 	for _, v := range views {
 		frontends = append(frontends, s.frontend(node, v.vpc, p, v, s.internallyLocal()))
 	}
@@ -78,7 +78,7 @@ func (s *Service) exposed(p port) (v view, ok bool) {
 	return v, true
 }
 
-func (s *Service) external(node Node, p port, views []view) (frontends []servicemap.Frontend) {
+func (s *Service) external(node Locality, p port, views []view) (frontends []servicemap.Frontend) {
 	exposed, ok := s.exposed(p)
 	if !ok || p.nodePort == 0 && len(p.addresses) == 0 {
 		return nil
@@ -126,7 +126,7 @@ func (s *Service) keepsNodeSource(exposed view) bool {
 
 // otherNodePorts serves a Local node port of each other node here, for this node and its pods. That node could not
 // keep their addresses itself: OVN would take the endpoint's reply straight to the client, past its translation.
-func (s *Service) otherNodePorts(node Node, p port, exposed view) (frontends []servicemap.Frontend) {
+func (s *Service) otherNodePorts(node Locality, p port, exposed view) (frontends []servicemap.Frontend) {
 	if p.nodePort == 0 || !s.keepsNodeSource(exposed) {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (s *Service) otherNodePorts(node Node, p port, exposed view) (frontends []s
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(byNode)) {
-		f := s.frontend(Node{Name: name}, network.DefaultVpc, p, view{exposed.vpc, byNode[name]}, true)
+		f := s.frontend(Locality{Name: name}, network.DefaultVpc, p, view{exposed.vpc, byNode[name]}, true)
 		f.KeepSource = true
 		for _, addr := range node.AddressesOf(name) {
 			if network.SameFamily(addr, p.clusterIP.Addr()) {
@@ -151,7 +151,7 @@ func (s *Service) otherNodePorts(node Node, p port, exposed view) (frontends []s
 
 // HealthCheck returns the healthCheckNodePort, or 0, and how many ready endpoints the node has.
 // Those that drain do not count, so that a balancer stops sending while they still serve.
-func (s *Service) HealthCheck(node Node) (port uint16, localEndpoints int) {
+func (s *Service) HealthCheck(node Locality) (port uint16, localEndpoints int) {
 	if s.spec.HealthCheckNodePort == 0 {
 		return 0, 0
 	}

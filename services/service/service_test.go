@@ -110,7 +110,7 @@ func describe(f servicemap.Frontend) string {
 	return strings.ReplaceAll(text, network.DefaultVpc, "default")
 }
 
-var node = service.Node{Name: "node1", Zone: "east", AddressesOf: func(name string) []netip.Addr {
+var node = service.Locality{Name: "node1", Zone: "east", AddressesOf: func(name string) []netip.Addr {
 	return map[string][]netip.Addr{
 		"node1": {netip.MustParseAddr("172.18.0.1")},
 		"node2": {netip.MustParseAddr("fd00:172:18::2"), netip.MustParseAddr("172.18.0.2")},

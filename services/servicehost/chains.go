@@ -44,7 +44,7 @@ func syncChains(ns netns.NsHandle, relays, known []netip.Addr, want State) error
 		}
 		// By the relay address eBPF sees that a Service leads to another, and ends the loop.
 		masquerade = append(masquerade, rule("to a Service", nft.OutputInterface(device), nft.Accept))
-		if own := ipnet.SameFamily(known, relay); own.IsValid() {
+		if own := ipnet.FirstOfFamily(known, relay); own.IsValid() {
 			asItself := nft.All(arrives, nft.From(ipnet.Host(relay.Next())), toPods)
 			masquerade = append(masquerade, nft.MasqueradeAs(relay.Next().String(), asItself, own)...)
 		}

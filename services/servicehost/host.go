@@ -104,7 +104,7 @@ func Apply(ns netns.NsHandle, services *bpf.Services, want State) error {
 	for _, relay := range withSecond(relays) {
 		// A UDP backend in the node's own network answers from the route's source, which must be the address that was called.
 		route := netlink.Route{LinkIndex: host.ServiceDevice.Device, Dst: ipnet.From(ipnet.Host(relay)), Scope: netlink.SCOPE_LINK}
-		if source := ipnet.SameFamily(known, relay); source.IsValid() {
+		if source := ipnet.FirstOfFamily(known, relay); source.IsValid() {
 			route.Src = source.AsSlice()
 		}
 		if failure := end.RouteReplace(&route); failure != nil {

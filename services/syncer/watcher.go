@@ -72,8 +72,8 @@ func (w *Watcher) record(name string) *network.Record {
 	return record
 }
 
-func (w *Watcher) node() service.Node {
-	node := service.Node{Name: w.view.NodeName(), AddressesOf: w.addressesOf}
+func (w *Watcher) node() service.Locality {
+	node := service.Locality{Name: w.view.NodeName(), AddressesOf: w.addressesOf}
 	if object, found := w.view.OwnNode(); found {
 		node.Zone = object.Labels[corev1.LabelTopologyZone]
 	}

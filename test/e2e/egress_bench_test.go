@@ -191,7 +191,7 @@ func (b *failoverBench) awaitHolders(c *Cluster, node, holder lab.Host) (view ag
 	c.Eventually(fmt.Sprint("the addresses to settle, as seen by ", node), func() error {
 		view = c.EgressView(node, b.gateway)
 		misplaced := func(a agentapi.EgressAddress) bool {
-			return a.Holder == "" || len(a.Slots) == 0 || a.Holder != cmp.Or(string(holder), a.Home)
+			return a.Holder == "" || len(a.Buckets) == 0 || a.Holder != cmp.Or(string(holder), a.Home)
 		}
 		unwell := func(r agentapi.EgressReplica) bool { return holder == "" && (r.State != "Active" || r.Message != "") }
 		if len(view.Addresses) != 2 || slices.ContainsFunc(view.Addresses, misplaced) || slices.ContainsFunc(view.Replicas, unwell) {
@@ -205,7 +205,7 @@ func (b *failoverBench) awaitHolders(c *Cluster, node, holder lab.Host) (view ag
 func (b *failoverBench) measure(c *Cluster, fault failoverFault, victim, survivor lab.Host) time.Duration {
 	view := b.awaitHolders(c, victim, "")
 	egressIP := slices.IndexFunc(view.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == string(victim) })
-	pod := b.pods[slices.IndexFunc(b.pods, func(p *Pod) bool { return slices.Contains(view.Addresses[egressIP].Slots, int(p.IPv4.As4()[3]%16)) })].In(c)
+	pod := b.pods[slices.IndexFunc(b.pods, func(p *Pod) bool { return slices.Contains(view.Addresses[egressIP].Buckets, int(p.IPv4.As4()[3]%16)) })].In(c)
 	netns := view.Replicas[slices.IndexFunc(view.Replicas, func(r agentapi.EgressReplica) bool { return r.Netns != "" })].Netns
 
 	ctx, cancel := context.WithTimeout(c.Context(), Patience)

@@ -152,7 +152,7 @@ func (w *workload) start(c *Cluster) *load {
 			return err
 		}, pod.Node, peer.Node)
 		bucket := int(pod.IPv4.As4()[3] % 16)
-		replica := lab.Host(egressIPs[slices.IndexFunc(egressIPs, func(a agentapi.EgressAddress) bool { return slices.Contains(a.Slots, bucket) })].Home)
+		replica := lab.Host(egressIPs[slices.IndexFunc(egressIPs, func(a agentapi.EgressAddress) bool { return slices.Contains(a.Buckets, bucket) })].Home)
 		l.hold("egress", from, netip.AddrPortFrom(Internet[family], w.external.Port), pod.Node, replica).replica = replica
 	}
 	l.hold("masqueraded", plain, netip.AddrPortFrom(lab.InternetIPv4, w.external.Port), w.plain.Node)

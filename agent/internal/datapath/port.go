@@ -56,13 +56,13 @@ func (p Port) clone() Port {
 const (
 	nameKey    = "iface-id"
 	versionKey = "iface-id-ver"
-	recordKey  = "weft-port"
+	stateKey   = "weft-port"
 )
 
-const recordFormat = 1
+const stateFormat = 1
 
-// portRecord is the stored form of what OVN's keys do not hold.
-type portRecord struct {
+// portState is the stored form of what OVN's keys do not hold.
+type portState struct {
 	Format    int               `json:"format"`
 	Interface string            `json:"interface"`
 	Netns     string            `json:"netns,omitempty"`
@@ -74,30 +74,30 @@ type portRecord struct {
 }
 
 func (p Port) externalIDs() (map[string]string, error) {
-	record, err := json.Marshal(portRecord{recordFormat, p.Interface, p.Netns, p.VPC, p.MAC.String(), p.Addresses, p.Forwards, p.Labels})
+	state, err := json.Marshal(portState{stateFormat, p.Interface, p.Netns, p.VPC, p.MAC.String(), p.Addresses, p.Forwards, p.Labels})
 	if err != nil {
 		return nil, fmt.Errorf("encode the port: %w", err)
 	}
-	return map[string]string{nameKey: p.Name, versionKey: p.Version, recordKey: string(record)}, nil
+	return map[string]string{nameKey: p.Name, versionKey: p.Version, stateKey: string(state)}, nil
 }
 
-func ours(row vswitch.Port) bool { return row.ExternalIDs[recordKey] != "" }
+func ours(row vswitch.Port) bool { return row.ExternalIDs[stateKey] != "" }
 
 func decodePort(row vswitch.Port) (Port, error) {
-	var r portRecord
-	if err := json.Unmarshal([]byte(row.ExternalIDs[recordKey]), &r); err != nil {
-		return Port{}, fmt.Errorf("external_ids:%s: %w", recordKey, err)
+	var state portState
+	if err := json.Unmarshal([]byte(row.ExternalIDs[stateKey]), &state); err != nil {
+		return Port{}, fmt.Errorf("external_ids:%s: %w", stateKey, err)
 	}
-	if r.Format != recordFormat {
-		return Port{}, fmt.Errorf("external_ids:%s has format %d, and this release reads format %d", recordKey, r.Format, recordFormat)
+	if state.Format != stateFormat {
+		return Port{}, fmt.Errorf("external_ids:%s has format %d, and this release reads format %d", stateKey, state.Format, stateFormat)
 	}
-	mac, err := net.ParseMAC(r.MAC)
+	mac, err := net.ParseMAC(state.MAC)
 	if err != nil {
-		return Port{}, fmt.Errorf("external_ids:%s: %w", recordKey, err)
+		return Port{}, fmt.Errorf("external_ids:%s: %w", stateKey, err)
 	}
 	p := Port{
-		Name: row.ExternalIDs[nameKey], Version: row.ExternalIDs[versionKey], Interface: r.Interface, Netns: r.Netns,
-		VPC: r.VPC, MAC: mac, Addresses: r.Addresses, Forwards: r.Forwards, Labels: r.Labels,
+		Name: row.ExternalIDs[nameKey], Version: row.ExternalIDs[versionKey], Interface: state.Interface, Netns: state.Netns,
+		VPC: state.VPC, MAC: mac, Addresses: state.Addresses, Forwards: state.Forwards, Labels: state.Labels,
 	}
 	return p, p.validate()
 }

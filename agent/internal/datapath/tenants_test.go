@@ -38,7 +38,7 @@ type tenants struct {
 	plans   egress.Documents
 	stored  map[string]*corev1.ConfigMap
 	records map[string]*network.Record
-	running []*egressnode.Node
+	running []*egressnode.Runner
 }
 
 const externalSubnet = `

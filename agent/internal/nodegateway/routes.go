@@ -30,7 +30,7 @@ func routable(end veth.End, want State) (served []Network, refused map[string]er
 			refused[network.Subnet] = fmt.Errorf("%s of Subnet %s overlaps the node's own %s; give the Subnet another cidrBlock",
 				network.Prefix, network.Subnet, own[clash].IPNet)
 		// A family that the join Subnet lacks works between pods only, as the Subnet's condition says.
-		case ipnet.SameFamily(want.Gateways, network.Prefix.Addr()).IsValid():
+		case ipnet.FirstOfFamily(want.Gateways, network.Prefix.Addr()).IsValid():
 			served = append(served, network)
 		}
 	}
@@ -59,7 +59,7 @@ func syncRoutes(end veth.End, networks []Network, gateways []netip.Addr) error {
 	var errs []error
 	wanted := map[netip.Prefix]bool{}
 	for _, network := range networks {
-		r := route{network.Prefix, ipnet.SameFamily(gateways, network.Prefix.Addr()), min(network.MTU, end.Link.Attrs().MTU)}
+		r := route{network.Prefix, ipnet.FirstOfFamily(gateways, network.Prefix.Addr()), min(network.MTU, end.Link.Attrs().MTU)}
 		wanted[r.destination] = true
 		if present[r] {
 			continue

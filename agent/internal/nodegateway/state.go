@@ -17,7 +17,7 @@ func StateOf(join *network.Record, model *network.Model, podMTU int) State {
 		for _, prefix := range subnet.Prefixes() {
 			served := Network{Subnet: subnet.Name, Prefix: prefix, MTU: subnet.MTU, Masquerade: subnet.NATOutgoing}
 			if subnet.Central != nil {
-				served.Source = ipnet.SameFamily(subnet.Central.Sources[join.Node], prefix.Addr())
+				served.Source = ipnet.FirstOfFamily(subnet.Central.Sources[join.Node], prefix.Addr())
 			}
 			state.Networks = append(state.Networks, served)
 		}

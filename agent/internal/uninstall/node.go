@@ -75,7 +75,7 @@ func (n Installation) excludeAgents(ctx context.Context) (release func(), err er
 	defer cancel()
 	role := handover.Join(ctx, n.Root+n.AgentRole, slog.New(slog.DiscardHandler))
 	// Its copies of the agent's sockets would keep them open.
-	role.CloseUnclaimed()
+	role.CloseUnused()
 	for {
 		if held, err := role.TryTakeOver(); held || err != nil {
 			return role.Release, err

@@ -212,7 +212,7 @@ func (n *probeRoutes) apply(vpcs map[netip.AddrPort]string, links map[string]*pr
 func (n *probeRoutes) route(destination netip.AddrPort, link *probeLink) error {
 	err := n.RouteReplace(&netlink.Route{
 		Table: probeTables + int(destination.Port()), Dst: ipnet.From(ipnet.Host(destination.Addr())),
-		LinkIndex: link.index, Scope: netlink.SCOPE_LINK, Src: ipnet.SameFamily(link.sources, destination.Addr()).AsSlice(),
+		LinkIndex: link.index, Scope: netlink.SCOPE_LINK, Src: ipnet.FirstOfFamily(link.sources, destination.Addr()).AsSlice(),
 	})
 	if err != nil {
 		return fmt.Errorf("route the probes of %s: %w", destination, err)

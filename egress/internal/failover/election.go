@@ -25,12 +25,12 @@ func (m *Machine) release(now time.Time) {
 // losesConflict reports whether a peer holds the egress IP too, and should keep it. The peer reaches the same verdict.
 func (m *Machine) losesConflict(ip int, now time.Time) bool {
 	return m.anyPeer(func(p *peer) bool {
-		if !p.claims(ip, now) {
+		if !p.holds(ip, now) {
 			return false
 		}
 		theirs := cmp.Or(
 			compareBool(p.Eligible && !p.Restarting, m.eligible()),
-			cmp.Compare(p.Terms[ip], m.ips[ip].term),
+			cmp.Compare(p.Epochs[ip], m.ips[ip].epoch),
 			cmp.Compare(p.Sender, m.config.Self),
 		) > 0
 		if !theirs && m.announceGap > m.config.Interval {
@@ -40,20 +40,20 @@ func (m *Machine) losesConflict(ip int, now time.Time) bool {
 	})
 }
 
-// take claims the free egress IPs that fall to this replica.
+// take acquires the free egress IPs that fall to this replica.
 func (m *Machine) take(now time.Time) {
 	for ip := range m.config.EgressIPs.All() {
 		state, taken := &m.ips[ip], m.held.Has(ip)
 		for _, p := range m.peers {
 			if p.Held.Has(ip) && !m.held.Has(ip) {
-				state.term = max(state.term, p.Terms[ip])
+				state.epoch = max(state.epoch, p.Epochs[ip])
 			}
-			taken = taken || p.claims(ip, now)
+			taken = taken || p.holds(ip, now)
 		}
 		state.used = state.used || taken
 		state.freeSince = since(state.freeSince, !taken, now)
 		if !taken && m.eligible() && !m.listening(now) && m.myTurn(ip, now) {
-			state.term++
+			state.epoch++
 			state.used = true
 			state.freeSince = time.Time{}
 			m.held = m.held.With(ip)
@@ -62,7 +62,7 @@ func (m *Machine) take(now time.Time) {
 	}
 }
 
-// myTurn reports whether a free egress IP has been left long enough to the replicas with a better claim.
+// myTurn reports whether a free egress IP has been left long enough to the replicas that come before this one.
 func (m *Machine) myTurn(ip int, now time.Time) bool {
 	state, wait := m.ips[ip], time.Duration(0)
 	if !state.used && !m.config.Home.Has(ip) {

@@ -53,8 +53,8 @@ type Heartbeat struct {
 	Restarting bool
 	// Held is the egress IPs that the sender holds, and Home those whose home node it is.
 	Held, Home EgressIPSet
-	// Terms counts each held egress IP's changes of holder. The higher count wins a conflict.
-	Terms [MaxEgressIPs]uint32
+	// Epochs counts each held egress IP's changes of holder. The higher count wins a conflict.
+	Epochs [MaxEgressIPs]uint32
 }
 
 // wireVersion must change only when old agents may no longer act on a
@@ -73,7 +73,7 @@ type encoded struct {
 	HoldMillis     uint32
 	Sender         ID
 	Sequence       uint64
-	Terms          [MaxEgressIPs]uint32
+	Epochs         [MaxEgressIPs]uint32
 }
 
 const tagLen = 16
@@ -81,7 +81,7 @@ const tagLen = 16
 // Sign encodes the heartbeat and signs it, because tenants share the internal interface.
 func (h Heartbeat) Sign(key []byte) []byte {
 	w := encoded{
-		Version: wireVersion, Held: h.Held, Home: h.Home, Sender: h.Sender, Sequence: h.Sequence, Terms: h.Terms,
+		Version: wireVersion, Held: h.Held, Home: h.Home, Sender: h.Sender, Sequence: h.Sequence, Epochs: h.Epochs,
 		HoldMillis: uint32(min(h.Hold.Milliseconds(), math.MaxUint32)),
 	}
 	if h.Eligible {
@@ -109,7 +109,7 @@ func Verify(packet, key []byte) (Heartbeat, error) {
 	return Heartbeat{
 		Sender: w.Sender, Sequence: w.Sequence, Hold: time.Duration(w.HoldMillis) * time.Millisecond,
 		Eligible: w.Flags&flagEligible != 0, Restarting: w.Flags&flagRestarting != 0,
-		Held: w.Held, Home: w.Home, Terms: w.Terms,
+		Held: w.Held, Home: w.Home, Epochs: w.Epochs,
 	}, nil
 }
 

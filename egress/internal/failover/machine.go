@@ -3,7 +3,7 @@
 // is given the time.
 //
 // These rules give each egress IP a single holder:
-//   - An egress IP is taken only when no live peer claims it. A peer is alive while either interface carries its heartbeats.
+//   - An egress IP is taken only when no live peer holds it. A peer is alive while either interface carries its heartbeats.
 //   - A replica that hears no peer on an interface must get an answer from a Witness there, or it is ineligible.
 //   - An ineligible replica takes nothing, and gives up what it holds as soon as it hears an eligible peer.
 //   - A replica that has just started or recovered listens before it takes or announces anything.
@@ -86,8 +86,8 @@ type Machine struct {
 }
 
 type ipState struct {
-	// term counts the changes of holder. It is this replica's while it holds the egress IP, and otherwise the highest heard.
-	term uint32
+	// epoch counts the changes of holder. It is this replica's while it holds the egress IP, and otherwise the highest heard.
+	epoch uint32
 	// used is true once anyone has been seen to hold the egress IP.
 	used bool
 	// freeSince is zero while someone holds it.
@@ -171,7 +171,7 @@ func (m *Machine) Heartbeat(now time.Time) Heartbeat {
 func (m *Machine) state() Heartbeat {
 	h := Heartbeat{Sender: m.config.Self, Hold: m.config.Hold(), Eligible: m.eligible(), Held: m.held, Home: m.config.Home}
 	for ip := range m.held.All() {
-		h.Terms[ip] = m.ips[ip].term
+		h.Epochs[ip] = m.ips[ip].epoch
 	}
 	return h
 }

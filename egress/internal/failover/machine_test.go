@@ -178,9 +178,9 @@ func TestAnyHistoryOfFaultsSettles(t *testing.T) {
 	}
 }
 
-func FuzzUnseal(f *testing.F) {
+func FuzzVerify(f *testing.F) {
 	key := []byte("key")
-	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Eligible: true, Restarting: true, Held: 5, Home: 1, Terms: [MaxEgressIPs]uint32{3, 0, 4}}
+	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Eligible: true, Restarting: true, Held: 5, Home: 1, Epochs: [MaxEgressIPs]uint32{3, 0, 4}}
 	signed := want.Sign(key)
 	if got, err := Verify(append(signed, 0, 0), key); err != nil || got != want {
 		f.Fatalf("round trip gave %+v, %v", got, err)

@@ -38,9 +38,9 @@ func (p *peer) alive(now time.Time) bool {
 // available reports whether the peer would take an egress IP.
 func (p *peer) available(now time.Time) bool { return p.Eligible && !p.Restarting && p.alive(now) }
 
-// claims reports whether the peer holds an egress IP and may keep it. A peer that stays ineligible
-// and does not give up its egress IPs cannot be hearing this replica, so its claim lapses.
-func (p *peer) claims(ip int, now time.Time) bool {
+// holds reports whether the peer has an egress IP and may keep it. A peer that stays ineligible
+// and does not give up its egress IPs cannot be hearing this replica, so it no longer counts as the holder.
+func (p *peer) holds(ip int, now time.Time) bool {
 	return p.Held.Has(ip) && p.alive(now) && (p.Eligible || p.Restarting || now.Sub(p.ineligibleSince) < 2*p.Hold)
 }
 

@@ -75,6 +75,7 @@ func (m MAC) Bytes() net.HardwareAddr {
 // NextHopMAC is where a replica receives the traffic for one egress IP's next hop. Each has its own MAC,
 // which tells the replica which next hop the router chose, and so which address to translate to.
 func (p *Plan) NextHopMAC(replica uint64, egressIP int) net.HardwareAddr {
+	// "seat" must stay: it goes into the MAC, which nodes on different releases must derive alike.
 	return p.mac(replica, "seat"+strconv.Itoa(egressIP))
 }
 

@@ -110,7 +110,7 @@ func (s *namespace) ensureRules(family netip.Addr, port []netip.Addr) error {
 	unmarked := rule(104, "", unix.RT_TABLE_UNSPEC)
 	unmarked.Mask, unmarked.Type = new(uint32(markSteered)), unix.FR_ACT_BLACKHOLE
 	want := []*netlink.Rule{inbound, replies, own, unmarked}
-	if peer := ipnet.SameFamily(port, family); peer.IsValid() {
+	if peer := ipnet.FirstOfFamily(port, family); peer.IsValid() {
 		toPort := rule(102, loopbackLink, insideTable)
 		toPort.Dst = netipx.AddrIPNet(peer)
 		want = append(want, toPort)

@@ -75,7 +75,7 @@ func (s *sessions) set(want []plan.Session, moved bool) error {
 func wantedSessions(p *plan.Plan, node string, held failover.EgressIPSet) (list []plan.Session) {
 	add := func(own, peers []netip.Addr, onLink bool) {
 		for _, peer := range peers {
-			if local := ipnet.SameFamily(own, peer); local.IsValid() {
+			if local := ipnet.FirstOfFamily(own, peer); local.IsValid() {
 				list = append(list, plan.Session{Local: local, Peer: peer, Timers: p.Timers, OnLink: onLink})
 			}
 		}

@@ -190,11 +190,11 @@ func (w *watcher) announce(egressIP plan.EgressIP) {
 	case inside == nil:
 	case p.Outside.ViaNode:
 		if mine, _ := p.Replica(w.node); mine.NodeMAC != "" {
-			_ = inside.neighbours.Claim(mine.NodeMAC.Bytes(), p.RouterMAC(), hops...)
+			_ = inside.neighbours.Announce(mine.NodeMAC.Bytes(), p.RouterMAC(), hops...)
 		}
 	case outside != nil:
-		_ = inside.neighbours.Claim(p.NextHopMAC(self, egressIP.Index), p.RouterMAC(), hops...)
-		_ = outside.neighbours.Claim(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(egressIP)...)
+		_ = inside.neighbours.Announce(p.NextHopMAC(self, egressIP.Index), p.RouterMAC(), hops...)
+		_ = outside.neighbours.Announce(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(egressIP)...)
 	}
 }
 

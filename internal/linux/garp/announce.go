@@ -26,7 +26,7 @@ func Send(ns netns.NsHandle, name string, addrs ...netip.Addr) error {
 		return err
 	}
 	defer link.Close()
-	return link.Claim(link.mac, nil, addrs...)
+	return link.Announce(link.mac, nil, addrs...)
 }
 
 // Answer is a neighbour's statement that it has an address.
@@ -87,11 +87,11 @@ func (l *Link) listen() error {
 // Close releases the sockets and ends Listen.
 func (l *Link) Close() error { return errors.Join(l.arp.Close(), l.ndp.Close()) }
 
-// Claim says that addrs are at owner. It tells one neighbour or, if to is nil, all.
-func (l *Link) Claim(owner, to net.HardwareAddr, addrs ...netip.Addr) error {
+// Announce says that addrs are at owner. It tells one neighbour or, if to is nil, all.
+func (l *Link) Announce(owner, to net.HardwareAddr, addrs ...netip.Addr) error {
 	var errs []error
 	for _, addr := range addrs {
-		for _, frame := range claimFrames(addr, owner, to) {
+		for _, frame := range announceFrames(addr, owner, to) {
 			errs = append(errs, l.write(addr, frame))
 		}
 	}

@@ -67,7 +67,7 @@ func TestOpenNamesABadInterface(t *testing.T) {
 
 func FuzzParseAnswer(f *testing.F) {
 	for _, addr := range []string{"192.0.2.7", "2001:db8::7"} {
-		for _, frame := range claimFrames(netip.MustParseAddr(addr), broadcast, nil) {
+		for _, frame := range announceFrames(netip.MustParseAddr(addr), broadcast, nil) {
 			f.Add(frame)
 		}
 	}

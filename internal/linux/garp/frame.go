@@ -33,8 +33,8 @@ var (
 	noMAC     = make(net.HardwareAddr, 6)
 )
 
-// claimFrames says that addr is at owner, to one neighbour or, if to is nil, to all.
-func claimFrames(addr netip.Addr, owner, to net.HardwareAddr) [][]byte {
+// announceFrames says that addr is at owner, to one neighbour or, if to is nil, to all.
+func announceFrames(addr netip.Addr, owner, to net.HardwareAddr) [][]byte {
 	if addr.Is6() {
 		allNodes := netip.IPv6LinkLocalAllNodes()
 		if to == nil {

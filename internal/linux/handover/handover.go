@@ -33,7 +33,7 @@ const (
 	vacancyDelay = 3 * time.Second
 )
 
-// Role is one process's claim to a role, from Join to Release. It is safe for concurrent use.
+// Role is one process's part in a role, from Join to Release. It is safe for concurrent use.
 type Role struct {
 	path       string
 	log        *slog.Logger
@@ -103,9 +103,9 @@ func (r *Role) TakeOver(ctx context.Context) error {
 // Superseded is closed when a successor has this process's sockets and waits for Release.
 func (r *Role) Superseded() <-chan struct{} { return r.superseded }
 
-// Release gives the role up, and closes the inherited sockets that nothing claimed.
+// Release gives the role up, and closes the inherited sockets that nothing took.
 func (r *Role) Release() {
-	r.CloseUnclaimed()
+	r.CloseUnused()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lock != nil {

@@ -97,7 +97,7 @@ func TestJoinDoesNotDisturbTheHolder(t *testing.T) {
 	}
 }
 
-func TestClosedAndUnclaimedSocketsDoNotLinger(t *testing.T) {
+func TestClosedAndUnusedSocketsDoNotLinger(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "r")
 	old := join(t, path)
 	takeOver(t, old)
@@ -106,12 +106,12 @@ func TestClosedAndUnclaimedSocketsDoNotLinger(t *testing.T) {
 	go stepDown(old, unwanted)
 	next := join(t, path)
 	takeOver(t, next)
-	if next.Claim("closed") != nil {
+	if next.Take("closed") != nil {
 		t.Error("a closed socket was inherited")
 	}
-	next.CloseUnclaimed()
+	next.CloseUnused()
 	if _, err := net.Dial("tcp", unwanted.Addr().String()); err == nil {
-		t.Error("an unclaimed socket still accepts connections")
+		t.Error("an unused socket still accepts connections")
 	}
 }
 

@@ -28,8 +28,8 @@ func (r *Role) ListenUnix(path string) (net.Listener, error) {
 	return r.Listen("unix:"+path, func() (net.Listener, error) { return listenUnix("unix", path) })
 }
 
-// Claim returns the file inherited under name, or nil. The caller closes it.
-func (r *Role) Claim(name string) *os.File {
+// Take returns the file inherited under name, or nil. The caller closes it.
+func (r *Role) Take(name string) *os.File {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	file := r.inherited[name]
@@ -47,16 +47,16 @@ func (r *Role) Offer(name string, socket syscall.Conn) {
 		}
 	}
 	r.offered[name] = socket
-	// TakeOver brings a second copy of what was claimed after Join.
+	// TakeOver brings a second copy of what was taken after Join.
 	if spare := r.inherited[name]; spare != nil {
 		spare.Close()
 		delete(r.inherited, name)
 	}
 }
 
-// CloseUnclaimed closes the inherited sockets that this process has no use for,
+// CloseUnused closes the inherited sockets that this process has no use for,
 // so that their ports refuse connections instead of queueing them.
-func (r *Role) CloseUnclaimed() {
+func (r *Role) CloseUnused() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, file := range r.inherited {
@@ -67,7 +67,7 @@ func (r *Role) CloseUnclaimed() {
 
 func adopt[S io.Closer](r *Role, name string, fromFile func(*os.File) (S, error), open func() (S, error)) (S, error) {
 	var none S
-	if file := r.Claim(name); file != nil {
+	if file := r.Take(name); file != nil {
 		defer file.Close()
 		open = func() (S, error) { return fromFile(file) }
 	}

@@ -116,7 +116,7 @@ func (e *exam) judgeDefaultRoutes(sources []netip.Addr, in string, r *report) {
 		if in != "" {
 			options.Iif, options.SrcAddr = in, source.AsSlice()
 		}
-		if _, err := e.routeTo(ipnet.SameFamily(elsewhere, source), options); err != nil {
+		if _, err := e.routeTo(ipnet.FirstOfFamily(elsewhere, source), options); err != nil {
 			lacking = append(lacking, familyName(source))
 		}
 	}
@@ -146,7 +146,7 @@ func (e *exam) pingOutside(ctx context.Context, sources []netip.Addr, r *report)
 		peers, _ := e.probes() // The tunnels' check has the error.
 		targets = nil
 		for _, p := range peers {
-			if p.probed && p.underlay.small == nil && len(targets) < peersToTry && ipnet.SameFamily(sources, p.Tunnel).IsValid() {
+			if p.probed && p.underlay.small == nil && len(targets) < peersToTry && ipnet.FirstOfFamily(sources, p.Tunnel).IsValid() {
 				targets = append(targets, p.Tunnel)
 			}
 		}
@@ -157,7 +157,7 @@ func (e *exam) pingOutside(ctx context.Context, sources []netip.Addr, r *report)
 	failures := make([]error, len(targets))
 	var trying sync.WaitGroup
 	for i, target := range targets {
-		trying.Go(func() { failures[i] = e.pingAsPod(ctx, ipnet.SameFamily(sources, target), target) })
+		trying.Go(func() { failures[i] = e.pingAsPod(ctx, ipnet.FirstOfFamily(sources, target), target) })
 	}
 	trying.Wait()
 	if at := slices.Index(failures, nil); at >= 0 {

@@ -195,7 +195,7 @@ func pairAddresses(from, to end, ipv6 bool) (src, dst netip.Addr, err error) {
 		families = families[1:]
 	}
 	for _, family := range families {
-		if src, dst := ipnet.SameFamily(from.addrs, family), ipnet.SameFamily(to.addrs, family); src.IsValid() && dst.IsValid() {
+		if src, dst := ipnet.FirstOfFamily(from.addrs, family), ipnet.FirstOfFamily(to.addrs, family); src.IsValid() && dst.IsValid() {
 			return src, dst, nil
 		}
 	}

@@ -55,7 +55,7 @@ func egressIPAt(g *agentapi.EgressGateway, hop netip.Addr) agentapi.EgressAddres
 // localEgressIP returns the egress IP for a source under trafficPolicy: Local.
 func localEgressIP(g *agentapi.EgressGateway, node string, source netip.Addr) agentapi.EgressAddress {
 	egressIP, ok := find(g.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == node })
-	if !ok || len(egressIP.Slots) == 0 {
+	if !ok || len(egressIP.Buckets) == 0 {
 		return g.AddressFor(source)
 	}
 	return egressIP
@@ -76,7 +76,7 @@ func (w *walk) goToEgressIP(g *agentapi.EgressGateway, egressIP agentapi.EgressA
 		w.outcome = gatewayDown(w.outport.object, "has no gateway replica that answers for this source")
 		return
 	}
-	w.nextHop = ipnet.SameFamily(egressIP.NextHops, w.packet.dst.Addr())
+	w.nextHop = ipnet.FirstOfFamily(egressIP.NextHops, w.packet.dst.Addr())
 	w.resume = &frame{w.packet, w.run.byName[w.outport.Peer], w.outport.mac, holder.mac}
 }
 
@@ -101,7 +101,7 @@ func (tr *traceRun) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.E
 			return gatewayDown(object, fmt.Sprintf("gets it at its replica on %s, where %s", replica.Node, replica.Message))
 		}
 	}
-	seen := ipnet.SameFamily(egressIP.External, source)
+	seen := ipnet.FirstOfFamily(egressIP.External, source)
 	if t, ok := find(g.Translations, func(t agentapi.EgressTranslation) bool { return t.Source.Contains(source) }); ok {
 		seen = t.To
 	} else if ipnet.Covers(g.Routed, source) {

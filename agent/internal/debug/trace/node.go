@@ -59,7 +59,7 @@ func (tr *traceRun) sendFromNode(node *port, p packet, keepSource bool) (departu
 		tr.report.Receiver = node.object
 		return departure{}, tr.stayOutsideOVN(node, p, from), nil
 	}
-	if own := ipnet.SameFamily(node.addrs, p.dst.Addr()); keepSource {
+	if own := ipnet.FirstOfFamily(node.addrs, p.dst.Addr()); keepSource {
 		tr.step("node", about(node.object, ""), "routes it to the pods")
 	} else if p.src.Addr() != own {
 		p.src = netip.AddrPortFrom(own, p.src.Port())
@@ -102,7 +102,7 @@ func (tr *traceRun) stayOutsideOVN(node *port, p packet, from *port) *outcome {
 	case subnet != nil && subnet.NATOutgoing:
 		var chosen bool
 		if subnet.Central != nil {
-			tr.report.SeenAs = ipnet.SameFamily(subnet.Central.Sources[node.Node], dst)
+			tr.report.SeenAs = ipnet.FirstOfFamily(subnet.Central.Sources[node.Node], dst)
 			chosen = tr.report.SeenAs.IsValid()
 		}
 		if !chosen {

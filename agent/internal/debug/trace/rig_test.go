@@ -198,7 +198,7 @@ func (r *rig) serve(specs []serviceSpec) (units []*northbound.Unit) {
 		f := network.Frontend{Vpc: spec.vpc, Protocol: corev1.ProtocolTCP, Address: netip.AddrPortFrom(netip.MustParseAddr(spec.address), 8000)}
 		wanted := servicemap.Frontend{Key: servicemap.Key{Vpc: f.Vpc, Protocol: f.Protocol, Address: f.Address}}
 		for _, name := range spec.backends {
-			addr := ipnet.SameFamily(r.pods[name].record.Addrs(), f.Address.Addr())
+			addr := ipnet.FirstOfFamily(r.pods[name].record.Addrs(), f.Address.Addr())
 			f.Backends = append(f.Backends, netip.AddrPortFrom(addr, 80))
 			wanted.Backends = append(wanted.Backends, servicemap.Backend{Vpc: f.Vpc, Address: netip.AddrPortFrom(addr, 80)})
 		}

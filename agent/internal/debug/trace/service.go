@@ -115,7 +115,7 @@ func (tr *traceRun) serveInKubeProxy(
 	node *port, p packet, s *corev1.Service, servicePort corev1.ServicePort, outside bool,
 ) (departure, *outcome, error) {
 	by := "kube-proxy on " + node.Node
-	clusterIP := ipnet.SameFamily(service.ClusterIPs(s), p.dst.Addr())
+	clusterIP := ipnet.FirstOfFamily(service.ClusterIPs(s), p.dst.Addr())
 	backends, found := tr.wantedBackends(s, servicemap.Key{
 		Vpc: network.DefaultVpc, Protocol: p.serviceProtocol(), Address: netip.AddrPortFrom(clusterIP, uint16(servicePort.Port)),
 	})

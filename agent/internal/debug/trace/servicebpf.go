@@ -84,7 +84,7 @@ func (tr *traceRun) serveInBPF(at *port, p packet, entry servicemap.Entry) (depa
 			remedy:  "run 'weft status' there",
 		}, nil
 	}
-	source := ipnet.SameFamily(vpcPort.addrs, backend.Addr())
+	source := ipnet.FirstOfFamily(vpcPort.addrs, backend.Addr())
 	p.src = netip.AddrPortFrom(source, p.src.Port())
 	tr.step("node", node, "sends it into Vpc %s from %s", vpc, source)
 	return departure{from: vpcPort, packet: p}, nil, nil

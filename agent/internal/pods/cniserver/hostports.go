@@ -50,12 +50,12 @@ type Mapping struct {
 // Mappings lists those of Weft's pods, from the runtime's CNI cache. It must be called among the node's mounts.
 // The runtime is zero if it could not be asked.
 func Mappings(stateDir, cacheDir string, runtime cri.Runtime) (found []Mapping, err error) {
-	record, err := openRecord(stateDir)
+	state, err := openState(stateDir)
 	if err != nil {
 		return nil, err
 	}
 	layout := Layout{Runtime: runtime, Search: slices.Clone(runtime.BinDirs)}
-	for _, e := range record.Files {
+	for _, e := range state.Files {
 		layout.Search = append(layout.Search, filepath.Dir(e.Path))
 	}
 	if layout.Locate(Portmap) == "" {

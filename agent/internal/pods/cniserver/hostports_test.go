@@ -31,7 +31,7 @@ func TestOnlyWeftsHostPortsAreRemovedAndOnlyOnce(t *testing.T) {
 		t.Error("portmap's failure was not reported")
 	}
 
-	// The retry finds portmap through the install record alone, and portmap finds cat through the node's PATH.
+	// The retry finds portmap through the install state alone, and portmap finds cat through the node's PATH.
 	t.Setenv("PATH", "")
 	n.write("/lib/cni/portmap", "#!/bin/sh\n{ echo $CNI_COMMAND $CNI_CONTAINERID; cat; } >$0.call\n")
 	n.must(only(cri.Runtime{}).Remove(t.Context()))

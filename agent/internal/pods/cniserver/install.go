@@ -138,12 +138,12 @@ func describe(layout Layout) string {
 }
 
 func (i *Installer) install(layout Layout) error {
-	record, err := openRecord(i.StateDir)
+	state, err := openState(i.StateDir)
 	if err != nil {
 		return err
 	}
 	config := entry{Path: filepath.Join(layout.Conf, configName)}
-	wanted, err := i.installPlugins(record, layout)
+	wanted, err := i.installPlugins(state, layout)
 	if err != nil {
 		missing := slices.ContainsFunc(Plugins, func(plugin string) bool { return layout.Locate(plugin) == "" })
 		if missing && exists(config.Path) {
@@ -152,20 +152,20 @@ func (i *Installer) install(layout Layout) error {
 		}
 		return err
 	}
-	if err := i.installConfig(record, config); err != nil {
+	if err := i.installConfig(state, config); err != nil {
 		return fmt.Errorf("install %s: %w", config.Path, err)
 	}
 	// What works stays until its successor does. Multus waits for this file before it writes its own.
 	if err := layout.Unread(); err != nil {
 		return err
 	}
-	return record.keepOnly(append(wanted, config))
+	return state.keepOnly(append(wanted, config))
 }
 
 // installPlugins returns those that are Weft's.
-func (i *Installer) installPlugins(record *installRecord, layout Layout) ([]entry, error) {
+func (i *Installer) installPlugins(state *installState, layout Layout) ([]entry, error) {
 	own := entry{Path: filepath.Join(layout.Bin, PluginName)}
-	if _, err := i.copyPlugin(record, own.Path, os.Rename); err != nil {
+	if _, err := i.copyPlugin(state, own.Path, os.Rename); err != nil {
 		return nil, err
 	}
 	dir := layout.Bin
@@ -181,10 +181,10 @@ func (i *Installer) installPlugins(record *installRecord, layout Layout) ([]entr
 		path, publish := layout.Locate(plugin), os.Rename
 		if path == "" {
 			path, publish = filepath.Join(dir, plugin), os.Link
-		} else if !record.owns(path) {
+		} else if !state.owns(path) {
 			continue
 		}
-		copied, err := i.copyPlugin(record, path, publish)
+		copied, err := i.copyPlugin(state, path, publish)
 		if err != nil {
 			return nil, err
 		}
@@ -193,17 +193,17 @@ func (i *Installer) installPlugins(record *installRecord, layout Layout) ([]entr
 	return wanted, nil
 }
 
-func (i *Installer) copyPlugin(record *installRecord, path string, publish func(draft, path string) error) (entry, error) {
+func (i *Installer) copyPlugin(state *installState, path string, publish func(draft, path string) error) (entry, error) {
 	name, copied := filepath.Base(path), entry{Path: path}
 	content, err := fs.ReadFile(i.Source, name)
 	if name != PluginName {
 		copied.SHA256 = digest(content)
 	}
 	if err == nil {
-		err = record.makeFolder(filepath.Dir(path))
+		err = state.makeFolder(filepath.Dir(path))
 	}
 	if err == nil {
-		err = record.put(copied, content, 0o755, publish)
+		err = state.put(copied, content, 0o755, publish)
 	}
 	if err != nil {
 		return copied, fmt.Errorf("install %s: %w", path, err)
@@ -211,7 +211,7 @@ func (i *Installer) copyPlugin(record *installRecord, path string, publish func(
 	return copied, nil
 }
 
-func (i *Installer) installConfig(record *installRecord, config entry) error {
+func (i *Installer) installConfig(state *installState, config entry) error {
 	encoded, err := json.MarshalIndent(configList{CNIVersion: SpecVersion, Name: networkName, Plugins: []pluginConfig{
 		{Type: PluginName, Socket: i.Socket},
 		portmapConfig,
@@ -223,5 +223,5 @@ func (i *Installer) installConfig(record *installRecord, config entry) error {
 	if err := os.MkdirAll(filepath.Dir(config.Path), 0o755); err != nil {
 		return err
 	}
-	return record.put(config, append(encoded, '\n'), 0o644, os.Rename)
+	return state.put(config, append(encoded, '\n'), 0o644, os.Rename)
 }

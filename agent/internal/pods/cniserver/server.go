@@ -1,7 +1,7 @@
 // Package cniserver answers weft-cni's requests, and installs that plugin and
 // its configuration on the node.
 //
-// It writes the node's CNI folders and a record of them in the state folder, and runs portmap for an uninstall.
+// It writes the node's CNI folders and a list of them in the state folder, and runs portmap for an uninstall.
 package cniserver
 
 import (

@@ -89,7 +89,7 @@ func (e routeEntry) parse(record *network.Record) (route cniapi.Route, err error
 		return route, errors.New("is empty; give dst, gw or both")
 	case route.Gateway.IsValid() && route.Gateway.Is4() != destination.Is4():
 		return route, fmt.Errorf("gw %s is not in the family of %s; give one that is", route.Gateway, route.Destination)
-	case !ipnet.SameFamily(record.Addrs(), destination).IsValid():
+	case !ipnet.FirstOfFamily(record.Addrs(), destination).IsValid():
 		return route, fmt.Errorf("the pod has no address in the family of %s; remove the entry", route.Destination)
 	}
 	return route, nil
@@ -106,7 +106,7 @@ func isOnLink(gateway netip.Addr, record *network.Record, onLink []cniapi.Route)
 func serviceRoutes(record *network.Record, serviceCIDR []netip.Prefix, others []cniapi.Route) (routes []cniapi.Route) {
 	for _, subnet := range record.Networks() {
 		services, _ := network.OfFamily(serviceCIDR, subnet.Addr())
-		gateway := ipnet.SameFamily(record.Gateways, subnet.Addr())
+		gateway := ipnet.FirstOfFamily(record.Gateways, subnet.Addr())
 		if !subnet.Contains(services.Addr()) || !gateway.IsValid() {
 			continue
 		}

@@ -53,13 +53,13 @@ type Translator struct {
 	// inputs has a dependency for each object or group that some result read, present or not.
 	inputs map[problem.Ref]*dependency
 
-	gateways    memo[problem.Ref, *gateway]
-	services    memo[servicePort, *servicePortState]
-	tlsPolicies memo[problem.Ref, *tlsPolicy]
-	policies    memo[struct{}, *policy.Set]
-	tlsTargets  memo[string, map[tlsTarget]problem.Ref]
-	tlsVerdicts memo[problem.Ref, *tlsVerdict]
-	frontends   memo[problem.Ref, *frontend]
+	gateways    resultCache[problem.Ref, *gateway]
+	services    resultCache[servicePort, *servicePortState]
+	tlsPolicies resultCache[problem.Ref, *tlsPolicy]
+	policies    resultCache[struct{}, *policy.Set]
+	tlsTargets  resultCache[string, map[tlsTarget]problem.Ref]
+	tlsVerdicts resultCache[problem.Ref, *tlsVerdict]
+	frontends   resultCache[problem.Ref, *frontend]
 
 	routes  map[problem.Ref]*route
 	ordered []*route // oldest first

@@ -36,7 +36,7 @@ type Resolver struct {
 
 	mu     sync.Mutex
 	latest *table.Table // nil once closed
-	last   pass
+	last   resolution
 }
 
 // New returns a Resolver that has no table yet.
@@ -66,9 +66,9 @@ func (r *Resolver) Close() {
 	r.resolve(new(table.Table))
 }
 
-// pass is one walk over a table. It reuses what the last one made wherever the
+// resolution is one walk over a table. It reuses what the last one made wherever the
 // answers are the same, because the engine recognises unchanged rules by address.
-type pass struct {
+type resolution struct {
 	resolver *Resolver
 	watchers map[question]*watcher
 	backends map[*table.Backend]*table.Backend
@@ -81,30 +81,30 @@ type resolvedRule struct {
 }
 
 func (r *Resolver) resolve(t *table.Table) *table.Table {
-	p := pass{r, map[question]*watcher{}, map[*table.Backend]*table.Backend{}, map[*table.Rule]resolvedRule{}}
-	p.startWatchers(t)
-	if len(p.watchers) > 0 {
-		t = p.table(t)
+	res := resolution{r, map[question]*watcher{}, map[*table.Backend]*table.Backend{}, map[*table.Rule]resolvedRule{}}
+	res.startWatchers(t)
+	if len(res.watchers) > 0 {
+		t = res.table(t)
 	}
 	for q, w := range r.last.watchers {
-		if p.watchers[q] == nil {
+		if res.watchers[q] == nil {
 			w.stop()
 		}
 	}
-	r.last = p
+	r.last = res
 	return t
 }
 
-func (p pass) startWatchers(t *table.Table) {
+func (res resolution) startWatchers(t *table.Table) {
 	var fresh []*watcher
 	eachBackend(t, func(slot **table.Backend) {
 		for _, name := range (*slot).Names {
 			q := question{name.Host, (*slot).DNS}
-			if known := p.resolver.last.watchers[q]; known != nil {
-				p.watchers[q] = known
-			} else if p.watchers[q] == nil {
-				p.watchers[q] = p.resolver.watch(q)
-				fresh = append(fresh, p.watchers[q])
+			if known := res.resolver.last.watchers[q]; known != nil {
+				res.watchers[q] = known
+			} else if res.watchers[q] == nil {
+				res.watchers[q] = res.resolver.watch(q)
+				fresh = append(fresh, res.watchers[q])
 			}
 		}
 	})
@@ -117,7 +117,7 @@ func (p pass) startWatchers(t *table.Table) {
 	}
 }
 
-func (p pass) table(t *table.Table) *table.Table {
+func (res resolution) table(t *table.Table) *table.Table {
 	t = new(*t)
 	t.Listeners = slices.Clone(t.Listeners)
 	for i := range t.Listeners {
@@ -126,62 +126,62 @@ func (p pass) table(t *table.Table) *table.Table {
 		for j := range l.Routes {
 			rules := slices.Clone(l.Routes[j].Rules)
 			for k, rule := range rules {
-				rules[k] = p.rule(rule)
+				rules[k] = res.rule(rule)
 			}
 			l.Routes[j].Rules = rules
 		}
 		for j := range l.Streams {
 			l.Streams[j].Backends = cloneRefs(l.Streams[j].Backends)
-			eachInRefs(l.Streams[j].Backends, func(slot **table.Backend) { *slot = p.backend(*slot) })
+			eachInRefs(l.Streams[j].Backends, func(slot **table.Backend) { *slot = res.backend(*slot) })
 		}
 	}
 	return t
 }
 
-func (p pass) rule(rule *table.Rule) *table.Rule {
+func (res resolution) rule(rule *table.Rule) *table.Rule {
 	named := false
 	eachInRule(rule, func(slot **table.Backend) { named = named || len((*slot).Names) > 0 })
 	if !named {
 		return rule
 	}
-	if done, ok := p.rules[rule]; ok {
+	if done, ok := res.rules[rule]; ok {
 		return done.rule
 	}
 	made := resolvedRule{rule: new(*rule)}
 	made.rule.Backends = cloneRefs(rule.Backends)
 	made.rule.Filters.Mirrors = slices.Clone(rule.Filters.Mirrors)
 	eachInRule(made.rule, func(slot **table.Backend) {
-		*slot = p.backend(*slot)
+		*slot = res.backend(*slot)
 		made.backends = append(made.backends, *slot)
 	})
-	if last := p.resolver.last.rules[rule]; slices.Equal(last.backends, made.backends) {
+	if last := res.resolver.last.rules[rule]; slices.Equal(last.backends, made.backends) {
 		made = last
 	}
-	p.rules[rule] = made
+	res.rules[rule] = made
 	return made.rule
 }
 
-func (p pass) backend(backend *table.Backend) *table.Backend {
+func (res resolution) backend(backend *table.Backend) *table.Backend {
 	if len(backend.Names) == 0 {
 		return backend
 	}
-	if p.backends[backend] == nil {
+	if res.backends[backend] == nil {
 		made := new(*backend)
-		made.Endpoints = p.endpoints(backend)
-		if last := p.resolver.last.backends[backend]; last != nil && slices.Equal(last.Endpoints, made.Endpoints) {
+		made.Endpoints = res.endpoints(backend)
+		if last := res.resolver.last.backends[backend]; last != nil && slices.Equal(last.Endpoints, made.Endpoints) {
 			made = last
 		}
-		p.backends[backend] = made
+		res.backends[backend] = made
 	}
-	return p.backends[backend]
+	return res.backends[backend]
 }
 
-func (p pass) endpoints(backend *table.Backend) []table.Endpoint {
+func (res resolution) endpoints(backend *table.Backend) []table.Endpoint {
 	endpoints := slices.Clone(backend.Endpoints)
 	for _, name := range backend.Names {
-		for _, address := range *p.watchers[question{name.Host, backend.DNS}].addresses.Load() {
+		for _, address := range *res.watchers[question{name.Host, backend.DNS}].addresses.Load() {
 			endpoint := table.Endpoint{VPC: name.VPC, Address: netip.AddrPortFrom(address, name.Port)}
-			if p.resolver.usable(address) && !slices.Contains(endpoints, endpoint) {
+			if res.resolver.usable(address) && !slices.Contains(endpoints, endpoint) {
 				endpoints = append(endpoints, endpoint)
 			}
 		}

@@ -41,28 +41,30 @@ func (d *dependency) discard() {
 	}
 }
 
-// memo remembers results by key until one of their inputs changes.
-type memo[K comparable, V any] struct {
-	entries map[K]*memoEntry[V]
+// resultCache remembers results by key until one of their inputs changes.
+// It is not internal/memo, which reruns a rule after each change to its inputs: here a change
+// only discards a result, and the result is computed again when something asks for it.
+type resultCache[K comparable, V any] struct {
+	entries map[K]*cachedResult[V]
 	// pinned keeps results that nothing reads, for those worth keeping between builds.
 	pinned bool
 }
 
-type memoEntry[V any] struct {
+type cachedResult[V any] struct {
 	dependency
 	value V
 }
 
 // get returns the result for key, computing it if need be, and makes v depend on it.
-func (m *memo[K, V]) get(v view, key K, compute func(view, K) V) V {
-	entry := m.entries[key]
+func (c *resultCache[K, V]) get(v view, key K, compute func(view, K) V) V {
+	entry := c.entries[key]
 	if entry == nil {
-		entry = &memoEntry[V]{dependency: dependency{pinned: m.pinned, forget: func() { delete(m.entries, key) }}}
+		entry = &cachedResult[V]{dependency: dependency{pinned: c.pinned, forget: func() { delete(c.entries, key) }}}
 		entry.value = compute(view{v.Translator, &entry.dependency}, key)
-		if m.entries == nil {
-			m.entries = make(map[K]*memoEntry[V])
+		if c.entries == nil {
+			c.entries = make(map[K]*cachedResult[V])
 		}
-		m.entries[key] = entry
+		c.entries[key] = entry
 	}
 	v.reader.read(&entry.dependency)
 	return entry.value

@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	recordName    = "cni.json"
-	recordVersion = 1
-	draftSuffix   = ".weft-draft"
+	stateName    = "cni.json"
+	stateVersion = 1
+	draftSuffix  = ".weft-draft"
 )
 
-// installRecord lists what Weft has put among the runtime's files. An entry is stored before its
+// installState lists what Weft has put among the runtime's files. An entry is stored before its
 // file is written, so that a crash leaves nothing unlisted.
-type installRecord struct {
+type installState struct {
 	Version int     `json:"version"`
 	Files   []entry `json:"files"`
 	// Folders are those for plugins that Weft had to make, parents first.
@@ -52,44 +52,44 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func openRecord(stateDir string) (*installRecord, error) {
-	r := &installRecord{Version: recordVersion, path: filepath.Join(stateDir, recordName)}
-	text, err := os.ReadFile(r.path)
+func openState(stateDir string) (*installState, error) {
+	s := &installState{Version: stateVersion, path: filepath.Join(stateDir, stateName)}
+	text, err := os.ReadFile(s.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return r, nil
+		return s, nil
 	}
 	if err == nil {
-		err = json.Unmarshal(text, r)
+		err = json.Unmarshal(text, s)
 	}
-	if err == nil && r.Version != recordVersion {
-		err = fmt.Errorf("its version is %d, and this program knows %d", r.Version, recordVersion)
+	if err == nil && s.Version != stateVersion {
+		err = fmt.Errorf("its version is %d, and this program knows %d", s.Version, stateVersion)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w; if you delete it, uninstalling will leave loopback and portmap behind", r.path, err)
+		return nil, fmt.Errorf("read %s: %w; if you delete it, uninstalling will leave loopback and portmap behind", s.path, err)
 	}
-	return r, nil
+	return s, nil
 }
 
-func (r *installRecord) store() error {
-	text, err := json.Marshal(r)
+func (s *installState) store() error {
+	text, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(r.path), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(s.path), 0o755); err != nil {
 		return err
 	}
-	return writeFile(r.path, text, 0o600, os.Rename)
+	return writeFile(s.path, text, 0o600, os.Rename)
 }
 
-func (r *installRecord) owns(path string) bool {
-	return slices.ContainsFunc(r.Files, func(e entry) bool { return e.Path == path && e.present() })
+func (s *installState) owns(path string) bool {
+	return slices.ContainsFunc(s.Files, func(e entry) bool { return e.Path == path && e.present() })
 }
 
 // put lists a file and then writes it.
-func (r *installRecord) put(e entry, content []byte, mode fs.FileMode, publish func(draft, path string) error) error {
-	if !slices.Contains(r.Files, e) {
-		r.Files = append(r.Files, e)
-		if err := r.store(); err != nil {
+func (s *installState) put(e entry, content []byte, mode fs.FileMode, publish func(draft, path string) error) error {
+	if !slices.Contains(s.Files, e) {
+		s.Files = append(s.Files, e)
+		if err := s.store(); err != nil {
 			return err
 		}
 	}
@@ -97,16 +97,16 @@ func (r *installRecord) put(e entry, content []byte, mode fs.FileMode, publish f
 }
 
 // makeFolder lists the folders that are missing on the way to dir, and then makes them.
-func (r *installRecord) makeFolder(dir string) error {
+func (s *installState) makeFolder(dir string) error {
 	if exists(dir) {
 		return nil
 	}
-	if err := r.makeFolder(filepath.Dir(dir)); err != nil {
+	if err := s.makeFolder(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	if !slices.Contains(r.Folders, dir) {
-		r.Folders = append(r.Folders, dir)
-		if err := r.store(); err != nil {
+	if !slices.Contains(s.Folders, dir) {
+		s.Folders = append(s.Folders, dir)
+		if err := s.store(); err != nil {
 			return err
 		}
 	}
@@ -114,8 +114,8 @@ func (r *installRecord) makeFolder(dir string) error {
 }
 
 // keepOnly removes Weft's other files, which lie where the runtime looked before.
-func (r *installRecord) keepOnly(wanted []entry) error {
-	for _, e := range r.Files {
+func (s *installState) keepOnly(wanted []entry) error {
+	for _, e := range s.Files {
 		kept := slices.ContainsFunc(wanted, func(w entry) bool { return sameFile(w.Path, e.Path) })
 		if !kept && e.present() {
 			if err := os.Remove(e.Path); err != nil {
@@ -123,20 +123,20 @@ func (r *installRecord) keepOnly(wanted []entry) error {
 			}
 		}
 	}
-	r.Files = wanted
-	return r.store()
+	s.Files = wanted
+	return s.store()
 }
 
 // Installed lists what Weft has put among the runtime's files, in an order in which it can be removed.
 // It must be called among the node's mounts.
 func Installed(stateDir string) (files, folders []string, err error) {
-	r, err := openRecord(stateDir)
+	s, err := openState(stateDir)
 	if err != nil {
 		return nil, nil, err
 	}
-	// These names are Weft's alone, so they need no install record.
+	// These names are Weft's alone, so they need no install state.
 	standard := []entry{{Path: filepath.Join(standardConfDir, configName)}, {Path: filepath.Join(standardBinDir, PluginName)}}
-	for _, e := range slices.Concat(r.Files, standard) {
+	for _, e := range slices.Concat(s.Files, standard) {
 		for _, file := range []entry{e, {Path: e.Path + draftSuffix}} {
 			listed := slices.ContainsFunc(files, func(path string) bool { return sameFile(path, file.Path) })
 			if !listed && file.present() {
@@ -148,7 +148,7 @@ func Installed(stateDir string) (files, folders []string, err error) {
 	if at := slices.IndexFunc(files, func(path string) bool { return filepath.Base(path) == configName }); at > 0 {
 		files[0], files[at] = files[at], files[0]
 	}
-	for _, dir := range slices.Backward(r.Folders) {
+	for _, dir := range slices.Backward(s.Folders) {
 		entries, err := os.ReadDir(dir)
 		shared := slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
 			return !slices.Contains(slices.Concat(files, folders), filepath.Join(dir, e.Name()))
