@@ -15,8 +15,8 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/kube/nodeview"
 	"github.com/weftnet/weft/ovn/inspect"
+	"github.com/weftnet/weft/services/bpflb"
 	"github.com/weftnet/weft/services/mesh"
-	"github.com/weftnet/weft/services/syncer"
 )
 
 // serveTrace serves "weft trace".
@@ -43,7 +43,7 @@ func serveTrace(sup *supervisor.Supervisor, tracer *trace.Tracer) {
 
 // newTracer returns what the commands that look at packets share. It does nothing until one is run.
 func newTracer(
-	s settings, view *nodeview.View, dp *datapath.Datapath, services *syncer.Watcher, routed *mesh.Mesh, replicas *egressnode.Runner,
+	s settings, view *nodeview.View, dp *datapath.Datapath, services *bpflb.Watcher, routed *mesh.Mesh, replicas *egressnode.Runner,
 ) *trace.Tracer {
 	tracer := &trace.Tracer{
 		Node: s.NodeName, Datapath: dp, Model: view.Networks, Gateways: replicas.Gateways, Routed: routed.Routed,

@@ -22,8 +22,8 @@ import (
 	"github.com/weftnet/weft/internal/linux/firewall"
 	"github.com/weftnet/weft/internal/linux/handover"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/services/bpflb"
 	"github.com/weftnet/weft/services/servicehost"
-	"github.com/weftnet/weft/services/syncer"
 )
 
 // startServiceHost keeps the node around the Service maps in shape, and returns a check that the node can serve
@@ -72,10 +72,10 @@ func startServiceHost(
 func startServices(
 	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, sockets *handover.Role,
 	dp *datapath.Datapath, hostHealth func() error, hostFirewall *firewall.Keeper,
-) (*syncer.Watcher, error) {
+) (*bpflb.Watcher, error) {
 	const name = "Services"
 	sup.Step(name)
-	watcher, err := syncer.Watch(ctx, c.client, c.view, s.services)
+	watcher, err := bpflb.Watch(ctx, c.client, c.view, s.services)
 	if err != nil {
 		return nil, err
 	}
@@ -91,8 +91,8 @@ func startServices(
 	}
 
 	serve := healthCheckServer(sup, sockets)
-	writer := syncer.NewSyncer(watcher, serviceMaps, serve, sup.Metrics)
-	nodeHealth := syncer.NewNodeHealth(c.view.OwnNode, time.Now)
+	writer := bpflb.NewSyncer(watcher, serviceMaps, serve, sup.Metrics)
+	nodeHealth := bpflb.NewNodeHealth(c.view.OwnNode, time.Now)
 	sup.SyncAndAdvise(ctx, "kube-proxy health port", nil, nodeHealth.Listener(serve))
 	// The first call claims the last agent's health-check sockets, and fills the maps before the node announces an address.
 	sup.SyncAndAdvise(ctx, name, writer.Wake(), func(ctx context.Context) error {
@@ -108,7 +108,7 @@ func startServices(
 }
 
 // healthCheckServer serves on sockets that pass from one agent to the next.
-func healthCheckServer(sup *supervisor.Supervisor, sockets *handover.Role) syncer.ServeFunc {
+func healthCheckServer(sup *supervisor.Supervisor, sockets *handover.Role) bpflb.ServeFunc {
 	return func(ctx context.Context, port uint16, handler http.Handler) error {
 		address := fmt.Sprintf(":%d", port)
 		listener, err := sockets.Listen("health-check"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })

@@ -79,7 +79,7 @@ func TestImportsPointOneWay(t *testing.T) {
 func TestTheRulesObjectToUpwardImports(t *testing.T) {
 	for from, to := range map[string]string{
 		"internal/kube":                  "egress",
-		"services/syncer":                "agent",
+		"services/bpflb":                 "agent",
 		"egress/node":                    "services/service",
 		"agent/internal/leader":          "agent",
 		"l7proxy/internal/engine/router": "l7proxy/internal/translate/policy",

@@ -23,8 +23,8 @@ import (
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/ovn"
 	"github.com/weftnet/weft/ovn/ovntest"
+	"github.com/weftnet/weft/services/bpflb"
 	"github.com/weftnet/weft/services/service"
-	"github.com/weftnet/weft/services/syncer"
 )
 
 const benchNetworks = `
@@ -82,9 +82,9 @@ func benchBPF(t *testing.T, count int) *serviceBench {
 	client, maps := api.Client(), &countedMaps{Programmer: r.nodes[0].dp.Services(), written: map[string]int{}}
 	view := nodeview.Watch(t.Context(), client, "node0", networktest.Config(t))
 	must(t, kube.WaitForSync(t.Context(), view))
-	watcher, err := syncer.Watch(t.Context(), client, view, service.Settings{BPF: true})
+	watcher, err := bpflb.Watch(t.Context(), client, view, service.Settings{BPF: true})
 	must(t, err)
-	syncer := syncer.NewSyncer(watcher, maps, nil, prometheus.NewRegistry())
+	syncer := bpflb.NewSyncer(watcher, maps, nil, prometheus.NewRegistry())
 	started := time.Now()
 	must(t, syncer.Sync(t.Context()))
 	t.Logf("the first sync of %d Services took %s", count, time.Since(started))

@@ -1,4 +1,4 @@
-package syncer
+package bpflb
 
 import (
 	"cmp"

@@ -1,8 +1,8 @@
-// Package syncer follows Services on a node, and keeps its eBPF maps equal to
+// Package bpflb follows Services on a node, and keeps its eBPF maps equal to
 // what they ask for. A change costs only the Services that it touches, and
 // nothing is written or deleted before the caches have synced. It reads the API
 // server, writes the maps, and answers load balancers' health checks.
-package syncer
+package bpflb
 
 import (
 	"cmp"
