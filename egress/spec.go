@@ -13,6 +13,7 @@ import (
 	nadv1 "github.com/weftnet/weft/api/nad/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/store"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -70,10 +71,7 @@ func Check(model *network.Model, objects Objects) problem.List {
 // oldestFirst leaves out the objects that are being deleted.
 func oldestFirst[T metav1.Object](objects []T) []T {
 	living := slices.DeleteFunc(slices.Clone(objects), func(object T) bool { return object.GetDeletionTimestamp() != nil })
-	slices.SortFunc(living, func(a, b T) int {
-		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
-			cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
+	slices.SortFunc(living, objectmeta.OldestFirst)
 	return living
 }
 

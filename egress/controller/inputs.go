@@ -11,6 +11,7 @@ import (
 	"github.com/weftnet/weft/egress"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/kubeovn"
 	"github.com/weftnet/weft/internal/memo"
 )
@@ -71,9 +72,9 @@ func watchInputs(ctx context.Context, t *controlplane.Term, namespace string) (*
 	in.agentsDown = followAgents(t, agents)
 
 	const stage = controlplane.StageResolve
-	providers := memo.Narrow(t.Graph, stage, in.providers, kube.SameSpec)
-	vlans := memo.Narrow(t.Graph, stage, in.vlans, kube.SameSpec)
-	bgpConfs := memo.Narrow(t.Graph, stage, in.bgpConfs, kube.SameSpec)
+	providers := memo.Narrow(t.Graph, stage, in.providers, objectmeta.SameSpec)
+	vlans := memo.Narrow(t.Graph, stage, in.vlans, objectmeta.SameSpec)
+	bgpConfs := memo.Narrow(t.Graph, stage, in.bgpConfs, objectmeta.SameSpec)
 	memo.Run(t.Graph, stage, func(r *memo.Reader) {
 		in.underlay.Set(egress.Objects{
 			Attachments: kube.Sorted(attachments.All(r)), ProviderNetworks: kube.Sorted(providers.All(r)),

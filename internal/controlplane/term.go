@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
@@ -116,7 +117,7 @@ func SameError(a, b error) bool {
 func listNodes(g *memo.Graph, nodes *memo.Table[string, *corev1.Node]) memo.Value[[]*corev1.Node] {
 	sameCondition := func(a, b corev1.NodeCondition) bool { return a.Type == b.Type && a.Status == b.Status }
 	placement := memo.Narrow(g, StageResolve, nodes, func(a, b *corev1.Node) bool {
-		return kube.SameSpec(a, b) && maps.Equal(a.Labels, b.Labels) && reflect.DeepEqual(a.Spec, b.Spec) &&
+		return objectmeta.SameSpec(a, b) && maps.Equal(a.Labels, b.Labels) && reflect.DeepEqual(a.Spec, b.Spec) &&
 			slices.EqualFunc(a.Status.Conditions, b.Status.Conditions, sameCondition)
 	})
 	list := memo.NewValue(memo.Never[[]*corev1.Node])

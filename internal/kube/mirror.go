@@ -56,12 +56,6 @@ func mirror[K comparable, V any, P Object](
 	return table, err
 }
 
-// SameSpec reports whether two versions of an object can differ only in status, labels, annotations and finalizers.
-func SameSpec[P Object](a, b P) bool {
-	sameFate := (a.GetDeletionTimestamp() == nil) == (b.GetDeletionTimestamp() == nil)
-	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration() && sameFate
-}
-
 // Sorted collects a Table's objects, ordered by namespace and name.
 func Sorted[K comparable, P Object](all iter.Seq2[K, P]) (objects []P) {
 	for _, object := range all {

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn/match"
 )
@@ -106,9 +106,7 @@ func withDefaults[T metav1.Object](objects []T, defaults ...T) []T {
 			all = append(all, d)
 		}
 	}
-	slices.SortFunc(all, func(a, b T) int {
-		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
-	})
+	slices.SortFunc(all, objectmeta.OldestFirst)
 	return all
 }
 

@@ -5,10 +5,10 @@ import (
 	"reflect"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 )
 
 // SameVpc reports whether two Models made the same of a Vpc and its Subnets, whatever their objects' statuses.
@@ -47,8 +47,10 @@ func SameLayout(a, b *Vpc) bool {
 // SameTopology reports whether two Models differ at most in routes, routing policies and what follows from others' address sets.
 func SameTopology(a, b *Model) bool {
 	sameVpc := func(a, b *Vpc) bool { return sameButForRouting(a.Object, b.Object) }
-	sameSubnet := func(a, b *Subnet) bool { return sameSpec(a.Object, b.Object) && a.Deleting() == b.Deleting() }
-	samePool := func(a, b *Pool) bool { return sameSpec(a.Object, b.Object) && a.Addresses.Equal(b.Addresses) }
+	sameSubnet := func(a, b *Subnet) bool { return objectmeta.SameSpec(a.Object, b.Object) }
+	samePool := func(a, b *Pool) bool {
+		return objectmeta.SameSpec(a.Object, b.Object) && a.Addresses.Equal(b.Addresses)
+	}
 	return SamePlaces(a, b) && maps.EqualFunc(a.Vpcs, b.Vpcs, sameVpc) && maps.EqualFunc(a.Subnets, b.Subnets, sameSubnet) &&
 		maps.EqualFunc(a.Pools, b.Pools, samePool) && slices.EqualFunc(a.bindings, b.bindings, sameBinding)
 }
@@ -58,13 +60,8 @@ func SamePlaces(a, b *Model) bool {
 	return maps.EqualFunc(a.Subnets, b.Subnets, func(a, b *Subnet) bool { return a.Vpc == b.Vpc && slices.Equal(a.Ranges, b.Ranges) })
 }
 
-// sameSpec goes by the generation, which the API server also raises when a deletion begins.
-func sameSpec(a, b metav1.Object) bool {
-	return a == b || a.GetName() == b.GetName() && a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
-}
-
 func sameButForRouting(a, b *kubeovnv1.Vpc) bool {
-	if sameSpec(a, b) {
+	if objectmeta.SameSpec(a, b) {
 		return true
 	}
 	rest := a.Spec

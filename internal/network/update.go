@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/ovn/match"
 )
@@ -48,7 +49,7 @@ func Update(earlier *Model, cfg Config, in Input) (*Model, problem.List) {
 		v, name := earlier.Vpcs[object.Name], object.Name
 		// Policies that are held come from the status, or from Previous.
 		held := slices.ContainsFunc(o.byVpc[name], func(p problem.Problem) bool { return p.Reason == reasonPoliciesHeld })
-		if held || !sameSpec(v.Object, object) || !slices.Equal(earlier.origin.input.SilentHops[name], in.SilentHops[name]) {
+		if held || !objectmeta.SameSpec(v.Object, object) || !slices.Equal(earlier.origin.input.SilentHops[name], in.SilentHops[name]) {
 			next.Vpcs[name] = &Vpc{Name: name, Object: object, Subnets: v.Subnets, Peerings: v.Peerings}
 			r.resolveRouting(next.Vpcs[name])
 		}
@@ -60,10 +61,10 @@ func (m *Model) sharesTopology(in Input) bool {
 	o := m.origin
 	samePlaces := in.Previous == nil && !o.hadPrevious || in.Previous == m && o.settled
 	sameSubnet := func(a, b *kubeovnv1.Subnet) bool {
-		return a == b || sameSpec(a, b) && InUse(a) == InUse(b) && reflect.DeepEqual(a.Status.Applied, b.Status.Applied)
+		return a == b || objectmeta.SameSpec(a, b) && InUse(a) == InUse(b) && reflect.DeepEqual(a.Status.Applied, b.Status.Applied)
 	}
 	return samePlaces && reflect.DeepEqual(o.input.ForeignSets, in.ForeignSets) &&
 		slices.EqualFunc(o.input.Vpcs, in.Vpcs, sameButForRouting) &&
 		slices.EqualFunc(o.input.Subnets, in.Subnets, sameSubnet) &&
-		slices.EqualFunc(o.input.IPPools, in.IPPools, func(a, b *kubeovnv1.IPPool) bool { return sameSpec(a, b) })
+		slices.EqualFunc(o.input.IPPools, in.IPPools, objectmeta.SameSpec)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/services/service"
 )
@@ -69,9 +70,7 @@ func allocate(c cluster, services []*corev1.Service, previous map[types.UID]gran
 		a.owners[addr] = "a node"
 	}
 	services = slices.DeleteFunc(slices.Clone(services), func(s *corev1.Service) bool { return !isOurs(s) })
-	slices.SortFunc(services, func(a, b *corev1.Service) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(nameOf(a), nameOf(b)))
-	})
+	slices.SortFunc(services, objectmeta.OldestFirstByKey)
 	for _, s := range services {
 		if earlier, known := previous[s.UID]; known {
 			a.keep(s, earlier.addrs)

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -33,7 +34,7 @@ func hasPrecedence(a, b *corev1.Service, addr netip.Addr) bool {
 	if given := slices.Contains(ingressOf(a), addr); given != slices.Contains(ingressOf(b), addr) {
 		return given
 	}
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(NameOf(a).String(), NameOf(b).String())) < 0
+	return objectmeta.OldestFirstByKey(a, b) < 0
 }
 
 // assignAddresses gives each port the external addresses at which no other Service has it, so that all nodes agree.

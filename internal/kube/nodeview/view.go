@@ -14,6 +14,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -67,14 +68,10 @@ func invalidateOnEdit[T any, P interface {
 }](v *View, cache *kube.Cache[P], sameStatus func(a, b P) bool,
 ) {
 	cache.OnChange(func(before, after P) {
-		if before == nil || after == nil || !sameSpec(before, after) || !sameStatus(before, after) {
+		if before == nil || after == nil || !objectmeta.SameSpec(before, after) || !sameStatus(before, after) {
 			v.invalidate()
 		}
 	})
-}
-
-func sameSpec(a, b metav1.Object) bool {
-	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
 }
 
 // samePlace compares the parts of two statuses that decide whether an edit of the Subnet is in force.

@@ -13,6 +13,7 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
@@ -48,10 +49,10 @@ func Start(ctx context.Context, t *controlplane.Term, config network.Config) (*R
 	}
 
 	// The leader's own status writes leave the Model alone.
-	vpcSpecs := memo.Narrow(t.Graph, controlplane.StageResolve, vpcs, kube.SameSpec)
-	poolSpecs := memo.Narrow(t.Graph, controlplane.StageResolve, pools, kube.SameSpec)
+	vpcSpecs := memo.Narrow(t.Graph, controlplane.StageResolve, vpcs, objectmeta.SameSpec)
+	poolSpecs := memo.Narrow(t.Graph, controlplane.StageResolve, pools, objectmeta.SameSpec)
 	subnetSpecs := memo.Narrow(t.Graph, controlplane.StageResolve, subnets, func(a, b *kubeovnv1.Subnet) bool {
-		return kube.SameSpec(a, b) && network.InUse(a) == network.InUse(b)
+		return objectmeta.SameSpec(a, b) && network.InUse(a) == network.InUse(b)
 	})
 	memo.Run(t.Graph, controlplane.StageResolve, func(r *memo.Reader) {
 		n.resolve(network.Input{

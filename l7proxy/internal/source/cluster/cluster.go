@@ -12,11 +12,11 @@ import (
 	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
@@ -85,15 +85,10 @@ func (s *Source) watchNetworks(ctx context.Context) {
 func onSpecChange[P kube.Object](changed func()) func(before, after P) {
 	return func(before, after P) {
 		createdOrDeleted := reflect.ValueOf(before).IsNil() || reflect.ValueOf(after).IsNil()
-		if createdOrDeleted || !sameSpec(before, after) {
+		if createdOrDeleted || !objectmeta.SameSpec(before, after) {
 			changed()
 		}
 	}
-}
-
-// sameSpec reports whether a and b are the same generation of one object.
-func sameSpec(a, b metav1.Object) bool {
-	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
 }
 
 // Changed fires when Translate may have something new.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/weftnet/weft/internal/kube"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/backoff"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
@@ -176,7 +177,7 @@ func (t *term) planStatuses(now *served) (writes []statusWrite) {
 		e := remaining[verdict.Ref]
 		delete(remaining, verdict.Ref)
 		// If the object has changed since it was translated, a newer Result is on its way.
-		if e != nil && sameSpec(e.object.Value, verdict.Object) {
+		if e != nil && objectmeta.SameSpec(e.object.Value, verdict.Object) {
 			consider(e, verdict.Version, verdict.Status)
 		}
 	}

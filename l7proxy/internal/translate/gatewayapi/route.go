@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
@@ -19,7 +18,6 @@ import (
 type route struct {
 	report
 	object      metav1.Object
-	created     time.Time
 	version     *Version
 	parents     []parent
 	attachments []attachment
@@ -62,7 +60,7 @@ func (r *route) tableName() string {
 }
 
 func (v view) translateRoute(object *Object) *route {
-	r := &route{report: newReport(object), object: object.Value, created: object.Value.GetCreationTimestamp().Time, version: new(Version)}
+	r := &route{report: newReport(object), object: object.Value, version: new(Version)}
 	common, hostnames := routeBasics(object.Value)
 	for i, ref := range common.ParentRefs {
 		v.attach(r, index("spec.parentRefs", i), ref, hostnames)

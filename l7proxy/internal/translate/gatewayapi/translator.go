@@ -12,13 +12,13 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/translate/policy"
@@ -191,14 +191,11 @@ func mergeRoutes(old, fresh []*route) []*route {
 	return append(merged, fresh...)
 }
 
-func compareRoutes(a, b *route) int { return compareAge(a.created, a.ref, b.created, b.ref) }
+func compareRoutes(a, b *route) int { return compareAge(a.object, a.ref.Kind, b.object, b.ref.Kind) }
 
 // compareAge is the order in which Gateway API settles every conflict.
-func compareAge(aCreated time.Time, a problem.Ref, bCreated time.Time, b problem.Ref) int {
-	if order := aCreated.Compare(bCreated); order != 0 {
-		return order
-	}
-	return compareRefs(a, b)
+func compareAge(a metav1.Object, aKind string, b metav1.Object, bKind string) int {
+	return cmp.Or(objectmeta.OldestFirstByKey(a, b), cmp.Compare(aKind, bKind))
 }
 
 func compareRefs(a, b problem.Ref) int {
@@ -270,7 +267,7 @@ func (v view) group(kind, namespace, name string) []*Object {
 		members = append(members, object)
 	}
 	slices.SortFunc(members, func(a, b *Object) int {
-		return compareAge(a.Value.GetCreationTimestamp().Time, a.Ref, b.Value.GetCreationTimestamp().Time, b.Ref)
+		return compareAge(a.Value, a.Ref.Kind, b.Value, b.Ref.Kind)
 	})
 	return members
 }

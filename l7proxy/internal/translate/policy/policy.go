@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/manifest/crdschema"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/attribute"
@@ -141,10 +142,5 @@ func Compile(objects []*unstructured.Unstructured, env Env) *Set {
 func (s *Set) Empty() bool { return s == nil || len(s.all) == 0 }
 
 func oldestFirst(a, b *unstructured.Unstructured) int {
-	return cmp.Or(
-		a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
-		strings.Compare(a.GetNamespace(), b.GetNamespace()),
-		strings.Compare(a.GetName(), b.GetName()),
-		strings.Compare(a.GetKind(), b.GetKind()),
-	)
+	return cmp.Or(objectmeta.OldestFirst(a, b), strings.Compare(a.GetKind(), b.GetKind()))
 }
