@@ -43,7 +43,8 @@ func (g *gateway) confineSources(model *network.Model) {
 	if own := intersection(g.sources.routed, network.Build(&exclusive)); !own.Equal(g.sources.routed) {
 		g.sources.routed = own
 		g.report().Invalid("spec.policies", reasonConfined,
-			"sources without snat must lie in Subnets that only namespace %q can use, and the others are translated; narrow them, or set snat: true",
+			"sources without snat must lie in Subnets that only namespace %q can use, and the others are translated; "+
+				"narrow them, or set snat: true",
 			g.object.Namespace)
 	}
 }

@@ -81,7 +81,8 @@ func (r *Round) externalProblems(g *gateway) problem.List {
 	switch ready := r.readiness(g, d); {
 	case ready.Reason == reasonNoEligibleNode && g.link.BFD:
 		g.report().Unresolved(g.link.Field, ready.Reason,
-			"no ready node on the network of Subnet %q has an OvnEip of type lsp named after it, or the label %s=true; give two nodes either",
+			"no ready node on the network of Subnet %q has an OvnEip of type lsp named after it, or the label %s=true; "+
+				"give two nodes either",
 			g.link.Subnet.Name, labelExternalGateway)
 	case ready.Reason == reasonNoEligibleNode:
 		g.report().Unresolved(g.link.Field, ready.Reason,

@@ -90,7 +90,8 @@ func (c *Config) check() error {
 	case slices.Contains(c.Files, manifest.Stdin):
 		return errors.New("-f -: standard input cannot be reloaded; name a file")
 	case fromFiles && hasClusterFlags:
-		return errors.New("--kubeconfig, --controller-name, --secret-namespaces and --external-balancer have no effect with -f; leave them out")
+		return errors.New("--kubeconfig, --controller-name, --secret-namespaces and --external-balancer have no effect with -f; " +
+			"leave them out")
 	case !fromFiles && c.Address.IsValid():
 		return errors.New("--address has no effect in a cluster, where each Gateway has its own; leave it out")
 	case c.Services != "" && c.Services != "bpf" && c.Services != "ovn":

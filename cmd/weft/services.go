@@ -57,7 +57,8 @@ asks of OVN's load balancers. Notes say what was refused, and why.`,
 		})
 		if len(args) > 0 && len(services) == 0 {
 			return fmt.Errorf(
-				"this node holds nothing for a Service %q; headless and ExternalName Services are left to DNS, and 'weft services' lists the rest",
+				"this node holds nothing for a Service %q; "+
+					"headless and ExternalName Services are left to DNS, and 'weft services' lists the rest",
 				args[0])
 		}
 		if vpc != "" {

@@ -51,7 +51,8 @@ func RefuseController(ctx context.Context, client kubernetes.Interface, log *slo
 			}
 			if !lease.Spec.RenewTime.Time.Equal(seen.renewed) {
 				return fmt.Errorf("refusing to run beside Kube-OVN: its pod %[1]s/%[2]s has just renewed the Lease %[3]s; "+
-					"stop it with 'kubectl --namespace %[1]s scale deployment/%[3]s --replicas=0' and follow docs/from-kube-ovn.md, or remove Weft with 'helm uninstall' alone",
+					"stop it with 'kubectl --namespace %[1]s scale deployment/%[3]s --replicas=0' and follow docs/from-kube-ovn.md, "+
+					"or remove Weft with 'helm uninstall' alone",
 					lease.Namespace, *lease.Spec.HolderIdentity, controller)
 			}
 			undecided = undecided || time.Since(seen.at) < duration(lease)

@@ -79,7 +79,8 @@ func (r *resolver) resolveExternalLinks(v *Vpc) {
 		switch s := r.model.Subnets[name]; {
 		case s == nil || s.Deleting():
 			report.Unresolved(field, "ExternalSubnetNotFound",
-				"Subnet %q does not exist, was refused or is being deleted; create it, or name yours in %s or in the chart's network.externalSubnet",
+				"Subnet %q does not exist, was refused or is being deleted; "+
+					"create it, or name yours in %s or in the chart's network.externalSubnet",
 				name, list)
 		case !s.External:
 			report.Invalid(field, "SubnetNotExternal",

@@ -157,7 +157,8 @@ func warnOfGeneratedPolicies(v *Vpc, entry kubeovnv1.PolicyRoute, field string, 
 			"traffic that leaves through a node does so at priority %d; go above that to act on it", PriorityNodeGateway)
 	case allows && entry.Priority >= PriorityNodeGateway:
 		report.Warning(field, "AboveNodeGateway",
-			"traffic that this allows does not leave through a node, and is lost unless it has a static route; narrow the match to such traffic")
+			"traffic that this allows does not leave through a node, and is lost unless it has a static route; "+
+				"narrow the match to such traffic")
 	}
 }
 

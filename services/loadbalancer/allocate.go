@@ -109,7 +109,8 @@ func (a *allocation) take(s *corev1.Service, addrs []netip.Addr) {
 // decide leaves a Service what it holds when an edit is refused, so that a typo does not take it off the air.
 func (a *allocation) decide(s *corev1.Service) grant {
 	if vpc := a.tenantOf(s); vpc != "" {
-		return refuse("UnsupportedVpc", "kube-proxy cannot reach endpoints in Vpc %q; use --services=bpf, or expose them through a Gateway", vpc)
+		return refuse("UnsupportedVpc",
+			"kube-proxy cannot reach endpoints in Vpc %q; use --services=bpf, or expose them through a Gateway", vpc)
 	}
 	var g grant
 	switch wish, field, err := requested(s); {
@@ -131,7 +132,8 @@ func (a *allocation) grantWish(s *corev1.Service, wish []netip.Addr, field strin
 		switch {
 		case slices.Contains(a.held[s.UID], addr):
 		case !a.ranges.Contains(addr):
-			return refuse("AddressNotUsable", "%s: %s is outside the ranges %s; choose an address inside them", field, addr, network.Join(a.ranges.Ranges()))
+			return refuse("AddressNotUsable",
+				"%s: %s is outside the ranges %s; choose an address inside them", field, addr, network.Join(a.ranges.Ranges()))
 		case !service.IsGateways(s) && !slices.Contains(s.Spec.IPFamilies, familyOf(addr)):
 			return refuse("AddressNotUsable", "%s: %s is not in spec.ipFamilies; add %s there", field, addr, familyOf(addr))
 		case a.owners[addr] != "":

@@ -52,7 +52,9 @@ func isOrWasOurs(s *corev1.Service) bool {
 func addRules(loop *controlplane.Loop, ranges *netipx.IPSet, services *memo.Table[types.NamespacedName, *corev1.Service],
 	nodes *memo.Table[string, *corev1.Node], tenantPods *memo.Table[types.NamespacedName, *corev1.Pod],
 ) {
-	podsIn := memo.NewIndex[string, string](func(a, b *corev1.Pod) bool { return tenantOf(a) == tenantOf(b) && maps.Equal(a.Labels, b.Labels) })
+	podsIn := memo.NewIndex[string, string](func(a, b *corev1.Pod) bool {
+		return tenantOf(a) == tenantOf(b) && maps.Equal(a.Labels, b.Labels)
+	})
 	memo.Each(loop.Graph, controlplane.StageResolve, tenantPods, func(r *memo.Reader, key types.NamespacedName, pod *corev1.Pod) {
 		podsIn.Put(r, key.Namespace, key.Name, pod)
 	})
@@ -100,7 +102,9 @@ func ingressOf(s *corev1.Service, addrs []netip.Addr) (ingress []corev1.LoadBala
 }
 
 func conditionOf(s *corev1.Service, g grant) metav1.Condition {
-	c := metav1.Condition{Type: Condition, Status: metav1.ConditionFalse, Reason: g.reason, Message: g.message, ObservedGeneration: s.Generation}
+	c := metav1.Condition{
+		Type: Condition, Status: metav1.ConditionFalse, Reason: g.reason, Message: g.message, ObservedGeneration: s.Generation,
+	}
 	if g.reason == "" {
 		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Allocated", network.Join(g.addrs)
 	}

@@ -3,12 +3,18 @@ package layout
 import (
 	"go/ast"
 	"go/token"
+	"io/fs"
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
-const maxPackagesInAFolder = 12
+const (
+	maxPackagesInAFolder = 12
+	maxColumns           = 140
+	tabColumns           = 4
+)
 
 func TestEveryPackageSaysWhatItIsFor(t *testing.T) {
 	tree := parse(t)
@@ -27,6 +33,30 @@ func TestNoFolderIsCrowded(t *testing.T) {
 	for folder, children := range parse(t).children() {
 		if len(children) > maxPackagesInAFolder {
 			t.Errorf("%s has %d packages directly in it, more than %d; group some", folder, len(children), maxPackagesInAFolder)
+		}
+	}
+}
+
+// Tests and generated files are exempt, and so are controller-gen's markers, which cannot be wrapped.
+func TestNoLineIsTooLong(t *testing.T) {
+	tree := parse(t)
+	for _, folder := range tree.paths() {
+		for _, file := range tree.packages[folder] {
+			if tree.isTest(file) || ast.IsGenerated(file) {
+				continue
+			}
+			name := tree.positions.File(file.Pos()).Name()
+			source, err := fs.ReadFile(checkout, name)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for i, line := range strings.Split(string(source), "\n") {
+				columns := utf8.RuneCountInString(line) + (tabColumns-1)*strings.Count(line, "\t")
+				isMarker := strings.HasPrefix(strings.TrimSpace(line), "// +")
+				if columns > maxColumns && !isMarker {
+					t.Errorf("%s:%d has %d columns, more than %d; wrap it", name, i+1, columns, maxColumns)
+				}
+			}
 		}
 	}
 }

@@ -25,7 +25,8 @@ func Translate(model *network.Model, demands []Demand) ([]*northbound.Unit, prob
 	for _, demand := range demands {
 		n := number(model.Config, demand.Join.Addresses[0])
 		if other, taken := holders[n]; taken {
-			problems.For(problem.Ref{Kind: "Node", Name: demand.Join.Node}).Invalid(network.AnnotationField(Annotation), "ReservedRangeFull",
+			report := problems.For(problem.Ref{Kind: "Node", Name: demand.Join.Node})
+			report.Invalid(network.AnnotationField(Annotation), "ReservedRangeFull",
 				"its address inside VPCs would be that of node %q; make --reserved-cidr eight times as large as --join-cidr", other)
 			continue
 		}

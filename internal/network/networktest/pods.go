@@ -28,5 +28,7 @@ func (c OneNamespace) Namespaces(_ string, matches func(network.Namespace) bool)
 }
 
 func (c OneNamespace) Pods(vpc, _ string, selector labels.Selector) []network.Pod {
-	return slices.DeleteFunc(slices.Clone(c.All), func(pod network.Pod) bool { return pod.Record.Vpc != vpc || !selector.Matches(pod.Labels) })
+	return slices.DeleteFunc(slices.Clone(c.All), func(pod network.Pod) bool {
+		return pod.Record.Vpc != vpc || !selector.Matches(pod.Labels)
+	})
 }

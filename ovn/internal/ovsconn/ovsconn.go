@@ -116,7 +116,9 @@ func Dial(ctx context.Context, cfg Config) (*Conn, error) {
 
 // connectAny tries each endpoint, starting with endpoints[first], for its share
 // of ctx's time. Given them all, libovsdb would spend the whole on one that is silent.
-func connectAny(ctx context.Context, dbModel model.ClientDBModel, endpoints []string, first int, options ...client.Option) (client.Client, error) {
+func connectAny(
+	ctx context.Context, dbModel model.ClientDBModel, endpoints []string, first int, options ...client.Option,
+) (client.Client, error) {
 	errs := make([]error, len(endpoints))
 	for tried := range endpoints {
 		share := endpointTimeout
@@ -133,9 +135,12 @@ func connectAny(ctx context.Context, dbModel model.ClientDBModel, endpoints []st
 	return nil, errors.Join(errs...)
 }
 
-func connectOne(ctx context.Context, dbModel model.ClientDBModel, endpoint string, timeout time.Duration, options []client.Option) (client.Client, error) {
+func connectOne(
+	ctx context.Context, dbModel model.ClientDBModel, endpoint string, timeout time.Duration, options []client.Option,
+) (client.Client, error) {
 	silent := logr.Discard()
-	db, err := client.NewOVSDBClient(dbModel, append([]client.Option{client.WithLogger(&silent), client.WithEndpoint(endpoint)}, options...)...)
+	own := []client.Option{client.WithLogger(&silent), client.WithEndpoint(endpoint)}
+	db, err := client.NewOVSDBClient(dbModel, append(own, options...)...)
 	if err != nil {
 		return nil, fmt.Errorf("address %q: %w", endpoint, err)
 	}

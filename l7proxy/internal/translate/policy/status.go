@@ -64,7 +64,8 @@ func (v *statusScan) unpickedLimits(p *rateLimitPolicy) (problems problem.List) 
 	for _, limit := range p.limits {
 		if picked, met := v.picked[limit]; met && !picked {
 			problems.For(p.ref).Unsupported(limit.field+".routeSelectors",
-				"selects no rule, so the limit has no effect; a selector must repeat a match, and a hostname, exactly as the route states it")
+				"selects no rule, so the limit has no effect; "+
+					"a selector must repeat a match, and a hostname, exactly as the route states it")
 		}
 	}
 	return problems

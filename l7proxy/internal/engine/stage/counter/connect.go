@@ -23,7 +23,8 @@ import (
 // DefaultTimeout is how long a request waits for the store unless told otherwise.
 const DefaultTimeout = 250 * time.Millisecond
 
-const urlForms = "use redis://HOST:PORT[/DB], redis+sentinel://HOST:PORT,.../MASTER[/DB] or redis+cluster://HOST:PORT,...; rediss in place of redis means TLS"
+const urlForms = "use redis://HOST:PORT[/DB], redis+sentinel://HOST:PORT,.../MASTER[/DB] or redis+cluster://HOST:PORT,...; " +
+	"rediss in place of redis means TLS"
 
 // RedisConfig says where the shared store is.
 type RedisConfig struct {
