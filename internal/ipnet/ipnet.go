@@ -1,4 +1,6 @@
 // Package ipnet holds small helpers for addresses and prefixes, and converts them for netlink.
+//
+// It touches nothing outside the process.
 package ipnet
 
 import (

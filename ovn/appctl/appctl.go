@@ -1,4 +1,6 @@
 // Package appctl runs commands in the daemons of Open vSwitch and OVN, as ovs-appctl does.
+//
+// It touches only the daemons' control sockets, in the folder that it is given.
 package appctl
 
 import (

@@ -3,6 +3,8 @@
 //
 // To manage another table, add its row type, its Table and its Relations in
 // tables.go, and a method on Unit.
+//
+// It touches nothing outside the process.
 package northbound
 
 import (

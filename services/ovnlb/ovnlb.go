@@ -1,5 +1,7 @@
 // Package ovnlb is the leader's part of Services. It fills each Vpc's OVN load balancers, and
 // reports what is wrong with a Service as Events on it.
+//
+// It watches the API server. Its rows and Events are written by the leader's loop.
 package ovnlb
 
 import (

@@ -1,4 +1,6 @@
 // Package networktest builds network models from YAML for tests.
+//
+// It touches nothing outside the process.
 package networktest
 
 import (
