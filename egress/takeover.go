@@ -17,6 +17,7 @@ import (
 // claim asks for an egress IP's internal, external or BGP address.
 func (g *gateway) claim(s addressRequest, egressIP int) controlplane.Claim {
 	claim := controlplane.Claim{Name: g.claimName(s, egressIP), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool}
+	claim.Tenant = g.object.Namespace
 	claim.Keep = g.link == nil && len(s.fixed) > 0
 	former := g.formerAddresses(s, egressIP)
 	if former == nil {

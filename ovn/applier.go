@@ -117,7 +117,7 @@ func (a *Applier) changing(u *northbound.Unit) idSet {
 	if a.conn == nil || !a.conn.Alive() {
 		return idSet{}
 	}
-	a.diff.release(u.Object.String())
+	a.noteEdit(u.Object.String())
 	return a.diff.unsure
 }
 
@@ -205,11 +205,12 @@ func (a *Applier) takeOver(ctx context.Context) error {
 		return err
 	}
 	unchanged := ovsdb.NewCondition(northbound.ColumnExternalIDs, ovsdb.ConditionEqual, ovsMap(current.ExternalIDs))
+	ours := ovsMap(map[string]string{keyWriter: a.cfg.Writer})
 	return a.conn.Transact(ctx, current.expect(unchanged), ovsdb.Operation{
 		Op: ovsdb.OperationMutate, Table: globalTable, Where: byUUID(current.UUID),
 		Mutations: []ovsdb.Mutation{
 			{Column: northbound.ColumnExternalIDs, Mutator: ovsdb.MutateOperationDelete, Value: ovsSet([]string{keyWriter})},
-			{Column: northbound.ColumnExternalIDs, Mutator: ovsdb.MutateOperationInsert, Value: ovsMap(map[string]string{keyWriter: a.cfg.Writer})},
+			{Column: northbound.ColumnExternalIDs, Mutator: ovsdb.MutateOperationInsert, Value: ours},
 		},
 	})
 }

@@ -91,7 +91,7 @@ func (d *diff) keepable(id northbound.ID) bool {
 	if len(d.wanted.rows[id]) == 0 || d.stored.nameTaken(id) {
 		return false
 	}
-	if len(d.stored.owned[id]) == 0 && d.holdsBack(d.wanted.row(id), id) {
+	if len(d.stored.owned[id]) == 0 && len(d.held) > 0 && (d.holdsBack(d.wanted.row(id), id) || d.lacksItsGroup(id)) {
 		return false
 	}
 	return id.Table.Root || slices.ContainsFunc(d.wanted.parents[id], func(column reference) bool {
@@ -110,8 +110,7 @@ func (d *diff) problems() (problems problem.List) {
 		}
 	}
 	for _, object := range slices.Sorted(maps.Keys(d.held)) {
-		problems.For(problem.ParseRef(object)).Invalid("", northbound.ReasonRejected,
-			"OVN keeps this object's earlier rows, since the change was %v; undo the last edit, or report this", d.held[object].cause)
+		problems = append(problems, d.held[object].problems(object, d)...)
 	}
 	return problems
 }

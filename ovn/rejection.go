@@ -15,29 +15,68 @@ import (
 
 // One row that OVN rejects fails a whole transaction. The Applier then finds the object that the row
 // was made from, and holds back all of that object's changes: half of them might open what it closes.
-// Other objects' changes go ahead, and so do references to its existing rows.
+// Other objects' changes go ahead. Its existing port groups and address sets go on following pods, and a pod
+// that would be in one of its port groups that does not exist yet gets no port.
 
-// holdTime is how long a rejected object waits for another try, unless its rows change first.
-const holdTime = 30 * time.Second
+// A rejected object gets another try after holdTime, or after shortHoldTime if its Units have changed.
+const (
+	holdTime      = 30 * time.Second
+	shortHoldTime = time.Second
+)
 
 // hold is the state of one object whose changes are held back.
 type hold struct {
 	cause error
-	until time.Time
+	since time.Time
+	// edited is set once one of the object's Units has come or gone.
+	edited bool
 	// rows are those to compare again when the hold ends.
 	rows idSet
 }
 
 // holdsBack reports whether row's object is held, and if so notes id for when the hold ends.
 func (d *diff) holdsBack(row *northbound.Row, id northbound.ID) bool {
-	if len(d.held) == 0 {
-		return false
-	}
 	h := d.held[row.Object.String()]
 	if h != nil {
 		h.rows.add(id)
 	}
 	return h != nil
+}
+
+// lacksItsGroup reports whether a held object has yet to get a port group that a port should be in.
+func (d *diff) lacksItsGroup(port northbound.ID) bool {
+	return slices.ContainsFunc(d.wanted.parents[port], func(column reference) bool {
+		group := d.wanted.row(column.parentID())
+		return column.relation == northbound.GroupHasPort && group != nil && len(d.stored.owned[group.ID]) == 0 && d.holdsBack(group, port)
+	})
+}
+
+// problems describes the hold, for its object and for the pods that wait for it.
+func (h *hold) problems(object string, d *diff) (problems problem.List) {
+	ref := problem.ParseRef(object)
+	problems.For(ref).Invalid("", northbound.ReasonRejected,
+		"OVN keeps this object's earlier rows, since the change was %v; undo the last edit, or report this", h.cause)
+	for id := range h.rows {
+		if row := d.wanted.row(id); row != nil && row.Object.Kind == "Pod" && row.Object != ref && len(d.stored.owned[id]) == 0 {
+			problems.For(row.Object).Unresolved("", northbound.ReasonRejected, "its port waits for the rows of %s; see that object's Events", ref)
+		}
+	}
+	return problems
+}
+
+// noteEdit shortens an object's hold. It does not end it, since each try costs every tenant some transactions.
+func (a *Applier) noteEdit(object string) {
+	if h := a.diff.held[object]; h != nil && !h.edited {
+		h.edited = true
+		time.AfterFunc(time.Until(h.due()), a.cfg.Changed)
+	}
+}
+
+func (h *hold) due() time.Time {
+	if h.edited {
+		return h.since.Add(shortHoldTime)
+	}
+	return h.since.Add(holdTime)
 }
 
 func (d *diff) release(object string) {
@@ -52,7 +91,7 @@ func (a *Applier) releaseOneDue() {
 	released := false
 	for object, h := range a.diff.held {
 		switch {
-		case time.Now().Before(h.until):
+		case time.Now().Before(h.due()):
 		case released:
 			a.cfg.Changed()
 			return
@@ -82,7 +121,7 @@ func (a *Applier) holdRejected(ctx context.Context, rejected *transaction) error
 		case count > passed+1:
 			failed = count
 		default:
-			a.diff.held[objects[count-1]] = &hold{cause: err, until: time.Now().Add(holdTime), rows: idSet{}}
+			a.diff.held[objects[count-1]] = &hold{cause: err, since: time.Now(), rows: idSet{}}
 			time.AfterFunc(holdTime, a.cfg.Changed)
 			return nil
 		}

@@ -1,6 +1,7 @@
 package ovn
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -48,6 +49,7 @@ func TestARejectedRowHoldsBackOnlyItsObject(t *testing.T) {
 			mustApply(t, a, nil)
 			apply(without, bad)
 			// An edit leaves the earlier drop in force.
+			endHolds(a)
 			if problems := mustApply(t, a, append(slices.Clone(scene), good)).Problems; len(problems) > 0 {
 				t.Errorf("a mended object still has %v", problems)
 			}
@@ -74,9 +76,41 @@ func TestARowRejectedAtCommitIsTriedAgain(t *testing.T) {
 		t.Errorf("the switch has the ports\n%s", ports)
 	}
 	o.Nbctl("ls-del", "theirs")
-	a.diff.held[clash.Object.String()].until = time.Now()
+	endHolds(a)
 	result, err := a.Commit(t.Context())
 	if ports := o.Nbctl("lsp-list", "one"); err != nil || len(result.Problems) > 0 || !strings.Contains(ports, "taken") {
 		t.Errorf("after the hold: error %v, problems %v, and the ports\n%s", err, result.Problems, ports)
+	}
+}
+
+// endHolds makes every hold due.
+func endHolds(a *Applier) {
+	for _, h := range a.diff.held {
+		h.since = time.Time{}
+	}
+}
+
+func TestAHeldObjectOpensNothingToNewPods(t *testing.T) {
+	t.Parallel()
+	o := ovntest.Start(t, ovntest.Newest)
+	a, scene := newTestApplier(t, o, "test", always), fullScene(t, o).units()
+	policy := northbound.NewUnit(problem.Ref{Kind: "NetworkPolicy", Namespace: "test", Name: "bad"})
+	policy.AddPortGroup(northbound.PortGroup{Name: "guarded"})
+	policy.Link(northbound.GroupHasPort, "guarded", "a.test")
+	policy.AddACL(northbound.GroupHasACL, "guarded", northbound.ACL{Direction: "to-lport", Priority: 40000, Match: "ip", Action: "drop"})
+	problems := mustApply(t, a, append(slices.Clone(scene), policy, dropping("gateway", 20, "ip4"))).Problems
+	if ports := o.Nbctl("lsp-list", "one") + o.Nbctl("lsp-list", "two"); strings.Contains(ports, "a.test") || !strings.Contains(ports, "b.test") {
+		t.Errorf("with the policy rejected, the ports are\n%s", ports)
+	}
+	if len(problems) != 2 || problems[1].Object.String() != "Pod/test/a" {
+		t.Errorf("problems = %v, want the policy's and its pod's", problems)
+	}
+
+	edited := dropping("gateway", 40000, "ip4")
+	edited.Rows[0].Value.FieldByName("Addresses").Set(reflect.ValueOf([]string{"10.1.0.6"}))
+	endHolds(a)
+	mustApply(t, a, append(scene, edited))
+	if sources := o.Nbctl("get", "Address_Set", "gateway", "addresses"); !strings.Contains(sources, "10.1.0.6") {
+		t.Errorf("a held gateway's sources stay %s", sources)
 	}
 }

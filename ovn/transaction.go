@@ -110,7 +110,10 @@ func (t *transaction) update(row *northbound.Row, stored *storedRow) {
 	for _, column := range row.Table.DataColumns() {
 		want, have := row.Table.Field(row.Value, column), row.Table.Field(current, column)
 		switch {
-		case sameValue(want, have) || !t.mayChange(row.Object.String(), row.ID):
+		case sameValue(want, have):
+		case row.Table == northbound.AddressSets && column == "addresses":
+			t.encode(replaced, row, column) // It follows pods even while its object is held.
+		case !t.mayChange(row.Object.String(), row.ID):
 		case want.Kind() == reflect.Map && !hasNUL(want):
 			mutations = append(mutations, mapMutations(column, stringMap(want), stringMap(have))...)
 		default:

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -99,7 +100,7 @@ func (p *plans) store(r *memo.Reader, name string, d store.Document, object *cor
 		return
 	}
 	p.term.Write(r, controlplane.Write{
-		Key: "ConfigMap/" + name, Tenant: name, Object: controlplane.Reference(p.objectOf(d)),
+		Key: "ConfigMap/" + name, Tenant: cmp.Or(refOf(d).Namespace, refOf(d).Name), Object: controlplane.Reference(p.objectOf(d)),
 		Do: func(ctx context.Context) (err error) {
 			if object == nil {
 				_, err = client.Create(ctx, want, metav1.CreateOptions{})
@@ -113,9 +114,10 @@ func (p *plans) store(r *memo.Reader, name string, d store.Document, object *cor
 
 func (p *plans) remove(r *memo.Reader, object *corev1.ConfigMap) {
 	p.term.Write(r, controlplane.Write{
-		Key: "ConfigMap/" + object.Name, Tenant: object.Name, Object: controlplane.Reference(object),
+		Key: "ConfigMap/" + object.Name, Tenant: p.namespace, Object: controlplane.Reference(object),
 		Do: func(ctx context.Context) error {
-			return p.term.Kube.CoreV1().ConfigMaps(p.namespace).Delete(ctx, object.Name, *metav1.NewRVDeletionPrecondition(object.ResourceVersion))
+			unchanged := metav1.NewRVDeletionPrecondition(object.ResourceVersion)
+			return p.term.Kube.CoreV1().ConfigMaps(p.namespace).Delete(ctx, object.Name, *unchanged)
 		},
 	})
 }

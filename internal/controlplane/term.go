@@ -72,6 +72,8 @@ type Claim struct {
 	// Name is that of the IP object. With no dot in it, it cannot be a pod's.
 	Name   string
 	Subnet string
+	// Tenant, if set, is the namespace on whose behalf the IP object is written; see Write.
+	Tenant string
 	// Node, if set, is the node whose agent sees the Record.
 	Node string
 	// Choices, if any, are the only acceptable addresses. They may be excluded ones.

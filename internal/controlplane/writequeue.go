@@ -48,9 +48,11 @@ type writeEntry struct {
 	// write is nil once it has been taken or cancelled.
 	write *Write
 	// attempt is the Write that is running, unless that has been cancelled.
-	attempt   *Write
-	pause     time.Duration
-	lastError string
+	attempt *Write
+	pause   time.Duration
+	// awaitingNews is set during the pause after an outdated Write. A newer one ends that pause.
+	awaitingNews *time.Timer
+	lastError    string
 }
 
 type tenantQueue struct {
@@ -75,6 +77,9 @@ func (q *writeQueue) submit(w *Write) {
 	q.locked(func() {
 		if e := q.entries[w.Key]; e != nil {
 			e.write = w
+			if e.awaitingNews != nil && e.awaitingNews.Stop() {
+				q.enqueue(e)
+			}
 			return
 		}
 		q.entries[w.Key] = &writeEntry{key: w.Key, write: w}
@@ -152,23 +157,26 @@ func (q *writeQueue) run(t *tenantQueue, e *writeEntry, w *Write) {
 	slow.Stop()
 	stopCounting()
 
+	// An outdated Write is usually replaced as soon as the watch catches up, so it is reported only if it lasts.
 	outdated := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
-	failed := err != nil && !outdated && q.ctx.Err() == nil
-	if failed {
+	if err != nil && q.ctx.Err() == nil && (!outdated || e.pause == LongestRetry) {
 		q.report(e, w, err)
 	}
 	q.locked(func() {
 		t.running--
 		q.offerTurn(t)
-		if failed {
-			e.write = cmp.Or(e.write, e.attempt)
-			e.pause = min(max(2*e.pause, FirstRetry), LongestRetry)
-			time.AfterFunc(e.pause, func() { q.locked(func() { q.enqueue(e) }) })
-		} else {
-			e.pause, e.lastError = 0, ""
+		replaced := e.attempt == nil || e.write != nil
+		if err == nil || outdated && replaced {
+			e.attempt, e.pause, e.lastError = nil, 0, ""
 			q.enqueue(e)
+			return
 		}
-		e.attempt = nil
+		e.write, e.attempt = cmp.Or(e.write, e.attempt), nil
+		e.pause = min(max(2*e.pause, FirstRetry), LongestRetry)
+		retry := time.AfterFunc(e.pause, func() { q.locked(func() { q.enqueue(e) }) })
+		if outdated {
+			e.awaitingNews = retry
+		}
 	})
 }
 

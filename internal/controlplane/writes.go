@@ -25,8 +25,7 @@ type Write struct {
 	Key string
 	// Tenant groups the Writes that wait behind each other. It is a namespace, or the name of a cluster-scoped object.
 	Tenant string
-	// Do makes the request. A conflict, or an object that is missing or exists, is not retried:
-	// the change that caused it makes the Rule run again.
+	// Do makes the request.
 	Do func(context.Context) error
 	// Object, if set, gets an Event when the API server refuses the Write.
 	Object *corev1.ObjectReference
@@ -78,21 +77,25 @@ func Update[T kube.Object](l *Loop, r *memo.Reader, kind string, update Updater[
 }
 
 // Annotate sets object's annotations to want, where an empty value removes one. It reports whether any differed.
-// resource is that of a core kind, such as "pods".
-func (l *Loop) Annotate(r *memo.Reader, resource string, object kube.Object, want map[string]string) bool {
-	changes := map[string]*string{}
-	for key, value := range want {
-		switch {
-		case object.GetAnnotations()[key] == value:
-		case value == "":
-			changes[key] = nil
-		default:
-			changes[key] = &value
-		}
+// resource is that of a core kind, such as "pods". Thousands of these may wait, so want is called again when it is their turn.
+func (l *Loop) Annotate(r *memo.Reader, resource string, object kube.Object, want func() map[string]string) bool {
+	differs := false
+	for key, value := range want() {
+		differs = differs || object.GetAnnotations()[key] != value
 	}
-	if len(changes) == 0 {
+	if !differs {
 		return false
 	}
+	namespace, name, version := object.GetNamespace(), object.GetName(), object.GetResourceVersion()
+	l.WriteObject(r, "annotations of "+resource, object, func(ctx context.Context) error {
+		request := l.Kube.CoreV1().RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(namespace, namespace != "")
+		request = request.Resource(resource).Name(name).Param("fieldManager", FieldManager)
+		return request.Body(annotationPatch(version, want())).Do(ctx).Error()
+	})
+	return true
+}
+
+func annotationPatch(resourceVersion string, annotations map[string]string) []byte {
 	var body struct {
 		Metadata struct {
 			// The version keeps the patch off a later object of the same name.
@@ -100,14 +103,13 @@ func (l *Loop) Annotate(r *memo.Reader, resource string, object kube.Object, wan
 			Annotations     map[string]*string `json:"annotations"`
 		} `json:"metadata"`
 	}
-	body.Metadata.ResourceVersion, body.Metadata.Annotations = object.GetResourceVersion(), changes
+	body.Metadata.ResourceVersion, body.Metadata.Annotations = resourceVersion, map[string]*string{}
+	for key, value := range annotations {
+		body.Metadata.Annotations[key] = nil
+		if value != "" {
+			body.Metadata.Annotations[key] = &value
+		}
+	}
 	patch, _ := json.Marshal(body) // It holds only strings.
-
-	// Thousands of these may wait, so they do not keep the object.
-	namespace, name := object.GetNamespace(), object.GetName()
-	l.WriteObject(r, "annotations of "+resource, object, func(ctx context.Context) error {
-		request := l.Kube.CoreV1().RESTClient().Patch(types.MergePatchType).NamespaceIfScoped(namespace, namespace != "")
-		return request.Resource(resource).Name(name).Param("fieldManager", FieldManager).Body(patch).Do(ctx).Error()
-	})
-	return true
+	return patch
 }

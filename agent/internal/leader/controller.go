@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weftnet/weft/agent/internal/leader/addresses"
+	"github.com/weftnet/weft/agent/internal/leader/ipam"
 	"github.com/weftnet/weft/agent/internal/leader/networks"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/memo"
@@ -32,7 +32,7 @@ type controller struct {
 	metrics   *metrics
 	database  database
 	networks  *networks.Resolver
-	addresses *addresses.Manager
+	addresses *ipam.Manager
 	// commits and pins pace the retries of the northbound transaction and of PinTunnelKeys.
 	commits, pins backoff
 }
@@ -48,7 +48,7 @@ func newController(ctx context.Context, cfg Config, loop *controlplane.Loop, db 
 	if err != nil {
 		return nil, err
 	}
-	c.addresses, err = addresses.Start(ctx, term, cfg.chassisRemover())
+	c.addresses, err = ipam.Start(ctx, term, cfg.chassisRemover())
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func newController(ctx context.Context, cfg Config, loop *controlplane.Loop, db 
 	return c, nil
 }
 
-func (cfg Config) chassisRemover() addresses.RemoveChassis {
+func (cfg Config) chassisRemover() ipam.RemoveChassis {
 	if cfg.Southbound == "" {
 		return nil
 	}

@@ -32,7 +32,8 @@ type lease struct {
 }
 
 func newLease(cfg Config) *lease {
-	return &lease{Interface: cfg.Kube.LeaseLock(cfg.Namespace, controlplane.LeaseName, cfg.NodeName), client: cfg.Kube, namespace: cfg.Namespace}
+	lock := cfg.Kube.LeaseLock(cfg.Namespace, controlplane.LeaseName, cfg.NodeName)
+	return &lease{Interface: lock, client: cfg.Kube, namespace: cfg.Namespace}
 }
 
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {

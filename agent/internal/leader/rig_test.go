@@ -60,6 +60,8 @@ type memoryDatabase struct {
 	// down makes every call fail, and rejected is what Commit then reports.
 	down     bool
 	rejected problem.List
+	// inspect, if set, sees the rows of each Commit.
+	inspect func(rows string)
 }
 
 func (d *memoryDatabase) locked(f func()) {
@@ -95,6 +97,9 @@ func (d *memoryDatabase) Commit(context.Context) (ovn.Result, error) {
 		return ovn.Result{}, errDown
 	}
 	d.committed = slices.Collect(maps.Keys(d.wanted))
+	if d.inspect != nil {
+		d.inspect(northbound.Dump(d.committed))
+	}
 	return ovn.Result{Problems: d.rejected}, nil
 }
 

@@ -22,9 +22,10 @@ func (n *Resolver) annotateNamespace(r *memo.Reader, name string, ns *corev1.Nam
 		cidrs = append(cidrs, network.Join(s.Prefixes()))
 		exclusions = append(exclusions, strings.Join(append(network.Strings(s.Gateways()), s.Object.Spec.ExcludeIPs...), ","))
 	}
-	n.term.Annotate(r, "namespaces", ns, map[string]string{
+	want := map[string]string{
 		network.AnnotationLogicalSwitch: strings.Join(switches, ","),
 		network.AnnotationCIDR:          strings.Join(cidrs, ";"),
 		network.AnnotationExcludeIPs:    strings.Join(exclusions, ";"),
-	})
+	}
+	n.term.Annotate(r, "namespaces", ns, func() map[string]string { return want })
 }

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/agent/internal/leader/ipam/allocator"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
@@ -152,11 +152,11 @@ func (n reporter) subnet(r *memo.Reader, name string, object *kubeovnv1.Subnet) 
 	status := &edited.Status
 	status.Conditions = n.conditions(r, "Subnet", object, object.Status.Conditions)
 	status.ActivateGateway, _ = n.term.ActiveGateways.Get(r, name)
-	var v4, v6 ipam.Usage
+	var v4, v6 allocator.Usage
 	status.Applied = nil
 	if accepted {
 		status.Applied = s.Applied()
-		v4, v6 = ipam.Count(s, nil, held)
+		v4, v6 = allocator.Count(s, nil, held)
 	}
 	status.V4UsingIPs, status.V4UsingIPRange = v4.Used, v4.UsedRanges
 	status.V4AvailableIPs, status.V4AvailableIPRange = v4.Free, v4.FreeRanges
@@ -174,11 +174,11 @@ func (n reporter) pool(r *memo.Reader, name string, object *kubeovnv1.IPPool) {
 	}
 	status := &edited.Status
 	status.Conditions = n.conditions(r, "IPPool", object, object.Status.Conditions)
-	var v4, v6 ipam.Usage
+	var v4, v6 allocator.Usage
 	if model := n.term.Networks.Topology(r); model.Pools[name] != nil {
 		pool := model.Pools[name]
 		held, _ := n.held.Get(r, pool.Subnet)
-		v4, v6 = ipam.Count(model.Subnets[pool.Subnet], pool, held)
+		v4, v6 = allocator.Count(model.Subnets[pool.Subnet], pool, held)
 	}
 	status.V4UsingIPs, status.V4UsingIPRange = v4.Used, v4.UsedRanges
 	status.V4AvailableIPs, status.V4AvailableIPRange = v4.Free, v4.FreeRanges

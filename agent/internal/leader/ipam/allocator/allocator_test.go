@@ -1,4 +1,4 @@
-package ipam
+package allocator
 
 import (
 	"fmt"
@@ -30,7 +30,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) fixture {
-	return fixture{t, networktest.Model(t, objects), NewAllocator()}
+	return fixture{t, networktest.Model(t, objects), New()}
 }
 
 // ask allocates for annotations written as "key=value", and returns the addresses or the error's text.

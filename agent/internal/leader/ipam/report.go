@@ -1,4 +1,4 @@
-package addresses
+package ipam
 
 import (
 	"cmp"
@@ -59,7 +59,7 @@ func (m *Manager) annotate(r *memo.Reader, key holderKey) {
 		return
 	}
 	tell := func(resource string, object kube.Object) {
-		differed := m.term.Annotate(r, resource, object, annotationsOf(record, refusal))
+		differed := m.term.Annotate(r, resource, object, func() map[string]string { return annotationsOf(record, refusal) })
 		if differed && refusal != nil {
 			m.term.Announce(r, object, problem.List{{Reason: "AddressRefused", Message: refusal.Error()}})
 		}

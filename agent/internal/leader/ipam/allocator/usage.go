@@ -1,4 +1,4 @@
-package ipam
+package allocator
 
 import (
 	"cmp"

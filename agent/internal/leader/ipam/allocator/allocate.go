@@ -1,4 +1,4 @@
-package ipam
+package allocator
 
 import (
 	"cmp"
@@ -105,7 +105,8 @@ func (a *Allocator) allocateIn(m *network.Model, place network.Placement, fixed 
 		held = nil
 	}
 	if held == nil && !s.External && len(state.macs) >= maxHolders {
-		return nil, fmt.Errorf("no port is free in Subnet %q, which has the limit of %d; add another Subnet, or delete pods", s.Name, maxHolders)
+		return nil, fmt.Errorf("no port is free in Subnet %q, which has the limit of %d; add another Subnet, or delete pods",
+			s.Name, maxHolders)
 	}
 	var drawn []netip.Addr
 	for _, family := range s.Ranges {

@@ -1,8 +1,8 @@
-// Package addresses is the leader's IPAM. It gives each pod, node and controlplane.Claim its addresses,
+// Package ipam gives each pod, node and controlplane.Claim its addresses,
 // stores them as IP objects, and tells pods and nodes in their annotations.
 //
 // It writes those to the API server, and removes a deleted node's chassis from the southbound database.
-package addresses
+package ipam
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/agent/internal/leader/ipam/allocator"
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
@@ -65,19 +65,19 @@ type Manager struct {
 	objects       *memo.Table[types.NamespacedName, kube.Packed[*kubeovnv1.IP]]
 	statefulSets  *memo.Table[types.NamespacedName, *appsv1.StatefulSet]
 
-	allocator *ipam.Allocator
+	allocator *allocator.Allocator
 	// allocations mirrors the allocator. Those that are stored become the Term's Records.
 	allocations *memo.Table[string, *network.Record]
-	// freed has no entries. A Subnet's name is touched when one of its addresses is released.
-	freed         *memo.Table[string, struct{}]
+	// freed and taken have no entries. A Subnet's name is touched when one of its addresses is released, or given out.
+	freed, taken  *memo.Table[string, struct{}]
 	nodeAddresses memo.Value[map[netip.Addr]string]
 	// listed files by Subnet the addresses that Claims list, held or not.
 	listed   *memo.Index[string, string, []netip.Addr]
 	requests *memo.Table[holderKey, request]
 	// refusals say why a holder has no allocation, and storeFailures why its allocation cannot be stored.
 	refusals, storeFailures *memo.Table[holderKey, error]
-	// writeRefusals are by the name of the IP object.
-	writeRefusals *memo.Table[string, writeRefusal]
+	// outcomes are by the name of the IP object.
+	outcomes *memo.Table[string, writeOutcome]
 
 	reviews *memo.Rule[holderKey]
 	stores  *memo.Rule[string]
@@ -106,15 +106,16 @@ func Start(ctx context.Context, t *controlplane.Term, removeChassis RemoveChassi
 	m := &Manager{
 		term: t, removeChassis: removeChassis, objects: objects, statefulSets: statefulSets,
 		Held:           memo.NewTable[string]((*netipx.IPSet).Equal),
-		allocator:      ipam.NewAllocator(),
+		allocator:      allocator.New(),
 		allocations:    memo.NewTable[string](memo.DeepEqual[*network.Record]),
 		freed:          memo.NewTable[string](memo.Identical[struct{}]),
+		taken:          memo.NewTable[string](memo.Identical[struct{}]),
 		nodeAddresses:  memo.NewValue(maps.Equal[map[netip.Addr]string, map[netip.Addr]string]),
 		listed:         memo.NewIndex[string, string](slices.Equal[[]netip.Addr]),
 		requests:       memo.NewTable[holderKey](memo.Never[request]),
 		refusals:       memo.NewTable[holderKey](controlplane.SameError),
 		storeFailures:  memo.NewTable[holderKey](controlplane.SameError),
-		writeRefusals:  memo.NewTable[string](memo.DeepEqual[writeRefusal]),
+		outcomes:       memo.NewTable[string](memo.DeepEqual[writeOutcome]),
 		batch:          batch{names: map[string]bool{}},
 		chassisRemoved: map[string]bool{},
 		inherited:      map[string]bool{},
@@ -156,7 +157,7 @@ func (m *Manager) addRules() {
 	memo.Each(g, stage, m.requests, m.grant).OrderBy(m.compareRequests)
 
 	m.stores = memo.NewRule(g, stage, m.store)
-	m.stores.FollowKeys(m.allocations, m.abandoned, m.writeRefusals)
+	m.stores.FollowKeys(m.allocations, m.abandoned, m.outcomes)
 	memo.Follow(m.stores, m.objects, func(key types.NamespacedName, _ kube.Packed[*kubeovnv1.IP]) (string, bool) { return key.Name, true })
 	memo.NewRule(g, stage, m.answerClaim).FollowKeys(m.refusals, m.storeFailures)
 
@@ -201,7 +202,7 @@ func (m *Manager) put(r *network.Record) error {
 	return m.allocator.Put(r)
 }
 
-func (m *Manager) allocate(req ipam.Request) error {
+func (m *Manager) allocate(req allocator.Request) error {
 	defer m.mirror(req.Holder.Name)
 	_, err := m.allocator.Allocate(m.term.Networks.Peek(), req)
 	return err
@@ -222,6 +223,7 @@ func (m *Manager) mirror(name string) {
 		m.allocations.Delete(name)
 	} else {
 		m.allocations.Set(name, after)
+		m.taken.Touch(after.Subnet)
 	}
 	if before == nil {
 		return

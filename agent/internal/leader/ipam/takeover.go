@@ -1,4 +1,4 @@
-package addresses
+package ipam
 
 import (
 	"strings"
@@ -80,7 +80,8 @@ func (m *Manager) settle(r *memo.Reader, ip *kubeovnv1.IP, subnet *network.Subne
 		return false, nil
 	default:
 		return false, m.put(&network.Record{
-			Name: ip.Name + reservationSuffix, Holder: network.HolderClaim, Subnet: record.Subnet, MAC: record.MAC, Addresses: record.Addresses,
+			Name: ip.Name + reservationSuffix, Holder: network.HolderClaim,
+			Subnet: record.Subnet, MAC: record.MAC, Addresses: record.Addresses,
 		})
 	}
 }

@@ -1,4 +1,4 @@
-package addresses
+package ipam
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/agent/internal/leader/ipam/allocator"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
@@ -35,7 +35,7 @@ func (m *Manager) reviewNode(r *memo.Reader, key holderKey) (*request, error) {
 		// An IPPool may have all that is free.
 		m.term.Networks.Topology(r)
 	}
-	return &request{Request: ipam.Request{Holder: network.Record{Node: key.name}, Placements: []network.Placement{{Subnet: join}}}}, nil
+	return &request{Request: allocator.Request{Holder: network.Record{Node: key.name}, Placements: []network.Placement{{Subnet: join}}}}, nil
 }
 
 // startChassisRemoval has a deleted node reviewed again once its chassis has gone. A chassis that was never a node is someone else's.

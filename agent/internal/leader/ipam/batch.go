@@ -1,4 +1,4 @@
-package addresses
+package ipam
 
 import "time"
 

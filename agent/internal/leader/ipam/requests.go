@@ -1,4 +1,4 @@
-package addresses
+package ipam
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/agent/internal/leader/ipam/allocator"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
@@ -16,7 +16,7 @@ import (
 // request is what a holder asks for. A pod's lasts until it is met, since nothing may change its address after
 // that. A node's and a Claim's stay, and are met again whenever they change.
 type request struct {
-	ipam.Request
+	allocator.Request
 	inherited, keep bool
 }
 

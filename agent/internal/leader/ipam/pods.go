@@ -1,4 +1,4 @@
-package addresses
+package ipam
 
 import (
 	"errors"
@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/weftnet/weft/agent/internal/leader/ipam"
+	"github.com/weftnet/weft/agent/internal/leader/ipam/allocator"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
@@ -98,7 +98,7 @@ func (m *Manager) podRequest(r *memo.Reader, pod *corev1.Pod) (*request, error) 
 	if pod.Annotations[network.AnnotationError] == "" {
 		m.term.Announce(r, pod, problems)
 	}
-	return &request{Request: ipam.Request{
+	return &request{Request: allocator.Request{
 		Holder:     network.Record{Namespace: pod.Namespace, Pod: pod.Name, PodUID: pod.UID, Node: pod.Spec.NodeName, StatefulSet: set},
 		Placements: placements, Choices: wish.Choices, MAC: wish.MAC, Family: wish.Family,
 	}}, nil

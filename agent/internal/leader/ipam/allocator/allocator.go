@@ -1,6 +1,6 @@
-// Package ipam hands out addresses. It does no I/O: the leader fills an Allocator
+// Package allocator hands out addresses. It does no I/O: the leader fills an Allocator
 // from the IP objects, and stores what the Allocator decides.
-package ipam
+package allocator
 
 import (
 	"fmt"
@@ -32,8 +32,8 @@ type nodeAddr struct {
 	addr netip.Addr
 }
 
-// NewAllocator returns an empty Allocator.
-func NewAllocator() *Allocator {
+// New returns an empty Allocator.
+func New() *Allocator {
 	return &Allocator{records: map[string]*network.Record{}, subnets: map[string]*subnetState{}, onNode: map[nodeAddr]int{}}
 }
 
@@ -66,8 +66,8 @@ func (a *Allocator) Occupied(subnet string) bool {
 	return state != nil && len(state.addrs) > 0
 }
 
-// Put enters r in place of any Record of its name. r must not change afterwards.
-func (a *Allocator) Put(r *network.Record) error {
+// Clash returns an error if a Record of another name has one of r's addresses, or its MAC.
+func (a *Allocator) Clash(r *network.Record) error {
 	state := a.subnet(r.Subnet)
 	for _, addr := range r.Addrs() {
 		if other := state.addrs[addr]; other != nil && other.Name != r.Name {
@@ -77,6 +77,15 @@ func (a *Allocator) Put(r *network.Record) error {
 	if other := state.macs[string(r.MAC)]; other != nil && other.Name != r.Name {
 		return inUse(r.MAC, other)
 	}
+	return nil
+}
+
+// Put enters r in place of any Record of its name. r must not change afterwards.
+func (a *Allocator) Put(r *network.Record) error {
+	if err := a.Clash(r); err != nil {
+		return err
+	}
+	state := a.subnet(r.Subnet)
 	a.Release(r.Name)
 	a.records[r.Name], state.macs[string(r.MAC)] = r, r
 	for _, addr := range r.Addrs() {
