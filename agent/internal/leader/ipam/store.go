@@ -14,6 +14,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/memo"
 	"github.com/weftnet/weft/internal/network"
 )
