@@ -58,7 +58,8 @@ func (h *hold) problems(object string, d *diff) (problems problem.List) {
 		"OVN keeps this object's earlier rows, since the change was %v; undo the last edit, or report this", h.cause)
 	for id := range h.rows {
 		if row := d.wanted.row(id); row != nil && row.Object.Kind == "Pod" && row.Object != ref && len(d.stored.owned[id]) == 0 {
-			problems.For(row.Object).Unresolved("", northbound.ReasonRejected, "its port waits for the rows of %s; see that object's Events", ref)
+			problems.For(row.Object).Unresolved("", northbound.ReasonRejected,
+				"its port waits for the rows of %s; see that object's Events", ref)
 		}
 	}
 	return problems

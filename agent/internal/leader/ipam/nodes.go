@@ -35,7 +35,8 @@ func (m *Manager) reviewNode(r *memo.Reader, key holderKey) (*request, error) {
 		// An IPPool may have all that is free.
 		m.term.Networks.Topology(r)
 	}
-	return &request{Request: allocator.Request{Holder: network.Record{Node: key.name}, Placements: []network.Placement{{Subnet: join}}}}, nil
+	req := allocator.Request{Holder: network.Record{Node: key.name}, Placements: []network.Placement{{Subnet: join}}}
+	return &request{Request: req}, nil
 }
 
 // startChassisRemoval has a deleted node reviewed again once its chassis has gone. A chassis that was never a node is someone else's.

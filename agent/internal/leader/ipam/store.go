@@ -147,7 +147,8 @@ func (m *Manager) write(r *memo.Reader, want *network.Record, have *kubeovnv1.IP
 	}
 	create := func(ctx context.Context) error {
 		// The watch brings the result, so the response is not decoded.
-		return m.term.Kube.KubeOVN.Post().Resource("ips").Param("fieldManager", controlplane.FieldManager).Body(want.Object()).Do(ctx).Error()
+		request := m.term.Kube.KubeOVN.Post().Resource("ips").Param("fieldManager", controlplane.FieldManager)
+		return request.Body(want.Object()).Do(ctx).Error()
 	}
 	update := func(ctx context.Context) error {
 		object := want.Object()
