@@ -7,6 +7,7 @@ import (
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
 )
@@ -55,15 +56,21 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 			placed.replicas[i].Addrs, placed.replicas[i].MAC = e.addrs, e.mac
 		}
 	}
+	// New egress IPs start together. The first to be stored would otherwise get every bucket, and then lose some.
+	unanswered := slices.ContainsFunc(g.claims(), func(claim controlplane.Claim) bool {
+		record, err := grant(claim.Name)
+		return err == nil && (record == nil || record.Subnet != claim.Subnet)
+	})
 	for index, home := range placed.homes {
+		isNew := !slices.ContainsFunc(previous.EgressIPs, func(s plan.EgressIP) bool { return s.Index == index })
 		egressIP := plan.EgressIP{Index: index, Home: home}
 		egressIP.Internal = g.granted(g.internal, index, grant)
 		egressIP.External = g.granted(g.external, index, grant)
 		egressIP.Via = g.granted(g.via, index, grant)
-		if (egressIP.Internal != nil || g.link != nil) && egressIP.External != nil {
+		if (egressIP.Internal != nil || g.link != nil) && egressIP.External != nil && (!isNew || !unanswered) {
 			p.EgressIPs = append(p.EgressIPs, egressIP)
 		}
-		if !slices.ContainsFunc(previous.EgressIPs, func(s plan.EgressIP) bool { return s.Index == index }) {
+		if isNew {
 			load[home]++
 		}
 	}

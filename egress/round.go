@@ -149,10 +149,15 @@ func (r *Round) Claims() (claims []controlplane.Claim) {
 		}
 	}
 	for _, g := range slices.Concat(r.gateways, r.ports) {
-		for _, s := range []addressRequest{g.internal, g.external, g.via} {
-			for egressIP := 0; s.subnet != nil && !s.refused && egressIP < min(g.ipCount, maxEgressIPs); egressIP++ {
-				claims = append(claims, g.claim(s, egressIP))
-			}
+		claims = append(claims, g.claims()...)
+	}
+	return claims
+}
+
+func (g *gateway) claims() (claims []controlplane.Claim) {
+	for _, s := range []addressRequest{g.internal, g.external, g.via} {
+		for egressIP := 0; s.subnet != nil && !s.refused && egressIP < min(g.ipCount, maxEgressIPs); egressIP++ {
+			claims = append(claims, g.claim(s, egressIP))
 		}
 	}
 	return claims

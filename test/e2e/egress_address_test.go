@@ -62,7 +62,7 @@ func TestEgressKeepsItsAddressUntilTheNewOneIsFree(t *testing.T) {
 	external.SeenAs(pod, taken)
 }
 
-func TestEgressScalingMovesOnlyItsSlotsAndTooManySourcesAreRefused(t *testing.T) {
+func TestEgressScalingMovesOnlyItsBucketsAndTooManySourcesAreRefused(t *testing.T) {
 	c := New(t)
 	tenant, external := c.Tenant("scaled", egressCIDR), c.External().Declare()
 	addresses, sources := []string{external.Address(1), external.Address(2)}, external.Record()

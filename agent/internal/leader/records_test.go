@@ -67,6 +67,31 @@ func TestAnEditedRecordIsReplacedWithoutAGap(t *testing.T) {
 	}
 }
 
+func TestAGatewaysEgressIPsStartTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := twoTenants(t)
+		r.apply("Node/n2", readyNode)
+		r.api.Admit(func(object kube.Object) error {
+			if strings.HasSuffix(object.GetName(), "-external-0") {
+				time.Sleep(time.Second)
+			}
+			return nil
+		})
+		r.db.locked(func() {
+			r.db.inspect = func(rows string) {
+				if strings.Contains(rows, "10.0.0.2") != strings.Contains(rows, "10.0.0.3") {
+					t.Errorf("one egress IP has started alone:\n%s", rows)
+				}
+			}
+		})
+		r.addGateway("good", "g", "replicas: 2")
+		r.settle()
+		if !strings.Contains(r.db.rows(), "10.0.0.2") {
+			t.Errorf("the gateway has not started:\n%s", r.db.rows())
+		}
+	})
+}
+
 func TestAnOldAddressIsWithdrawnWhenAnotherGetsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := twoTenants(t)
