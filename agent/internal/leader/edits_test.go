@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,31 +26,31 @@ import (
 // edit is an object that may come, change and go. Each <a|b|c> in id and body stands for one of its choices.
 type edit struct{ id, body string }
 
-// The few names and addresses make objects refer to each other, clash and run out.
+// The first choices make a cluster that works. With the others, the few names and addresses clash and run out.
 var edits = []edit{
 	{"Namespace/<a|b|c>", "metadata: {labels: {team: <x|z>}}"},
 	{"Node/<n1|n2|n3>", `metadata: {labels: {rack: '<1|2>', ovn.kubernetes.io/external-gw: '<true|false>'},
-		annotations: {` + vpcport.Annotation + `: '<|red|red,blue>'}}, spec: {unschedulable: <false|false|true>},
+		annotations: {` + vpcport.Annotation + `: '<red||red,blue>'}}, spec: {unschedulable: <false|false|true>},
 		status: {conditions: [{type: Ready, status: '<True|True|False>'}],
 		addresses: [{type: InternalIP, address: <172.18.0.11|172.18.0.12|192.0.2.3|203.0.113.1>}]}`},
-	{"Vpc/red", `spec: {namespaces: [<a|a|a, b|>], vpcPeerings: [<|{remoteVpc: blue, localConnectIP: 169.254.0.1/30}>],
-		bfdPort: {enabled: <true|false>, ip: 10.255.255.255}, extraExternalSubnets: [<|vlan>], enableExternal: <true|false>,
-		staticRoutes: [<|{cidr: 10.0.2.0/24, nextHopIP: 169.254.0.2}|{cidr: 0.0.0.0/0, nextHopIP: 10.0.1.2}|
+	{"Vpc/red", `spec: {namespaces: [<a|a|a, b|>], vpcPeerings: [<{remoteVpc: blue, localConnectIP: 169.254.0.1/30}|>],
+		bfdPort: {enabled: <true|false>, ip: 10.255.255.255}, extraExternalSubnets: [<vlan|>], enableExternal: <true|false>,
+		staticRoutes: [<{cidr: 10.0.2.0/24, nextHopIP: 169.254.0.2}||{cidr: 0.0.0.0/0, nextHopIP: 10.0.1.2}|
 		{cidr: 0.0.0.0/0, nextHopIP: 10.0.1.3, bfdId: x}>],
 		policyRoutes: [<|{priority: 5, action: drop, match: 'ip4.dst == $theirs'}|{priority: 5, action: drop, match: 'ip4.dst == $p1'}|
 		{priority: 5, action: drop, match: tcp}|{priority: 5, action: drop, match: nonsense}>]}`},
 	{"Vpc/blue", `spec: {namespaces: [<b|b|>], vpcPeerings: [<{remoteVpc: red, localConnectIP: 169.254.0.2/30}|>],
-		staticRoutes: [<|{cidr: 10.0.1.0/24, nextHopIP: 169.254.0.1}>]}`},
-	{"Subnet/r1", `spec: {vpc: red, default: true, cidrBlock: <10.0.1.0/29|10.0.1.0/28|10.0.3.0/29>, private: <true|false>, mtu: <0|1300>}`},
+		staticRoutes: [<{cidr: 10.0.1.0/24, nextHopIP: 169.254.0.1}||{cidr: 0.0.0.0/0, nextHopIP: 10.0.2.3}>]}`},
+	{"Subnet/r1", `spec: {vpc: red, default: true, cidrBlock: <10.0.1.0/28|10.0.1.0/27|10.0.3.0/29>, private: <true|false>, mtu: <0|1300>}`},
 	{"Subnet/b1", `spec: {vpc: blue, default: true, cidrBlock: <10.0.2.0/29|'10.0.2.0/29,fd00::/120'|10.0.1.0/29>, enableLb: <true|false>}`},
-	{"Subnet/<s1|s2>", `spec: {vpc: <red|blue|ovn-cluster>, cidrBlock: <10.0.1.0/29|10.0.3.0/29|10.0.4.0/30|bad>, namespaces: [<|c|a>],
+	{"Subnet/<s1|s2>", `spec: {vpc: <ovn-cluster|red|blue>, cidrBlock: <10.0.4.0/30|10.0.1.0/29|10.0.3.0/29|bad>, namespaces: [<|c|a>],
 		namespaceSelectors: [<||{matchLabels: {team: x}}>], gatewayType: <distributed|centralized>, gatewayNode: '<n1|n2,n3>',
 		acls: [<|{direction: to-lport, priority: 9, action: drop, match: 'ip4.src == $theirs'}>]}`},
 	{"Subnet/outside", "spec: {provider: eth1.a, cidrBlock: <192.0.2.0/29|192.0.2.0/28>}"},
 	{"Subnet/vlan", "spec: {vlan: v1, cidrBlock: 198.51.100.0/28}"},
 	{"Subnet/ovn-default", "spec: {default: true, cidrBlock: '10.16.0.0/16,fd00:10:16::/64', natOutgoing: <true|false>}"},
 	{"IPPool/<p1|theirs>", "spec: {subnet: <r1|outside>, ips: [<10.0.1.4..10.0.1.5|192.0.2.4/31>], namespaces: [<|a>], enableAddressSet: <true|false>}"},
-	{"Pod/<a|a|b|c>/<p1|p2|p3|p4|p5>", `metadata: {labels: {app: <x|z>},
+	{"Pod/<a|b|c>/<p1|p2|p3|p4|p5|p6>", `metadata: {labels: {app: <x|z>},
 		annotations: {<|||ovn.kubernetes.io/ip_address: 10.0.1.2|ovn.kubernetes.io/logical_switch: s1|ovn.kubernetes.io/ip_pool: p1>}},
 		spec: {nodeName: n1, containers: [{name: c, ports: [{name: web, containerPort: <80|81>}]}]}, status: {phase: <Running|Running|Succeeded>}`},
 	{"Pod/a/db-<0|1>", `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: db, uid: u, controller: true}]},
@@ -64,8 +65,8 @@ var edits = []edit{
 		loadBalancerIP: '<||203.0.113.0>', sessionAffinity: <None|ClientIP>, ports: [{port: 80, protocol: SCTP}, {name: t, port: 80}]}`},
 	{"EndpointSlice/<a|b|c>/<e1|e2>", `metadata: {labels: {kubernetes.io/service-name: <w1|w2>}}, addressType: IPv4,
 		ports: [{name: '', port: 80, protocol: SCTP}, {name: t, port: 80}], endpoints: [
-		{addresses: [<10.0.1.2|10.0.2.2|10.16.0.2>], targetRef: {kind: Pod, name: <p1|p2>}},
-		{addresses: [<10.0.1.3|10.0.2.3|10.16.0.3>], targetRef: {kind: Pod, name: <p1|p3>}}]`},
+		{addresses: [<10.0.2.2|10.0.1.2|10.16.0.2>], targetRef: {kind: Pod, name: <p1|p2>}},
+		{addresses: [<10.0.1.6|10.0.2.3|10.16.0.3>], targetRef: {kind: Pod, name: <p1|p3>}}]`},
 	{"NetworkAttachmentDefinition/a/eth1", `spec: {config: '{"type": "macvlan", "master": "<eth1|eth2>"}'}`},
 	{"VpcEgressGateway/<a|b>/<g1|g2>", `spec: {vpc: <red|red|blue|ovn-cluster>, externalSubnet: <outside|outside|vlan|typo>, replicas: <1|2>,
 		externalIPs: [<||192.0.2.2, 192.0.2.3>], bfd: {enabled: <false|true>}, nodeSelector: [<|{matchLabels: {rack: '1'}}>], bgpConf: '<||c1>',
@@ -80,15 +81,72 @@ var edits = []edit{
 
 var choices = regexp.MustCompile(`<([^<>]*)>`)
 
-func choose(random *rand.Rand, template string) string {
-	return choices.ReplaceAllStringFunc(strings.ReplaceAll(template, "\n\t\t", " "), func(all string) string {
-		options := strings.Split(all[1:len(all)-1], "|")
-		return options[random.IntN(len(options))]
+// options returns the choices at each place in a template.
+func options(template string) (all [][]string) {
+	for _, found := range choices.FindAllStringSubmatch(template, -1) {
+		all = append(all, strings.Split(found[1], "|"))
+	}
+	return all
+}
+
+// fill makes the choices in picks, by place. The default is the first.
+func fill(template string, picks map[int]int) string {
+	all, place := options(template), -1
+	filled := choices.ReplaceAllStringFunc(template, func(string) string {
+		place++
+		return all[place][picks[place]]
 	})
+	return strings.ReplaceAll(filled, "\n\t\t", " ")
+}
+
+// editor changes a cluster at random, mostly by one field at a time.
+type editor struct {
+	*rig
+	random *rand.Rand
+	// picks has the choices in force for each object.
+	picks map[string]map[int]int
+}
+
+func (e *editor) pickID(kind edit) string {
+	picks := map[int]int{}
+	for place, all := range options(kind.id) {
+		picks[place] = e.random.IntN(len(all))
+	}
+	return fill(kind.id, picks)
+}
+
+func (e *editor) store(id string, kind edit) string {
+	body := strings.ReplaceAll(fill(kind.body, e.picks[id]), "CLUSTERIP", fmt.Sprint(crc32.ChecksumIEEE([]byte(id))%250+1))
+	e.apply(id, body)
+	return id + " " + body
+}
+
+// populate creates most of the objects, in any order.
+func (e *editor) populate() {
+	kinds := slices.Repeat(edits, 25)
+	e.random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
+	for _, kind := range kinds {
+		if id := e.pickID(kind); e.picks[id] == nil {
+			e.picks[id] = map[int]int{}
+			e.store(id, kind)
+			e.pause()
+		}
+	}
+}
+
+// pause lets changes share a pass, overtake the leader's writes, or find it idle.
+func (e *editor) pause() {
+	switch e.random.IntN(3) {
+	case 0:
+		synctest.Wait()
+	case 1:
+		e.settle()
+	}
 }
 
 // change makes one random change to the cluster, and describes it.
-func (r *rig) change(random *rand.Rand) string {
+func (e *editor) change() string {
+	r, random := e.rig, e.random
 	switch random.IntN(25) {
 	case 0:
 		return r.damageRecord(random)
@@ -104,16 +162,28 @@ func (r *rig) change(random *rand.Rand) string {
 		r.loop.Wake()
 		return fmt.Sprintf("OVN has the sets %v, and is down: %t", sets.Addresses, down)
 	}
-	e := edits[random.IntN(len(edits))]
-	id := choose(random, e.id)
+	// Kinds with many fields or objects get more of the edits.
+	kind := edits[random.IntN(len(edits))]
+	for random.IntN(12) >= len(options(kind.body))+4*len(options(kind.id)) {
+		kind = edits[random.IntN(len(edits))]
+	}
+	id := e.pickID(kind)
 	// Kubernetes deletes a namespace only after its pods.
 	if random.IntN(5) == 0 && !strings.HasPrefix(id, "Namespace/") {
 		r.remove(id)
 		return "delete " + id
 	}
-	body := strings.ReplaceAll(choose(random, e.body), "CLUSTERIP", fmt.Sprint(crc32.ChecksumIEEE([]byte(id))%250+1))
-	r.apply(id, body)
-	return id + " " + body
+	if e.picks[id] == nil {
+		e.picks[id] = map[int]int{}
+	}
+	for all := options(kind.body); len(all) > 0; {
+		place := random.IntN(len(all))
+		e.picks[id][place] = random.IntN(len(all[place]))
+		if random.IntN(3) > 0 {
+			break
+		}
+	}
+	return e.store(id, kind)
 }
 
 func (r *rig) damageRecord(random *rand.Rand) string {
@@ -166,22 +236,13 @@ func TestAnyEditsEndWhereAFreshStartWould(t *testing.T) {
 func editAtRandom(t *testing.T, seed uint64) {
 	random, v := rand.New(rand.NewPCG(seed, 0)), variant{bpf: seed%2 == 0, confine: seed%4 == 3}
 	r := startRig(t, kubetest.New(t), v, nil)
+	e := &editor{r, random, map[string]map[int]int{}}
+	e.populate()
 	for round := range 25 {
 		var changes []string
-		// A first burst fills the cluster. Single changes then leave a stale result nothing to hide behind.
-		count := 1 + random.IntN(4)
-		if round == 0 {
-			count = 120
-		}
-		for range count {
-			changes = append(changes, r.change(random))
-			// Changes share a pass, overtake the leader's writes, or find it idle.
-			switch random.IntN(3) {
-			case 0:
-				synctest.Wait()
-			case 1:
-				r.settle()
-			}
+		for range 1 + random.IntN(12) {
+			changes = append(changes, e.change())
+			e.pause()
 		}
 		r.db.locked(func() { r.db.down = false })
 		r.settle()
@@ -189,7 +250,7 @@ func editAtRandom(t *testing.T, seed uint64) {
 		r.settle()
 		fail := func(format string, args ...any) {
 			t.Helper()
-			t.Fatalf("round %d, which ends with\n%s\n%s", round, strings.Join(changes[max(len(changes)-4, 0):], "\n"), fmt.Sprintf(format, args...))
+			t.Fatalf("round %d, which is\n%s\n%s", round, strings.Join(changes, "\n"), fmt.Sprintf(format, args...))
 		}
 		if writes := r.api.Writes(); len(writes) > 0 {
 			fail("keeps the leader writing: %q", writes)
