@@ -11,7 +11,7 @@ import (
 // Dependencies are the parts of the networks that decide one Service's frontends.
 type Dependencies struct {
 	namespace network.Namespace
-	// namespaceVpc is the namespace's, and vpcs are those with endpoints.
+	// namespaceVpc is the namespace's, and vpcs are the Service's own and those with endpoints.
 	namespaceVpc string
 	vpcs         []string
 	shared       bool
@@ -23,12 +23,16 @@ func (s *Service) Dependencies() Dependencies {
 	for _, p := range s.ports {
 		d.vpcs = slices.AppendSeq(d.vpcs, maps.Keys(p.endpoints))
 	}
+	if s.home != "" {
+		// Its Subnets decide what becomes of an endpoint whose pod has no record.
+		d.vpcs = append(d.vpcs, s.home)
+	}
 	slices.Sort(d.vpcs)
 	d.vpcs = slices.Compact(d.vpcs)
 	return d
 }
 
-// Vpcs returns those that have endpoints. The Service also depends on their peers, and on the VPC of its namespace.
+// Vpcs returns the Service's own and those that have endpoints. The Service also depends on their peers, and on the VPC of its namespace.
 func (d Dependencies) Vpcs() []string { return d.vpcs }
 
 // Outdated returns the test of whether a Service that was resolved under one Model may differ under the next.

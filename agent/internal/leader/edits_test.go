@@ -221,7 +221,7 @@ func (r *rig) reportOnPlan(random *rand.Rand) string {
 	return fmt.Sprint("nodes report on ", stored.Name, silent)
 }
 
-var seeds = flag.Int("seeds", 8, "how many random histories to try")
+var seeds = flag.Int("seeds", 12, "how many random histories to try")
 
 // A new leader has no history, so it is the oracle: it must want the same rows, addresses, plans and statuses.
 func TestAnyEditsEndWhereAFreshStartWould(t *testing.T) {

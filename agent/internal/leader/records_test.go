@@ -244,3 +244,28 @@ func TestANewLeaderSettlesWhatItFinds(t *testing.T) {
 		}
 	})
 }
+
+func TestAServiceFollowsItsPodsRecordsAndItsOwnVpc(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startRig(t, kubetest.New(t), variant{}, nil)
+		expect := func(when, backends string) {
+			t.Helper()
+			r.settle()
+			if rows := r.db.rows(); !strings.Contains(rows, "10.96.0.9:80:"+backends) {
+				t.Errorf("%s, no balancer has the backends %s:\n%s", when, backends, rows)
+			}
+		}
+		r.apply("Vpc/red", "spec: {}")
+		r.apply("Subnet/red", "spec: {vpc: red, cidrBlock: 10.0.0.0/24}")
+		r.apply("Subnet/shadow", "spec: {cidrBlock: 10.0.0.0/24}")
+		r.apply("Namespace/a", "")
+		r.apply("Service/a/w", "spec: {clusterIPs: [10.96.0.9], selector: {app: x}, ports: [{port: 80}]}")
+		r.apply("EndpointSlice/a/w", `metadata: {labels: {kubernetes.io/service-name: w}}, addressType: IPv4, ports: [{name: '', port: 80}],
+			endpoints: [{addresses: [10.0.0.2], targetRef: {kind: Pod, name: p}}, {addresses: [10.0.0.99], targetRef: {kind: Pod, name: q}}]`)
+		expect("with no records", "]")
+		r.apply("Pod/a/p", "metadata: {annotations: {ovn.kubernetes.io/logical_switch: red}}, "+plainPod)
+		expect("once a pod has its record", "10.0.0.2:80")
+		r.remove("Subnet/shadow")
+		expect("once the other address is in no Subnet of the Service's VPC", "10.0.0.99:80")
+	})
+}
