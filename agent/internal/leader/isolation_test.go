@@ -154,6 +154,8 @@ func costsAmong(t *testing.T, tenants int) (costs map[string]cost) {
 		for i := range tenants {
 			name := fmt.Sprint("t", i)
 			r.addTenant(name)
+			// A pod that overtook its Vpc would land in the default one.
+			synctest.Wait()
 			r.apply("Pod/"+name+"/p", plainPod)
 			r.apply("NetworkPolicy/"+name+"/q", "spec: {podSelector: {}, policyTypes: [Ingress], ingress: [{from: [{namespaceSelector: {}}]}]}")
 			// These share the first tenant's namespace, and select none of its pods.

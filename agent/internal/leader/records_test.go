@@ -259,6 +259,7 @@ func TestAServiceFollowsItsPodsRecordsAndItsOwnVpc(t *testing.T) {
 		r.apply("Subnet/red", "spec: {vpc: red, cidrBlock: 10.0.0.0/24}")
 		r.apply("Subnet/shadow", "spec: {cidrBlock: 10.0.0.0/24}")
 		r.apply("Namespace/a", "")
+		r.settle()
 		r.apply("Service/a/w", "spec: {clusterIPs: [10.96.0.9], selector: {app: x}, ports: [{port: 80}]}")
 		r.apply("EndpointSlice/a/w", `metadata: {labels: {kubernetes.io/service-name: w}}, addressType: IPv4, ports: [{name: '', port: 80}],
 			endpoints: [{addresses: [10.0.0.2], targetRef: {kind: Pod, name: p}}, {addresses: [10.0.0.99], targetRef: {kind: Pod, name: q}}]`)
