@@ -10,7 +10,7 @@ import (
 
 // Go's default is 100. An agent's heap is mostly caches, which every node holds and which seldom change.
 const (
-	busyGCPercent = 35
+	busyGCPercent = 30
 	idleGCPercent = 25
 )
 

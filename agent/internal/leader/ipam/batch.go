@@ -6,7 +6,7 @@ import "time"
 // Each would otherwise make a transaction, and ovn-northd's work on those would slow the writes that all are waiting for.
 const (
 	busyTenants   = 16
-	batchInterval = 4 * time.Second
+	batchInterval = 2 * time.Second
 )
 
 // batch holds the names of stored allocations that wait to be published together. One is true once its wait is over.
