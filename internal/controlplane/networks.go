@@ -15,7 +15,6 @@ type Networks struct {
 	// Subnets includes the external ones.
 	Subnets *memo.Table[string, *network.Subnet]
 
-	model    memo.Value[*network.Model]
 	topology memo.Value[*network.Model]
 }
 
@@ -24,7 +23,6 @@ func newNetworks() *Networks {
 		Vpcs:     memo.NewTable[string](network.SameVpc),
 		Layouts:  memo.NewTable[string](network.SameLayout),
 		Subnets:  memo.NewTable[string](network.SameSubnet),
-		model:    memo.NewValue(memo.Identical[*network.Model]),
 		topology: memo.NewValue(network.SameTopology),
 	}
 }
@@ -34,15 +32,11 @@ func (n *Networks) Set(m *network.Model) {
 	n.Vpcs.Replace(m.Vpcs)
 	n.Layouts.Replace(m.Vpcs)
 	n.Subnets.Replace(m.Subnets)
-	n.model.Set(m)
 	n.topology.Set(m)
 }
-
-// Model returns the Model, and has r run again after any change.
-func (n *Networks) Model(r *memo.Reader) *network.Model { return n.model.Get(r) }
 
 // Topology returns the Model, and has r run again after any change but one to routes or routing policies.
 func (n *Networks) Topology(r *memo.Reader) *network.Model { return n.topology.Get(r) }
 
 // Peek returns the Model, for a Rule that follows its parts of it through the Tables.
-func (n *Networks) Peek() *network.Model { return n.model.Peek() }
+func (n *Networks) Peek() *network.Model { return n.topology.Peek() }
