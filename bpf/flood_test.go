@@ -80,7 +80,7 @@ func TestOutsideClientsCloseNoNamespace(t *testing.T) {
 		b.set(b.frontend(red, vip, 50))
 		must(b.t, b.Upsert("shop/web", []servicemap.Frontend{
 			b.frontend(servicemap.Outside, b.nodePort(30000), server), b.frontend(servicemap.Outside, b.nodePort(30001), server),
-		}))
+		}, nil))
 		held := b.flood(b.arriving(), size, b.callsFromOutside(60, 30000))
 		b.expectDrop(b.arriving(), b.callsFromOutside(60, 30001)(1000), "connection_share")
 		b.connectionsAfter(0)

@@ -115,12 +115,17 @@ func (s *Services) encode(service string, f servicemap.Frontend) (object.CacheFr
 	}
 	s.vpcNames[key.Vpc] = f.Vpc
 	ipv6 := f.Address.Addr().Is6()
-	for _, b := range f.Backends {
+	out.backends = slices.Grow(out.backends, len(f.Backends))
+	var path uint64
+	for i, b := range f.Backends {
 		if b.Address.Addr().Is6() != ipv6 {
 			return key, out, fmt.Errorf("backend %s is of another family", b.Address)
 		}
+		if i == 0 || b.Vpc != f.Backends[i-1].Vpc {
+			path = s.pathTo(f.Vpc, b.Vpc)
+		}
 		out.backends = append(out.backends,
-			object.CacheBackend{Path: s.pathTo(f.Vpc, b.Vpc), Address: encodeAddress(b.Address.Addr()), Port: swapPort(b.Address.Port())})
+			object.CacheBackend{Path: path, Address: encodeAddress(b.Address.Addr()), Port: swapPort(b.Address.Port())})
 	}
 	slices.SortFunc(out.backends, compareBackends)
 	out.backends = slices.Compact(out.backends)

@@ -42,7 +42,7 @@ func TestRepairRestoresMapEntries(t *testing.T) {
 	b := newServiceTestbed(t, false, false, Options{})
 	exposed := b.frontend(servicemap.Outside, b.nodePort(30080), server, neighbour, gateway)
 	exposed.SourceRanges = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.0.2.0/24")}
-	must(t, b.Upsert("ns/web", []servicemap.Frontend{exposed, b.frontend(red, b.at(vipHost, 80), server), b.frontend(red, b.at(otherVIPHost, 80))}))
+	must(t, b.Upsert("ns/web", []servicemap.Frontend{exposed, b.frontend(red, b.at(vipHost, 80), server), b.frontend(red, b.at(otherVIPHost, 80))}, nil))
 	if corrected := b.repair(); corrected != 0 {
 		t.Fatalf("corrected %d things that nobody had changed", corrected)
 	}

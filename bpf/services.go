@@ -38,6 +38,8 @@ type Services struct {
 	// held is what frontends has for each Service and namespace, and overShare the Services that lately asked for too much.
 	held      map[holder]footprint
 	overShare map[string]Level
+	// changes counts the entries that have been written or removed. A backend has two.
+	changes int
 	// vpcWanted is called when a backend is in a VPC that has no SNATInterface yet.
 	vpcWanted func()
 }
@@ -80,14 +82,22 @@ func adoptServices(c *FlowCache, maxConnections uint32) (s *Services, err error)
 }
 
 // Upsert implements servicemap.Programmer. A frontend that cannot be written stays as it was, and holds up no other.
-func (s *Services) Upsert(service string, frontends []servicemap.Frontend) error {
+func (s *Services) Upsert(service string, frontends []servicemap.Frontend, pause servicemap.Pause) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.overShare, service)
+	// Comparing an entry takes about a quarter of the time of changing one.
+	rest := func(compared, changesBefore int) {
+		entries := 1 + compared/4 + (s.changes-changesBefore)/2
+		s.mu.Unlock()
+		defer s.mu.Lock()
+		pause.After(entries)
+	}
 	var errs []error
 	var keys []object.CacheFrontendKey
 	wanted := map[object.CacheFrontendKey]bool{}
 	for _, f := range frontends {
+		changes := s.changes
 		key, want, err := s.encode(service, f)
 		if err == nil && !wanted[key] {
 			wanted[key] = true
@@ -99,15 +109,18 @@ func (s *Services) Upsert(service string, frontends []servicemap.Frontend) error
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s %s: %w", f.Protocol, f.Address, err))
 		}
+		rest(len(f.Backends), changes)
 	}
 	for _, key := range s.keysOf[service] {
 		if wanted[key] {
 			continue
 		}
+		changes := s.changes
 		if err := s.remove(key); err != nil {
 			errs = append(errs, err)
 			keys = append(keys, key)
 		}
+		rest(0, changes)
 	}
 	s.keysOf[service] = keys
 	if len(keys) == 0 {
@@ -163,7 +176,7 @@ func (s *Services) write(key object.CacheFrontendKey, want frontend) error {
 }
 
 func (s *Services) remove(key object.CacheFrontendKey) error {
-	if err := errors.Join(pinned.Drop(s.maps.Frontends, key), s.removeParts(key, s.frontends[key], frontend{})); err != nil {
+	if err := errors.Join(drop(s, s.maps.Frontends, key), s.removeParts(key, s.frontends[key], frontend{})); err != nil {
 		return err
 	}
 	s.forgetFrontend(key)
@@ -204,31 +217,37 @@ func (s *Services) addParts(key object.CacheFrontendKey, f, other frontend) erro
 func (s *Services) removeParts(key object.CacheFrontendKey, f, other frontend) (err error) {
 	for _, r := range f.ranges {
 		if !slices.Contains(other.ranges, r) {
-			err = errors.Join(err, pinned.Drop(s.maps.SourceRanges, r))
+			err = errors.Join(err, drop(s, s.maps.SourceRanges, r))
 		}
 	}
 	if f.Table == other.Table && len(other.backends) > 0 {
 		return err
 	}
 	for i, b := range f.backends {
-		err = errors.Join(err, pinned.Drop(s.maps.Backends, f.tableKey(key, i)))
+		err = errors.Join(err, drop(s, s.maps.Backends, f.tableKey(key, i)))
 		if !other.has(b) {
-			err = errors.Join(err, pinned.Drop(s.maps.Members, object.CacheMember{Frontend: key, Backend: b}))
+			err = errors.Join(err, drop(s, s.maps.Members, object.CacheMember{Frontend: key, Backend: b}))
 		}
 	}
 	for i := range maglevChunks(f.MaglevSize) {
-		err = errors.Join(err, pinned.Drop(s.maps.Maglev, f.tableKey(key, i)))
+		err = errors.Join(err, drop(s, s.maps.Maglev, f.tableKey(key, i)))
 	}
 	return err
 }
 
 func put[K, V any](s *Services, m *ebpf.Map, key K, value V) error {
+	s.changes++
 	err := m.Put(&key, &value)
 	if errors.Is(err, unix.E2BIG) || errors.Is(err, unix.ENOSPC) {
 		s.refused[m]++
 		return fmt.Errorf("the node's map %q is full at %d entries", s.sizedMaps()[m], m.MaxEntries())
 	}
 	return err
+}
+
+func drop[K any](s *Services, m *ebpf.Map, key K) error {
+	s.changes++
+	return pinned.Drop(m, key)
 }
 
 // sizedMaps names the maps that Services can fill.

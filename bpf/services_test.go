@@ -69,7 +69,7 @@ func TestNoPacketMeetsAHalfWrittenChange(t *testing.T) {
 	var writer sync.WaitGroup
 	writer.Go(func() {
 		for i := 0; !done.Load(); i++ {
-			if err := b.Upsert("test/web", versions[i%len(versions):][:1]); err != nil {
+			if err := b.Upsert("test/web", versions[i%len(versions):][:1], nil); err != nil {
 				t.Error(err)
 			}
 		}
@@ -87,12 +87,12 @@ func TestAFrontendThatCannotBeWrittenStaysAsItWas(t *testing.T) {
 	f := b.frontend(red, b.at(vipHost, 80), 50, 51)
 	b.set(f)
 	for service, want := range map[string]string{"test/web": `"backends" is full`, "test/rival": "belongs to Service test/web"} {
-		if err := b.Upsert(service, []servicemap.Frontend{b.frontend(red, f.Address, 51, 52, 53)}); !strings.Contains(fmt.Sprint(err), want) {
+		if err := b.Upsert(service, []servicemap.Frontend{b.frontend(red, f.Address, 51, 52, 53)}, nil); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		b.expectHeld(servicemap.Entry{Service: "test/web", Frontend: f})
 	}
-	must(t, b.Upsert("test/rival", nil))
+	must(t, b.Upsert("test/rival", nil, nil))
 	b.expectHeld(servicemap.Entry{Service: "test/web", Frontend: f})
 }
 

@@ -90,7 +90,7 @@ func eachKind(t *testing.T, cases map[string]func(*serviceTestbed)) {
 
 func (b *serviceTestbed) empty() {
 	for service := range b.keysOf {
-		must(b.t, b.Upsert(service, nil))
+		must(b.t, b.Upsert(service, nil, nil))
 	}
 	b.connectionsAfter(2 * establishedTimeout)
 	must(b.t, pinned.Each(b.objects.RecentFlows, func(index uint32, bucket object.CacheRecentFlows) {
@@ -147,7 +147,7 @@ func (b *serviceTestbed) frontend(vpc string, address netip.AddrPort, hosts ...i
 
 func (b *serviceTestbed) set(frontends ...servicemap.Frontend) {
 	b.t.Helper()
-	must(b.t, b.Upsert("test/web", frontends))
+	must(b.t, b.Upsert("test/web", frontends, nil))
 }
 
 // request is the first packet of a connection from a port, or with uplink from outside.

@@ -160,7 +160,7 @@ func TestAFloodFromOutsideStaysWithItsSourceAndItsService(t *testing.T) {
 	const size = 2048
 	inTwoKinds(t, Options{MaxConnections: 2 * size}, func(b *serviceTestbed) {
 		b.set(b.frontend(servicemap.Outside, b.nodePort(30000), server))
-		must(b.t, b.Upsert("other/web", []servicemap.Frontend{b.frontend(servicemap.Outside, b.nodePort(30001), server)}))
+		must(b.t, b.Upsert("other/web", []servicemap.Frontend{b.frontend(servicemap.Outside, b.nodePort(30001), server)}, nil))
 		from := func(host int, nodePort uint16) func(uint16) frame {
 			return func(port uint16) frame { return b.request(uplink, b.at(host, port), b.at(nodeHost, nodePort)) }
 		}
@@ -345,7 +345,7 @@ func TestOneNamespacesServicesLeaveRoomForAnothers(t *testing.T) {
 		upsert := func(namespace string, n int) error {
 			f := b.frontend(red, b.at(vipHost, uint16(n)))
 			c.shape(&f)
-			return b.Upsert(fmt.Sprint(namespace, "/", n), []servicemap.Frontend{f})
+			return b.Upsert(fmt.Sprint(namespace, "/", n), []servicemap.Frontend{f}, nil)
 		}
 		var err error
 		held := 0
@@ -359,7 +359,7 @@ func TestOneNamespacesServicesLeaveRoomForAnothers(t *testing.T) {
 		b.expectRefused(ServiceMaps, fmt.Sprint("namespace greedy/", held))
 		must(t, upsert("greedy", 1))
 		must(t, upsert("modest", 60000))
-		must(t, b.Upsert(fmt.Sprint("greedy/", held), nil))
+		must(t, b.Upsert(fmt.Sprint("greedy/", held), nil, nil))
 		b.empty()
 		if len(b.held) > 0 {
 			t.Errorf("with no Service, %v is held", b.held)

@@ -67,11 +67,23 @@ type Pressure struct {
 	Refused uint64
 }
 
+// Pause is called between a Service's frontends, with about the number of entries that the last one has cost.
+// No lock is held, so other Services can be written before it returns. It may be nil.
+type Pause func(entries int)
+
+// After calls p, unless it is nil.
+func (p Pause) After(entries int) {
+	if p != nil {
+		p(entries)
+	}
+}
+
 // Programmer writes Services to one node's maps. It is safe for concurrent use.
 type Programmer interface {
 	// Upsert makes these the named Service's only frontends, and with none deletes the Service. It
 	// writes only what differs, and each frontend changes at one stroke. After an error, call it again.
-	Upsert(service string, frontends []Frontend) error
+	// Calls for one Service must not overlap.
+	Upsert(service string, frontends []Frontend, pause Pause) error
 	// Sweep removes what earlier agents left. Call it once every Service has been through Upsert.
 	Sweep() error
 	// Dump reads every frontend from the kernel.

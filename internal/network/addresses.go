@@ -21,8 +21,10 @@ func ParseAddr(text string) (netip.Addr, error) {
 
 // ParsePrefix reads a prefix, or a bare address as a host prefix. Host bits are kept.
 func ParsePrefix(text string) (netip.Prefix, error) {
-	if addr, err := ParseAddr(text); err == nil {
-		return netip.PrefixFrom(addr, addr.BitLen()), nil
+	if !strings.Contains(text, "/") {
+		if addr, err := ParseAddr(text); err == nil {
+			return netip.PrefixFrom(addr, addr.BitLen()), nil
+		}
 	}
 	prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 	if err != nil || prefix.Addr().Is4In6() {

@@ -35,10 +35,15 @@ type resolver struct {
 	problems problem.List
 	sets     Sets
 	matchEnv match.Env
+	// analyses are by match. The earlier ones are those of another Model, and only read.
+	analyses, earlierAnalyses map[string]analysis
 }
 
 // Resolve checks the objects and builds the Model. The result does not depend on their order.
-func Resolve(cfg Config, in Input) (*Model, problem.List) {
+func Resolve(cfg Config, in Input) (*Model, problem.List) { return resolve(in.Previous, cfg, in) }
+
+// resolve reads no match again that earlier, which may be nil, has read.
+func resolve(earlier *Model, cfg Config, in Input) (*Model, problem.List) {
 	given := in
 	vpc, subnets := cfg.DefaultObjects()
 	in.Vpcs = withDefaults(in.Vpcs, vpc)
@@ -47,10 +52,13 @@ func Resolve(cfg Config, in Input) (*Model, problem.List) {
 	if in.Previous == nil {
 		in.Previous = &Model{}
 	}
-	r := &resolver{in: in, model: &Model{
+	r := &resolver{in: in, analyses: map[string]analysis{}, model: &Model{
 		Config: cfg, Vpcs: map[string]*Vpc{}, Subnets: map[string]*Subnet{}, Pools: map[string]*Pool{},
 		boundVpcs: map[string][]string{}, boundPools: map[string][]*Pool{}, listing: map[string][]int{},
 	}}
+	if earlier != nil && earlier.origin != nil {
+		r.earlierAnalyses = earlier.origin.analyses
+	}
 	for _, object := range in.Vpcs {
 		r.model.Vpcs[object.Name] = &Vpc{Name: object.Name, Object: object}
 	}
@@ -61,7 +69,9 @@ func Resolve(cfg Config, in Input) (*Model, problem.List) {
 	r.resolveACLs()
 	r.resolvePeerings()
 
-	r.model.origin = &origin{input: given, matchEnv: r.matchEnv, shared: r.problems, byVpc: map[string]problem.List{}}
+	r.model.origin = &origin{
+		input: given, matchEnv: r.matchEnv, analyses: r.analyses, shared: r.problems, byVpc: map[string]problem.List{},
+	}
 	r.model.origin.settled = given.Previous != nil && SamePlaces(given.Previous, r.model)
 	r.model.origin.input.Previous = nil // It would keep every earlier Model alive.
 	r.model.origin.hadPrevious = given.Previous != nil

@@ -49,8 +49,24 @@ func isIPv6Member(member string) bool {
 	return err == nil && addr.Is6()
 }
 
+// analyze keeps what it finds of a match that names no set, so that one object's edit does not have every other's read again.
 func (r *resolver) analyze(expr string) (match.Info, error) {
-	return match.Analyze(expr, match.Env{AnySet: true, IPv6Sets: r.matchEnv.IPv6Sets, Members: r.matchEnv.Members})
+	a, known := r.analyses[expr]
+	if !known {
+		a, known = r.earlierAnalyses[expr]
+	}
+	if !known {
+		a.info, a.err = match.Analyze(expr, match.Env{AnySet: true, IPv6Sets: r.matchEnv.IPv6Sets, Members: r.matchEnv.Members})
+	}
+	if !strings.Contains(expr, "$") {
+		r.analyses[expr] = a
+	}
+	return a.info, a.err
+}
+
+type analysis struct {
+	info match.Info
+	err  error
 }
 
 // onlyInOtherFamily reports whether a valid match takes some packets, but none in the family of addr.

@@ -18,6 +18,7 @@ type origin struct {
 	// hadPrevious says whether the Input had a Previous, and settled whether the Subnets stayed where that had them.
 	hadPrevious, settled bool
 	matchEnv             match.Env
+	analyses             map[string]analysis
 	// byVpc has the problems that resolveRouting found, and shared the rest.
 	byVpc  map[string]problem.List
 	shared problem.List
@@ -36,7 +37,7 @@ func (o *origin) problems() problem.List {
 // The others are shared with earlier, and keep the Objects that they were made from.
 func Update(earlier *Model, cfg Config, in Input) (*Model, problem.List) {
 	if earlier == nil || !reflect.DeepEqual(earlier.Config, cfg) || !earlier.sharesTopology(in) {
-		return Resolve(cfg, in)
+		return resolve(earlier, cfg, in)
 	}
 	next, o := *earlier, *earlier.origin
 	next.Vpcs, next.origin = maps.Clone(earlier.Vpcs), &o
@@ -44,7 +45,7 @@ func Update(earlier *Model, cfg Config, in Input) (*Model, problem.List) {
 	o.input.Previous = nil
 
 	in.Previous = cmp.Or(in.Previous, &Model{})
-	r := &resolver{in: in, model: &next, matchEnv: o.matchEnv}
+	r := &resolver{in: in, model: &next, matchEnv: o.matchEnv, analyses: map[string]analysis{}, earlierAnalyses: o.analyses}
 	for _, object := range in.Vpcs {
 		v, name := earlier.Vpcs[object.Name], object.Name
 		// Policies that are held, and the winner among rival routes, come from the status or from Previous.

@@ -62,12 +62,17 @@ var remedies = map[rune]string{
 }
 
 // span returns how many of the leading bytes of s are in set.
-func span(s, set string) int { return len(s) - len(strings.TrimLeft(s, set)) }
+func span(s, set string) (n int) {
+	for n < len(s) && strings.IndexByte(set, s[n]) >= 0 {
+		n++
+	}
+	return n
+}
 
 // tokenize splits expr. The last token is an endToken.
 func tokenize(expr string) ([]token, *fault) {
 	// OVN's C code would stop at a NUL, and OVSDB stores only UTF-8.
-	if i := strings.IndexAny(expr, "\x00\ufffd"); i >= 0 {
+	if i := strings.IndexFunc(expr, func(r rune) bool { return r == 0 || r == utf8.RuneError }); i >= 0 {
 		return nil, faultAt(i, "the match holds a NUL or a byte that is not UTF-8; remove it")
 	}
 	var tokens []token
@@ -121,7 +126,7 @@ func scan(s string) (token, *fault) {
 		return token{kind: endToken}, nil
 	}
 	for _, operator := range operators {
-		if strings.HasPrefix(s, operator) {
+		if s[0] == operator[0] && strings.HasPrefix(s, operator) {
 			return token{kind: operatorToken, text: operator}, nil
 		}
 	}

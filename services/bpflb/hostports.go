@@ -105,7 +105,7 @@ func (h *HostPorts) sync() (failures map[string]error, _ error) {
 		if _, stays := wanted[name]; stays {
 			continue
 		}
-		if err := h.Maps.Upsert(name, nil); err != nil {
+		if err := h.Maps.Upsert(name, nil, nil); err != nil {
 			failures[name] = err
 		} else {
 			delete(h.written, name)
@@ -120,7 +120,7 @@ func (h *HostPorts) sync() (failures map[string]error, _ error) {
 			if h.failures[name] == nil && failures[name] == nil && reflect.DeepEqual(before.Frontends, m.Frontends) {
 				continue
 			}
-			if err := h.Maps.Upsert(name, m.Frontends); err != nil {
+			if err := h.Maps.Upsert(name, m.Frontends, nil); err != nil {
 				failures[name] = err
 			} else {
 				delete(failures, name)

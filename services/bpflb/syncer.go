@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -25,14 +24,21 @@ const (
 	sweepDelay = 30 * time.Second
 	// failuresShown keeps a status short when a map is full.
 	failuresShown = 3
+	// A Service that has cost more than largeService entries in vain is tried again only after largeRetry.
+	largeService = 1000
+	largeRetry   = 10 * time.Second
 )
 
 // Syncer feeds a node's maps one Service at a time. It is not safe for concurrent use.
 type Syncer struct {
-	watcher *Watcher
-	maps    servicemap.Programmer
-	changes *changes
-	health  *healthChecks
+	watcher  *Watcher
+	maps     servicemap.Programmer
+	changes  *changes
+	health   *healthChecks
+	turns    *turns
+	nextTurn *time.Timer
+	// failed has the Services whose last write failed.
+	failed map[types.NamespacedName]failure
 	// written has each Service that Sync has tried to write, resolved under model.
 	written map[types.NamespacedName]written
 	// firewallPorts has only the Services that need any.
@@ -43,6 +49,11 @@ type Syncer struct {
 
 	services, failing prometheus.Gauge
 	seconds           prometheus.Histogram
+}
+
+type failure struct {
+	err   error
+	retry time.Time
 }
 
 type written struct {
@@ -57,6 +68,7 @@ func NewSyncer(w *Watcher, programmer servicemap.Programmer, serve ServeFunc, me
 		maps:          programmer,
 		changes:       w.follow(),
 		health:        newHealthChecks(serve),
+		failed:        map[types.NamespacedName]failure{},
 		written:       map[types.NamespacedName]written{},
 		started:       time.Now(),
 		firewallPorts: map[types.NamespacedName][]firewall.Port{},
@@ -65,10 +77,12 @@ func NewSyncer(w *Watcher, programmer servicemap.Programmer, serve ServeFunc, me
 			Name: "weft_services_failing", Help: "Services whose latest change is not in this node's maps. The agent retries them.",
 		}),
 		seconds: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "weft_service_sync_seconds", Help: "Time to work out one Service and write it to the maps.",
+			Name:    "weft_service_sync_seconds",
+			Help:    "Time to work out one Service and write it, with its waits for a turn.",
 			Buckets: prometheus.ExponentialBuckets(1e-4, 4, 8),
 		}),
 	}
+	s.turns, s.nextTurn = newTurns(s.writeAndNote, time.Now), time.AfterFunc(turnInterval, s.changes.wake.Fire)
 	metrics.MustRegister(s.services, s.failing, s.seconds)
 	return s
 }
@@ -76,32 +90,53 @@ func NewSyncer(w *Watcher, programmer servicemap.Programmer, serve ServeFunc, me
 // Wake fires when Sync should be called.
 func (s *Syncer) Wake() <-chan struct{} { return s.changes.wake }
 
-// Sync writes the Services that have changed or failed. The health checks that it opens last until ctx ends.
+// Sync writes the Services that have changed or failed, as far as their namespaces' turns allow. The first writes them all.
+// The health checks that it opens last until ctx ends.
 func (s *Syncer) Sync(ctx context.Context) error {
 	// Otherwise the handlers' first round would have every Service written a second time.
 	if err := kube.WaitForSync(ctx, s.changes.handlers); err != nil {
 		return err
 	}
+	paced := s.model != nil
 	s.followNetworks()
-	pending := slices.Collect(maps.Keys(s.changes.dirty.Take()))
-	var failures []error
-	// A Service may need an address that another lets go of later in the first round.
-	for range 2 {
-		failures = nil
-		pending = slices.DeleteFunc(pending, func(name types.NamespacedName) bool {
-			err := s.write(name)
-			if err != nil {
-				failures = append(failures, fmt.Errorf("write Service %s: %w", name, err))
-			}
-			return err == nil
-		})
+	for name := range s.changes.dirty.Take() {
+		s.turns.add(name)
 	}
-	for _, name := range pending {
-		s.changes.dirty.Mark(name)
+	s.turns.run(paced)
+	// A Service may need an address that another has just let go of.
+	for name, f := range s.failed {
+		if !time.Now().Before(f.retry) {
+			s.turns.add(name)
+		}
+	}
+	if s.turns.run(paced) {
+		s.nextTurn.Reset(turnInterval)
+	}
+	var failures []error
+	for name, f := range s.failed {
+		failures = append(failures, fmt.Errorf("write Service %s: %w", name, f.err))
 	}
 	s.services.Set(float64(len(s.written)))
-	s.failing.Set(float64(len(pending)))
-	return errors.Join(summarize(failures), s.sweep(len(pending) == 0), s.health.sync(ctx))
+	s.failing.Set(float64(len(failures)))
+	return errors.Join(summarize(failures), s.sweep(len(failures) == 0), s.health.sync(ctx))
+}
+
+func (s *Syncer) writeAndNote(name types.NamespacedName, pause servicemap.Pause) {
+	if f, again := s.failed[name]; again {
+		s.failed[name] = failure{f.err, time.Now().Add(largeRetry)} // No retry is queued behind this one.
+	}
+	cost := 0
+	f := failure{err: s.write(name, func(entries int) {
+		cost += entries
+		pause(entries)
+	})}
+	if cost > largeService {
+		f.retry = time.Now().Add(largeRetry)
+	}
+	s.failed[name] = f
+	if f.err == nil {
+		delete(s.failed, name)
+	}
 }
 
 // followNetworks marks the Services that the latest networks affect.
@@ -119,7 +154,7 @@ func (s *Syncer) followNetworks() {
 	}
 }
 
-func (s *Syncer) write(name types.NamespacedName) error {
+func (s *Syncer) write(name types.NamespacedName, pause servicemap.Pause) error {
 	object, exists := s.watcher.Services.Get(name.Namespace, name.Name)
 	before, known := s.written[name]
 	if !exists && !known {
@@ -129,7 +164,7 @@ func (s *Syncer) write(name types.NamespacedName) error {
 	if !exists {
 		s.health.set(name, before.healthCheckPort, 0, 0)
 		delete(s.firewallPorts, name)
-		err := s.maps.Upsert(name.String(), nil)
+		err := s.maps.Upsert(name.String(), nil, pause)
 		if err == nil {
 			delete(s.written, name)
 		}
@@ -138,7 +173,9 @@ func (s *Syncer) write(name types.NamespacedName) error {
 	resolved, _ := s.watcher.resolve(s.model, object) // The leader reports the problems.
 	node := s.watcher.node()
 	frontends := resolved.Frontends(node)
-	err := s.maps.Upsert(name.String(), frontends)
+	// The networks may change during a pause.
+	s.written[name] = written{resolved.Dependencies(), before.healthCheckPort}
+	err := s.maps.Upsert(name.String(), frontends, pause)
 	port, endpoints := resolved.HealthCheck(node)
 	if err != nil {
 		endpoints = 0 // A balancer should prefer the nodes that are up to date.

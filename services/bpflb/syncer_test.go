@@ -35,7 +35,7 @@ type memoryMaps struct {
 	full  bool
 }
 
-func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend) error {
+func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend, _ servicemap.Pause) error {
 	m.calls = append(m.calls, name)
 	for _, f := range frontends {
 		if holder := m.entries[f.Key].Service; m.full || holder != "" && holder != name {

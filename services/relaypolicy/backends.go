@@ -12,13 +12,11 @@ type route struct {
 	backend servicemap.Subject
 }
 
-func relayedRoutes(frontends []servicemap.Frontend) map[route]bool {
+func relayedRoutes(f servicemap.Frontend) map[route]bool {
 	routes := map[route]bool{}
-	for _, f := range frontends {
-		for _, b := range f.Backends {
-			if b.Vpc != f.Vpc {
-				routes[route{f.Vpc, servicemap.Subject{Vpc: b.Vpc, Protocol: f.Protocol, Address: b.Address}}] = true
-			}
+	for _, b := range f.Backends {
+		if b.Vpc != f.Vpc {
+			routes[route{f.Vpc, servicemap.Subject{Vpc: b.Vpc, Protocol: f.Protocol, Address: b.Address}}] = true
 		}
 	}
 	return routes

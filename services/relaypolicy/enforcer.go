@@ -85,20 +85,29 @@ type guard struct {
 	enforcer *Enforcer
 }
 
-func (g guard) Upsert(service string, frontends []servicemap.Frontend) error {
-	e, routes := g.enforcer, relayedRoutes(frontends)
+func (g guard) Upsert(service string, frontends []servicemap.Frontend, pause servicemap.Pause) error {
+	e, routes, matters := g.enforcer, map[route]bool{}, false
+	for _, f := range frontends {
+		relayed := relayedRoutes(f)
+		maps.Copy(routes, relayed)
+		e.mu.Lock()
+		matters = e.noteBackends(e.backends.add(service, relayed)) || matters
+		e.mu.Unlock()
+		pause.After(len(relayed))
+	}
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	matters := e.noteBackends(e.backends.add(service, routes))
 	if matters && e.started && e.View.HasSynced() {
 		_ = e.reconcile() // Sync tries again, and reports.
 	}
-	err := g.Programmer.Upsert(service, frontends)
+	e.mu.Unlock()
 	// After a failure the maps may lead to backends of either version.
-	if err == nil {
-		e.noteBackends(e.backends.keepOnly(service, routes))
+	if err := g.Programmer.Upsert(service, frontends, pause); err != nil {
+		return err
 	}
-	return err
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.noteBackends(e.backends.keepOnly(service, routes))
+	return nil
 }
 
 // noteBackends marks what depends on backends that have come or gone, and reports whether there is any.

@@ -57,7 +57,7 @@ func (m *memory) size() (size int) {
 	return size
 }
 
-func (m *memory) Upsert(string, []servicemap.Frontend) error {
+func (m *memory) Upsert(string, []servicemap.Frontend, servicemap.Pause) error {
 	m.onUpsert()
 	return nil
 }
@@ -183,7 +183,7 @@ func (r *rig) expose(service string, backends ...servicemap.Subject) {
 		}
 		frontends = append(frontends, f)
 	}
-	if err := r.Guard(r.memory).Upsert(service, frontends); err != nil {
+	if err := r.Guard(r.memory).Upsert(service, frontends, nil); err != nil {
 		r.t.Fatal(err)
 	}
 }

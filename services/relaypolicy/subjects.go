@@ -48,9 +48,8 @@ func (all subjects) set(s servicemap.Subject, now written) {
 // namespacePass restricts one namespace's pods.
 type namespacePass struct {
 	*pass
-	name     string
-	policies []*netpolicy.Spec
-	wanted   map[servicemap.Subject]servicemap.Restriction
+	name   string
+	wanted map[servicemap.Subject]servicemap.Restriction
 	// charged has the sets that have been taken from room, which is what is left of the namespace's share.
 	charged map[servicemap.SetID]bool
 	room    int
@@ -63,14 +62,14 @@ func (p *pass) reconcileNamespace(name string) error {
 	delete(p.refused, name)
 	delete(p.closedHere, name)
 	n := &namespacePass{
-		pass: p, name: name, policies: p.View.Policies(name), room: p.share,
+		pass: p, name: name, room: p.share,
 		wanted: map[servicemap.Subject]servicemap.Restriction{}, charged: map[servicemap.SetID]bool{},
 		admitting: map[string]servicemap.SetID{},
 	}
 	for subject := range p.subjects.byNamespace[name] {
 		n.wanted[subject] = servicemap.Restriction{}
 	}
-	if len(n.policies) > 0 || len(p.withDrops) > 0 {
+	if p.View.HasPolicies(name) || len(p.withDrops) > 0 {
 		// The order decides who is left out of a share that is too small.
 		byName := func(a, b *netpolicy.Member) int { return cmp.Compare(a.Record.Name, b.Record.Name) }
 		for _, pod := range slices.SortedFunc(slices.Values(p.membersOf(name)), byName) {
@@ -100,9 +99,14 @@ func (n *namespacePass) restrictPod(pod netpolicy.End) {
 	}
 }
 
+// isolating is the only reader of the policies, so they cost nothing where the namespace has no pod and no relayed backend.
+func (n *namespacePass) isolating(direction networkingv1.PolicyType, pod *netpolicy.Member) []*netpolicy.Spec {
+	return netpolicy.Isolating(n.View.Policies(n.name), direction, pod)
+}
+
 func (n *namespacePass) restrictClient(pod netpolicy.End) servicemap.Restriction {
 	r := n.closing(n.closedBackends(pod))
-	if isolating := netpolicy.Isolating(n.policies, networkingv1.PolicyTypeEgress, pod.Member); len(isolating) > 0 && r.Allowed == 0 {
+	if isolating := n.isolating(networkingv1.PolicyTypeEgress, pod.Member); len(isolating) > 0 && r.Allowed == 0 {
 		r.Allowed = n.setOfRules(pod.Vpc, chooseRules(isolating, networkingv1.PolicyTypeEgress, nil))
 	}
 	return r
@@ -110,7 +114,7 @@ func (n *namespacePass) restrictClient(pod netpolicy.End) servicemap.Restriction
 
 func (n *namespacePass) restrictBackend(pod netpolicy.End, backend servicemap.Subject) servicemap.Restriction {
 	r := n.closing(n.closedClients(pod, backend))
-	isolating := netpolicy.Isolating(n.policies, networkingv1.PolicyTypeIngress, pod.Member)
+	isolating := n.isolating(networkingv1.PolicyTypeIngress, pod.Member)
 	if len(isolating) == 0 || r.Allowed == nobody {
 		return r
 	}

@@ -2,12 +2,14 @@ package service
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/weftnet/weft/internal/ipnet"
@@ -25,13 +27,15 @@ const (
 )
 
 type endpoint struct {
-	address   netip.AddrPort
+	addr netip.Addr
+	// group is the index of its EndpointSlice, which gives each of the Service's ports a number.
+	group     int
 	vpc, node string
 	readiness readiness
 	hints     *discoveryv1.EndpointHints
 }
 
-// group is the accepted part of one EndpointSlice. Its endpoints have no port yet.
+// group is the accepted part of one EndpointSlice.
 type group struct {
 	ports     []discoveryv1.EndpointPort
 	endpoints []endpoint
@@ -55,7 +59,7 @@ func (s *Service) readSlices(in Input, report problem.Reporter) []group {
 				"list addresses, or use a Service of type ExternalName", slice.Name)
 			continue
 		}
-		g := group{ports: slice.Ports}
+		g := group{ports: slice.Ports, endpoints: make([]endpoint, 0, len(slice.Endpoints))}
 		for i, entry := range slice.Endpoints {
 			if e, err := s.readEndpoint(in, entry, slice.Ports); err != nil {
 				report.Invalid("", "EndpointRefused", "endpoints[%d] of EndpointSlice %s is not used: %v", i, slice.Name, err)
@@ -78,7 +82,7 @@ func (s *Service) readEndpoint(in Input, entry discoveryv1.Endpoint, ports []dis
 	if err != nil {
 		return endpoint{}, err
 	}
-	e := endpoint{address: netip.AddrPortFrom(addr, 0), vpc: s.home, readiness: s.readinessOf(entry.Conditions), hints: entry.Hints}
+	e := endpoint{addr: addr, vpc: s.home, readiness: s.readinessOf(entry.Conditions), hints: entry.Hints}
 	if entry.NodeName != nil {
 		e.node = *entry.NodeName
 	}
@@ -126,13 +130,38 @@ func (s *Service) readinessOf(c discoveryv1.EndpointConditions) readiness {
 	}
 }
 
-func (s *Service) endpointsOf(groups []group, portName string, family netip.Addr) map[string][]endpoint {
+// addPorts gives ports one list of endpoints if they have the same ones, as nearly all do.
+func (s *Service) addPorts(clusterIP netip.Addr, groups []group) {
+	shared := map[string]map[string][]endpoint{}
+	for _, entry := range s.spec.Ports {
+		p := port{
+			protocol: cmp.Or(entry.Protocol, corev1.ProtocolTCP), nodePort: uint16(entry.NodePort),
+			clusterIP: netip.AddrPortFrom(clusterIP, uint16(entry.Port)), targets: make([]uint16, len(groups)),
+		}
+		// The list depends on which groups have the port, and on which of those agree about its number.
+		var pattern []byte
+		ranks := map[uint16]uint64{0: 0}
+		for i, g := range groups {
+			p.targets[i] = targetPort(g.ports, entry.Name)
+			if _, seen := ranks[p.targets[i]]; !seen {
+				ranks[p.targets[i]] = uint64(len(ranks))
+			}
+			pattern = binary.AppendUvarint(pattern, ranks[p.targets[i]])
+		}
+		if shared[string(pattern)] == nil {
+			shared[string(pattern)] = s.endpointsOf(groups, p)
+		}
+		p.endpoints = shared[string(pattern)]
+		s.ports = append(s.ports, p)
+	}
+}
+
+func (s *Service) endpointsOf(groups []group, p port) map[string][]endpoint {
 	byVpc := map[string][]endpoint{}
-	for _, g := range groups {
-		target := targetPort(g.ports, portName)
+	for i, g := range groups {
 		for _, e := range g.endpoints {
-			if addr := e.address.Addr(); target != 0 && network.SameFamily(addr, family) {
-				e.address = netip.AddrPortFrom(addr, target)
+			if p.targets[i] != 0 && network.SameFamily(e.addr, p.clusterIP.Addr()) {
+				e.group = i
 				byVpc[e.vpc] = append(byVpc[e.vpc], e)
 			}
 		}
@@ -140,15 +169,22 @@ func (s *Service) endpointsOf(groups []group, portName string, family netip.Addr
 	for vpc, endpoints := range byVpc {
 		// An endpoint is in two slices while it moves between them. The readier copy counts.
 		slices.SortStableFunc(endpoints, func(a, b endpoint) int {
-			return cmp.Or(a.address.Compare(b.address), cmp.Compare(b.readiness, a.readiness))
+			return cmp.Or(p.compare(a, b), cmp.Compare(b.readiness, a.readiness))
 		})
-		byVpc[vpc] = slices.CompactFunc(endpoints, func(a, b endpoint) bool { return a.address == b.address })
+		byVpc[vpc] = slices.CompactFunc(endpoints, func(a, b endpoint) bool { return p.compare(a, b) == 0 })
 	}
 	if len(byVpc) == 0 && s.home != "" {
 		byVpc[s.home] = nil
 	}
 	return byVpc
 }
+
+// target returns where an endpoint serves the port.
+func (p port) target(e endpoint) netip.AddrPort {
+	return netip.AddrPortFrom(e.addr, p.targets[e.group])
+}
+
+func (p port) compare(a, b endpoint) int { return p.target(a).Compare(p.target(b)) }
 
 func targetPort(ports []discoveryv1.EndpointPort, name string) uint16 {
 	for _, p := range ports {
@@ -159,14 +195,13 @@ func targetPort(ports []discoveryv1.EndpointPort, name string) uint16 {
 	return 0
 }
 
-// filter returns a new list of the endpoints that keep accepts.
-func filter(endpoints []endpoint, keep func(endpoint) bool) (kept []endpoint) {
-	for _, e := range endpoints {
-		if keep(e) {
-			kept = append(kept, e)
-		}
+// filter returns the endpoints that keep accepts. If that is all of them, it returns the same list.
+func filter(endpoints []endpoint, keep func(endpoint) bool) []endpoint {
+	unwanted := func(e endpoint) bool { return !keep(e) }
+	if !slices.ContainsFunc(endpoints, unwanted) {
+		return endpoints
 	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(endpoints), unwanted)
 }
 
 // serving returns the ready endpoints or, if there are none, those that drain.

@@ -18,7 +18,7 @@ func (s *Service) Frontends(node Locality) (frontends []servicemap.Frontend) {
 		if p.protocol != corev1.ProtocolSCTP {
 			views := s.views(p)
 			internal := slices.DeleteFunc(s.internal(node, p, views), func(f servicemap.Frontend) bool { return s.yields(f.Vpc, p) })
-			frontends = slices.Concat(frontends, internal, s.forNodes(node, p, views), s.external(node, p, views))
+			frontends = append(frontends, slices.Concat(internal, s.forNodes(node, p, views), s.external(node, p, views))...)
 		}
 	}
 	return frontends
@@ -43,8 +43,9 @@ func (s *Service) frontend(node Locality, clients string, p port, to view, local
 	} else {
 		chosen = node.nearest(chosen)
 	}
+	f.Backends = slices.Grow(f.Backends, len(chosen))
 	for _, e := range chosen {
-		f.Backends = append(f.Backends, servicemap.Backend{Address: e.address, Vpc: to.vpc})
+		f.Backends = append(f.Backends, servicemap.Backend{Address: p.target(e), Vpc: to.vpc})
 	}
 	return f
 }
@@ -85,14 +86,17 @@ func (s *Service) exposed(p port) (v view, ok bool) {
 	}
 	// A node connects on others' behalf only to the tenant's own Subnets.
 	v.endpoints = filter(p.endpoints[v.vpc], func(e endpoint) bool {
-		return v.vpc == network.DefaultVpc || s.inSubnets(v.vpc, e.address.Addr())
+		return v.vpc == network.DefaultVpc || s.inSubnets(v.vpc, e.addr)
 	})
 	return v, true
 }
 
 func (s *Service) external(node Locality, p port, views []view) (frontends []servicemap.Frontend) {
+	if p.nodePort == 0 && len(p.addresses) == 0 {
+		return nil
+	}
 	exposed, ok := s.exposed(p)
-	if !ok || p.nodePort == 0 && len(p.addresses) == 0 {
+	if !ok {
 		return nil
 	}
 	// Clients inside the cluster get Cluster semantics.
@@ -189,7 +193,7 @@ func (s *Service) HealthCheck(node Locality) (port uint16, localEndpoints int) {
 	for _, p := range s.ports {
 		exposed, _ := s.exposed(p)
 		for _, e := range exposed.endpoints {
-			if addr := e.address.Addr(); node.hosts(e) && e.readiness == ready {
+			if addr := e.addr; node.hosts(e) && e.readiness == ready {
 				byFamily[addr.Is4()][addr] = true
 			}
 		}

@@ -1,8 +1,6 @@
 package service
 
 import (
-	"net/netip"
-
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
@@ -34,7 +32,7 @@ func (s *Service) gatewayEndpoints(object *corev1.Service) []group {
 		if !s.isExternal(addr) {
 			continue
 		}
-		e := endpoint{address: netip.AddrPortFrom(addr, 0), vpc: network.DefaultVpc, readiness: ready}
+		e := endpoint{addr: addr, vpc: network.DefaultVpc, readiness: ready}
 		g.endpoints = append(g.endpoints, e)
 		// OVN cannot relay, so there the namespace's pods need a way out of their VPC.
 		if !s.settings.BPF && s.home != "" {
@@ -48,6 +46,6 @@ func (s *Service) gatewayEndpoints(object *corev1.Service) []group {
 // toGateway has the node connect for the pods of the namespace's VPC. Some balancers hand out
 // the nodes' own addresses. Those are left out, since they would lead a tenant to a node's servers.
 func (s *Service) toGateway(node Locality, p port) servicemap.Frontend {
-	endpoints := filter(p.endpoints[network.DefaultVpc], func(e endpoint) bool { return !node.IsNode(e.address.Addr()) })
+	endpoints := filter(p.endpoints[network.DefaultVpc], func(e endpoint) bool { return !node.IsNode(e.addr) })
 	return s.frontend(node, s.home, p, view{network.DefaultVpc, endpoints}, false)
 }

@@ -19,7 +19,7 @@ func Place(m *network.Model, in Input) (vpcs []string, endpoints map[netip.Addr]
 	endpoints = map[netip.Addr][]string{}
 	for _, g := range s.readSlices(in, new(problem.List).For(problem.Ref{})) {
 		for _, e := range g.endpoints {
-			addr := e.address.Addr()
+			addr := e.addr
 			vpcs = append(vpcs, e.vpc)
 			endpoints[addr] = slices.Compact(slices.Sorted(slices.Values(append(endpoints[addr], e.vpc))))
 		}
@@ -48,7 +48,7 @@ func (s *Service) NameServers() (servers []NameServer) {
 			continue
 		}
 		for _, e := range p.endpoints[network.DefaultVpc] {
-			servers = append(servers, NameServer{p.protocol, e.address, e.node})
+			servers = append(servers, NameServer{p.protocol, p.target(e), e.node})
 		}
 	}
 	return servers

@@ -30,7 +30,9 @@ func (s *Service) views(p port) []view {
 	}
 	views := make([]view, 0, len(byVpc))
 	for vpc, endpoints := range byVpc {
-		slices.SortFunc(endpoints, func(a, b endpoint) int { return a.address.Compare(b.address) })
+		if !p.isIn(vpc) {
+			slices.SortFunc(endpoints, p.compare)
+		}
 		views = append(views, view{vpc, endpoints})
 	}
 	slices.SortFunc(views, func(a, b view) int { return cmp.Compare(a.vpc, b.vpc) })
@@ -53,7 +55,7 @@ func (s *Service) peersOf(owner string, p port) (peers []*network.Vpc) {
 
 func (s *Service) routable(from *network.Vpc, owner string, endpoints []endpoint) []endpoint {
 	return filter(endpoints, func(e endpoint) bool {
-		addr := e.address.Addr()
+		addr := e.addr
 		return !s.inSubnets(from.Name, addr) && slices.ContainsFunc(from.Subnets, func(subnet *network.Subnet) bool {
 			return routeFrom(from, subnet, addr).Via.Peer == owner
 		})
@@ -101,7 +103,7 @@ func (s *Service) Notes() (notes []string) {
 				if len(s.routable(peer, owner, endpoints)) == 0 {
 					notes = append(notes, fmt.Sprintf(
 						"Vpc %q cannot call %s: it has no route to %s through its peering with Vpc %q; add one to its spec.staticRoutes",
-						peer.Name, p.clusterIP.Addr(), endpoints[0].address.Addr(), owner))
+						peer.Name, p.clusterIP.Addr(), endpoints[0].addr, owner))
 				}
 			}
 		}
@@ -122,7 +124,7 @@ func (s *Service) Balanced() (frontends []network.Frontend) {
 			}
 			f := network.Frontend{Vpc: v.vpc, Protocol: p.protocol, Address: p.clusterIP, AffinitySeconds: s.affinitySeconds()}
 			for _, e := range serving(v.endpoints) {
-				f.Backends = append(f.Backends, e.address)
+				f.Backends = append(f.Backends, p.target(e))
 			}
 			frontends = append(frontends, f)
 		}

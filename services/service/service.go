@@ -4,7 +4,6 @@
 package service
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -91,8 +90,10 @@ type port struct {
 	nodePort  uint16
 	// addresses are the external ones at which the port is this Service's.
 	addresses []netip.Addr
-	// endpoints are grouped by VPC. With none at all, the namespace's VPC has an empty group.
+	// endpoints are grouped by VPC. With none at all, the namespace's VPC has an empty group. Ports share them.
 	endpoints map[string][]endpoint
+	// targets has the port's number at the endpoints of each EndpointSlice, or 0.
+	targets []uint16
 }
 
 // isIn reports whether the port has a group of endpoints in a VPC, even an empty one.
@@ -122,12 +123,7 @@ func Resolve(m *network.Model, settings Settings, in Input) (*Service, problem.L
 		groups = s.readSlices(in, report)
 	}
 	for _, clusterIP := range clusterIPs {
-		for _, p := range object.Spec.Ports {
-			s.ports = append(s.ports, port{
-				protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP), nodePort: uint16(p.NodePort),
-				clusterIP: netip.AddrPortFrom(clusterIP, uint16(p.Port)), endpoints: s.endpointsOf(groups, p.Name, clusterIP),
-			})
-		}
+		s.addPorts(clusterIP, groups)
 	}
 	s.yieldToPods(in, report)
 	s.reportAnnotations(object, report)

@@ -169,7 +169,7 @@ func (b *testbed) expose(t *testing.T, vpc string, address netip.AddrPort, backe
 		}
 		frontends = append(frontends, f)
 	}
-	must(t, b.cache.Services().Upsert(vpc+address.String(), frontends))
+	must(t, b.cache.Services().Upsert(vpc+address.String(), frontends, nil))
 }
 
 func dial(from *nstest.Host, protocol string, to netip.AddrPort, timeout time.Duration) (conn net.Conn, err error) {

@@ -2,6 +2,7 @@ package datapath
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -24,6 +25,11 @@ func (d *Datapath) resumeConnections(ctx context.Context) {
 	defer tasks.Wait()
 	running := map[string]context.CancelFunc{}
 	before := d.installTimes()
+	// A sandbox has no connections when its port is first installed, and listing them costs a walk of all the node's sockets.
+	used := map[string]bool{}
+	for _, port := range d.knownPorts() {
+		used[port.Netns] = true
+	}
 	for ctx.Err() == nil {
 		changed, now := d.ovs.Changed(), d.installTimes()
 		for name, stop := range running {
@@ -33,11 +39,16 @@ func (d *Datapath) resumeConnections(ctx context.Context) {
 			}
 		}
 		for name, at := range now {
-			if port, ok := d.knownPort(name); ok && at != before[name] {
+			port, ok := d.knownPort(name)
+			if ok && at != before[name] && used[port.Netns] {
 				rounds, stop := context.WithCancel(ctx)
 				running[name] = stop
 				tasks.Go(func() { d.nudgePod(rounds, port) })
 			}
+			used[port.Netns] = true
+		}
+		if len(used) > 2*len(now) {
+			maps.DeleteFunc(used, func(sandbox string, _ bool) bool { return !namespaces.Exists(sandbox) })
 		}
 		before = now
 		select {
@@ -62,7 +73,7 @@ func (d *Datapath) installTimes() map[string]string {
 	return times
 }
 
-// nudgePod ends at once for a pod that has opened no connection, such as a new one.
+// nudgePod ends at once for a pod that has opened no connection.
 func (d *Datapath) nudgePod(ctx context.Context, port Port) {
 	for _, length := range nudgePauses {
 		count, err := nudgeIn(port.Netns)

@@ -68,11 +68,11 @@ type countedMaps struct {
 	written map[string]int
 }
 
-func (m *countedMaps) Upsert(name string, frontends []servicemap.Frontend) error {
+func (m *countedMaps) Upsert(name string, frontends []servicemap.Frontend, pause servicemap.Pause) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.written[name]++
-	return m.Programmer.Upsert(name, frontends)
+	return m.Programmer.Upsert(name, frontends, pause)
 }
 
 // benchBPF runs the agent's own loop, and fails if a change writes any other Service.

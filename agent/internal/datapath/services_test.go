@@ -28,7 +28,7 @@ func (n *node) expose(vpc string, frontend netip.AddrPort, backends ...servicema
 	must(n.t, n.dp.Services().Upsert(vpc+frontend.String(), []servicemap.Frontend{
 		{Key: servicemap.Key{Vpc: vpc, Protocol: corev1.ProtocolTCP, Address: frontend}, Backends: backends},
 		{Key: servicemap.Key{Vpc: vpc, Protocol: corev1.ProtocolUDP, Address: frontend}, Backends: backends},
-	}))
+	}, nil))
 }
 
 // echoFragments checks that a datagram of several fragments gets from a client to a backend by way of a frontend, and back.

@@ -34,16 +34,36 @@ type View struct {
 	count int // of policies
 	// specs has the namespaces that were asked about since they last changed.
 	specs            map[string][]*netpolicy.Spec
-	costs            map[types.UID]netpolicy.Priced
+	read             map[types.UID]*readPolicy
 	followsAddresses bool
 	// pods is nil while nothing needs it.
 	pods *podTable
 }
 
+// readPolicy keeps what is known of one version of a policy, so that a change to another costs it nothing.
+type readPolicy struct {
+	netpolicy.Priced
+	// spec is nil until the policy is found to be within its budget.
+	spec *netpolicy.Spec
+}
+
+func (p *readPolicy) parse(refused bool) *netpolicy.Spec {
+	var problems problem.List // The leader reports them.
+	if refused {
+		closed := *p.Object
+		closed.Spec.Ingress, closed.Spec.Egress = nil, nil
+		return netpolicy.Parse(&closed, &problems)
+	}
+	if p.spec == nil {
+		p.spec = netpolicy.Parse(p.Object, &problems)
+	}
+	return p.spec
+}
+
 // Watch returns at once. It calls changed, which must not block, after each change to a namespace's labels, policies or pods.
 func Watch(ctx context.Context, client *kube.Client, changed func(namespace string)) *View {
 	v := &View{
-		ctx: ctx, client: client, changed: changed, specs: map[string][]*netpolicy.Spec{}, costs: map[types.UID]netpolicy.Priced{},
+		ctx: ctx, client: client, changed: changed, specs: map[string][]*netpolicy.Spec{}, read: map[types.UID]*readPolicy{},
 		policies:   client.Informers.NetworkPolicies(ctx),
 		namespaces: client.Informers.Namespaces(ctx),
 	}
@@ -64,7 +84,7 @@ func (v *View) policyChanged(before, after *networkingv1.NetworkPolicy) {
 	v.followPods()
 	delete(v.specs, object.Namespace)
 	if before != nil {
-		delete(v.costs, before.UID)
+		delete(v.read, before.UID)
 	}
 	v.mu.Unlock()
 	v.changed(object.Namespace)
@@ -136,26 +156,25 @@ func (v *View) Policies(namespace string) []*netpolicy.Spec {
 	if known {
 		return specs
 	}
+	var read []*readPolicy
 	var priced []netpolicy.Priced
 	for _, object := range v.policies.InNamespace(namespace) {
-		if v.costs[object.UID].Object != object {
-			v.costs[object.UID] = netpolicy.Priced{Object: object, Cost: netpolicy.SpecCost(object)}
+		if known := v.read[object.UID]; known == nil || known.Object != object {
+			v.read[object.UID] = &readPolicy{Priced: netpolicy.Priced{Object: object, Cost: netpolicy.SpecCost(object)}}
 		}
-		priced = append(priced, v.costs[object.UID])
+		read, priced = append(read, v.read[object.UID]), append(priced, v.read[object.UID].Priced)
 	}
 	owner, _ := v.namespaces.Get(metav1.NamespaceNone, namespace)
 	refused := netpolicy.OverBudget(owner, priced)
-	for _, p := range priced {
-		object := p.Object
-		if refused[object.Name] {
-			object = new(*object)
-			object.Spec.Ingress, object.Spec.Egress = nil, nil
-		}
-		specs = append(specs, netpolicy.Parse(object, new(problem.List))) // The leader reports the problems.
+	for _, p := range read {
+		specs = append(specs, p.parse(refused[p.Object.Name]))
 	}
 	v.specs[namespace] = specs
 	return specs
 }
+
+// HasPolicies reports whether a namespace has any, without reading them.
+func (v *View) HasPolicies(namespace string) bool { return len(v.policies.InNamespace(namespace)) > 0 }
 
 // Namespace returns a namespace with its labels, or without any if it is not known.
 func (v *View) Namespace(name string) network.Namespace {

@@ -63,8 +63,9 @@ func specCost(object *networkingv1.NetworkPolicy, problems *problem.List) (cost 
 		for _, peer := range peers {
 			if peer.IPBlock == nil {
 				cost += selectorCost
-			} else {
-				least += countPrefixes(peer.IPBlock)
+			} else if least <= MaxPolicyCost {
+				block, _ := parseBlock(peer.IPBlock) // Resolve reports the error.
+				least += len(block.Prefixes)
 			}
 		}
 		least += rowCost
@@ -92,19 +93,6 @@ func totalCost(policies []Policy) (cost int) {
 		cost += p.Cost()
 	}
 	return cost
-}
-
-func countPrefixes(block *networkingv1.IPBlock) (count int) {
-	set, err := parseBlock(block)
-	if err != nil {
-		return 0
-	}
-	var prefixes []netip.Prefix
-	for _, r := range set.Ranges() {
-		prefixes = r.AppendPrefixes(prefixes[:0])
-		count += len(prefixes)
-	}
-	return count
 }
 
 // numberNamedPorts gives the names numbers that do not adjoin, so that each costs a rule.

@@ -121,18 +121,17 @@ func (s parser) parseRule(
 ) RuleSpec {
 	rule := RuleSpec{Field: field, AnyPeer: len(peers) == 0, Ports: ports}
 	for i, peer := range peers {
-		at := fmt.Sprintf("%s.%s[%d]", field, peersField, i)
+		at := func(key string) string { return fmt.Sprintf("%s.%s[%d].%s", field, peersField, i, key) }
 		if peer.IPBlock != nil {
-			if set, err := parseBlock(peer.IPBlock); err != nil {
-				s.report.Invalid(at+".ipBlock", "InvalidCIDR", "%v", err)
+			if block, err := parseBlock(peer.IPBlock); err != nil {
+				s.report.Invalid(at("ipBlock"), "InvalidCIDR", "%v", err)
 			} else {
-				cidr, _ := network.ParsePrefix(peer.IPBlock.CIDR) // parseBlock has read it.
-				rule.Blocks = append(rule.Blocks, Block{cidr.Masked(), set.Prefixes()})
+				rule.Blocks = append(rule.Blocks, block)
 			}
 			continue
 		}
-		pods, podsOK := parseSelector(peer.PodSelector, at+".podSelector", s.report)
-		namespaces, namespacesOK := parseSelector(peer.NamespaceSelector, at+".namespaceSelector", s.report)
+		pods, podsOK := parseSelector(peer.PodSelector, at("podSelector"), s.report)
+		namespaces, namespacesOK := parseSelector(peer.NamespaceSelector, at("namespaceSelector"), s.report)
 		switch {
 		case !podsOK || !namespacesOK:
 		case peer.NamespaceSelector == nil:
@@ -144,20 +143,22 @@ func (s parser) parseRule(
 	return rule
 }
 
-func parseBlock(block *networkingv1.IPBlock) (*netipx.IPSet, error) {
-	var set netipx.IPSetBuilder
-	for i, text := range append([]string{block.CIDR}, block.Except...) {
-		prefix, err := network.ParsePrefix(text)
-		switch {
-		case err != nil:
-			return nil, err
-		case i == 0:
-			set.AddPrefix(prefix.Masked())
-		default:
-			set.RemovePrefix(prefix.Masked())
-		}
+func parseBlock(block *networkingv1.IPBlock) (Block, error) {
+	cidr, err := network.ParsePrefix(block.CIDR)
+	cidr = cidr.Masked()
+	if err != nil || len(block.Except) == 0 {
+		return Block{cidr, []netip.Prefix{cidr}}, err
 	}
-	return network.Build(&set), nil
+	var set netipx.IPSetBuilder
+	set.AddPrefix(cidr)
+	for _, text := range block.Except {
+		exception, err := network.ParsePrefix(text)
+		if err != nil {
+			return Block{}, err
+		}
+		set.RemovePrefix(exception.Masked())
+	}
+	return Block{cidr, network.Build(&set).Prefixes()}, nil
 }
 
 // CoversPort reports whether the rule is about a destination port. The server's container ports give names their numbers.
