@@ -114,7 +114,4 @@ func readMessage(r io.Reader) (kind uint8, xid uint32, body []byte, err error) {
 	return header[1], be.Uint32(header[4:]), body, err
 }
 
-var (
-	errMalformed = errors.New("malformed OpenFlow message")
-	errPaused    = errors.New("the switch paused the flow monitor, which fell behind")
-)
+var errMalformed = errors.New("malformed OpenFlow message")

@@ -26,6 +26,7 @@ type rule struct {
 const (
 	eventRemoved = 2
 	eventPaused  = 5
+	eventResumed = 6
 
 	updateLength = 24
 )
@@ -48,6 +49,11 @@ func appendUpdates(updates []Update, data []byte) ([]Update, error) {
 		if err != nil {
 			return nil, err
 		}
+		// The switch pauses the monitor after any large change, and before it resumes sends the rules that have changed meanwhile.
+		if event := be.Uint16(element[2:]); event == eventPaused || event == eventResumed {
+			data = rest
+			continue
+		}
 		update, err := parseUpdate(element)
 		if err != nil {
 			return nil, err
@@ -59,9 +65,6 @@ func appendUpdates(updates []Update, data []byte) ([]Update, error) {
 
 func parseUpdate(data []byte) (Update, error) {
 	event := be.Uint16(data[2:])
-	if event == eventPaused {
-		return Update{}, errPaused
-	}
 	if len(data) < updateLength {
 		return Update{}, errMalformed
 	}
