@@ -25,7 +25,7 @@ func newAnnouncer(
 	endpoint := bfd.NewEndpoint(bfd.Config{Listen: sockets.ListenPacket})
 	announcer := bgp.NewAnnouncer(ctx, bgp.Config{
 		Kube: c.client, View: c.view, Passwords: c.bgpPasswords, Namespace: s.Namespace, NodeName: s.NodeName,
-		BFD: endpoint, Log: sup.Log.With("part", "BGP"),
+		StateFile: bgpStateFile, BFD: endpoint, Log: sup.Log.With("part", "BGP"),
 	})
 	sup.OnStop(func() {
 		// With no successor the node may be shutting down, and its peers should notice at once.

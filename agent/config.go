@@ -92,6 +92,7 @@ const (
 
 const (
 	agentRole         = runDir + "/agent"
+	bgpStateFile      = runDir + "/bgp.json"
 	balancerStateFile = runDir + "/load-balancer.json"
 )
 

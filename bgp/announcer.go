@@ -37,6 +37,8 @@ type Config struct {
 	Passwords *Passwords
 	// Namespace holds the Secrets that BgpConfs name.
 	Namespace, NodeName string
+	// StateFile keeps the last good settings for the next agent.
+	StateFile string
 	// BFD is in the node's own network namespace.
 	BFD *bfd.Endpoint
 	Log *slog.Logger
@@ -147,7 +149,9 @@ func (a *Announcer) Sync(ctx context.Context) error {
 		owners[nodeOwner] = Announcement{Routes: routes}
 	}
 	plan := newPlan(owners, a.plan.peerings, a.confs.resolver(nodeConf))
-	a.confs.forgetUnused()
+	if err := a.confs.remember(); err != nil {
+		problems = append(problems, err.Error())
+	}
 	for _, owner := range slices.Sorted(maps.Keys(plan.faults)) {
 		problems = append(problems, fmt.Sprintf("%s: %v", owner, plan.faults[owner]))
 	}

@@ -3,6 +3,9 @@ package bgp
 import (
 	"context"
 	"fmt"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/bgp/bgpconf"
@@ -13,13 +16,13 @@ import (
 type confs struct {
 	*kube.Cache[*kubeovnv1.BgpConf]
 	config   Config
-	lastGood map[string]bgpconf.Conf
+	lastGood *lastGood
 }
 
 func watchConfs(ctx context.Context, config Config, wake func()) *confs {
 	notify(ctx, config.Passwords.confs, wake)
 	notify(ctx, config.Passwords.copied, wake)
-	return &confs{Cache: config.Passwords.confs, config: config, lastGood: make(map[string]bgpconf.Conf)}
+	return &confs{Cache: config.Passwords.confs, config: config, lastGood: readLastGood(config.StateFile, config.Log)}
 }
 
 // notify calls wake after each change, and once more when the first listing is complete.
@@ -48,9 +51,9 @@ func (c *confs) resolver(nodeConf string) func(name string) (bgpconf.Conf, error
 		}
 		conf, err := c.parse(object)
 		if err == nil {
-			c.lastGood[name] = conf
+			c.lastGood.confs[object.UID] = conf
 		}
-		return c.lastGood[name], err
+		return c.lastGood.confs[object.UID], err
 	}
 }
 
@@ -71,11 +74,12 @@ func (c *confs) parse(object *kubeovnv1.BgpConf) (bgpconf.Conf, error) {
 	return conf, nil
 }
 
-// forgetUnused drops what is kept of deleted BgpConfs.
-func (c *confs) forgetUnused() {
-	for name := range c.lastGood {
-		if _, found := c.Get("", name); !found {
-			delete(c.lastGood, name)
-		}
+// remember stores the last good settings for the next agent, but not those of deleted BgpConfs.
+func (c *confs) remember() error {
+	present := map[types.UID]bool{}
+	for _, object := range c.List() {
+		present[object.UID] = true
 	}
+	maps.DeleteFunc(c.lastGood.confs, func(uid types.UID, _ bgpconf.Conf) bool { return !present[uid] })
+	return c.lastGood.store()
 }

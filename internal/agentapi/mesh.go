@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"github.com/weftnet/weft/internal/linux/jsonfile"
 )
 
 const (
@@ -54,15 +56,7 @@ type MeshClient struct {
 // Write stores c in dir, whole or not at all.
 func (c MeshClient) Write(dir string) error {
 	c.Format = meshClientFormat
-	data, err := json.Marshal(c)
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(dir, strconv.Itoa(c.Veth))
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return jsonfile.Write(filepath.Join(dir, strconv.Itoa(c.Veth)), c)
 }
 
 // ReadMeshClient returns the pod that a connection in MeshNamespace is from. The peer's address ends in the pod's Veth.

@@ -8,11 +8,12 @@ package dnsfilter
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
+
+	"github.com/weftnet/weft/internal/linux/jsonfile"
 )
 
 // The places on a node.
@@ -78,16 +79,7 @@ func ReadPlan(dir string) (*Plan, error) {
 // Store replaces the Plan in dir, whole or not at all.
 func (p Plan) Store(dir string) error {
 	p.Format = planFormat
-	path := filepath.Join(dir, planFile)
-	text, err := json.Marshal(p)
-	err = errors.Join(err, os.MkdirAll(dir, 0o700))
-	if err == nil {
-		err = os.WriteFile(path+".new", text, 0o600)
-	}
-	if err == nil {
-		err = os.Rename(path+".new", path)
-	}
-	if err != nil {
+	if err := jsonfile.Write(filepath.Join(dir, planFile), p); err != nil {
 		return fmt.Errorf("store the DNS filter's plan: %w", err)
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/linux/jsonfile"
 	"github.com/weftnet/weft/internal/linux/veth"
 )
 
@@ -102,12 +103,8 @@ func Recorded(path string) ([]netip.Addr, error) {
 
 // writeStateFile needs no fsync: the addresses do not outlive a reboot either.
 func writeStateFile(path string, addresses []netip.Addr) error {
-	data, err := json.Marshal(stateFile{stateFormat, addresses})
-	if err == nil {
-		err = os.WriteFile(path+".tmp", data, 0o600)
-	}
-	if err != nil {
+	if err := jsonfile.Write(path, stateFile{stateFormat, addresses}); err != nil {
 		return fmt.Errorf("record the LoadBalancer addresses: %w", err)
 	}
-	return os.Rename(path+".tmp", path)
+	return nil
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/linux/jsonfile"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
 
@@ -124,15 +125,7 @@ func (d *Datapath) writeChoice(on bool) error {
 	if on == d.cfg.FastPath {
 		return os.RemoveAll(d.choicePath())
 	}
-	data, err := json.Marshal(choice{choiceFormat, on})
-	if err != nil {
-		return err
-	}
-	draft := d.choicePath() + ".new"
-	if err := errors.Join(os.MkdirAll(d.cfg.StateDir, 0o755), os.WriteFile(draft, data, 0o600)); err != nil {
-		return err
-	}
-	return os.Rename(draft, d.choicePath())
+	return jsonfile.Write(d.choicePath(), choice{choiceFormat, on})
 }
 
 // ErrUnavailable is returned for switching on a fast path that this node cannot run.
