@@ -19,7 +19,7 @@ func startHostPorts(
 ) *bpflb.HostPorts {
 	events := c.client.EventRecorder(ctx, "weft", s.NodeName)
 	ports := bpflb.NewHostPorts(bpflb.NewHostPortPlanner(watcher, s.ownPorts, s.databases), bpflb.HostPortConfig{
-		Maps: maps, Addresses: services.OwnAddresses,
+		Maps: maps, Addresses: services.OwnAddresses, Servers: bpflb.ListServers,
 		Reach: func(ctx context.Context, vpc string) error {
 			if _, err := vpcPorts.Ensure(ctx, vpc); err != nil {
 				return err

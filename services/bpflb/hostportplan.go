@@ -53,8 +53,8 @@ func wantsHostPorts(pod *corev1.Pod) bool {
 	return len(hostport.Of(pod)) > 0 && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
 }
 
-// plan takes one node's pods and addresses.
-func (h *HostPortPlanner) plan(pods []*corev1.Pod, own []netip.Addr) []hostport.Mapping {
+// plan takes one node's pods and addresses. hasServer says whether one of its own processes has a port.
+func (h *HostPortPlanner) plan(pods []*corev1.Pod, own []netip.Addr, hasServer func(Server) bool) []hostport.Mapping {
 	var addressed []hostport.Pod
 	for _, pod := range pods {
 		if record := h.watcher.record(network.PodRecordName(pod.Namespace, pod.Name)); record != nil && record.PodUID == pod.UID {
@@ -62,7 +62,11 @@ func (h *HostPortPlanner) plan(pods []*corev1.Pod, own []netip.Addr) []hostport.
 		}
 	}
 	holder := func(protocol corev1.Protocol, at netip.AddrPort) string {
-		return cmp.Or(h.systemHolder(protocol, at.Port(), own), h.serviceHolder(protocol, at, own))
+		holder := cmp.Or(h.systemHolder(protocol, at.Port(), own), h.serviceHolder(protocol, at, own))
+		if holder == "" && hasServer(Server{protocol, at}) {
+			return "one of the node's own servers"
+		}
+		return holder
 	}
 	return hostport.Plan(hostport.Node{Addresses: own, Holder: holder}, addressed)
 }
@@ -82,7 +86,8 @@ func (h *HostPortPlanner) LookupOn(ctx context.Context, node string, key service
 	}
 	everywhere := key
 	everywhere.Address = netip.AddrPortFrom(ipnet.Default(key.Address.Addr()).Addr(), key.Address.Port())
-	for _, m := range h.plan(pods, append(h.watcher.addressesOf(node), key.Address.Addr())) {
+	unknown := func(Server) bool { return false }
+	for _, m := range h.plan(pods, append(h.watcher.addressesOf(node), key.Address.Addr()), unknown) {
 		for _, f := range m.Frontends {
 			if f.Key == key || f.Key == everywhere {
 				return servicemap.Entry{Service: entryName(m.Pod.Pod), Frontend: f}, true, nil

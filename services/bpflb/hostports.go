@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -26,6 +27,8 @@ type HostPortConfig struct {
 	Maps servicemap.Programmer
 	// Addresses returns those of the node that take node ports.
 	Addresses func() ([]netip.Addr, error)
+	// Servers lists the sockets of the node's own processes.
+	Servers func() ([]Server, error)
 	// Reach returns once frontends can lead into a custom VPC.
 	Reach func(ctx context.Context, vpc string) error
 	// Warn tells a pod why one of its hostPorts is not served.
@@ -43,6 +46,7 @@ type HostPorts struct {
 	written map[string]hostport.Mapping
 	// failures has, by name, the entries that the last sync could not write.
 	failures map[string]error
+	servers  nodeServers
 }
 
 // NewHostPorts returns HostPorts that have written nothing yet.
@@ -51,6 +55,7 @@ func NewHostPorts(planner *HostPortPlanner, config HostPortConfig) *HostPorts {
 	h := &HostPorts{
 		HostPortConfig: config, planner: planner, pods: view.Pods.Where(wantsHostPorts),
 		wake: kube.NewTrigger(), written: map[string]hostport.Mapping{},
+		servers: nodeServers{list: config.Servers, seen: map[Server]time.Time{}},
 	}
 	h.pods.Notify(h.wake.Fire)
 	view.IPs.OnChange(func(before, after *kubeovnv1.IP) {
@@ -80,6 +85,9 @@ func (h *HostPorts) Admit(ctx context.Context, pod *corev1.Pod, record *network.
 	if len(hostport.Of(pod)) == 0 {
 		return nil
 	}
+	h.mu.Lock()
+	h.servers.listed = time.Time{}
+	h.mu.Unlock()
 	failures, err := h.sync()
 	err = cmp.Or(err, failures[entryName(pod)])
 	if err == nil && record.Vpc != network.DefaultVpc {
@@ -147,8 +155,23 @@ func (h *HostPorts) plan() (map[string]hostport.Mapping, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the node's addresses: %w", err)
 	}
-	for _, m := range h.planner.plan(pods, own) {
+	hasServer := func(port Server) bool {
+		if h.isServed(port) {
+			return false
+		}
+		held, failure := h.servers.hold(port, own)
+		err = cmp.Or(err, failure)
+		return held
+	}
+	for _, m := range h.planner.plan(pods, own, hasServer) {
 		wanted[entryName(m.Pod.Pod)] = m
 	}
-	return wanted, nil
+	return wanted, err
+}
+
+// isServed reports whether this agent or an earlier one has given the port to a pod. That keeps
+// it, since a runtime may open a socket there to keep the node's processes away.
+func (h *HostPorts) isServed(port Server) bool {
+	entry, found, _ := h.Maps.Lookup(hostport.Keys(port.Protocol, port.Address)[0]) // Upsert reports a broken map.
+	return found && entry.Address == port.Address
 }

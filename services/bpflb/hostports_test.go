@@ -30,9 +30,12 @@ func TestAHostPortYieldsToWhatTheNodeServes(t *testing.T) {
 	t.Parallel()
 	f, record := inBlue(t, "10.1.0.0/24", "10.1.0.5")
 	var warnings, reached []string
+	server := func(address string) Server { return Server{corev1.ProtocolTCP, netip.MustParseAddrPort(address)} }
+	servers := []Server{server("[::]:22"), server("127.0.0.1:25"), server("172.18.0.1:2379"), server("192.0.2.128:443"), server("127.0.0.53:443")}
 	ports := NewHostPorts(NewHostPortPlanner(f.syncer.watcher, []uint16{10670}, nil), HostPortConfig{
 		Maps:      f.maps,
 		Addresses: func() ([]netip.Addr, error) { return []netip.Addr{netip.MustParseAddr("172.18.0.1")}, nil },
+		Servers:   func() ([]Server, error) { return servers, nil },
 		Reach:     func(_ context.Context, vpc string) error { reached = append(reached, vpc); return nil },
 		Warn:      func(_ *corev1.Pod, message string) { warnings = append(warnings, message) },
 	})
@@ -54,12 +57,18 @@ func TestAHostPortYieldsToWhatTheNodeServes(t *testing.T) {
 		})
 	}
 	pod := new(networktest.Decode[corev1.Pod](t, `{metadata: {namespace: test, name: web, uid: web}, spec: {nodeName: node1, containers: [{ports: [
+		{hostPort: 22}, {hostPort: 25}, {hostPort: 2379},
 		{hostPort: 443}, {hostPort: 10670}, {hostPort: 6081, protocol: UDP}, {hostPort: 30080}]}]}}`))
 	f.api.Put(pod, record.Object())
 	await(443, 30080)
+	servers = append(servers, server("0.0.0.0:30080")) // A runtime reserves the port.
 	if err := ports.Admit(t.Context(), pod, record); err != nil || !slices.Equal(reached, []string{"blue"}) {
 		t.Errorf("Admit gave %v, after waiting for the ports into %v", err, reached)
 	}
+
+	await(443, 30080)
+	servers, ports.servers.listed = nil, time.Time{} // The node's servers restart.
+	await(443, 30080)
 
 	nodePort, gateway := testService(t, "a", "10.96.0.1", "type: NodePort"), testService(t, "b", "10.96.0.2", "type: LoadBalancer")
 	nodePort.Spec.Ports[0].NodePort = 30080
@@ -67,7 +76,8 @@ func TestAHostPortYieldsToWhatTheNodeServes(t *testing.T) {
 	gateway.Spec.Ports[0].Port, gateway.Status.LoadBalancer.Ingress = 443, []corev1.LoadBalancerIngress{{IP: "172.18.0.1"}}
 	f.api.Put(nodePort, gateway)
 	await()
-	if text := strings.Join(warnings, "\n"); len(warnings) != 4 || !strings.Contains(text, "node port") || !strings.Contains(text, "a Gateway") {
+	if text := strings.Join(warnings, "\n"); len(warnings) != 7 || strings.Count(text, "own servers") != 3 ||
+		!strings.Contains(text, "node port") || !strings.Contains(text, "a Gateway") {
 		t.Errorf("want one warning for each port, got:\n%s", text)
 	}
 	f.api.Delete(nodePort)

@@ -49,6 +49,11 @@ func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend, _ serv
 	return nil
 }
 
+func (m *memoryMaps) Lookup(key servicemap.Key) (servicemap.Entry, bool, error) {
+	entry, found := m.entries[key]
+	return entry, found, nil
+}
+
 func (m *memoryMaps) Sweep() error {
 	m.calls = append(m.calls, "sweep")
 	return nil

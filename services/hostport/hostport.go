@@ -133,15 +133,20 @@ func overlap(a, b netip.Addr) bool {
 	return a == b || network.SameFamily(a, b) && (a.IsUnspecified() || b.IsUnspecified())
 }
 
-func frontends(protocol corev1.Protocol, at netip.AddrPort, pod servicemap.Backend) (all []servicemap.Frontend) {
-	clients := []string{servicemap.Outside, network.DefaultVpc}
+// Keys returns those of the frontends of a hostPort.
+func Keys(protocol corev1.Protocol, at netip.AddrPort) []servicemap.Key {
 	if at.Addr().IsLoopback() {
-		clients = []string{servicemap.Node}
+		return []servicemap.Key{{Vpc: servicemap.Node, Protocol: protocol, Address: at}}
 	}
-	for _, vpc := range clients {
+	return []servicemap.Key{
+		{Vpc: servicemap.Outside, Protocol: protocol, Address: at}, {Vpc: network.DefaultVpc, Protocol: protocol, Address: at},
+	}
+}
+
+func frontends(protocol corev1.Protocol, at netip.AddrPort, pod servicemap.Backend) (all []servicemap.Frontend) {
+	for _, key := range Keys(protocol, at) {
 		all = append(all, servicemap.Frontend{
-			Key:      servicemap.Key{Vpc: vpc, Protocol: protocol, Address: at},
-			Backends: []servicemap.Backend{pod}, KeepSource: vpc == servicemap.Outside && pod.Vpc == network.DefaultVpc,
+			Key: key, Backends: []servicemap.Backend{pod}, KeepSource: key.Vpc == servicemap.Outside && pod.Vpc == network.DefaultVpc,
 		})
 	}
 	return all

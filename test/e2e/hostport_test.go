@@ -45,14 +45,15 @@ func expectTraced(c *Cluster, on lab.Host, from string, to netip.AddrPort, want 
 
 func TestHostPorts(t *testing.T) {
 	c := New(t)
-	const plainPort, tenantPort, onePort, loopbackPort, strayPort, agentPort = 7102, 7103, 7104, 7105, 7106, 10670
+	const plainPort, tenantPort, onePort, loopbackPort, strayPort, serverPort, agentPort = 7102, 7103, 7104, 7105, 7106, 7107, 10670
 	node1, node2, outside := c.Host(lab.Node1), c.Host(lab.Node2), c.Host(lab.Outside)
 	namespace, tenant := c.Namespace("hostport"), c.Tenant("hostport-vpc", "10.71.1.0/24,fd00:71:1::/64")
+	node2.Serve(serverPort)
 	c.CreatePod(namespace, "near", On(lab.Node2))
 	c.CreatePod(namespace, "far", On(lab.Node1))
 	inVpc := c.CreatePod(tenant.Name, "in-vpc", On(lab.Node2), withHostPort(backendPort, tenantPort),
 		withHostPortAt(node2.IPv4.String(), 81, onePort), withHostPortAt("127.0.0.1", 82, loopbackPort), withHostPortAt("::1", 83, loopbackPort),
-		withHostPortAt(outside.IPv4.String(), 84, strayPort), withHostPort(85, agentPort))
+		withHostPortAt(outside.IPv4.String(), 84, strayPort), withHostPort(85, agentPort), withHostPort(86, serverPort))
 	c.CreatePod(namespace, "plain", On(lab.Node2), withHostPort(backendPort, plainPort))
 	plain, near, far := awaitBackend(c, namespace, "plain"), c.AwaitPod(namespace, "near"), c.AwaitPod(namespace, "far")
 
@@ -67,7 +68,7 @@ func TestHostPorts(t *testing.T) {
 		return
 	}
 	served := awaitBackend(c, tenant.Name, "in-vpc")
-	for port := uint16(81); port <= 85; port++ {
+	for port := uint16(81); port <= 86; port++ {
 		served.Serve(port)
 	}
 	calls.add("loopback", servedBy(plain), withPort(plainPort, localhost...), node2)
@@ -78,6 +79,10 @@ func TestHostPorts(t *testing.T) {
 	calls.add("beside a loopback hostIP", callRefused, withPort(loopbackPort, node2.Addresses()...), outside, node2, near.Place)
 	calls.add("another host's address", callRefused, withPort(strayPort, outside.IPv4), node2, near.Place)
 	calls.await(c)
+	c.AwaitEvent(inVpc, "hostPort 7107/TCP", "one of the node's own servers")
+	if reply := outside.Reach("tcp", node2.IPv4, serverPort); reply.Server != node2.Name {
+		t.Errorf("%s has taken the port of the node's own server", reply.Server)
+	}
 	c.AwaitEvent(inVpc, "hostPort 7106/TCP", "not an address of this node")
 	c.AwaitEvent(inVpc, "hostPort 10670/TCP", "belongs to Weft")
 	if rules := node2.Run("nft", "list", "ruleset"); strings.Contains(rules, fmt.Sprint("dport ", plainPort)) {
