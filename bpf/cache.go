@@ -114,14 +114,6 @@ func (c *FlowCache) adopt(lease time.Duration) error {
 	if err := c.objects.Settings.Lookup(uint32(0), &c.settings); err != nil {
 		return err
 	}
-	var slot uint32
-	var port object.CachePort
-	ports := c.objects.Ports.Iterate()
-	for ports.Next(&slot, &port) {
-		if port.Veth != 0 {
-			c.ports[port.Veth], c.lastSlot = port, slot
-		}
-	}
 	var pair object.CacheSwitchPair
 	var between uint32
 	routers := c.objects.Routers.Iterate()
@@ -133,7 +125,19 @@ func (c *FlowCache) adopt(lease time.Duration) error {
 	}
 	c.seed = c.settings.Seed
 	c.settings.LeaseNs = uint64(lease)
-	return errors.Join(ports.Err(), routers.Err(), c.writeSettings())
+	return errors.Join(c.readPorts(), routers.Err(), c.writeSettings(), replacePin(c.objects.Ledgers, c.pins.runningLedgers()))
+}
+
+func (c *FlowCache) readPorts() error {
+	var slot uint32
+	var port object.CachePort
+	ports := c.objects.Ports.Iterate()
+	for ports.Next(&slot, &port) {
+		if port.Veth != 0 {
+			c.ports[port.Veth], c.lastSlot = port, slot
+		}
+	}
+	return ports.Err()
 }
 
 // Close releases this process's handles. The programs go on running.

@@ -64,6 +64,10 @@ func (s *Services) Expire() error {
 	return errors.Join(s.expire(at), s.expireAffinity(at))
 }
 
+func (s *Services) crowded() bool {
+	return s.connections.Load() > int64(s.table.current.MaxEntries())/2
+}
+
 func (s *Services) expire(now time.Duration) error {
 	s.cache.mu.Lock()
 	ports := maps.Clone(s.cache.ports)
@@ -83,7 +87,7 @@ func (s *Services) expire(now time.Duration) error {
 	idle := func(c object.CacheConnection) time.Duration { return now - time.Duration(c.Seen) }
 
 	table, entries := s.table, 0
-	crowded := s.connections.Load() > int64(table.current.MaxEntries())/2
+	crowded := s.crowded()
 	count := s.recountConnections()
 	defer count.commit()
 	err := table.each(func(key object.CacheConnectionKey, c object.CacheConnection) {

@@ -66,13 +66,21 @@ type ledgers struct {
 	memory []byte
 }
 
-func openLedgers(m *ebpf.Map) (*ledgers, error) {
+func mapLedgers(m *ebpf.Map) (*ledgers, error) {
 	size := int(ledgerCount) * int(unsafe.Sizeof(object.CacheLedger{}))
 	memory, err := unix.Mmap(m.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return nil, fmt.Errorf("map the ledgers into memory: %w", err)
 	}
-	l := &ledgers{memory: memory}
+	return &ledgers{memory: memory}, nil
+}
+
+// openLedgers prepares those of new programs.
+func openLedgers(m *ebpf.Map) (*ledgers, error) {
+	l, err := mapLedgers(m)
+	if err != nil {
+		return nil, err
+	}
 	for r := range ledgerCount {
 		l.with(r, func(ledger *object.CacheLedger) {
 			ledger.Seed, ledger.EpochBits = rand.Uint64(), endlessEpoch

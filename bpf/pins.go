@@ -37,7 +37,7 @@ func (p pins) serviceMap(name string) string {
 	return filepath.Join(string(p), servicesFormat, "maps", name)
 }
 
-// isPrivate reports whether a map belongs to one process's programs, and so is not pinned.
+// isPrivate reports whether a map belongs to one process's programs, so that no other's use it.
 func isPrivate(name string) bool {
 	private := []string{
 		object.CacheMapServiceContext, object.CacheMapDropCounts, object.CacheMapDropRings, object.CacheMapLedgers,

@@ -56,6 +56,7 @@ func (c *FlowCache) repairPins(r *pinned.Repair) {
 			byPath[filepath.Join(c.pins.maps(), name)] = m
 		}
 	}
+	byPath[c.pins.runningLedgers()] = c.objects.Ledgers
 	if c.services != nil {
 		byPath[c.pins.serviceMap(connectionsMap)] = c.services.table.current
 	}

@@ -138,6 +138,23 @@ func TestTheHeaviestUserOfTheConnectionMapIsRefusedFirst(t *testing.T) {
 	})
 }
 
+func TestConnectionsExpireBeforeAnAgentHasLoadedItsPrograms(t *testing.T) {
+	t.Parallel()
+	must(t, ExpireUnattended(t.TempDir()))
+	const size = 256
+	b := newServiceTestbed(t, false, false, Options{MaxConnections: 2 * size})
+	vip := b.at(vipHost, 80)
+	b.set(b.frontend(red, vip, server))
+	held := b.flood(b.from(client), size, b.calls(client, vip))
+	must(t, ExpireUnattended(b.pinDir))
+	if left := countEntries(t, b.table.current); left != 2*held {
+		t.Errorf("%d entries are left of %d fresh connections", left, held)
+	}
+	b.expectDrop(b.from(client), b.calls(client, vip)(1000), "connection_share")
+	must(t, expireUnattended(pins(b.pinDir), coarseNow()+2*endedTimeout))
+	b.expectAbout("once they have expired", b.flood(b.from(client), size, b.calls(client, vip)), size*3/4)
+}
+
 func TestAPortThatIsUsedAgainIsChargedOnce(t *testing.T) {
 	t.Parallel()
 	b := newServiceTestbed(t, false, false, Options{MaxConnections: 64})
