@@ -8,10 +8,10 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/bgp"
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/nodeview"
 	"github.com/weftnet/weft/internal/kube/servicecidr"
-	"github.com/weftnet/weft/internal/network"
 )
 
 // cluster is how the parts see the API server.
@@ -41,20 +41,29 @@ func awaitAPIServer(ctx context.Context, sup *supervisor.Supervisor, c cluster) 
 		}
 		return nil
 	})
-	return kube.WaitForSync(ctx, c.view)
+	// The last agent's programs go on opening connections, and their map must not fill up.
+	for {
+		patience, cancel := context.WithTimeout(ctx, supervisor.RepairInterval)
+		err := kube.WaitForSync(patience, c.view)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if err := bpf.ExpireUnattended(pinDir); err != nil {
+			sup.Log.Warn("Services' ended connections stay in their map", "error", err)
+		}
+	}
 }
 
-// adoptServiceRanges returns the ranges of the flags, with the cluster's own in the place of --service-cidr.
-func adoptServiceRanges(ctx context.Context, sup *supervisor.Supervisor, c cluster, tracker *servicecidr.Tracker) (network.Config, error) {
+// adoptServiceRanges puts the cluster's own ranges in the place of --service-cidr.
+func adoptServiceRanges(ctx context.Context, sup *supervisor.Supervisor, c cluster, tracker *servicecidr.Tracker) error {
 	const name = "Service ranges"
 	sup.Step(name)
 	wake := kube.NewTrigger()
 	served, err := tracker.Start(ctx, c.client, sup.Log, wake.Fire)
-	ranges := tracker.Current()
 	if served {
-		c.view.SetRanges(ranges)
+		tracker.Apply(ctx, c.view.SetRanges)
 		sup.Advise(ctx, name, wake, tracker.Sync)
-		sup.Checks.Advise("new Service ranges", tracker.Unchanged)
 	}
-	return ranges, err
+	return err
 }

@@ -41,7 +41,6 @@ func startDatapath(
 	sup.OnStop(dp.Close)
 	sup.Go(ctx, name, dp.Run)
 	sup.Checks.Require(name, dp.Healthy)
-	startShares(ctx, sup, s, c, dp)
 	status.add(func(report *agentapi.Status) {
 		fast, _ := dp.FastPath() // The state is known even if the counters cannot be read.
 		report.Datapath = string(dp.Kind())

@@ -19,7 +19,6 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/servicecidr"
 	"github.com/weftnet/weft/internal/kubeovn"
-	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/l7proxy"
 	"github.com/weftnet/weft/ovn/inspect"
 	"github.com/weftnet/weft/ovn/southbound"
@@ -34,7 +33,7 @@ func runLeader(ctx context.Context, s settings, client *kube.Client) error {
 		if err := kubeovn.RefuseController(ctx, client, sup.Log); err != nil {
 			return err
 		}
-		ranges, err := servicecidr.Read(ctx, client, s.flagRanges, sup.Log)
+		ranges, err := servicecidr.Follow(ctx, client, s.flagRanges, sup.Log)
 		if err != nil {
 			return err
 		}
@@ -46,9 +45,9 @@ func runLeader(ctx context.Context, s settings, client *kube.Client) error {
 }
 
 // leaderConfig must use nothing of the node, since the chart runs the leader in a pod of its own.
-func leaderConfig(sup *supervisor.Supervisor, s settings, client *kube.Client, ranges network.Config) leader.Config {
+func leaderConfig(sup *supervisor.Supervisor, s settings, client *kube.Client, ranges *servicecidr.Tracker) leader.Config {
 	config := leader.Config{
-		Kube: client, Network: ranges, Services: s.services, Namespace: s.Namespace, NodeName: s.NodeName,
+		Kube: client, Network: ranges.Snapshot, Services: s.services, Namespace: s.Namespace, NodeName: s.NodeName,
 		Northbound: s.Northbound, Southbound: s.Southbound, Certificates: s.OVNCertificates,
 		Log: sup.Log.With("part", "leader"), Metrics: sup.Metrics, State: new(leader.State),
 		Features: []controlplane.Feature{
@@ -103,7 +102,7 @@ func (c Config) northbound() inquiry.Northbound {
 }
 
 func startLeader(
-	ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, ranges network.Config, status *statusReport,
+	ctx context.Context, sup *supervisor.Supervisor, s settings, client *kube.Client, ranges *servicecidr.Tracker, status *statusReport,
 ) {
 	config := leaderConfig(sup, s, client, ranges)
 	election := config.State

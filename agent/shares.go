@@ -16,7 +16,7 @@ import (
 )
 
 // startShares tells the datapath whose packets are whose, and reports who has had its share of the node.
-func startShares(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, dp *datapath.Datapath) {
+func startShares(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, dp *datapath.Datapath) *shares.Reporter {
 	ips, services := c.client.Informers.IPs(ctx), c.client.Informers.Services(ctx)
 	events := c.client.EventRecorder(ctx, "weft", s.NodeName)
 	reporter := &shares.Reporter{
@@ -61,4 +61,5 @@ func startShares(ctx context.Context, sup *supervisor.Supervisor, s settings, c 
 		}
 		return err
 	})
+	return reporter
 }

@@ -27,8 +27,7 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 	if err := awaitAPIServer(ctx, sup, c); err != nil {
 		return err
 	}
-	ranges, err := adoptServiceRanges(ctx, sup, c, serviceRanges)
-	if err != nil {
+	if err := adoptServiceRanges(ctx, sup, c, serviceRanges); err != nil {
 		return err
 	}
 	// A second look would lengthen a handover.
@@ -40,13 +39,14 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 	}
 
 	// Nothing above changes the node or the cluster.
-	startLeader(ctx, sup, s, c.client, ranges, status)
+	startLeader(ctx, sup, s, c.client, serviceRanges, status)
 	announcer, bfdSessions := newAnnouncer(ctx, sup, s, c, sockets)
 	hostFirewall := firewall.NewKeeper(netns.None())
 	dp, err := startDatapath(ctx, sup, s, c, status)
 	if err != nil {
 		return err
 	}
+	exceeded := startShares(ctx, sup, s, c, dp)
 	serveFastPath(sup, dp)
 	serveReports(sup, c.view, dp)
 
@@ -65,7 +65,8 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 		return err
 	}
 	startRelayPolicy(ctx, sup, enforcer)
-	if err := startCNI(ctx, sup, s, c.view, sockets, dp, ranges, podSetup{gateway, probes, routed, serviceChecks, enforcer}); err != nil {
+	setup := podSetup{gateway, probes, routed, serviceChecks, enforcer}
+	if err := startCNI(ctx, sup, s, c.view, sockets, dp, serviceRanges.Current(), setup); err != nil {
 		return err
 	}
 	// The Services are in the maps by now, so an address is served from the moment that it is announced.
@@ -81,7 +82,7 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 	}
 	serveRoutingReport(sup, c.view, replicas)
 	tracer := newTracer(s, c.view, dp, services, routed, replicas)
-	tracer.Policies = policies
+	tracer.Policies, tracer.SharesExceeded = policies, exceeded.Concerning
 	serveTrace(sup, tracer)
 	serveFlows(sup, c.view, dp, routed, tracer)
 

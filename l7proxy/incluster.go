@@ -84,13 +84,13 @@ func newClusterProxy(ctx context.Context, config Config, translation gatewayapi.
 	if err := kubeovn.RefuseController(ctx, client, config.Logger); err != nil {
 		return nil, err
 	}
-	ranges, err = servicecidr.Read(ctx, client, ranges, config.Logger)
+	tracker, err := servicecidr.Follow(ctx, client, ranges, config.Logger)
 	if err != nil {
 		return nil, err
 	}
 	settings := cluster.Config{
 		Kube: client, Namespace: cmp.Or(config.Namespace, metav1.NamespaceSystem), NodeName: config.NodeName,
-		Controllers: append([]string{gatewayapi.ControllerName}, config.ControllerNames...), Network: ranges, Log: config.Logger,
+		Controllers: append([]string{gatewayapi.ControllerName}, config.ControllerNames...), Network: tracker.Current(), Log: config.Logger,
 		ExternalBalancer: config.ExternalBalancer, SecretNamespaces: config.SecretNamespaces,
 	}
 	agent := agentapi.NewClient(filepath.Join(config.RunDir, filepath.Base(agentapi.DefaultSocket)))
@@ -98,7 +98,7 @@ func newClusterProxy(ctx context.Context, config Config, translation gatewayapi.
 		_, err := agent.EnsureVPCPort(ctx, vpc)
 		return err
 	}
-	limits := vpcdial.Limits{Ranges: ranges, ClosedPorts: config.ClosedPorts}
+	limits := vpcdial.Limits{Ranges: tracker.Current, ClosedPorts: config.ClosedPorts}
 	p := &clusterProxy{config: config, dialer: vpcdial.New(ctx, ensurePort, agentapi.VPCNamespace, limits, config.Logger)}
 	p.enforcer = enforce.New(ctx, enforce.Config{Kube: client, Node: config.NodeName, Dial: p.dialer.Dial, Log: config.Logger})
 	p.mesh = mesh.New(agent.SetMeshServices, filepath.Join(config.RunDir, agentapi.MeshClientsDir), config.Logger)
@@ -111,6 +111,9 @@ func newClusterProxy(ctx context.Context, config Config, translation gatewayapi.
 	translation.Copies = true
 	translation.Mesh = config.mesh()
 	p.source, err = cluster.Open(ctx, settings, gatewayapi.New(translation))
+	if err == nil {
+		tracker.Apply(ctx, p.source.SetRanges)
+	}
 	return p, err
 }
 

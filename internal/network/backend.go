@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/weftnet/weft/internal/ipnet"
 )
 
 // CheckBackend says why the proxy must not dial an address in a VPC on behalf of whoever wrote an EndpointSlice.
 func (c Config) CheckBackend(vpc string, addr netip.Addr) error {
-	within := func(prefixes []netip.Prefix) bool {
-		prefix, found := OfFamily(prefixes, addr)
-		return found && prefix.Contains(addr)
-	}
+	within := func(prefixes []netip.Prefix) bool { return ipnet.Covers(prefixes, addr) }
 	var what string
 	switch {
 	// The API server keeps these out of EndpointSlices, but a name can resolve to anything.

@@ -37,6 +37,9 @@ func (d Dependencies) Vpcs() []string { return d.vpcs }
 
 // Outdated returns the test of whether a Service that was resolved under one Model may differ under the next.
 func Outdated(before, after *network.Model) func(Dependencies) bool {
+	if !slices.Equal(before.Config.ServiceCIDR, after.Config.ServiceCIDR) {
+		return func(Dependencies) bool { return true }
+	}
 	touched := map[string]bool{}
 	for _, m := range []*network.Model{before, after} {
 		for name, v := range m.Vpcs {

@@ -10,6 +10,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/test/lab"
 )
 
@@ -35,9 +36,14 @@ func TestNodesFollowTheServiceCIDRObjects(t *testing.T) {
 	}}
 	c.Create(service)
 	node.Reach("tcp", clusterIP, port)
+	// Nothing restarts, and Subnets are checked against the new range.
+	clashing := &kubeovnv1.Subnet{ObjectMeta: metav1.ObjectMeta{Name: c.Name("clashing")}, Spec: kubeovnv1.SubnetSpec{CIDRBlock: block}}
+	c.Create(clashing)
+	c.AwaitEvent(clashing, "the cluster's Services")
 	c.Delete(service)
 	c.Delete(extra)
 	awaitRoute(false)
+	c.AwaitCondition(clashing, "Ready", metav1.ConditionTrue)
 }
 
 func TestAWrongServiceCIDRDoesNoHarm(t *testing.T) {

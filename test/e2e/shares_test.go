@@ -153,6 +153,10 @@ func TestOnePodCannotFillTheConnectionMap(t *testing.T) {
 	}
 	c.Must(open.Echo(1000, Patience))
 	expectNamed(c, greedy.Pod, "connections", "the map of Service connections")
+	trace := WeftJSON[agentapi.Trace](c, lab.Node2, "trace", tenant.Name+"/greedy", netip.AddrPortFrom(service, servicePort).String())
+	if !strings.Contains(fmt.Sprint(trace.Notes), "has had its share of the map of Service connections") {
+		t.Errorf("weft trace has the notes %q", trace.Notes)
+	}
 }
 
 func TestOnePodCannotTakeTheMasqueradePortsToADestination(t *testing.T) {

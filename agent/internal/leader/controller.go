@@ -38,14 +38,16 @@ type controller struct {
 }
 
 // newController returns once it has all of its inputs, so that its first pass deletes nothing that is wanted.
-func newController(ctx context.Context, cfg Config, loop *controlplane.Loop, db database, m *metrics) (*controller, error) {
+func newController(
+	ctx context.Context, cfg Config, ranges network.Config, loop *controlplane.Loop, db database, m *metrics,
+) (*controller, error) {
 	loop.CountRefusals(m.writesRefused.Inc)
 	term, err := controlplane.StartTerm(ctx, loop, db)
 	if err != nil {
 		return nil, err
 	}
 	c := &controller{cfg: cfg, term: term, metrics: m, database: db}
-	c.networks, err = networks.Start(ctx, term, cfg.Network)
+	c.networks, err = networks.Start(ctx, term, ranges)
 	if err != nil {
 		return nil, err
 	}

@@ -25,8 +25,9 @@ import (
 
 // Config configures Run.
 type Config struct {
-	Kube     *kube.Client
-	Network  network.Config
+	Kube *kube.Client
+	// Network returns the cluster's ranges, and a channel that is closed when they change.
+	Network  func() (_ network.Config, outdated <-chan struct{})
 	Services service.Settings
 	// Namespace holds the Lease.
 	Namespace string
@@ -87,6 +88,25 @@ func lead(ctx context.Context, cfg Config, l *lease, m *metrics) error {
 		m.leading.Set(0)
 		cfg.State.setTerm(Status{})
 	}()
+	var err error
+	for err == nil && ctx.Err() == nil {
+		err = control(ctx, cfg, l, m)
+	}
+	return err
+}
+
+// control runs the loop until the term ends or the cluster's ranges change. Any result may depend on those, so it then starts afresh.
+func control(ctx context.Context, cfg Config, l *lease, m *metrics) error {
+	ranges, outdated := cfg.Network()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-outdated:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
 	client, err := l.fencedClient()
 	if err != nil {
 		return fmt.Errorf("start leading: %w", err)
@@ -96,7 +116,7 @@ func lead(ctx context.Context, cfg Config, l *lease, m *metrics) error {
 		Address: cfg.Northbound, Certificates: cfg.Certificates, Writer: l.Identity(), MayWrite: l.confirm, Changed: loop.Wake,
 	})
 	defer applier.Close()
-	c, err := newController(ctx, cfg, loop, applier, m)
+	c, err := newController(ctx, cfg, ranges, loop, applier, m)
 	if ctx.Err() != nil {
 		return nil
 	}

@@ -130,8 +130,8 @@ func startRig(t *testing.T, api *kubetest.Server, v variant, sets *network.Sets)
 	var ranges netipx.IPSetBuilder
 	ranges.AddPrefix(netip.MustParsePrefix("203.0.113.0/31"))
 	cfg := Config{
-		Network: networktest.Config(t), Services: service.Settings{BPF: v.bpf, ExternalIPs: network.Build(&ranges)},
-		Log: slog.New(slog.DiscardHandler), State: new(State),
+		Services: service.Settings{BPF: v.bpf, ExternalIPs: network.Build(&ranges)},
+		Log:      slog.New(slog.DiscardHandler), State: new(State),
 		Features: []controlplane.Feature{
 			vpcport.Feature, loadbalancer.Feature(network.Build(&ranges), v.bpf),
 			egresscontroller.Feature(systemNamespace, egresscontroller.Settings{ConfineAll: v.confine}),
@@ -141,7 +141,7 @@ func startRig(t *testing.T, api *kubetest.Server, v variant, sets *network.Sets)
 	r := &rig{t: t, api: api, db: &memoryDatabase{wanted: map[*northbound.Unit]bool{}, sets: cmp.Or(sets, &network.Sets{})}}
 	r.loop = controlplane.NewLoop(ctx, api.InProcessClient(), "n1", cfg.Log)
 	r.metrics = newMetrics(nil)
-	c, err := newController(ctx, cfg, r.loop, r.db, r.metrics)
+	c, err := newController(ctx, cfg, networktest.Config(t), r.loop, r.db, r.metrics)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -59,7 +59,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	with := promauto.With(registry)
 	return &metrics{
 		leading: with.NewGauge(prometheus.GaugeOpts{
-			Name: "weft_leader", Help: "1 while this agent leads.",
+			Name: "weft_leader", Help: "1 while the leader runs on this node.",
 		}),
 		passSeconds: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "weft_leader_pass_seconds", Help: "Time to bring addresses and OVN up to date after a change.",

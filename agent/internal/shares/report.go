@@ -54,7 +54,8 @@ type Reporter struct {
 
 	mu sync.Mutex
 	// warned holds when each present finding's Event was last recorded.
-	warned map[finding]time.Time
+	warned   map[finding]time.Time
+	messages map[finding]string
 }
 
 // finding is one user that is refused one resource.
@@ -81,7 +82,7 @@ func (r *Reporter) Report(refusals []bpf.Refusal, now time.Time) error {
 			warned[f] = now
 		}
 	}
-	r.warned = warned
+	r.warned, r.messages = warned, messages
 	lines := slices.Sorted(maps.Values(messages))
 	if more := len(lines) - usersShown; more > 0 {
 		lines = append(lines[:usersShown], fmt.Sprintf("and %d more", more))
@@ -90,6 +91,24 @@ func (r *Reporter) Report(refusals []bpf.Refusal, now time.Time) error {
 		return nil
 	}
 	return errors.New(strings.Join(lines, "\n"))
+}
+
+// Concerning returns what the last Report said of the pod with a logical port, of its namespace and of its VPC.
+func (r *Reporter) Concerning(port string) (messages []string) {
+	var users []string
+	for _, level := range []bpf.Level{bpf.LevelClient, bpf.LevelNamespace, bpf.LevelVpc} {
+		user, _ := r.identify(bpf.Refusal{Port: port, Level: level})
+		users = append(users, user)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for f, message := range r.messages {
+		if slices.Contains(users, f.user) {
+			messages = append(messages, message)
+		}
+	}
+	slices.Sort(messages)
+	return messages
 }
 
 // identify returns the user's name, which is empty if it has gone, and the object that gets the Event, if any.

@@ -57,6 +57,24 @@ func TestUsersAreNamed(t *testing.T) {
 	}
 }
 
+func TestATraceIsToldOfItsSendersShares(t *testing.T) {
+	r := &Reporter{
+		Record: func(port string) *network.Record {
+			pod, namespace, _ := strings.Cut(port, ".")
+			return &network.Record{Namespace: namespace, Pod: pod, Vpc: "red"}
+		},
+		Warn: func(*corev1.ObjectReference, string) {},
+	}
+	_ = r.Report([]bpf.Refusal{
+		{Resource: bpf.Connections, Level: bpf.LevelClient, Port: "web.shop"}, {Resource: bpf.Conntrack, Level: bpf.LevelNamespace, Port: "web.shop"},
+	}, time.Now())
+	for port, want := range map[string]int{"web.shop": 2, "db.shop": 1, "web.bank": 0} {
+		if got := r.Concerning(port); len(got) != want {
+			t.Errorf("%s is told %q", port, got)
+		}
+	}
+}
+
 func TestSendersAreThePodsThatReachThisNodesKernel(t *testing.T) {
 	model := &network.Model{Vpcs: map[string]*network.Vpc{
 		network.DefaultVpc: {Subnets: []*network.Subnet{{Name: "plain"}, {Name: "central", Central: &network.CentralGateway{}}}},

@@ -144,19 +144,3 @@ func overlapWith(prefix netip.Prefix, config network.Config, subnets []*kubeovnv
 	}
 	return ""
 }
-
-// Read is List and Adopt for a process that has no cache of Subnets. The agent reports the clashes.
-func Read(ctx context.Context, client *kube.Client, config network.Config, log *slog.Logger) (network.Config, error) {
-	objects, err := List(ctx, client, log)
-	if err != nil || len(objects) == 0 {
-		return config, err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	subnets := client.Informers.Subnets(ctx)
-	if err := kube.WaitForSync(ctx, subnets); err != nil {
-		return config, err
-	}
-	config, _ = Adopt(config, objects, subnets.List())
-	return config, nil
-}

@@ -1,11 +1,11 @@
 package servicecidr
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -16,7 +16,6 @@ import (
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/kubetest"
-	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/network/networktest"
 )
@@ -60,34 +59,38 @@ func TestAClusterWithoutTheAPIKeepsTheFlag(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, client := range map[string]*kube.Client{"10.43.0.0/16": api.Client(), "10.96.0.0/12": olderClient} {
-		got, err := Read(t.Context(), client, network.DefaultConfig(), slog.New(slog.DiscardHandler))
+		tracker, err := Follow(t.Context(), client, network.DefaultConfig(), slog.New(slog.DiscardHandler))
+		got := tracker.Current()
 		if err != nil || network.Join(got.ServiceCIDR) != want {
 			t.Errorf("got %v and %v, want %s", got.ServiceCIDR, err, want)
 		}
 	}
 }
 
-func TestTrackerFollowsNewRangesAndAsksForARestart(t *testing.T) {
+func TestTrackerFollowsNewRanges(t *testing.T) {
 	cidr := func(name, prefix string) *networkingv1.ServiceCIDR {
 		return &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{prefix}}}
 	}
 	api := kubetest.New(t)
 	api.Put(cidr("kubernetes", "10.43.0.0/16"))
-	client, wake := api.Client(), kube.NewTrigger()
-	tracker := NewTracker(networktest.Config(t), client.Informers.Subnets(t.Context()))
-	served, err := tracker.Start(t.Context(), client, slog.New(slog.DiscardHandler), wake.Fire)
-	if got := network.Join(tracker.Current().ServiceCIDR); !served || err != nil || got != "10.43.0.0/16" || tracker.Unchanged() != nil {
-		t.Fatalf("Start gave %v, %v and the ranges %s", served, err, got)
+	tracker, err := Follow(t.Context(), api.Client(), networktest.Config(t), slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
 	}
-	api.Put(cidr("more", "10.44.0.0/16"))
-	nstest.Eventually(t, func() error {
-		err := tracker.Sync(t.Context())
-		if got := network.Join(tracker.Current().ServiceCIDR); got != "10.43.0.0/16,10.44.0.0/16" {
-			return errors.New("the ranges are " + got)
+	applied := make(chan string, 1)
+	tracker.Apply(t.Context(), func(ranges network.Config) { applied <- network.Join(ranges.ServiceCIDR) })
+	expect := func(want string) {
+		t.Helper()
+		if got := <-applied; got != want {
+			t.Fatalf("got %s, want %s", got, want)
 		}
-		return err
-	})
-	if err := tracker.Unchanged(); err == nil || !strings.Contains(err.Error(), "restart the agents") {
-		t.Errorf("with a new range the check gives %v", err)
 	}
+	expect("10.43.0.0/16")
+	api.Put(cidr("more", "10.44.0.0/16"))
+	expect("10.43.0.0/16,10.44.0.0/16")
+	if tracker.Current().CheckBackend(network.DefaultVpc, netip.MustParseAddr("10.44.0.1")) == nil {
+		t.Error("the proxy would dial a ClusterIP of the second range")
+	}
+	api.Delete(cidr("more", "10.44.0.0/16"))
+	expect("10.43.0.0/16")
 }

@@ -2,11 +2,10 @@ package servicecidr
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
 
@@ -15,8 +14,7 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// Tracker follows the cluster's Service ranges for an agent. The node's routes follow each change. What objects
-// are checked against stays as Start found it, since all agents must agree on that.
+// Tracker follows the cluster's Service ranges.
 type Tracker struct {
 	flags   network.Config
 	subnets *kube.Cache[*kubeovnv1.Subnet]
@@ -24,28 +22,31 @@ type Tracker struct {
 	// Start sets these.
 	listed  []*networkingv1.ServiceCIDR
 	watched *kube.Cache[*networkingv1.ServiceCIDR]
-	initial []netip.Prefix
 
 	mu      sync.Mutex
 	current network.Config
+	// outdated is closed when current changes.
+	outdated chan struct{}
 }
 
 // NewTracker returns a Tracker that gives the flags' ranges until it is started.
 func NewTracker(flags network.Config, subnets *kube.Cache[*kubeovnv1.Subnet]) *Tracker {
-	return &Tracker{flags: flags, subnets: subnets, current: flags}
+	return &Tracker{flags: flags, subnets: subnets, current: flags, outdated: make(chan struct{})}
 }
 
-// Start waits for the API server and adopts its ranges. The Subnets must have synced. If the cluster has
+// Start waits for the API server and adopts its ranges. If the cluster has
 // ServiceCIDR objects, it reports so, and then calls wake whenever Sync has something to do, until ctx ends.
 func (t *Tracker) Start(ctx context.Context, client *kube.Client, log *slog.Logger, wake func()) (served bool, err error) {
 	t.listed, err = List(ctx, client, log)
 	if err != nil || len(t.listed) == 0 {
 		return false, err
 	}
+	if err := kube.WaitForSync(ctx, t.subnets); err != nil {
+		return false, err
+	}
 	_ = t.adopt(t.listed) // Sync reports the clashes.
-	t.initial = t.Current().ServiceCIDR
-	if !slices.Equal(t.initial, t.flags.ServiceCIDR) {
-		log.Info("using the cluster's ServiceCIDR objects in place of --service-cidr", "ranges", network.Join(t.initial))
+	if ranges := t.Current().ServiceCIDR; !slices.Equal(ranges, t.flags.ServiceCIDR) {
+		log.Info("using the cluster's ServiceCIDR objects in place of --service-cidr", "ranges", network.Join(ranges))
 	}
 	t.watched = kube.Watch[networkingv1.ServiceCIDR](ctx, client.NetworkingV1().RESTClient(), "servicecidrs", kube.Filter{})
 	t.watched.Notify(wake)
@@ -64,22 +65,56 @@ func (t *Tracker) adopt(objects []*networkingv1.ServiceCIDR) error {
 	adopted, clashes := Adopt(t.flags, objects, t.subnets.List())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.current = adopted
+	if !slices.Equal(adopted.ServiceCIDR, t.current.ServiceCIDR) {
+		close(t.outdated)
+		t.current, t.outdated = adopted, make(chan struct{})
+	}
 	return clashes
 }
 
 // Current returns the flags' ranges with the latest Service ranges. It may be called at any time.
 func (t *Tracker) Current() network.Config {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.current
+	ranges, _ := t.Snapshot()
+	return ranges
 }
 
-// Unchanged fails once the ranges differ from those that Start found.
-func (t *Tracker) Unchanged() error {
-	if current := t.Current().ServiceCIDR; !slices.Equal(current, t.initial) {
-		return fmt.Errorf("the ranges are now %s, but Subnets and endpoints are still checked against %s; "+
-			"restart the agents and weft-leader with 'kubectl rollout restart'", network.Join(current), network.Join(t.initial))
-	}
-	return nil
+// Snapshot is Current with a channel that is closed when the ranges change.
+func (t *Tracker) Snapshot() (_ network.Config, outdated <-chan struct{}) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.current, t.outdated
 }
+
+// Apply calls use with the ranges before it returns, and again after each change until ctx ends.
+func (t *Tracker) Apply(ctx context.Context, use func(network.Config)) {
+	ranges, outdated := t.Snapshot()
+	use(ranges)
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-outdated:
+			t.Apply(ctx, use)
+		}
+	}()
+}
+
+// Follow returns a Tracker that has started, and that syncs by itself until ctx ends. The agents report the clashes.
+func Follow(ctx context.Context, client *kube.Client, flags network.Config, log *slog.Logger) (*Tracker, error) {
+	t, wake := NewTracker(flags, client.Informers.Subnets(ctx)), kube.NewTrigger()
+	served, err := t.Start(ctx, client, log, wake.Fire)
+	go func() {
+		for served {
+			select {
+			case <-ctx.Done():
+				return
+			case <-wake:
+			case <-time.After(clashRetry):
+			}
+			_ = t.Sync(ctx)
+		}
+	}()
+	return t, err
+}
+
+// clashRetry is how soon a range is adopted once the Subnet that it overlapped has gone.
+const clashRetry = 10 * time.Second

@@ -92,7 +92,7 @@ func (d *Dialer) renew(ctx context.Context, vpc string, ready chan struct{}) {
 // Dial connects to address in vpc over "tcp" or "udp". Its packets have the given TTL or hop limit.
 func (d *Dialer) Dial(ctx context.Context, vpc, protocol string, address netip.AddrPort, ttl int) (net.Conn, error) {
 	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
-	if err := d.limits.Ranges.CheckBackend(vpc, address.Addr()); err != nil {
+	if err := d.limits.Ranges().CheckBackend(vpc, address.Addr()); err != nil {
 		return nil, err
 	}
 	var dialer net.Dialer

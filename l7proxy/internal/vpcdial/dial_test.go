@@ -59,7 +59,7 @@ func TestBackendsCannotUseTheNodesPrivileges(t *testing.T) {
 	for name, h := range map[string]*nstest.Host{"node": node, "outside": outside, "tenant": tenant} {
 		serveName(t, h, name)
 	}
-	dialer := New(t.Context(), nil, nil, Limits{Ranges: network.DefaultConfig(), ClosedPorts: []int{6641}}, slog.Default())
+	dialer := New(t.Context(), nil, nil, Limits{Ranges: network.DefaultConfig, ClosedPorts: []int{6641}}, slog.Default())
 	for _, c := range []struct{ protocol, address, unguarded, want string }{
 		{"tcp", "127.0.0.1:80", "node", refused},
 		{"tcp", "[::ffff:127.0.0.1]:80", "node", refused},

@@ -20,7 +20,7 @@ var nodePorts = map[string][]int{"udp": {6081, 3784, 4784}, "tcp": {179}}
 
 // Limits keep a route's author from using the node's privileges. Backends in the default VPC are dialled from the node's own address.
 type Limits struct {
-	Ranges network.Config
+	Ranges func() network.Config
 	// ClosedPorts are TCP ports at which Weft's servers trust a node's address.
 	ClosedPorts []int
 }
@@ -32,7 +32,7 @@ func (l Limits) confine(dialer *net.Dialer, protocol string, address netip.AddrP
 	}
 	port := int(address.Port())
 	closed := slices.Contains(nodePorts[protocol], port) || protocol == "tcp" && slices.Contains(l.ClosedPorts, port)
-	if closed && !ipnet.Covers(l.Ranges.PodCIDR, address.Addr()) {
+	if closed && !ipnet.Covers(l.Ranges().PodCIDR, address.Addr()) {
 		return fmt.Errorf("%s port %d is Weft's own, and closed to backends outside the pods' range", protocol, port)
 	}
 	// The kubelet's probes are routed into tenants' VPCs by their ports. This look-up has

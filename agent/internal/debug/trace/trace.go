@@ -59,6 +59,8 @@ type Tracer struct {
 	LookupHostPort func(ctx context.Context, node string, key servicemap.Key) (entry servicemap.Entry, found bool, err error)
 	// Policies is nil where no NetworkPolicy is known.
 	Policies *policyview.View
+	// SharesExceeded says which of the node's resources a logical port's pod is being refused. It may be nil.
+	SharesExceeded func(port string) []string
 	// Routed reports whether the proxy takes the TCP connections that a namespace's pods in a VPC make to an address.
 	Routed func(vpc, namespace string, address netip.AddrPort) (bool, error)
 	// ProxyRoutes asks the node's proxy what it serves. It may be nil.
@@ -121,6 +123,11 @@ func (v *View) Trace(ctx context.Context, request agentapi.TraceRequest) (agenta
 	if v.unread != nil {
 		tr.note("the northbound database cannot be read, so rules are named from this node's copy of the objects, and some not at all: %v",
 			v.unread)
+	}
+	if v.SharesExceeded != nil && q.sender != nil {
+		for _, message := range v.SharesExceeded(q.sender.Name) {
+			tr.note("%s", message)
+		}
 	}
 	if err := tr.followBothWays(); err != nil {
 		return agentapi.Trace{}, fmt.Errorf("trace %s to %s: %w", request.Source, request.Destination, err)

@@ -7,10 +7,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -52,7 +54,9 @@ type Source struct {
 	vpcs            *kube.Cache[*kubeovnv1.Vpc]
 	subnets         *kube.Cache[*kubeovnv1.Subnet]
 	networksChanged kube.Trigger
-	networks        *network.Model
+	// ranges, if set, replaces the Config's.
+	ranges   atomic.Pointer[network.Config]
+	networks *network.Model
 }
 
 // Open starts the watches, which last until ctx ends, and returns once each holds its first listing.
@@ -86,14 +90,21 @@ func newSource(config Config, translator *gatewayapi.Translator, kinds []gateway
 }
 
 func (s *Source) watchNetworks(ctx context.Context) {
-	changed := func() {
-		s.networksChanged.Fire()
-		s.objects.wakeTranslator.Fire()
-	}
 	s.vpcs = s.config.Kube.Informers.Vpcs(ctx)
 	s.subnets = s.config.Kube.Informers.Subnets(ctx)
-	s.vpcs.OnChange(onSpecChange[*kubeovnv1.Vpc](changed))
-	s.subnets.OnChange(onSpecChange[*kubeovnv1.Subnet](changed))
+	s.vpcs.OnChange(onSpecChange[*kubeovnv1.Vpc](s.noteNetworkChange))
+	s.subnets.OnChange(onSpecChange[*kubeovnv1.Subnet](s.noteNetworkChange))
+}
+
+// SetRanges replaces the ranges of the Config. It may be called at any time.
+func (s *Source) SetRanges(ranges network.Config) {
+	s.ranges.Store(&ranges)
+	s.noteNetworkChange()
+}
+
+func (s *Source) noteNetworkChange() {
+	s.networksChanged.Fire()
+	s.objects.wakeTranslator.Fire()
 }
 
 // onSpecChange passes over status updates, of which every new pod causes one.
@@ -115,7 +126,7 @@ func (s *Source) Translate() *gatewayapi.Result {
 	case <-s.networksChanged:
 		input := network.Input{Vpcs: s.vpcs.List(), Subnets: s.subnets.List(), Previous: s.networks}
 		// The leader reports these objects' problems.
-		s.networks, _ = network.Resolve(s.config.Network, input)
+		s.networks, _ = network.Resolve(*cmp.Or(s.ranges.Load(), &s.config.Network), input)
 		s.translator.SetNetworks(s.networks)
 	default:
 	}
