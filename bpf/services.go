@@ -32,9 +32,11 @@ type Services struct {
 	mu sync.Mutex
 	// frontends mirrors the kernel's maps, so that a change needs no reading.
 	frontends map[object.CacheFrontendKey]frontend
-	keysOf    map[string][]object.CacheFrontendKey
-	vpcNames  map[uint64]string
-	refused   map[*ebpf.Map]uint64
+	keysOf    map[string]keySet
+	// wanted has the keys of each Service whose Upsert is under way, less those that have been withdrawn since.
+	wanted   map[string]keySet
+	vpcNames map[uint64]string
+	refused  map[*ebpf.Map]uint64
 	// held is what frontends has for each Service and namespace, and overShare the Services that lately asked for too much.
 	held      map[holder]footprint
 	overShare map[string]Level
@@ -44,6 +46,8 @@ type Services struct {
 	vpcWanted func()
 }
 
+type keySet map[object.CacheFrontendKey]bool
+
 var _ servicemap.Programmer = (*Services)(nil)
 
 // Services returns nil unless Options.Services was set.
@@ -52,7 +56,8 @@ func (c *FlowCache) Services() *Services { return c.services }
 // adoptServices takes over the frontends in the maps, and removes what an interrupted change left beside them.
 func adoptServices(c *FlowCache, maxConnections uint32) (s *Services, err error) {
 	s = &Services{
-		cache: c, maps: &c.objects.CacheMaps, keysOf: map[string][]object.CacheFrontendKey{}, refused: map[*ebpf.Map]uint64{},
+		cache: c, maps: &c.objects.CacheMaps, keysOf: map[string]keySet{}, wanted: map[string]keySet{},
+		refused:  map[*ebpf.Map]uint64{},
 		policies: newPolicyMaps(), held: map[holder]footprint{}, overShare: map[string]Level{},
 		vpcNames: map[uint64]string{outsideVpc: servicemap.Outside, vpcID(network.DefaultVpc): network.DefaultVpc},
 	}
@@ -86,47 +91,61 @@ func (s *Services) Upsert(service string, frontends []servicemap.Frontend, pause
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.overShare, service)
-	// Comparing an entry takes about a quarter of the time of changing one.
-	rest := func(compared, changesBefore int) {
-		entries := 1 + compared/4 + (s.changes-changesBefore)/2
-		s.mu.Unlock()
-		defer s.mu.Lock()
-		pause.After(entries)
-	}
+	wanted, done := keysIn(frontends), keySet{}
+	s.wanted[service] = wanted
+	defer delete(s.wanted, service)
 	var errs []error
-	var keys []object.CacheFrontendKey
-	wanted := map[object.CacheFrontendKey]bool{}
 	for _, f := range frontends {
 		changes := s.changes
 		key, want, err := s.encode(service, f)
-		if err == nil && !wanted[key] {
-			wanted[key] = true
+		if err == nil && wanted[key] && !done[key] {
+			done[key] = true
 			err = s.write(key, want)
-			if s.frontends[key].service == service {
-				keys = append(keys, key)
-			}
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s %s: %w", f.Protocol, f.Address, err))
 		}
-		rest(len(f.Backends), changes)
+		s.rest(pause, len(f.Backends), changes)
 	}
-	for _, key := range s.keysOf[service] {
-		if wanted[key] {
-			continue
+	return errors.Join(append(errs, s.keepOnly(service, wanted, pause))...)
+}
+
+// Withdraw implements servicemap.Programmer.
+func (s *Services) Withdraw(service string, keep []servicemap.Frontend) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	kept := keysIn(keep)
+	maps.DeleteFunc(s.wanted[service], func(key object.CacheFrontendKey, _ bool) bool { return !kept[key] })
+	return s.keepOnly(service, kept, nil)
+}
+
+func keysIn(frontends []servicemap.Frontend) keySet {
+	keys := keySet{}
+	for _, f := range frontends {
+		if key, err := encodeKey(f.Key); err == nil {
+			keys[key] = true
 		}
-		changes := s.changes
-		if err := s.remove(key); err != nil {
-			errs = append(errs, err)
-			keys = append(keys, key)
+	}
+	return keys
+}
+
+func (s *Services) keepOnly(service string, keys keySet, pause servicemap.Pause) (err error) {
+	for key := range s.keysOf[service] {
+		if !keys[key] {
+			changes := s.changes
+			err = errors.Join(err, s.remove(key))
+			s.rest(pause, 0, changes)
 		}
-		rest(0, changes)
 	}
-	s.keysOf[service] = keys
-	if len(keys) == 0 {
-		delete(s.keysOf, service)
-	}
-	return errors.Join(errs...)
+	return err
+}
+
+// rest lets go of the lock for a pause. Comparing a backend takes about a quarter of the time of changing one.
+func (s *Services) rest(pause servicemap.Pause, compared, changesBefore int) {
+	entries := 1 + compared/4 + (s.changes-changesBefore)/2
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	pause.After(entries)
 }
 
 // Sweep implements servicemap.Programmer.

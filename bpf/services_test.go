@@ -96,6 +96,19 @@ func TestAFrontendThatCannotBeWrittenStaysAsItWas(t *testing.T) {
 	b.expectHeld(servicemap.Entry{Service: "test/web", Frontend: f})
 }
 
+func TestAWithdrawnFrontendIsFreeForAnotherService(t *testing.T) {
+	t.Parallel()
+	b := newServiceTestbed(t, false, false, Options{})
+	written, kept, unwritten := b.frontend(red, b.at(vipHost, 80), 50), b.frontend(red, b.at(vipHost, 81), 50), b.frontend(red, b.at(vipHost, 82), 50)
+	taken := b.frontend(red, written.Address, 51)
+	withdraw := sync.OnceFunc(func() {
+		must(t, b.Withdraw("test/old", []servicemap.Frontend{kept}))
+		must(t, b.Upsert("test/new", []servicemap.Frontend{taken}, nil))
+	})
+	must(t, b.Upsert("test/old", []servicemap.Frontend{written, kept, unwritten}, func(int) { withdraw() }))
+	b.expectHeld(servicemap.Entry{Service: "test/new", Frontend: taken}, servicemap.Entry{Service: "test/old", Frontend: kept})
+}
+
 func TestServicesOutliveTheAgentAndTheCachesFormat(t *testing.T) {
 	t.Parallel()
 	b := newServiceTestbed(t, false, false, Options{})

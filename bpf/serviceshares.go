@@ -158,6 +158,10 @@ func (s *Services) book(f frontend, sign int) {
 func (s *Services) setFrontend(key object.CacheFrontendKey, f frontend) {
 	s.forgetFrontend(key)
 	s.frontends[key] = f
+	if s.keysOf[f.service] == nil {
+		s.keysOf[f.service] = keySet{}
+	}
+	s.keysOf[f.service][key] = true
 	s.book(f, 1)
 }
 
@@ -165,6 +169,10 @@ func (s *Services) forgetFrontend(key object.CacheFrontendKey) {
 	if old, exists := s.frontends[key]; exists {
 		s.book(old, -1)
 		delete(s.frontends, key)
+		delete(s.keysOf[old.service], key)
+		if len(s.keysOf[old.service]) == 0 {
+			delete(s.keysOf, old.service)
+		}
 	}
 }
 

@@ -84,6 +84,9 @@ type Programmer interface {
 	// writes only what differs, and each frontend changes at one stroke. After an error, call it again.
 	// Calls for one Service must not overlap.
 	Upsert(service string, frontends []Frontend, pause Pause) error
+	// Withdraw removes at once a Service's frontends whose keys are not among those to keep.
+	// An Upsert of the Service that has paused writes none of them afterwards.
+	Withdraw(service string, keep []Frontend) error
 	// Sweep removes what earlier agents left. Call it once every Service has been through Upsert.
 	Sweep() error
 	// Dump reads every frontend from the kernel.

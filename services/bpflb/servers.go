@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"net/netip"
+	"runtime"
 	"slices"
 	"time"
 
@@ -71,7 +72,10 @@ func (n *nodeServers) hold(port Server, own []netip.Addr) (bool, error) {
 
 // ListServers returns those of the calling process's network namespace. It walks all of the kernel's sockets.
 func ListServers() (servers []Server, _ error) {
-	proc, err := procfs.NewDefaultFS()
+	// /proc/net is the main thread's, which another goroutine may have taken into a pod.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	proc, err := procfs.NewFS("/proc/thread-self")
 	if err != nil {
 		return nil, err
 	}

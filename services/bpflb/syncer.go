@@ -24,7 +24,7 @@ const (
 	sweepDelay = 30 * time.Second
 	// failuresShown keeps a status short when a map is full.
 	failuresShown = 3
-	// A Service that has cost more than largeService entries in vain is tried again only after largeRetry.
+	// A Service that has cost more than largeService entries in vain twice is tried again only after largeRetry.
 	largeService = 1000
 	largeRetry   = 10 * time.Second
 )
@@ -99,10 +99,16 @@ func (s *Syncer) Sync(ctx context.Context) error {
 	}
 	paced := s.model != nil
 	s.followNetworks()
-	for name := range s.changes.dirty.Take() {
+	changed := s.changes.dirty.Take()
+	for name := range changed {
 		s.turns.add(name)
 	}
 	s.turns.run(paced)
+	for name := range changed {
+		if s.turns.isWaiting(name) {
+			s.withdraw(name)
+		}
+	}
 	// A Service may need an address that another has just let go of.
 	for name, f := range s.failed {
 		if !time.Now().Before(f.retry) {
@@ -122,21 +128,36 @@ func (s *Syncer) Sync(ctx context.Context) error {
 }
 
 func (s *Syncer) writeAndNote(name types.NamespacedName, pause servicemap.Pause) {
-	if f, again := s.failed[name]; again {
-		s.failed[name] = failure{f.err, time.Now().Add(largeRetry)} // No retry is queued behind this one.
+	last, again := s.failed[name]
+	if again {
+		s.failed[name] = failure{last.err, time.Now().Add(largeRetry)} // No retry is queued behind this one.
 	}
 	cost := 0
 	f := failure{err: s.write(name, func(entries int) {
 		cost += entries
 		pause(entries)
 	})}
-	if cost > largeService {
+	if again && cost > largeService {
 		f.retry = time.Now().Add(largeRetry)
 	}
 	s.failed[name] = f
 	if f.err == nil {
 		delete(s.failed, name)
 	}
+}
+
+// withdraw gives up, ahead of a Service's turn, the addresses that it no longer has, since another tenant may get them.
+// That costs no more than the turns in which they were written.
+func (s *Syncer) withdraw(name types.NamespacedName) {
+	if _, known := s.written[name]; !known {
+		return
+	}
+	var keep []servicemap.Frontend
+	if object, exists := s.watcher.Services.Get(name.Namespace, name.Name); exists {
+		resolved, _ := s.watcher.resolve(s.model, object)
+		keep = resolved.Frontends(s.watcher.node())
+	}
+	_ = s.maps.Withdraw(name.String(), keep) // Its turn tries again, and reports.
 }
 
 // followNetworks marks the Services that the latest networks affect.

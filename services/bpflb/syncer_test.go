@@ -35,8 +35,11 @@ type memoryMaps struct {
 	full  bool
 }
 
-func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend, _ servicemap.Pause) error {
+func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend, pause servicemap.Pause) error {
 	m.calls = append(m.calls, name)
+	if name == "test/huge" {
+		pause.After(1000 * entriesPerSecond)
+	}
 	for _, f := range frontends {
 		if holder := m.entries[f.Key].Service; m.full || holder != "" && holder != name {
 			return errors.New("no room")
@@ -46,6 +49,13 @@ func (m *memoryMaps) Upsert(name string, frontends []servicemap.Frontend, _ serv
 	for _, f := range frontends {
 		m.entries[f.Key] = servicemap.Entry{Service: name, Frontend: f}
 	}
+	return nil
+}
+
+func (m *memoryMaps) Withdraw(name string, keep []servicemap.Frontend) error {
+	maps.DeleteFunc(m.entries, func(key servicemap.Key, e servicemap.Entry) bool {
+		return e.Service == name && !slices.ContainsFunc(keep, func(f servicemap.Frontend) bool { return f.Key == key })
+	})
 	return nil
 }
 
@@ -156,6 +166,25 @@ func TestAChangeWritesOnlyItsService(t *testing.T) {
 	f.api.Put(testService(t, "c", "10.96.0.1", ""), testSlice(t, "b", ""))
 	f.api.Delete(a)
 	f.await("b ovn-cluster 10.96.0.2:80 []", "c ovn-cluster 10.96.0.1:80 []")
+}
+
+func TestANamespaceThatIsBehindLetsGoOfItsAddresses(t *testing.T) {
+	t.Parallel()
+	old := testService(t, "old", "10.96.0.1", "")
+	f := newFixture(t, old, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
+	f.await("old ovn-cluster 10.96.0.1:80 []")
+	f.api.Put(testService(t, "huge", "10.96.0.2", ""))
+	nstest.Eventually(t, func() error {
+		if err := f.syncer.Sync(t.Context()); err != nil || !slices.Contains(f.maps.calls, "test/huge") {
+			return errors.Join(err, errors.New("the huge Service has not begun"))
+		}
+		return nil
+	})
+	f.api.Delete(old)
+	heir := testService(t, "heir", "10.96.0.1", "")
+	heir.Namespace = "other"
+	f.api.Put(heir)
+	f.await("heir ovn-cluster 10.96.0.1:80 []")
 }
 
 func TestAServiceFollowsItsVpc(t *testing.T) {

@@ -51,6 +51,12 @@ func (t *turns) add(name types.NamespacedName) {
 	}
 }
 
+// isWaiting reports whether a Service has been added, and its turn has not come.
+func (t *turns) isWaiting(name types.NamespacedName) bool {
+	l := t.lanes[name.Namespace]
+	return l != nil && l.queued[name]
+}
+
 // run writes until no namespace has both work and allowance, and reports whether work is left. Unless paced, it writes everything.
 func (t *turns) run(paced bool) (left bool) {
 	// The clock stands still, or busy namespaces could keep the caller from hearing of further changes.

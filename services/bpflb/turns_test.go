@@ -32,7 +32,8 @@ func TestAHugeServiceDelaysOnlyItsOwnNamespace(t *testing.T) {
 	}
 	turns.add(other)
 	turns.add(huge)
-	if turns.run(true); !slices.Equal(done, []types.NamespacedName{other}) || spent != entriesAtOnce {
+	turns.run(true)
+	if !slices.Equal(done, []types.NamespacedName{other}) || spent != entriesAtOnce {
 		t.Fatalf("with no time gone by, %d entries are written and %v finished", spent, done)
 	}
 	start := now
@@ -51,7 +52,8 @@ func TestAHugeServiceDelaysOnlyItsOwnNamespace(t *testing.T) {
 		t.Errorf("unpaced, it has written %d entries", spent)
 	}
 	now = now.Add(time.Second)
-	if turns.run(true); len(turns.lanes) > 0 {
+	turns.run(true)
+	if len(turns.lanes) > 0 {
 		t.Errorf("idle namespaces are remembered: %v", turns.lanes)
 	}
 }

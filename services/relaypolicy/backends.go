@@ -12,14 +12,12 @@ type route struct {
 	backend servicemap.Subject
 }
 
-func relayedRoutes(f servicemap.Frontend) map[route]bool {
-	routes := map[route]bool{}
+func addRelayedRoutes(routes map[route]bool, f servicemap.Frontend) {
 	for _, b := range f.Backends {
 		if b.Vpc != f.Vpc {
 			routes[route{f.Vpc, servicemap.Subject{Vpc: b.Vpc, Protocol: f.Protocol, Address: b.Address}}] = true
 		}
 	}
-	return routes
 }
 
 type addressInVpc struct {

@@ -86,16 +86,14 @@ type guard struct {
 }
 
 func (g guard) Upsert(service string, frontends []servicemap.Frontend, pause servicemap.Pause) error {
-	e, routes, matters := g.enforcer, map[route]bool{}, false
+	e, routes := g.enforcer, map[route]bool{}
 	for _, f := range frontends {
-		relayed := relayedRoutes(f)
-		maps.Copy(routes, relayed)
-		e.mu.Lock()
-		matters = e.noteBackends(e.backends.add(service, relayed)) || matters
-		e.mu.Unlock()
-		pause.After(len(relayed))
+		before := len(routes)
+		addRelayedRoutes(routes, f)
+		pause.After(len(routes) - before)
 	}
 	e.mu.Lock()
+	matters := e.noteBackends(e.backends.add(service, routes))
 	if matters && e.started && e.View.HasSynced() {
 		_ = e.reconcile() // Sync tries again, and reports.
 	}

@@ -27,6 +27,9 @@ func (tr *traceRun) hostPortOn(node string, key servicemap.Key) (servicemap.Entr
 	if err != nil {
 		tr.note("%s is taken to have no such hostPort; run the trace there to be sure: %v", node, err)
 	}
+	if found {
+		tr.note("%s is taken to have no server of its own at that hostPort; run the trace there to be sure", node)
+	}
 	return entry, found
 }
 
