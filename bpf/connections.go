@@ -37,7 +37,8 @@ func idleTimeout(protocol uint8, request, reply object.CacheConnection, crowded 
 		return endedTimeout
 	case request.Continued == 0 || reply.Continued == 0:
 		return openingTimeout
-	case request.Finished != 0 || reply.Finished != 0:
+	// One FIN may be forged, since its sequence number is not checked.
+	case crowded && (request.Finished != 0 || reply.Finished != 0):
 		return halfClosedTimeout
 	default:
 		return establishedTimeout

@@ -41,10 +41,11 @@ func (c *FlowCache) CountConntrack(size int, walk func(visit func(Tracked)) erro
 	})
 	entries, ports := c.ledgers.recount(Conntrack), c.ledgers.recount(MasqueradePorts)
 	users, relays := c.users(), c.followRelays()
+	pods := users.podsByAddress()
 	err := walk(func(t Tracked) {
 		who, known := relays.userOf(t)
 		if !known {
-			who, known = users.openerOf(t)
+			who, known = users.openerOf(t, pods)
 		}
 		if !known && users.ports[uint32(t.Port)].Tenant.Vpc == 0 {
 			who, known = relays.outsiderOf(t)
@@ -68,11 +69,15 @@ func (c *FlowCache) CountConntrack(size int, walk func(visit func(Tracked)) erro
 }
 
 // openerOf finds who sent an entry's first packet. A pod may forge its source, so all in its zone is its own but what it was sent.
-func (u users) openerOf(t Tracked) (_ user, known bool) {
+func (u users) openerOf(t Tracked, pods map[object.CacheSenderKey]uint32) (_ user, known bool) {
 	source := encodeAddress(t.Source.Addr())
 	if port, ok := u.ports[uint32(t.Port)]; ok && port.Forwards == 0 {
 		if own := port.Addresses[:]; slices.Contains(own, encodeAddress(t.Responder)) && !slices.Contains(own, source) {
-			return user{}, false
+			caller, isLocal := pods[object.CacheSenderKey{Vpc: uint64(port.Tenant.Vpc), Address: source}]
+			if !isLocal {
+				return user{}, false
+			}
+			return u.ofPort(caller), true
 		}
 		return u.ofPort(port.Veth), true
 	}
@@ -80,6 +85,19 @@ func (u users) openerOf(t Tracked) (_ user, known bool) {
 		return who, true
 	}
 	return user{}, false
+}
+
+// podsByAddress gives the veths of the node's pods.
+func (u users) podsByAddress() map[object.CacheSenderKey]uint32 {
+	pods := map[object.CacheSenderKey]uint32{}
+	for veth, port := range u.ports {
+		for _, address := range port.Addresses {
+			if port.Forwards == 0 {
+				pods[object.CacheSenderKey{Vpc: uint64(port.Tenant.Vpc), Address: address}] = veth
+			}
+		}
+	}
+	return pods
 }
 
 // responderOf returns the pod that answers an entry, or nobody.

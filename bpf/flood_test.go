@@ -23,6 +23,19 @@ func (b *serviceTestbed) callsFromOutside(host int, nodePort uint16) func(uint16
 	return func(port uint16) frame { return b.request(uplink, b.at(host, port), b.at(nodeHost, nodePort)) }
 }
 
+func TestAPodPaysForWhatItOpensToAnotherOnItsNode(t *testing.T) {
+	const size = 4096
+	inTwoKinds(t, Options{}, func(b *serviceTestbed) {
+		b.moveToDefaultVpc(server, "bank")
+		b.moveToDefaultVpc(client, "shop")
+		backend, outside := b.at(server, 8080), b.at(outsiderHost, 443)
+		accepted := Tracked{Port: server, Protocol: b.protocol(), Assured: true, Source: b.at(client, 1), Destination: backend, Responder: backend.Addr()}
+		b.countConntrack(size, slices.Repeat([]Tracked{accepted}, size*7/8)...)
+		b.expectDrop(b.from(client), b.calls(client, outside)(1000), "conntrack_share")
+		b.translated(b.from(server), b.calls(server, outside)(1000), slow)
+	})
+}
+
 func TestAPodDoesNotPayForAFloodThatItReceives(t *testing.T) {
 	const size = 4096
 	inTwoKinds(t, Options{MaxConnections: 1 << 16}, func(b *serviceTestbed) {

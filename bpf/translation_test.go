@@ -476,11 +476,11 @@ func testTimeouts(b *serviceTestbed) {
 	fin, lastFin, reset := in.later(), answer, answer
 	fin.fin, lastFin.fin, reset.rst = true, true, true
 	cases := map[time.Duration][]frame{
-		openingTimeout:     {in},
-		establishedTimeout: {in, answer, in.later(), reset, answer},
-		halfClosedTimeout:  {in, answer, fin},
-		endedTimeout:       {in, answer, fin, lastFin},
-		endedTimeout + 1:   {in, reset},
+		openingTimeout:         {in},
+		establishedTimeout:     {in, answer, in.later(), reset, answer},
+		establishedTimeout + 1: {in, answer, fin},
+		endedTimeout:           {in, answer, fin, lastFin},
+		endedTimeout + 1:       {in, reset},
 	}
 	if b.udp {
 		cases = map[time.Duration][]frame{exchangeTimeout: {in, answer}}
