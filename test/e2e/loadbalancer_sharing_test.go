@@ -36,6 +36,10 @@ func TestServicesShareALoadBalancerAddress(t *testing.T) {
 	a, b := awaitBackend(c, site.namespace, "a"), awaitBackend(c, site.namespace, "b")
 	awaitCalls(c, "the first", servedBy(a), ingressOf(c, first), outside)
 	awaitCalls(c, "the second", servedBy(b), ingressOf(c, second), outside)
+	if servicesInBPF(c) {
+		expectTraced(c, lab.Node3, outside.IPv4.String(), ingressOf(c, first)[0], a)
+		expectTraced(c, lab.Node3, outside.IPv4.String(), ingressOf(c, second)[0], b)
+	}
 	c.Delete(clashing, first)
 	awaitCalls(c, "the one that is left", servedBy(b), withPort(7113, addrs...), outside)
 }

@@ -98,4 +98,6 @@ func TestAHubKeepsOverlappingPeersApart(t *testing.T) {
 	if n, _, err := box.ReadFrom(text); string(text[:n]) != "first\n" {
 		t.Errorf("the hub got %q, %v; its reply would have gone to the other peer", text[:n], err)
 	}
+	expectTraced(c, lab.Node1, heard.Name, netip.AddrPortFrom(server.IPv4, 80), server)
+	expectTraced(c, lab.Node2, unheard.Name, netip.AddrPortFrom(server.IPv4, 80), nil)
 }

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,10 +46,22 @@ func TestAClusterIPInsideASubnet(t *testing.T) {
 	clashing := site.service(c, "clashing", at(site.client.IPv4.String(), site.client.IPv6.String()), func(s *corev1.Service) {
 		s.Spec.Ports[0].Port, s.Spec.Ports[1].Port = backendPort, backendPort
 	})
+	last := site.service(c, "last", at("10.111.7.255", "fd00:10:96::f7ff"))
 	c.AwaitEvent(clashing, "an older pod has that address")
 	late := c.Pod(tenant.Name, "late", On(lab.Node1))
 	var calls serviceCalls
 	calls.add("a ClusterIP inside the Subnet", servedBy(site.a), clusterIPsOf(web), site.client.Place, site.a.Place, late.Place)
 	calls.add("a pod whose address a Service has too", servedBy(site.client), clusterIPsOf(clashing), late.Place)
+	calls.add("the Subnet's broadcast address", servedBy(site.a), clusterIPsOf(last), site.client.Place, late.Place)
 	calls.await(c)
+	expectTraced(c, lab.Node2, site.client.Name, clusterIPsOf(web)[0], site.a)
+	expectTraced(c, lab.Node1, late.Name, clusterIPsOf(clashing)[0], site.client)
+
+	c.Delete(last)
+	c.Eventually("the pod to have its broadcast address back", func() error {
+		if route := late.Run("ip", "route", "get", "10.111.7.255"); !strings.HasPrefix(route, "broadcast") {
+			return errors.New(route)
+		}
+		return nil
+	})
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/ipnet"
@@ -89,7 +91,7 @@ func (c *ClusterIPRoutes) sync(ctx context.Context, only string) error {
 		if len(overlaps) == 0 || !namespaces.Exists(port.Netns) {
 			continue
 		}
-		if err := routeThroughGateways(port.Netns, clusterIPs, record.Gateways); err != nil {
+		if err := routeThroughGateways(port.Netns, clusterIPs, record.Gateways, overlaps); err != nil {
 			errs = append(errs, fmt.Errorf("route the ClusterIPs inside the Subnet of pod %s/%s: %w", record.Namespace, record.Pod, err))
 		}
 	}
@@ -110,7 +112,7 @@ func (c *ClusterIPRoutes) overlapsOf(record *network.Record) []netip.Prefix {
 	return overlaps
 }
 
-func routeThroughGateways(sandbox string, addrs, gateways []netip.Addr) error {
+func routeThroughGateways(sandbox string, addrs, gateways []netip.Addr, networks []netip.Prefix) error {
 	ns, err := netns.GetFromPath(sandbox)
 	if err != nil {
 		return err
@@ -132,15 +134,34 @@ func routeThroughGateways(sandbox string, addrs, gateways []netip.Addr) error {
 	for _, route := range have {
 		addr := ipnet.Prefix(route.Dst).Addr()
 		if !missing[addr] {
-			errs = append(errs, handle.RouteDel(&route))
+			errs = append(errs, handle.RouteDel(&route), setBroadcast(handle, route, networks, true))
+		} else {
+			errs = append(errs, setBroadcast(handle, route, networks, false))
 		}
 		delete(missing, addr)
 	}
 	for addr, wanted := range missing {
 		if gateway := ipnet.FirstOfFamily(gateways, addr); wanted && gateway.IsValid() {
 			route := netlink.Route{Protocol: clusterIPProtocol, Dst: ipnet.From(ipnet.Host(addr)), Gw: gateway.AsSlice()}
-			errs = append(errs, handle.RouteReplace(&route))
+			errs = append(errs, handle.RouteReplace(&route), setBroadcast(handle, route, networks, false))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// setBroadcast takes away or puts back the kernel's own route, which outranks a ClusterIP's, if that is a network's broadcast address.
+func setBroadcast(handle *netlink.Handle, to netlink.Route, networks []netip.Prefix, present bool) error {
+	addr := ipnet.Prefix(to.Dst).Addr()
+	if !slices.ContainsFunc(networks, func(p netip.Prefix) bool { return addr.Is4() && netipx.PrefixLastIP(p) == addr }) {
+		return nil
+	}
+	route := netlink.Route{Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_BROADCAST, Scope: netlink.SCOPE_LINK, Dst: to.Dst}
+	if present {
+		route.LinkIndex, route.Protocol = to.LinkIndex, unix.RTPROT_KERNEL
+		return handle.RouteReplace(&route)
+	}
+	if err := handle.RouteDel(&route); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
 }
