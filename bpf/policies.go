@@ -53,7 +53,7 @@ func encodePeer(set servicemap.SetID, p servicemap.Peer) object.CachePeerKey {
 		Bits: peerKeyBits + mappedBits(p.Prefix), Port: swapPort(p.Port), Protocol: protocolNumbers[p.Protocol],
 		Ipv6: bit[uint8](p.Prefix.Addr().Is6()), Set: uint64(set), Address: encodeAddress(p.Prefix.Masked().Addr()),
 	}
-	if p.Vpc != "" {
+	if p.Vpc != "" || p.Outsider {
 		key.Vpc = vpcID(p.Vpc)
 	}
 	return key

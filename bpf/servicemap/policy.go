@@ -32,7 +32,9 @@ type Restriction struct {
 // Peer is a range of clients, or one backend with its protocol and port.
 type Peer struct {
 	// Vpc is empty for the addresses wherever they are.
-	Vpc      string
+	Vpc string
+	// Outsider narrows that to the clients that are no pods.
+	Outsider bool
 	Prefix   netip.Prefix
 	Protocol corev1.Protocol
 	Port     uint16

@@ -22,8 +22,24 @@ type Closure struct {
 	Object  problem.Ref
 	Field   string
 	Sources *netipx.IPSet
-	// OfPods is true if the sources are pods of the rule's VPC. Otherwise they are anyone else with those addresses.
-	OfPods bool
+	// Who says whose addresses those are.
+	Who Callers
+}
+
+// Callers tells apart those who may have the same address.
+type Callers int
+
+// Callers are anyone, the pods of a rule's own VPC, or those who are no pods.
+const (
+	Anyone Callers = iota
+	OwnPods
+	Outsiders
+)
+
+// Applies reports whether the Closure is about a client of a backend in a VPC. The client's VPC is empty unless it is a pod.
+func (c Closure) Applies(client netip.Addr, clientVpc, backendVpc string) bool {
+	isMeant := c.Who == Anyone || c.Who == OwnPods && clientVpc == backendVpc || c.Who == Outsiders && clientVpc == ""
+	return isMeant && c.Sources.Contains(client)
 }
 
 // Backend is where a node relays a connection to.
@@ -151,8 +167,9 @@ func (m *Model) ClosedFrom(pod *Record, address netip.Addr, b Backend) (Closure,
 }
 
 // ClosedTo returns the rules of a pod's VPC that drop some clients' connections to it, where it is a backend.
-// The VPC's own pods are judged as if they had called its ClusterIP. Others are held only to the drops that name them,
-// since OVN applies the rest to the node's address, and an administrator who admits that means to admit them.
+// The VPC's own pods are judged as if they had called its ClusterIP. Others are held to the drops that name them, since OVN applies
+// the rest to the node's address. A custom VPC's rule admits that address only in order to admit them. The default VPC's must admit
+// it for the node's own sake, so there outsiders are judged as if they had called the pod itself.
 func (m *Model) ClosedTo(pod *Record, b Backend) (closures []Closure) {
 	v, subnet := m.Vpcs[pod.Vpc], m.Subnets[pod.Subnet]
 	if v == nil || subnet == nil {
@@ -177,10 +194,12 @@ func (m *Model) ClosedTo(pod *Record, b Backend) (closures []Closure) {
 		pods := sourcesIn(own, relays...)
 		closures = slices.Concat(closures, m.closures(packet, pods, policies, fromRouter[0]), m.closures(atSwitch, pods, toPod...))
 	}
-	for i := range closures {
-		closures[i].OfPods = true
-	}
+	closures = about(OwnPods, closures)
 	others := sourcesIn([]netip.Prefix{ipnet.Default(b.Address.Addr())}, own...)
+	if v.IsDefault() {
+		asItself := slices.Concat(m.closures(packet, others, policies, fromRouter[0]), m.closures(atSwitch, others, toPod...))
+		closures = append(closures, about(Outsiders, asItself)...)
+	}
 	naming := func(rules []rankedRule, packet match.Packet) []rankedRule {
 		return slices.DeleteFunc(slices.Clone(rules), func(rule rankedRule) bool {
 			return rule.drops && slices.ContainsFunc(relays, match.Sources(rule.match, match.Env{}, packet).OverlapsPrefix)
@@ -188,4 +207,11 @@ func (m *Model) ClosedTo(pod *Record, b Backend) (closures []Closure) {
 	}
 	closures = append(closures, m.closures(packet, others, naming(policies, packet), naming(fromRouter[0], packet))...)
 	return append(closures, m.closures(atSwitch, others, naming(toPod[0], atSwitch))...)
+}
+
+func about(who Callers, closures []Closure) []Closure {
+	for i := range closures {
+		closures[i].Who = who
+	}
+	return closures
 }

@@ -76,8 +76,8 @@ func (n *namespacePass) closedClients(pod netpolicy.End, backend servicemap.Subj
 	record := pod.Member.Record
 	return n.remember(closure{pod: record.Name, subnet: record.Subnet, backend: backend}, func() (closed listedSet) {
 		for _, c := range n.model.ClosedTo(record, network.Backend(backend)) {
-			var peer servicemap.Peer
-			if c.OfPods {
+			peer := servicemap.Peer{Outsider: c.Who == network.Outsiders}
+			if c.Who == network.OwnPods {
 				peer.Vpc = pod.Vpc
 			}
 			for _, peer.Prefix = range c.Sources.Prefixes() {

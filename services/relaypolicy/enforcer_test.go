@@ -25,6 +25,7 @@ import (
 
 const (
 	thisNode = "node1"
+	outside  = "(outside)"
 	networks = `
 Vpc/red: {}
 Vpc/blue: {}
@@ -95,7 +96,7 @@ func (m *memory) SetJoinDevice(int) error { return nil }
 func (m *memory) lets(s, peer servicemap.Subject) bool {
 	has := func(set servicemap.SetID) bool {
 		for p := range m.peers[set] {
-			sameVpc := p.Vpc == "" || p.Vpc == peer.Vpc
+			sameVpc := p.Vpc == "" && (!p.Outsider || peer.Vpc == outside) || p.Vpc == peer.Vpc
 			if sameVpc && p.Prefix.Contains(peer.Address.Addr()) && p.Protocol == peer.Protocol && p.Port == peer.Address.Port() {
 				return true
 			}
@@ -189,7 +190,6 @@ func (r *rig) expose(service string, backends ...servicemap.Subject) {
 }
 
 func TestTheRealClientIsJudged(t *testing.T) {
-	const outside = "(outside)"
 	clients := map[string]servicemap.Subject{
 		"outsider": clientAt(outside, "198.51.100.1"), "forger": clientAt(outside, "10.16.0.5"), "neighbour": clientAt(network.DefaultVpc, "10.16.0.5"),
 		"red": clientAt("red", "10.0.0.5"), "twin": clientAt("blue", "10.16.0.5"),
@@ -235,7 +235,8 @@ func TestAdministratorsDropsHoldWithoutAnyPolicy(t *testing.T) {
 		r.model = networktest.Model(t, `
 Vpc/red: {policyRoutes: [{priority: 10, action: drop, match: tcp.dst == 81}, {priority: 5, action: drop, match: ip4.src == 10.0.0.0/24}]}
 Subnet/red: {vpc: red, cidrBlock: 10.0.0.0/24, acls: [{direction: from-lport, priority: 5, action: drop, match: tcp.dst == 82}]}
-Subnet/vault: {cidrBlock: 10.17.0.0/24, private: true, acls: [{direction: to-lport, priority: 5, action: drop, match: ip4.src == 198.51.100.1}]}`)
+Vpc/ovn-cluster: {policyRoutes: [{priority: 10, action: drop, match: "ip4.src != 198.51.100.2 && tcp.dst == 81"}]}
+Subnet/vault: {cidrBlock: 10.17.0.0/24, private: true, allowSubnets: [198.51.100.0/24], acls: [{direction: to-lport, priority: 5, action: drop, match: ip4.src == 198.51.100.1}]}`)
 		web := r.putPod("shop", "web", "vault", "10.17.0.9", "node2", "web")
 		r.putPod("red", "red", "red", "10.0.0.5", thisNode, "red")
 		r.mustSettle()
@@ -246,12 +247,16 @@ Subnet/vault: {cidrBlock: 10.17.0.0/24, private: true, acls: [{direction: to-lpo
 			}
 		}
 		for client, want := range map[servicemap.Subject]bool{
-			clientAt("(outside)", "198.51.100.1"): false, clientAt("(outside)", "198.51.100.2"): true, clientAt("blue", "10.16.0.5"): true,
+			clientAt(outside, "198.51.100.1"): false, clientAt(outside, "198.51.100.2"): true, clientAt(outside, "203.0.113.1"): false,
+			clientAt("blue", "10.16.0.5"): true, clientAt("red", "10.0.0.5"): true,
 			clientAt(network.DefaultVpc, "10.16.0.5"): false, clientAt(network.DefaultVpc, "10.17.0.5"): true,
 		} {
 			if got := r.lets(backendAt(web, 80), client); got != want {
 				t.Errorf("%v is admitted: %t", client, got)
 			}
+		}
+		if !r.lets(backendAt(web, 81), clientAt(outside, "198.51.100.2")) || r.lets(backendAt(web, 81), clientAt(outside, "198.51.100.3")) {
+			t.Error("the default VPC's policy does not judge outside clients")
 		}
 		r.model = networktest.Model(t, networks)
 		r.mustSettle()

@@ -125,6 +125,9 @@ func (c call) arrivesRelayed() bool {
 	if home := c.client.subnet; home != nil && home.vpc == server.vpc {
 		return c.passesAsNode() && home.crosses(c.attempt, false) && c.arrivesAsItself()
 	}
+	if c.client.subnet == nil && server.vpc.isDefault {
+		return c.passesAsNode() && server.vpc.policies.pass(c.attempt) && c.arrivesAsItself()
+	}
 	dropsByName := func(rules modelRules) bool { return !rules.namingSources().pass(c.attempt) }
 	named := slices.ContainsFunc([]modelRules{server.in, server.out, server.vpc.policies}, dropsByName)
 	return c.passesAsNode() && !named && c.policyLetsIn(c.client.modelPod)

@@ -72,7 +72,7 @@ func (tr *traceRun) closedByRule(c netpolicy.Connection) *outcome {
 		return nil
 	}
 	for _, closure := range tr.model.ClosedTo(c.Server.Member.Record, backendOf(c)) {
-		if closure.Sources.Contains(c.Client.Address) && (!closure.OfPods || c.Client.Vpc == c.Server.Vpc) {
+		if closure.Applies(c.Client.Address, c.Client.Vpc, c.Server.Vpc) {
 			return tr.dropRelayed(closure, c)
 		}
 	}
