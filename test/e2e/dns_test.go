@@ -60,15 +60,18 @@ func askOn(conn *dns.Conn, name string, kind uint16) (*dns.Msg, error) {
 
 // ask returns a reply's code, and its records without their owners and serial numbers.
 func (d dnsClient) ask(name string, kind uint16) (string, error) {
-	conn, err := d.dial()
-	if err != nil {
-		return "", err
+	once := func() (*dns.Msg, error) {
+		conn, err := d.dial()
+		if err != nil {
+			return nil, err
+		}
+		defer conn.Close()
+		return askOn(conn, name, kind)
 	}
-	defer conn.Close()
-	reply, err := askOn(conn, name, kind)
-	// A resolver asks twice.
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		reply, err = askOn(conn, name, kind)
+	reply, err := once()
+	// A resolver asks twice. On the same connection it could get the late answer to the first query.
+	if os.IsTimeout(err) {
+		reply, err = once()
 	}
 	if err != nil {
 		return "", err

@@ -45,7 +45,7 @@ func expectTraced(c *Cluster, on lab.Host, from string, to netip.AddrPort, want 
 
 func TestHostPorts(t *testing.T) {
 	c := New(t)
-	const plainPort, tenantPort, onePort, loopbackPort, strayPort, serverPort, agentPort = 7102, 7103, 7104, 7105, 7106, 7107, 10670
+	const plainPort, tenantPort, onePort, loopbackPort, strayPort, serverPort, agentPort = 7102, 7103, 7104, 7105, 7106, 7118, 10670
 	node1, node2, outside := c.Host(lab.Node1), c.Host(lab.Node2), c.Host(lab.Outside)
 	namespace, tenant := c.Namespace("hostport"), c.Tenant("hostport-vpc", "10.71.1.0/24,fd00:71:1::/64")
 	node2.Serve(serverPort)
@@ -79,7 +79,7 @@ func TestHostPorts(t *testing.T) {
 	calls.add("beside a loopback hostIP", callRefused, withPort(loopbackPort, node2.Addresses()...), outside, node2, near.Place)
 	calls.add("another host's address", callRefused, withPort(strayPort, outside.IPv4), node2, near.Place)
 	calls.await(c)
-	c.AwaitEvent(inVpc, "hostPort 7107/TCP", "one of the node's own servers")
+	c.AwaitEvent(inVpc, "hostPort 7118/TCP", "one of the node's own servers")
 	if reply := outside.Reach("tcp", node2.IPv4, serverPort); reply.Server != node2.Name {
 		t.Errorf("%s has taken the port of the node's own server", reply.Server)
 	}

@@ -22,10 +22,10 @@ func curl(args ...string) []string {
 	return append([]string{"curl", "--silent", "--show-error", "--noproxy", "*", "--max-time", "10"}, args...)
 }
 
-// expectSilence waits until a pod's connections to an address time out.
+// expectSilence waits until a pod's connections to an address time out. A policy may also arrive after the handshake.
 func expectSilence(t *testing.T, pod, address string) {
 	t.Helper()
-	expect(t, "status 28", in(pod, "sh", "-c", "curl --silent --connect-timeout 5 "+address+"; echo status $?")...)
+	expect(t, "status 28", in(pod, "sh", "-c", "curl --silent --max-time 5 "+address+"; echo status $?")...)
 }
 
 func report[T any](t *testing.T, g *guest, command string) (result T) {
