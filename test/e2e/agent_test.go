@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
@@ -128,6 +131,8 @@ func TestAgentStartsWithoutTheAPIServer(t *testing.T) {
 	node := c.Host(lab.Node2)
 	pod := c.Pod(c.Namespace("alone"), "pod", On(lab.Node2))
 	pod.Serve(port)
+	service := nameServers(c)[0]
+	inBPF := servicesInBPF(c)
 	thaw := c.Freeze(lab.Control, APIServer)
 	c.Signal(lab.Node2, Agent, "KILL")
 	c.Eventually("a new agent to say what it waits for", func() error {
@@ -137,6 +142,37 @@ func TestAgentStartsWithoutTheAPIServer(t *testing.T) {
 		return nil
 	})
 	c.Host(lab.Node1).Reach("tcp", pod.IPv4, port)
+	if inBPF {
+		expectEndedConnectionsToExpire(c, pod, service)
+	}
 	thaw()
 	c.Eventually("the agent to be ready", func() error { _, err := node.Try("weft", "status"); return err })
+}
+
+func expectEndedConnectionsToExpire(c *Cluster, pod *Pod, service netip.AddrPort) {
+	const connections = 200
+	root, err := pod.Node.Root()
+	c.Must(err)
+	table, err := ebpf.LoadPinnedMap(root+"/sys/fs/bpf/weft/services-v1/maps/connections", nil)
+	c.Must(err)
+	defer table.Close()
+	entries := func() (count int) {
+		var key, value []byte
+		for all := table.Iterate(); all.Next(&key, &value); {
+			count++
+		}
+		return count
+	}
+	for range connections {
+		conn, err := pod.Netns.DialContext(c.Context(), "tcp", service.String())
+		c.Must(err)
+		c.Must(conn.Close())
+	}
+	most := entries()
+	c.Eventually("the ended connections to leave their map", func() error {
+		if left := entries(); left > most-connections {
+			return fmt.Errorf("it has %d entries of %d", left, most)
+		}
+		return nil
+	})
 }

@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/test/lab"
 )
@@ -88,4 +91,31 @@ func TestOnlyTheNodeItselfPassesItsPodsPolicies(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestANodePortDoesNotOpenAPrivateSubnet(t *testing.T) {
+	c := New(t)
+	if !servicesInBPF(c) {
+		t.Skip("kube-proxy does not judge the real client")
+	}
+	site, outside, node := serviceSite{namespace: c.Namespace("vault")}, c.Host(lab.Outside), c.Host(lab.Node2)
+	subnet := &kubeovnv1.Subnet{
+		ObjectMeta: metav1.ObjectMeta{Name: site.namespace},
+		Spec: kubeovnv1.SubnetSpec{
+			CIDRBlock: "10.171.0.0/24,fd00:171::/64", Namespaces: []string{site.namespace}, Private: true, AllowSubnets: []string{outside.IPv6.String()},
+		},
+	}
+	c.Create(subnet)
+	c.AwaitCondition(subnet, "Ready", metav1.ConditionTrue)
+	createBackend(c, site.namespace, "web", On(lab.Node1), Labelled("app", "web"))
+	port := uint16(site.service(c, "web", asNodePort).Spec.Ports[0].NodePort)
+	awaitBackend(c, site.namespace, "web")
+
+	node.Reach("tcp", node.IPv4, port)
+	outside.Reach("tcp", node.IPv6, port)
+	outside.Blocked("tcp", node.IPv4, port)
+	awaitTrace(c, lab.Node2, fmt.Sprint(outside.IPv4, " ", netip.AddrPortFrom(node.IPv4, port)), "dropped", "spec.private")
+	c.Update(subnet, func() { subnet.Spec.AllowSubnets = []string{outside.IPv4.String()} })
+	outside.Reach("tcp", node.IPv4, port)
+	outside.Blocked("tcp", node.IPv6, port)
 }
