@@ -71,6 +71,8 @@ func (n *nodeServers) hold(port Server, own []netip.Addr) (bool, error) {
 }
 
 // ListServers returns those of the calling process's network namespace. It walks all of the kernel's sockets.
+//
+//nolint:staticcheck // sock_diag is faster, but needs modules that a node may lack.
 func ListServers() (servers []Server, _ error) {
 	// /proc/net is the main thread's, which another goroutine may have taken into a pod.
 	runtime.LockOSThread()

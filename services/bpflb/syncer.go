@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/weftnet/weft/bpf/servicemap"
@@ -59,6 +60,8 @@ type failure struct {
 type written struct {
 	dependencies    service.Dependencies
 	healthCheckPort uint16
+	// object is the last version whose addresses the maps were held to.
+	object *corev1.Service
 }
 
 // NewSyncer returns a Syncer whose first Sync covers every Service.
@@ -147,13 +150,17 @@ func (s *Syncer) writeAndNote(name types.NamespacedName, pause servicemap.Pause)
 }
 
 // withdraw gives up, ahead of a Service's turn, the addresses that it no longer has, since another tenant may get them.
-// That costs no more than the turns in which they were written.
+// Removing entries costs no more than the turns in which they were written.
 func (s *Syncer) withdraw(name types.NamespacedName) {
-	if _, known := s.written[name]; !known {
+	object, exists := s.watcher.Services.Get(name.Namespace, name.Name)
+	last, known := s.written[name]
+	if !known || exists && object == last.object {
 		return
 	}
+	last.object = object
+	s.written[name] = last
 	var keep []servicemap.Frontend
-	if object, exists := s.watcher.Services.Get(name.Namespace, name.Name); exists {
+	if exists {
 		resolved, _ := s.watcher.resolve(s.model, object)
 		keep = resolved.Frontends(s.watcher.node())
 	}
@@ -195,7 +202,7 @@ func (s *Syncer) write(name types.NamespacedName, pause servicemap.Pause) error 
 	node := s.watcher.node()
 	frontends := resolved.Frontends(node)
 	// The networks may change during a pause.
-	s.written[name] = written{resolved.Dependencies(), before.healthCheckPort}
+	s.written[name] = written{resolved.Dependencies(), before.healthCheckPort, object}
 	err := s.maps.Upsert(name.String(), frontends, pause)
 	port, endpoints := resolved.HealthCheck(node)
 	if err != nil {
@@ -203,7 +210,7 @@ func (s *Syncer) write(name types.NamespacedName, pause servicemap.Pause) error 
 	}
 	s.health.set(name, before.healthCheckPort, port, endpoints)
 	s.setFirewallPorts(name, frontends, port)
-	s.written[name] = written{resolved.Dependencies(), port}
+	s.written[name] = written{resolved.Dependencies(), port, s.written[name].object}
 	return err
 }
 

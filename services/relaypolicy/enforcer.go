@@ -88,10 +88,10 @@ type guard struct {
 func (g guard) Upsert(service string, frontends []servicemap.Frontend, pause servicemap.Pause) error {
 	e, routes := g.enforcer, map[route]bool{}
 	for _, f := range frontends {
-		before := len(routes)
 		addRelayedRoutes(routes, f)
-		pause.After(len(routes) - before)
 	}
+	// A pause before the Upsert below would let it write what has been withdrawn meanwhile.
+	defer pause.After(len(routes))
 	e.mu.Lock()
 	matters := e.noteBackends(e.backends.add(service, routes))
 	if matters && e.started && e.View.HasSynced() {
