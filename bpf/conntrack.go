@@ -74,7 +74,8 @@ func (u users) openerOf(t Tracked, pods map[object.CacheSenderKey]uint32) (_ use
 	if port, ok := u.ports[uint32(t.Port)]; ok && port.Forwards == 0 {
 		if own := port.Addresses[:]; slices.Contains(own, encodeAddress(t.Responder)) && !slices.Contains(own, source) {
 			caller, isLocal := pods[object.CacheSenderKey{Vpc: uint64(port.Tenant.Vpc), Address: source}]
-			if !isLocal {
+			// A next hop can forge the source, but cannot complete the exchange.
+			if !isLocal || !t.Assured {
 				return user{}, false
 			}
 			return u.ofPort(caller), true
