@@ -33,7 +33,7 @@ type Restriction struct {
 type Peer struct {
 	// Vpc is empty for the addresses wherever they are.
 	Vpc string
-	// Outsider narrows that to the clients that are no pods.
+	// Outsider narrows that to the clients that are neither pods nor nodes.
 	Outsider bool
 	Prefix   netip.Prefix
 	Protocol corev1.Protocol

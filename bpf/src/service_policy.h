@@ -108,6 +108,8 @@ STAGE enum drop_reason judge_ingress(struct __sk_buff *skb, struct service_conte
 		vpc = svc->vpc;
 	else if (*join && skb->ingress_ifindex == *join)
 		vpc = vpc_at(PATH_NODE);
+	else if (kind_of_address(&svc->key.tuple.source))
+		vpc = NODE_VPC;
 	if (backend->closed && set_has(svc, backend->closed, vpc, false))
 		return DROP_ACCESS_RULE;
 	if (!backend->allowed)

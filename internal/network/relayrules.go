@@ -29,18 +29,12 @@ type Closure struct {
 // Callers tells apart those who may have the same address.
 type Callers int
 
-// Callers are anyone, the pods of a rule's own VPC, or those who are no pods.
+// Callers are anyone, the pods of a rule's own VPC, or those who are neither pods nor nodes.
 const (
 	Anyone Callers = iota
 	OwnPods
 	Outsiders
 )
-
-// Applies reports whether the Closure is about a client of a backend in a VPC. The client's VPC is empty unless it is a pod.
-func (c Closure) Applies(client netip.Addr, clientVpc, backendVpc string) bool {
-	isMeant := c.Who == Anyone || c.Who == OwnPods && clientVpc == backendVpc || c.Who == Outsiders && clientVpc == ""
-	return isMeant && c.Sources.Contains(client)
-}
 
 // Backend is where a node relays a connection to.
 type Backend struct {

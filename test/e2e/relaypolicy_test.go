@@ -112,6 +112,7 @@ func TestANodePortDoesNotOpenAPrivateSubnet(t *testing.T) {
 	awaitBackend(c, site.namespace, "web")
 
 	node.Reach("tcp", node.IPv4, port)
+	c.Host(lab.Node3).Reach("tcp", node.IPv4, port)
 	outside.Reach("tcp", node.IPv6, port)
 	outside.Blocked("tcp", node.IPv4, port)
 	awaitTrace(c, lab.Node2, fmt.Sprint(outside.IPv4, " ", netip.AddrPortFrom(node.IPv4, port)), "dropped", "spec.private")

@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/weftnet/weft/test/lab"
 )
 
 // This file reads the manual's "Access rules" one packet at a time, and shares no code with Weft.
@@ -125,7 +127,7 @@ func (c call) arrivesRelayed() bool {
 	if home := c.client.subnet; home != nil && home.vpc == server.vpc {
 		return c.passesAsNode() && home.crosses(c.attempt, false) && c.arrivesAsItself()
 	}
-	if c.client.subnet == nil && server.vpc.isDefault {
+	if c.client.name == string(lab.Outside) && server.vpc.isDefault {
 		return c.passesAsNode() && server.vpc.policies.pass(c.attempt) && c.arrivesAsItself()
 	}
 	dropsByName := func(rules modelRules) bool { return !rules.namingSources().pass(c.attempt) }

@@ -71,12 +71,25 @@ func (tr *traceRun) closedByRule(c netpolicy.Connection) *outcome {
 	if c.Server.Member == nil {
 		return nil
 	}
+	who := tr.kindOfCaller(c)
 	for _, closure := range tr.model.ClosedTo(c.Server.Member.Record, backendOf(c)) {
-		if closure.Applies(c.Client.Address, c.Client.Vpc, c.Server.Vpc) {
+		if closure.Sources.Contains(c.Client.Address) && (closure.Who == network.Anyone || closure.Who == who) {
 			return tr.dropRelayed(closure, c)
 		}
 	}
 	return nil
+}
+
+// kindOfCaller returns the narrowest that a connection's client is one of.
+func (tr *traceRun) kindOfCaller(c netpolicy.Connection) network.Callers {
+	translated := c.Client.Vpc == network.DefaultVpc && tr.subnetOf(network.DefaultVpc, c.Client.Address) == nil
+	switch {
+	case (c.Client.Vpc == "" || translated) && tr.nodeAt(c.Client.Address) == "":
+		return network.Outsiders
+	case c.Client.Vpc == c.Server.Vpc:
+		return network.OwnPods
+	}
+	return network.Anyone
 }
 
 func (tr *traceRun) dropRelayed(closure network.Closure, c netpolicy.Connection) *outcome {
