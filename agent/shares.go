@@ -53,7 +53,7 @@ func startShares(ctx context.Context, sup *supervisor.Supervisor, s settings, c 
 			return err
 		}
 		start := time.Now()
-		err = dp.SetSenders(shares.Senders(c.view.Networks(), ports, c.view.IPs.List, ips.List, s.NodeName))
+		err = dp.SetSenders(shares.Senders(c.view.Networks(), ports, c.view.OwnIPs, ips.List, s.NodeName))
 		// In a large cluster this is slow, and must not take the time of the pods that wake it.
 		select {
 		case <-ctx.Done():

@@ -122,7 +122,7 @@ func (h *Host) planServices(p *planner, vpcs []string) {
 // localVpcs counts a pod from the moment that it has an address, which is well before it can send.
 func (h *Host) localVpcs(ctx context.Context) ([]string, error) {
 	vpcs, err := h.PortVpcs(ctx)
-	for _, ip := range h.View.IPs.List() {
+	for _, ip := range h.View.OwnIPs() {
 		if subnet := h.View.Networks().Subnets[ip.Spec.Subnet]; subnet != nil && isPods(ip) {
 			vpcs = append(vpcs, subnet.Vpc)
 		}

@@ -59,14 +59,16 @@ func RESTConfig() (*rest.Config, error) {
 	return config, nil
 }
 
-var connect = sync.OnceValues(func() (client.Client, error) {
+var connect = sync.OnceValues(newClient)
+
+func newClient() (client.Client, error) {
 	log.SetLogger(logr.Discard())
 	config, err := RESTConfig()
 	if err := errors.Join(err, clientgoscheme.AddToScheme(Scheme), kubeovnv1.AddToScheme(Scheme)); err != nil {
 		return nil, err
 	}
 	return client.New(config, client.Options{Scheme: Scheme})
-})
+}
 
 // New starts a test that runs in parallel with others.
 func New(t *testing.T) *Cluster {

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -105,4 +106,5 @@ func startLabForGatewayBench(t *testing.T) {
 	run("hack/tools.sh", "lab")
 	t.Cleanup(func() { run("bin/weft-lab", "down") })
 	run("bin/weft-lab", "up")
+	connect = sync.OnceValues(newClient) // An earlier benchmark's lab had other keys.
 }

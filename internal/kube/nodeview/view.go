@@ -24,6 +24,7 @@ type View struct {
 	Node    *kube.Cache[*corev1.Node]
 	Pods    *kube.Cache[*corev1.Pod]
 	IPs     *kube.Cache[*kubeovnv1.IP]
+	ipsOn   func(node string) []*kubeovnv1.IP
 	Vpcs    *kube.Cache[*kubeovnv1.Vpc]
 	Subnets *kube.Cache[*kubeovnv1.Subnet]
 	IPPools *kube.Cache[*kubeovnv1.IPPool]
@@ -54,6 +55,12 @@ func Watch(ctx context.Context, client *kube.Client, node string, ranges network
 	}
 	v.Node.Notify(v.broadcast)
 	v.Pods.Notify(v.broadcast)
+	v.ipsOn = v.IPs.Index("on "+node, func(ip *kubeovnv1.IP) []string {
+		if ip.Spec.NodeName != node {
+			return nil
+		}
+		return []string{node}
+	})
 	v.IPs.Notify(v.broadcast)
 	invalidateOnEdit(v, v.Vpcs, sameStoredPolicies)
 	invalidateOnEdit(v, v.Subnets, samePlace)
@@ -106,6 +113,9 @@ func (v *View) NotifyModel(wake func()) {
 	defer v.mu.Unlock()
 	v.listeners = append(v.listeners, wake)
 }
+
+// OwnIPs returns what IPs.List would, without unpacking every other node's.
+func (v *View) OwnIPs() []*kubeovnv1.IP { return v.ipsOn(v.NodeName()) }
 
 // SetRanges replaces the ranges that Model checks the objects against.
 func (v *View) SetRanges(ranges network.Config) {
