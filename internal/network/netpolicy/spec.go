@@ -145,9 +145,12 @@ func (s parser) parseRule(
 
 func parseBlock(block *networkingv1.IPBlock) (Block, error) {
 	cidr, err := network.ParsePrefix(block.CIDR)
+	if err != nil {
+		return Block{}, err
+	}
 	cidr = cidr.Masked()
-	if err != nil || len(block.Except) == 0 {
-		return Block{cidr, []netip.Prefix{cidr}}, err
+	if len(block.Except) == 0 {
+		return Block{cidr, []netip.Prefix{cidr}}, nil
 	}
 	var set netipx.IPSetBuilder
 	set.AddPrefix(cidr)
