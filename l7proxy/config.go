@@ -9,13 +9,13 @@ package l7proxy
 import (
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/weftnet/weft/internal/manifest"
+	"github.com/weftnet/weft/l7proxy/internal/process/governor"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
@@ -54,6 +54,12 @@ type Config struct {
 	MetricsAddress string
 	// ReadyFile is created once the proxy serves.
 	ReadyFile string
+	// AliveFile is made anew each second, unless the proxy hangs.
+	AliveFile string
+	// MemoryLimit is for the whole process, in bytes. The default is its container's limit, or 512 MiB.
+	MemoryLimit int64
+	// OwnsProcess lets the proxy set the garbage collector's limit, and take all of the heap for its own.
+	OwnsProcess bool
 	// SessionKey signs session tokens. The default is random, or shared by all nodes in a cluster.
 	SessionKey []byte
 	// TrustedProxies are the peers whose forwarded headers are believed.
@@ -65,8 +71,10 @@ type Config struct {
 	Policies PolicyConfig
 
 	// AccessLog, if set, gets one JSON object per request.
-	AccessLog io.Writer
-	Logger    *slog.Logger
+	AccessLog *Log
+	// Logger should write to Log, whose dropped lines are then counted.
+	Logger *slog.Logger
+	Log    *Log
 }
 
 func (c *Config) mesh() gatewayapi.Mesh {
@@ -96,6 +104,8 @@ func (c *Config) check() error {
 		return errors.New("--address has no effect in a cluster, where each Gateway has its own; leave it out")
 	case c.Services != "" && c.Services != "bpf" && c.Services != "ovn":
 		return fmt.Errorf("--services: %q is unknown; use bpf or ovn", c.Services)
+	case c.MemoryLimit != 0 && c.MemoryLimit < governor.SmallestLimit:
+		return fmt.Errorf("--memory-limit is below the least that the proxy needs; give %dMi or more", governor.SmallestLimit>>20)
 	case c.DrainTimeout < 0:
 		return errors.New("--drain-timeout is negative; use 0s or more")
 	}

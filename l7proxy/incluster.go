@@ -36,6 +36,7 @@ import (
 // clusterProxy is the proxy of one node in a cluster.
 type clusterProxy struct {
 	config   Config
+	process  *process
 	identity cluster.Identity
 	source   *cluster.Source
 	dialer   *vpcdial.Dialer
@@ -45,11 +46,12 @@ type clusterProxy struct {
 	draining sync.WaitGroup
 }
 
-func runInCluster(ctx context.Context, config Config, translation gatewayapi.Settings) error {
+func runInCluster(ctx context.Context, config Config, process *process, translation gatewayapi.Settings) error {
 	p, err := newClusterProxy(ctx, config, translation)
 	if err != nil {
 		return err
 	}
+	p.process = process
 	defer p.draining.Wait()
 	for {
 		role := handover.Join(ctx, filepath.Join(p.config.RunDir, "proxy"), config.Logger)
@@ -119,7 +121,7 @@ func newClusterProxy(ctx context.Context, config Config, translation gatewayapi.
 
 // serve holds the role until ctx ends or a successor asks for it.
 func (p *clusterProxy) serve(ctx context.Context, role *handover.Role) error {
-	s, err := newServer(p.config, p.engineConfig(ctx, role))
+	s, err := newServer(p.config, p.process, p.engineConfig(ctx, role))
 	if err != nil {
 		return err
 	}
@@ -134,11 +136,15 @@ func (p *clusterProxy) serve(ctx context.Context, role *handover.Role) error {
 	if err := role.TakeOver(ctx); err != nil {
 		return err
 	}
-	p.apply(ctx, s, p.source.Translate())
 	listenTCP := func(address string) (net.Listener, error) {
 		return role.Listen("metrics:"+address, func() (net.Listener, error) { return net.Listen("tcp", address) })
 	}
-	if err := s.announce(listenTCP, role.ListenUnix); err != nil {
+	// The agent gives up the Gateways' addresses if nobody answers it for a second.
+	if err := s.answer(listenTCP, role.ListenUnix); err != nil {
+		return err
+	}
+	p.apply(ctx, s, p.source.Translate())
+	if err := s.announce(); err != nil {
 		return err
 	}
 	role.CloseUnused()

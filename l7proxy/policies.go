@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -39,7 +40,7 @@ type CounterStore struct {
 	CAFile, CertFile, KeyFile string
 	// Timeout is how long a request waits for the store. The default is 250 ms.
 	Timeout time.Duration
-	// OnFailure, "allow" or "deny", is the verdict while the store does not answer.
+	// OnFailure, "allow" or "deny", is the verdict while the store does not answer. With "local", each proxy counts alone meanwhile.
 	// By default a v1beta2 RateLimitPolicy denies, and other policies allow.
 	OnFailure string
 }
@@ -47,8 +48,8 @@ type CounterStore struct {
 func (c *PolicyConfig) check() error {
 	store := c.CounterStore
 	switch verdict := policy.Verdict(store.OnFailure); {
-	case verdict != "" && verdict != policy.Allow && verdict != policy.Deny:
-		return fmt.Errorf("--counter-store-on-failure: %q is unknown; use allow or deny", verdict)
+	case !slices.Contains([]policy.Verdict{"", policy.Allow, policy.Deny, policy.Local}, verdict):
+		return fmt.Errorf("--counter-store-on-failure: %q is unknown; use allow, deny or local", verdict)
 	case store.Timeout < 0:
 		return errors.New("--counter-store-timeout is negative; write it like 250ms")
 	case store.URL == "" && store != CounterStore{}:
@@ -63,7 +64,7 @@ func (c *PolicyConfig) check() error {
 }
 
 // open connects to the store and the collector. closeAll is for after the last request.
-func (c *PolicyConfig) open(proxy Config) (settings policy.Settings, closeAll func(), err error) {
+func (c *PolicyConfig) open(proxy Config, p *process) (settings policy.Settings, closeAll func(), err error) {
 	if err := c.check(); err != nil {
 		return settings, nil, err
 	}
@@ -88,11 +89,15 @@ func (c *PolicyConfig) open(proxy Config) (settings policy.Settings, closeAll fu
 		shared, err := counter.Connect(counter.RedisConfig{
 			URL: store.URL, PasswordFile: store.PasswordFile, SentinelPasswordFile: store.SentinelPasswordFile,
 			CAFile: store.CAFile, CertFile: store.CertFile, KeyFile: store.KeyFile, Timeout: store.Timeout, Dial: dial,
+			PasswordMayFollow: settings.StoreFailure == policy.Local,
 		}, proxy.Logger)
 		if err != nil {
 			return settings, nil, fmt.Errorf("--counter-store: %w", err)
 		}
-		settings.Counters = shared
+		settings.Counters, p.store = shared, shared
+		if settings.StoreFailure == policy.Local {
+			settings.Counters = &counter.Fallback{Shared: shared}
+		}
 		closers = append(closers, shared.Close)
 	}
 	if c.OTLPEndpoint != "" {

@@ -9,8 +9,11 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
+	"github.com/weftnet/weft/l7proxy/internal/process/governor"
 	"github.com/weftnet/weft/l7proxy/internal/source/files"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
@@ -26,29 +29,44 @@ func Run(ctx context.Context, config Config) error {
 			return fmt.Errorf("--ready-file: %w", err)
 		}
 	}
-	policies, closePolicies, err := config.Policies.open(config)
+	limit := governor.Limit(config.MemoryLimit)
+	p := &process{memory: budget.New(governor.ForClients(limit))}
+	// These go on through the drain.
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stop()
+	if config.OwnsProcess {
+		background.Go(func() { governor.Run(running, config.MemoryLimit, p.memory) })
+	}
+	if config.AliveFile != "" {
+		background.Go(func() { p.keepAlive(running, config.AliveFile, config.Logger) })
+	}
+	policies, closePolicies, err := config.Policies.open(config, p)
 	if err != nil {
 		return err
 	}
 	defer closePolicies()
+	policies.Memory = governor.ForConfiguration(limit)
 	translation := gatewayapi.Settings{Address: config.Address.Unmap(), Policy: policies, ExternalNames: config.Policies.ExternalNames}
 	if len(config.Files) > 0 {
-		return runFromFiles(ctx, config, translation)
+		return runFromFiles(ctx, config, p, translation)
 	}
-	err = runInCluster(ctx, config, translation)
+	err = runInCluster(ctx, config, p, translation)
 	if ctx.Err() == nil {
 		return err
 	}
 	return nil
 }
 
-func runFromFiles(ctx context.Context, config Config, translation gatewayapi.Settings) error {
+func runFromFiles(ctx context.Context, config Config, p *process, translation gatewayapi.Settings) error {
 	translator := gatewayapi.New(translation)
 	source, first, err := files.Open(config.Files, translator, config.Logger)
 	if err != nil {
 		return err
 	}
-	s, err := newServer(config, engineConfig(config))
+	p.files = source
+	s, err := newServer(config, p, engineConfig(config))
 	if err != nil {
 		return err
 	}
@@ -58,7 +76,10 @@ func runFromFiles(ctx context.Context, config Config, translation gatewayapi.Set
 		return fmt.Errorf("no listener could be opened: %w", failed[first.Table.Listeners[0].Name])
 	}
 	listenTCP := func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
-	if err := s.announce(listenTCP, listenUnix); err != nil {
+	if err := s.answer(listenTCP, listenUnix); err != nil {
+		return err
+	}
+	if err := s.announce(); err != nil {
 		return err
 	}
 

@@ -47,15 +47,18 @@ func engineConfig(config Config) engine.Config {
 		SessionKey:     config.SessionKey,
 		TrustedProxies: config.TrustedProxies,
 		Logger:         config.Logger,
-		AccessLog:      config.AccessLog,
 	}
 }
 
-func newServer(config Config, settings engine.Config) (*server, error) {
+func newServer(config Config, p *process, settings engine.Config) (*server, error) {
 	s := &server{config: config, metrics: prometheus.NewRegistry()}
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.state.Store(&serverState{})
-	settings.Metrics = s.metrics
+	p.register(s.metrics, config)
+	settings.Metrics, settings.Budget = s.metrics, p.memory
+	if config.AccessLog != nil {
+		settings.AccessLog = config.AccessLog
+	}
 	var err error
 	s.engine, err = engine.New(settings)
 	if err != nil {
@@ -92,8 +95,8 @@ func (s *server) rebind() <-chan time.Time {
 	return time.After(time.Until(s.applied.Add(rebindInterval)))
 }
 
-// announce opens the metrics and the reports, and then says that the proxy is ready.
-func (s *server) announce(listenTCP, listenUnix func(string) (net.Listener, error)) error {
+// answer opens the metrics and the reports.
+func (s *server) answer(listenTCP, listenUnix func(string) (net.Listener, error)) error {
 	metrics, reports := http.NewServeMux(), http.NewServeMux()
 	for _, mux := range []*http.ServeMux{metrics, reports} {
 		mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{}))
@@ -108,6 +111,7 @@ func (s *server) announce(listenTCP, listenUnix func(string) (net.Listener, erro
 	if s.refusals != nil {
 		agentapi.Handle(reports, "GET "+agentapi.RefusalsPath, func(*http.Request) ([]agentapi.Refusal, error) { return s.refusals(), nil })
 	}
+	reports.HandleFunc("GET "+agentapi.ProxyAlivePath, func(http.ResponseWriter, *http.Request) { s.engine.Ping() })
 	agentapi.Handle(reports, "POST "+agentapi.ExplainPath, s.explain)
 	if err := s.serveExtra(listenTCP, s.config.MetricsAddress, metrics); err != nil {
 		return fmt.Errorf("--metrics-address: %w", err)
@@ -115,6 +119,11 @@ func (s *server) announce(listenTCP, listenUnix func(string) (net.Listener, erro
 	if err := s.serveExtra(listenUnix, s.config.Socket, reports); err != nil {
 		return fmt.Errorf("--socket: %w", err)
 	}
+	return nil
+}
+
+// announce says that the proxy is ready.
+func (s *server) announce() error {
 	if s.config.ReadyFile != "" {
 		if err := os.WriteFile(s.config.ReadyFile, nil, 0o644); err != nil {
 			return fmt.Errorf("--ready-file: %w", err)

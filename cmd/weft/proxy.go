@@ -5,9 +5,12 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/klog/v2"
 
 	"github.com/weftnet/weft/internal/network"
@@ -21,10 +24,10 @@ const minSessionKey = 32
 
 // proxyFlags holds what has to be parsed before it goes into the Config.
 type proxyFlags struct {
-	config                            l7proxy.Config
-	address, sessionKeyFile, logLevel string
-	trustedProxies                    []string
-	accessLog                         bool
+	config                                         l7proxy.Config
+	address, sessionKeyFile, logLevel, memoryLimit string
+	trustedProxies                                 []string
+	accessLog                                      bool
 }
 
 func newProxyCommand() *cobra.Command {
@@ -46,6 +49,14 @@ With --node-name in place of -f the proxy serves a cluster, as the Helm chart ha
 			if err := f.complete(cmd); err != nil {
 				return err
 			}
+			// A log whose reader has gone must not end the process.
+			signal.Ignore(syscall.SIGPIPE)
+			defer f.config.Log.Close()
+			if f.accessLog {
+				f.config.AccessLog = l7proxy.NewLog(cmd.OutOrStdout())
+				defer f.config.AccessLog.Close()
+			}
+			slog.SetDefault(f.config.Logger)
 			klog.SetSlogLogger(f.config.Logger.With("part", "client-go"))
 			stopFilter := startDNSFilter(f.config)
 			defer stopFilter()
@@ -68,6 +79,9 @@ func (f *proxyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&config.MetricsAddress, "metrics-address", "", "HOST:PORT for Prometheus metrics")
 	flags.StringVar(&config.Socket, "socket", "", "unix socket for 'weft gateways' and 'weft http routes'")
 	flags.StringVar(&config.ReadyFile, "ready-file", "", "file to create once the proxy serves")
+	flags.StringVar(&config.AliveFile, "alive-file", "", "file to create each second, for a liveness probe that removes it")
+	flags.StringVar(&f.memoryLimit, "memory-limit", "",
+		"memory that the proxy keeps to, such as 2Gi (default: the container's limit, or 512Mi)")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&config.Zone, "zone", "", "this proxy's zone, for zone-aware balancing (default: the Node's)")
 	registerPolicyFlags(cmd, &config.Policies)
@@ -95,9 +109,14 @@ func (f *proxyFlags) complete(cmd *cobra.Command) (err error) {
 	if level.UnmarshalText([]byte(f.logLevel)) != nil {
 		return fmt.Errorf("--log-level: %q is unknown; use debug, info, warn or error", f.logLevel)
 	}
-	f.config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-	if f.accessLog {
-		f.config.AccessLog = cmd.OutOrStdout()
+	f.config.OwnsProcess, f.config.Log = true, l7proxy.NewLog(cmd.ErrOrStderr())
+	f.config.Logger = slog.New(slog.NewTextHandler(f.config.Log, &slog.HandlerOptions{Level: level}))
+	if f.memoryLimit != "" {
+		limit, err := resource.ParseQuantity(f.memoryLimit)
+		if err != nil {
+			return fmt.Errorf("--memory-limit: %q is not a size; write it like 512Mi or 2Gi", f.memoryLimit)
+		}
+		f.config.MemoryLimit = limit.Value()
 	}
 	if f.address != "" {
 		f.config.Address, err = netip.ParseAddr(f.address)

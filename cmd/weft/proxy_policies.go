@@ -20,7 +20,8 @@ func registerPolicyFlags(cmd *cobra.Command, config *l7proxy.PolicyConfig) {
 	flags.StringVar(&store.KeyFile, "counter-store-key-file", "", "PEM key of that certificate")
 	flags.DurationVar(&store.Timeout, "counter-store-timeout", 0, "how long a request waits for the store (default 250ms)")
 	flags.StringVar(&store.OnFailure, "counter-store-on-failure", "",
-		"allow or deny requests while the store does not answer (default: deny for a v1beta2 RateLimitPolicy, else allow)")
+		"while the store does not answer: allow, deny, or local to count in this process "+
+			"(default: deny for a v1beta2 RateLimitPolicy, else allow)")
 	flags.StringToStringVar(&config.Attributes, "policy-attribute", nil,
 		"NAME=HEADER: take a rate-limit attribute from a header that clients cannot forge; may repeat")
 	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "",

@@ -14,6 +14,8 @@ const (
 	GatewaysPath = "/v1/gateways"
 	RoutesPath   = "/v1/routes"
 	RefusalsPath = "/v1/refusals"
+	// ProxyAlivePath is answered, with nothing, by a proxy that could take a connection.
+	ProxyAlivePath = "/v1/alive"
 )
 
 // Gateway is a Gateway as one proxy serves it.

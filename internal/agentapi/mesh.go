@@ -34,6 +34,8 @@ type MeshService struct {
 	Namespace string `json:"namespace,omitempty"`
 	// Owner is the namespace of the routes, whose share of the node it counts toward.
 	Owner string `json:"owner,omitempty"`
+	// Guarded has connections refused while the proxy does not listen, in place of going to the plain Service.
+	Guarded bool `json:"guarded,omitempty"`
 }
 
 // SetMeshServices replaces the list. If that is not empty, MeshNamespace exists afterwards.

@@ -17,7 +17,16 @@ const Stdin = "-"
 // those below it, it reads the .yaml, .yml and .json files in the order of
 // their names, and leaves out whatever is hidden.
 func Load(paths []string, stdin io.Reader) *Set {
-	l := loader{set: &Set{}, seen: make(map[string]bool)}
+	return load(paths, stdin, func(path string) (io.ReadCloser, error) { return os.Open(path) })
+}
+
+// LoadThrough is Load with no standard input, and with each file's content from open.
+func LoadThrough(paths []string, open func(path string) (io.ReadCloser, error)) *Set {
+	return load(paths, nil, open)
+}
+
+func load(paths []string, stdin io.Reader, open func(string) (io.ReadCloser, error)) *Set {
+	l := loader{set: &Set{}, seen: make(map[string]bool), open: open}
 	for _, path := range paths {
 		if path == Stdin && stdin != nil {
 			l.read("<stdin>", stdin, false)
@@ -31,6 +40,7 @@ func Load(paths []string, stdin io.Reader) *Set {
 
 type loader struct {
 	set  *Set
+	open func(string) (io.ReadCloser, error)
 	seen map[string]bool // real paths, so that links neither loop nor repeat a file
 }
 
@@ -79,7 +89,7 @@ func (l *loader) readFolder(path string) {
 }
 
 func (l *loader) readFile(path string, inFolder bool) {
-	file, err := os.Open(path)
+	file, err := l.open(path)
 	if err != nil {
 		l.fail(path, err)
 		return

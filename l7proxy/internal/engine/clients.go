@@ -19,18 +19,15 @@ type clientSet struct {
 	emptied chan struct{} // closed once a drain has nothing left
 }
 
-// add reports whether there was room for conn.
-func (s *clientSet) add(conn net.Conn, limit int) bool {
+// add returns how many are open, with conn.
+func (s *clientSet) add(conn net.Conn) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.open) >= limit {
-		return false
-	}
 	if s.open == nil {
 		s.open = map[net.Conn]struct{}{}
 	}
 	s.open[conn] = struct{}{}
-	return true
+	return len(s.open)
 }
 
 func (s *clientSet) remove(conn net.Conn) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/router"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -57,11 +58,13 @@ type listener struct {
 	routes   *router.Router[*rule]
 	streams  router.Hosts[*streamRoute]
 	stats    *listenerStats
+	tenant   *budget.Tenant
 }
 
 type streamRoute struct {
 	name     string
 	backends *upstream.Streams
+	tenant   *budget.Tenant
 }
 
 // compile groups t's listeners by socket. Those that cannot share theirs are added to failed.
@@ -112,6 +115,7 @@ func (g *generation) compileListener(config *table.Listener) *listener {
 		protocol: config.Protocol,
 		security: config.TLS,
 		tls:      serverConfig(config),
+		tenant:   g.tenant(config.Namespace),
 		routes:   router.New[*rule](len(config.Routes)),
 		stats:    g.engine.metrics.listener(g.lease, config.Name),
 	}
@@ -126,12 +130,24 @@ func (g *generation) compileListener(config *table.Listener) *listener {
 	l.routes.Build()
 	for i := range config.Streams {
 		route := &config.Streams[i]
-		compiled := &streamRoute{route.Name, g.engine.upstream.Streams(g.lease, route)}
+		compiled := &streamRoute{route.Name, g.engine.upstream.Streams(g.lease, route), g.tenant(route.Namespace)}
 		for _, hostname := range router.OrAnyHostname(route.Hostnames) {
 			l.streams.Add(hostname, compiled)
 		}
 	}
 	return l
+}
+
+func (g *generation) tenant(namespace string) *budget.Tenant {
+	return g.engine.config.Budget.Tenant(g.lease, namespace)
+}
+
+// tenant returns who pays for a connection before it has named a host.
+func (p *portConfig) tenant() *budget.Tenant {
+	if len(p.listeners) == 0 {
+		return nil
+	}
+	return p.listeners[0].tenant
 }
 
 func (g *generation) rule(config *table.Rule) *rule {

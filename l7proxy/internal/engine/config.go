@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
@@ -39,9 +40,11 @@ type Config struct {
 	// TrustedProxies are the peers whose forwarded headers are believed.
 	TrustedProxies []netip.Prefix
 	Limits         Limits
+	// Budget is the memory that clients may hold. Engines may share one. Default: 256 MiB.
+	Budget *budget.Budget
 
 	Logger    *slog.Logger
-	AccessLog io.Writer // gets one JSON object per line
+	AccessLog io.Writer // gets one JSON object per line, and must not block
 	Metrics   prometheus.Registerer
 }
 

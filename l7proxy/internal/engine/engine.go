@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
@@ -55,12 +56,14 @@ func New(config Config) (*Engine, error) {
 	e := &Engine{config: config.withDefaults(), ports: map[portKey]port{}}
 	e.current = e.newGeneration(nil)
 	e.upstream = upstream.New(upstream.Options{
-		Dial:        e.config.Dial,
-		Access:      e.config.Access,
-		Zone:        e.config.Zone,
-		SessionKey:  e.config.SessionKey,
-		StreamIdle:  e.config.Limits.StreamIdle,
-		HeaderBytes: e.config.Limits.HeaderBytes,
+		Dial:          e.config.Dial,
+		Access:        e.config.Access,
+		Zone:          e.config.Zone,
+		SessionKey:    e.config.SessionKey,
+		StreamIdle:    e.config.Limits.StreamIdle,
+		HeaderBytes:   e.config.Limits.HeaderBytes,
+		HeaderTimeout: e.config.Limits.HeaderTimeout,
+		Budget:        e.config.Budget,
 	})
 	e.metrics = newMetrics(e)
 	if config.AccessLog != nil {
@@ -91,6 +94,9 @@ func (c Config) withDefaults() Config {
 	}
 	if len(c.SessionKey) == 0 {
 		c.SessionKey = []byte(rand.Text())
+	}
+	if c.Budget == nil {
+		c.Budget = budget.New(256 << 20)
 	}
 	if c.Logger == nil {
 		c.Logger = slog.Default()
@@ -153,6 +159,12 @@ func (e *Engine) serve(key portKey, config *portConfig) (err error) {
 		e.ports[key] = p
 	}
 	return err
+}
+
+// Ping returns once it has had each of the locks that a new connection needs.
+func (e *Engine) Ping() {
+	e.clients.count()
+	e.config.Budget.Ping()
 }
 
 // Shutdown stops accepting and waits for requests, streams and tunnels to end.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
@@ -40,6 +41,9 @@ func (f *forwarding) apply(req *message.Request) {
 	chain, forwarded := header.Joined("x-forwarded-for")
 	takesTrailers := header.HasToken("te", "trailers")
 	header.DelFunc(f.drops)
+	if req.Body != nil {
+		req.Trailer.Bar(ownFields)
+	}
 	if takesTrailers {
 		header.Adopt(nameTE, valueTrailers)
 	}
@@ -65,6 +69,27 @@ var schemes = map[bool][]byte{false: []byte("http"), true: []byte("https")}
 
 // claims are the header fields that are kept only if a trusted proxy sent them.
 var claims = [...]string{"forwarded", "x-forwarded-host", "x-forwarded-port", "x-forwarded-proto", "x-real-ip", "x-request-id"}
+
+// ownFields are those that the proxy sets, removes or acts on. They pass neither as trailers nor with underscores for hyphens.
+var ownFields = append([]string{
+	"x-forwarded-for", "cookie", "content-length", "transfer-encoding", "keep-alive", "proxy-connection",
+}, claims[:]...)
+
+// dropTwins removes the fields that a backend could take for another, by reading their underscores as hyphens.
+func dropTwins(req *message.Request) {
+	hasUnderscore := func(f message.Field) bool { return bytes.IndexByte(f.Name, '_') >= 0 }
+	if !slices.ContainsFunc(req.Header.Fields(), hasUnderscore) {
+		return
+	}
+	hyphenated := make(map[string]bool, len(req.Header.Fields()))
+	for _, f := range req.Header.Fields() {
+		hyphenated[strings.ToLower(string(f.Name))] = !hasUnderscore(f)
+	}
+	req.Header.DelFunc(func(f message.Field) bool {
+		twin := strings.ReplaceAll(strings.ToLower(string(f.Name)), "_", "-")
+		return hasUnderscore(f) && (hyphenated[twin] || slices.Contains(ownFields, twin))
+	})
+}
 
 func (f *forwarding) drops(field message.Field) bool {
 	if message.EqualFold(field.Name, "x-forwarded-for") || message.EqualFold(field.Name, "te") {

@@ -12,12 +12,14 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
@@ -67,6 +69,7 @@ func newHarness(t *testing.T, config Config) *harness {
 		_ = r.Shutdown(now) // reports only that it did not wait
 		eventually(t, "all connections to close", func() bool { return r.clients.count() == 0 && r.upstream.Connections() == 0 })
 		equal(t, "values left in the store", r.store.Len(), 0)
+		eventually(t, "all memory to be given back", func() bool { return r.config.Budget.Used() == 0 && r.config.Budget.InKernel() == 0 })
 	})
 	return r
 }
@@ -84,6 +87,13 @@ func (r *harness) apply(listeners ...table.Listener) *harness {
 		r.t.Fatalf("Apply: %v", failed)
 	}
 	return r
+}
+
+// shed reports whether anything of a namespace's has been shed.
+func (r *harness) shed(namespace string) bool {
+	return slices.ContainsFunc(r.config.Budget.Tenants(), func(tenant *budget.Tenant) bool {
+		return tenant.Namespace == namespace && tenant.ShedIdle.Load()+tenant.ShedBusy.Load() > 0
+	})
 }
 
 func (r *harness) address(port uint16) string {

@@ -169,8 +169,7 @@ func TestEarlyHintsAreRelayed(t *testing.T) {
 		}}
 		got := c.do(c.request(http.MethodGet, "/", nil).WithContext(httptrace.WithClientTrace(t.Context(), trace)))
 		equal(t, "Link in the final response", got.Header.Get("Link"), "")
-		want := map[table.BackendProtocol]string{table.HTTP1: "</a.css>", table.HTTP2: ""}[protocols.back]
-		equal(t, "hints", strings.Join(hints, ","), want)
+		equal(t, "hints", strings.Join(hints, ","), "</a.css>")
 	})
 }
 

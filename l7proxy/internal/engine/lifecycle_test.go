@@ -249,7 +249,7 @@ func TestMetricsComeFromTheTableAndLeaveWithIt(t *testing.T) {
 		c.get(fmt.Sprint("/a/", i), fmt.Sprint("Host: h", i))
 		c.get(fmt.Sprint("/b/", i))
 	}
-	want := "failures_total http no_route=3, request_duration_seconds http=6, requests_total 2xx route=3"
+	want := "failures_total http no_route=3, request_duration_seconds http=6, requests_total 2xx route=3, shed_total  busy=0"
 	eventually(t, want, func() bool { return series() == want })
 	r.apply()
 	equal(t, "series without a table", series(), "")

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/downstream"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
@@ -69,7 +70,7 @@ func (e *Engine) openLocal(address netip.AddrPort, config *portConfig) (port, er
 		return nil, err
 	}
 	p := &localPort{engine: e, socket: socket, stopped: make(chan struct{}), config: config, groups: map[table.Audience]*clientGroup{}}
-	go e.accept(socket, p.serve, p.stopped)
+	go e.accept(socket, p.tenant, p.serve, p.stopped)
 	return p, nil
 }
 
@@ -96,6 +97,12 @@ func (p *localPort) close() {
 	for _, group := range p.groups {
 		group.http.Drain()
 	}
+}
+
+func (p *localPort) tenant() *budget.Tenant {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.config.tenant()
 }
 
 // join returns nil if no listener is meant for the client.
@@ -131,7 +138,7 @@ func (p *localPort) leave(client table.Audience, group *clientGroup) {
 	}
 }
 
-func (p *localPort) serve(socket net.Conn) {
+func (p *localPort) serve(socket net.Conn, account *budget.Account) {
 	e := p.engine
 	peer := netio.AddrPort(socket.RemoteAddr())
 	client, err := e.config.Identify(peer.Addr())
@@ -153,7 +160,11 @@ func (p *localPort) serve(socket net.Conn) {
 		Local:  netio.AddrPort(socket.LocalAddr()),
 		Origin: client.Origin,
 	}
+	defer info.Closed.Store(true)
+	account.Assign(group.config.Load().tenant(), info.Payer(client.Address))
 	// The client's forwarded headers pass, as they would with no route, but the proxy itself believes none.
-	handler := &httpClient{port: &group.tcpPort, info: info, forwarding: forwarding{peer: client.Address.AppendTo(nil), trusted: true}}
-	group.http.Serve(&downstream.Client{Conn: socket, Socket: socket, Info: info, Handler: handler, Rejected: e.rejected})
+	handler := &httpClient{
+		port: &group.tcpPort, info: info, account: account, forwarding: forwarding{peer: client.Address.AppendTo(nil), trusted: true},
+	}
+	group.http.Serve(&downstream.Client{Conn: socket, Socket: socket, Info: info, Account: account, Handler: handler, Rejected: e.rejected})
 }

@@ -37,6 +37,13 @@ var (
 		"TLS and TCP connections and UDP flows that were forwarded.", []string{"listener"}, nil)
 	connectionsDesc = prometheus.NewDesc("weft_proxy_open_connections",
 		"Open TCP connections, by side: client or backend.", []string{"side"}, nil)
+	memoryDesc = prometheus.NewDesc("weft_proxy_client_memory_bytes",
+		"Memory that connections, requests and their buffers hold.", nil, nil)
+	budgetDesc = prometheus.NewDesc("weft_proxy_client_memory_limit_bytes",
+		"The most that they may hold.", nil, nil)
+	shedDesc = prometheus.NewDesc("weft_proxy_shed_total",
+		"Connections, streams and flows that were ended or refused for lack of memory or descriptors, by state: idle or busy.",
+		[]string{"namespace", "state"}, nil)
 )
 
 var durationBounds = [...]time.Duration{
@@ -148,6 +155,9 @@ func (s *listenerStats) fail(reason message.Failure) {
 
 // failureOf says why a request was refused or its response cut short, if so.
 func failureOf(result message.Result) message.Failure {
+	if (result.Err != nil || result.Response.Failure != "") && result.Request.Account.WasShed() {
+		return message.Shed
+	}
 	if result.Response.Failure != "" || result.Err == nil {
 		return result.Response.Failure
 	}
@@ -162,7 +172,9 @@ func failureOf(result message.Result) message.Failure {
 
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{requestsDesc, retriesDesc, durationDesc, failuresDesc, streamsDesc, connectionsDesc} {
+	for _, desc := range []*prometheus.Desc{
+		requestsDesc, retriesDesc, durationDesc, failuresDesc, streamsDesc, connectionsDesc, memoryDesc, budgetDesc, shedDesc,
+	} {
 		out <- desc
 	}
 }
@@ -171,6 +183,19 @@ func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(connectionsDesc, prometheus.GaugeValue, float64(m.engine.clients.count()), "client")
 	out <- prometheus.MustNewConstMetric(connectionsDesc, prometheus.GaugeValue, float64(m.engine.upstream.Connections()), "backend")
+	memory := m.engine.config.Budget
+	out <- prometheus.MustNewConstMetric(memoryDesc, prometheus.GaugeValue, float64(memory.Used()))
+	out <- prometheus.MustNewConstMetric(budgetDesc, prometheus.GaugeValue, float64(memory.Limit()))
+	// An engine that drains has Tenants of its own. The busy count starts at zero, so that an alert sees the first.
+	idle, busy := map[string]uint64{}, map[string]uint64{}
+	for _, tenant := range memory.Tenants() {
+		idle[tenant.Namespace] += tenant.ShedIdle.Load()
+		busy[tenant.Namespace] += tenant.ShedBusy.Load()
+	}
+	for namespace := range idle {
+		count(out, shedDesc, idle[namespace], namespace, "idle")
+		out <- prometheus.MustNewConstMetric(shedDesc, prometheus.CounterValue, float64(busy[namespace]), namespace, "busy")
+	}
 	m.unrouted.collect(out, "")
 	for name, s := range m.listeners.snapshot() {
 		s.collect(out, name)

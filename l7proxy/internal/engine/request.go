@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/router"
@@ -21,6 +22,9 @@ type httpClient struct {
 	info       *message.Conn
 	forwarding forwarding
 	serverName []byte
+	// account is the connection's, which follows its latest request to that one's tenant.
+	account *budget.Account
+	tenant  atomic.Pointer[budget.Tenant]
 	// verifiedBy is the last set of CAs that the client's certificate passed.
 	verifiedBy atomic.Pointer[x509.CertPool]
 }
@@ -42,21 +46,41 @@ func (c *httpClient) route(req *message.Request) *message.Response {
 		req.OnDone(c.port.engine.metrics.unrouted.observe)
 		return refusal
 	}
-	req.Route.Listener = l.Name
+	req.Route.Listener, req.Route.Namespace = l.Name, l.tenant.Namespace
 	req.OnDone(l.stats.observe)
 	refusal = sanitize(req)
 	if refusal != nil {
 		return refusal
 	}
 	c.forwarding.apply(req)
-	entry, found := l.routes.Find(hostname, req)
-	if !found {
+	entry, outcome := l.routes.Find(hostname, req)
+	switch {
+	case req.Meter.Exhausted():
+		return message.NoTime()
+	case outcome == router.NotFound:
 		return notFound()
+	case outcome == router.Ambiguous:
+		return AmbiguousPath()
 	}
+	c.assign(req, entry.Value.tenant)
 	req.Route.Hostname = entry.Hostname
 	req.Route.Rule = entry.Value.name
 	req.Route.Match = entry.Index
 	return entry.Value.serve(req)
+}
+
+func (c *httpClient) assign(req *message.Request, tenant *budget.Tenant) {
+	req.Route.Namespace = tenant.Namespace
+	if req.Account != c.account && c.tenant.Load() != tenant {
+		c.tenant.Store(tenant)
+		c.account.Assign(tenant, c.info.Payer(c.info.Remote.Addr()))
+	}
+	req.Account.Assign(tenant, req.Payer())
+}
+
+// AmbiguousPath is the answer to a request that would take another rule if its path were decoded.
+func AmbiguousPath() *message.Response {
+	return message.Reply(http.StatusBadRequest, message.BadRequest, "the path has escapes that change its route")
 }
 
 func notFound() *message.Response {
@@ -99,29 +123,25 @@ func (c *httpClient) stillTrusted(security *table.ServerTLS) bool {
 
 // sanitize normalises req's path, and answers requests that backends could read in more than one way.
 func sanitize(req *message.Request) *message.Response {
-	for _, f := range req.Header.Fields() {
-		// CGI, WSGI and the like cannot tell X_User from X-User.
-		if bytes.IndexByte(f.Name, '_') >= 0 {
-			return message.Reply(http.StatusBadRequest, message.BadRequest, "underscore in a header name")
-		}
-	}
+	dropTwins(req)
 	switch {
 	case req.Method == http.MethodConnect:
 		return nil
 	case string(req.Path) == "*":
 		return notFound()
 	}
-	path, verdict := router.Normalize(req.Path)
-	req.Path = path
-	switch {
-	case verdict == router.Valid:
-		return nil
-	case verdict == router.Invalid, req.IsGRPC():
+	var valid bool
+	req.Path, valid = router.Normalize(req.Path)
+	if valid {
+		req.Readings, valid = router.Readings(req.Path)
+	}
+	if !valid {
 		return message.Reply(http.StatusBadRequest, message.BadRequest, "invalid path")
 	}
-	resp := message.Reply(http.StatusTemporaryRedirect, "", "")
-	resp.Header.AddBytes("location", req.AppendTarget(nil))
-	return resp
+	if len(req.Path) > netio.SmallBuffer {
+		req.Account.Charge(int64(len(req.Readings) * len(req.Path)))
+	}
+	return nil
 }
 
 // grpcCodes follows gRPC's own mapping of HTTP statuses. Any other is UNKNOWN.

@@ -1,11 +1,9 @@
 package engine
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -220,20 +218,10 @@ func TestTimersStartAndStopWhereTheyShould(t *testing.T) {
 	equal(t, "upload that outlasts the request timeout", slow.send("b").reply().text, "ab")
 }
 
-func TestDefaultTimeoutCutsStreamsAt15Seconds(t *testing.T) {
-	if os.Getenv("WEFT_TEST_FULL") == "" {
-		t.Skip("takes 40 s; set WEFT_TEST_FULL=1")
-	}
+func TestTheDefaultTimeoutBoundsOnlyTheWaitForTheHead(t *testing.T) {
 	t.Parallel()
-	ticker := newOrigin(t, ticking).backend()
-	unlimited := under("/unlimited", ruleTo(ticker))
-	withoutTimeout(unlimited)
-	c := serveRules(t, ruleTo(ticker), unlimited).client()
-	whole, began := c.start("/unlimited?40s"), time.Now()
-	lines := bufio.NewScanner(c.open(c.request(http.MethodGet, "/?40s", nil)).Body)
-	for lines.Scan() {
-	}
-	equal(t, "ended in an error", lines.Err() != nil, true)
-	between(t, "seconds", int(time.Since(began).Seconds()), 15, 25)
-	equal(t, "without a timeout", <-whole, 200)
+	c := serveRules(t, ruleTo(newOrigin(t, ticking).backend()), under("/silent", ruleTo(newOrigin(t, hangs).backend()))).client()
+	moving, silent := c.start("/?16s"), c.start("/silent")
+	equal(t, "a stream that is still moving", <-moving, 200)
+	equal(t, "a backend that does not answer", <-silent, 504)
 }

@@ -4,10 +4,12 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/filter"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
 )
 
 var defaultUpgrades = []string{"websocket"}
@@ -20,6 +22,7 @@ type rule struct {
 	upgrades     []string
 	takesConnect bool
 	stats        *routeStats
+	tenant       *budget.Tenant
 }
 
 func (e *Engine) compileRule(config *table.Rule) *rule {
@@ -27,6 +30,7 @@ func (e *Engine) compileRule(config *table.Rule) *rule {
 	if config.Traffic != nil && config.Traffic.Upgrades != nil {
 		r.upgrades = config.Traffic.Upgrades
 	}
+	r.tenant = e.config.Budget.Tenant(r.lease, config.Namespace)
 	r.takesConnect = config.TakesConnect()
 	r.stats = e.metrics.route(r.lease, config.Route)
 
@@ -59,7 +63,8 @@ func respond(config table.DirectResponse) message.Handler {
 func (e *Engine) withFilters(lease *state.Lease, config *table.Rule, filters *table.Filters, next message.Handler) message.Handler {
 	handler, err := filter.Wrap(filters, config.Matches, func(backend *table.Backend) message.Handler {
 		mirror := &table.Rule{
-			Name: config.Name + "/mirror/" + backend.Name, Sender: config.Sender,
+			Name: config.Name + "/mirror/" + backend.Name, Namespace: config.Namespace, Sender: config.Sender,
+			Timeouts: table.Timeouts{MaxStream: upstream.DefaultRequestTimeout}, // no client would end it
 			Backends: []table.BackendRef{{Weight: 1, Backend: backend}},
 		}
 		return e.upstream.Forward(lease, mirror, nil)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/router"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -62,6 +63,7 @@ func newHandshaker(timeout time.Duration) handshaker {
 type handshake struct {
 	net.Conn
 	config   *portConfig
+	account  *budget.Account // nil once the handshake has ended
 	recorded []byte
 	decided  bool
 	muted    bool
@@ -72,11 +74,13 @@ type handshake struct {
 	state    *tls.ConnectionState // nil when passed through
 }
 
-func (s handshaker) run(config *portConfig, socket net.Conn) (*handshake, error) {
+func (s handshaker) run(config *portConfig, socket net.Conn, account *budget.Account) (*handshake, error) {
 	if err := socket.SetDeadline(time.Now().Add(s.timeout)); err != nil {
 		return nil, err
 	}
-	h := &handshake{Conn: socket, config: config}
+	account.Keep(tlsCost)
+	account.Charge(handshakeCost)
+	h := &handshake{Conn: socket, config: config, account: account}
 	conn := tls.Server(h, s.base)
 	err := conn.Handshake()
 	switch {
@@ -90,7 +94,8 @@ func (s handshaker) run(config *portConfig, socket net.Conn) (*handshake, error)
 		h.stream = netio.NewStream(conn, socket)
 		h.state = &state
 	}
-	h.config, h.recorded = nil, nil
+	account.End()
+	h.config, h.recorded, h.account = nil, nil, nil
 	return h, socket.SetDeadline(time.Time{})
 }
 
@@ -116,6 +121,7 @@ func (h *handshake) choose(serverName string) (*tls.Config, error) {
 
 func (h *handshake) Read(p []byte) (int, error) {
 	n, err := h.Conn.Read(p)
+	h.account.Charge(3 * int64(n)) // a ClientHello or a certificate can be large
 	if !h.decided {
 		h.recorded = append(h.recorded, p[:n]...)
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -36,8 +37,9 @@ type udpPort struct {
 }
 
 type udpFlow struct {
-	client netip.AddrPort
-	active atomic.Int64 // a netio.Instant
+	client  netip.AddrPort
+	active  atomic.Int64 // a netio.Instant
+	account budget.Account
 
 	// Guarded by the port's lock.
 	backend upstream.Flow // its Conn is nil until dialled
@@ -127,20 +129,46 @@ func (p *udpPort) flowFor(client netip.AddrPort, datagram, control []byte) net.C
 		return nil
 	default:
 		flow = &udpFlow{client: client, source: netio.ReplyFrom(control)}
+		admitted := p.admit(flow)
+		if !admitted {
+			p.listener.stats.fail(connectionLimit)
+			return nil
+		}
 		p.flows[client] = flow
 		go p.runFlow(flow, p.listener, p.route)
 	}
 	flow.active.Store(int64(netio.Now()))
 	if flow.backend.Conn == nil && len(flow.queued) < maxQueuedDatagrams {
+		flow.account.Charge(int64(len(datagram)))
 		flow.queued = append(flow.queued, bytes.Clone(datagram))
 	}
 	return flow.backend.Conn
+}
+
+// admit needs the port's lock. A flow counts as idle, since its client's next datagram makes a new one.
+func (p *udpPort) admit(flow *udpFlow) bool {
+	const flowCost = 12 << 10
+	shed := budget.HolderFunc(func(bool) {
+		p.forget(flow)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if flow.backend.Conn != nil {
+			flow.backend.Close()
+		}
+	})
+	p.engine.config.Budget.Open(&flow.account, shed, p.route.tenant, budget.ClientAt(flow.client.Addr().Unmap(), 0))
+	admitted := flow.account.Admit(flowCost)
+	if !admitted {
+		flow.account.Close()
+	}
+	return admitted
 }
 
 func (p *udpPort) runFlow(flow *udpFlow, l *listener, route *streamRoute) {
 	remote := netip.AddrPortFrom(flow.client.Addr().Unmap(), flow.client.Port())
 	entry := streamEntry{listener: l, route: route.name, client: remote, start: time.Now()}
 	defer p.engine.streamEnded(&entry)
+	defer flow.account.Close()
 	defer p.forget(flow)
 
 	backend, err := route.backends.DialUDP(p.ctx, &message.Conn{Remote: remote, Local: p.local})
@@ -168,13 +196,14 @@ func flowFailure(err error) message.Failure {
 func (p *udpPort) establish(flow *udpFlow, backend upstream.Flow) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.serves(backend) {
+	if !p.serves(backend) || p.flows[flow.client] != flow {
 		return false
 	}
 	for _, datagram := range flow.queued {
 		_, _ = backend.Write(datagram) // a datagram may be lost
 	}
 	flow.backend, flow.queued = backend, nil
+	flow.account.End()
 	return true
 }
 

@@ -37,31 +37,31 @@ func TestMalformedRequestsNeverReachABackend(t *testing.T) {
 		postHead + "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n":                400,
 		postHead + "Transfer-Encoding : chunked\r\n\r\n0\r\n\r\n":                     400,
 		"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n":              400,
-		chunkHead + "zz\r\n":                                       400,
-		chunkHead + "0x1\r\na\r\n0\r\n\r\n":                        400,
-		chunkHead + "1\na\r\n0\r\n\r\n":                            400,
-		chunkHead + "1\r\nab\r\n0\r\n\r\n":                         400,
-		chunkHead + "1;x\ry\r\na\r\n0\r\n\r\n":                     400,
-		chunkHead + "ffffffffffffffffff\r\n":                       400,
-		chunkHead + "0\r\nno colon\r\n\r\n":                        400,
-		getHead + "A: b\r\n c\r\n\r\n":                             400,
-		getHead + "A: b\x00c\r\n\r\n":                              400,
-		getHead + "A: b\rc\r\n\r\n":                                400,
-		getHead + "A: b\n\r\n":                                     400,
-		getHead + "Host: b\r\n\r\n":                                400,
-		getHead + "X_User: root\r\n\r\n":                           400,
-		"GET / HTTP/1.1\r\n\r\n":                                   400,
-		"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n":                      400,
-		"GET  / HTTP/1.1\r\nHost: a\r\n\r\n":                       400,
-		"GET /a#b HTTP/1.1\r\nHost: a\r\n\r\n":                     400,
-		"GET /%zz HTTP/1.1\r\nHost: a\r\n\r\n":                     400,
-		"GET /%00 HTTP/1.1\r\nHost: a\r\n\r\n":                     400,
-		"GET http://u@b/ HTTP/1.1\r\nHost: a\r\n\r\n":              400,
-		"\x16\x03\x01":                                             400,
-		"GET / HTTP/3.0\r\nHost: a\r\n\r\n":                        505,
-		getHead + "Expect: miracles\r\n\r\n":                       417,
-		getHead + "A: " + strings.Repeat("a", 61<<10) + "\r\n\r\n": 431,
-		getHead + strings.Repeat("A: a\r\n", 300) + "\r\n":         431,
+		chunkHead + "zz\r\n":                                                 400,
+		chunkHead + "0x1\r\na\r\n0\r\n\r\n":                                  400,
+		chunkHead + "1\na\r\n0\r\n\r\n":                                      400,
+		chunkHead + "1\r\nab\r\n0\r\n\r\n":                                   400,
+		chunkHead + "1;x\ry\r\na\r\n0\r\n\r\n":                               400,
+		chunkHead + "ffffffffffffffffff\r\n":                                 400,
+		chunkHead + "0\r\nno colon\r\n\r\n":                                  400,
+		getHead + "A: b\r\n c\r\n\r\n":                                       400,
+		getHead + "A: b\x00c\r\n\r\n":                                        400,
+		getHead + "A: b\rc\r\n\r\n":                                          400,
+		getHead + "A: b\n\r\n":                                               400,
+		getHead + "Host: b\r\n\r\n":                                          400,
+		"GET / HTTP/1.1\r\nHost: a:" + strings.Repeat("1", 300) + "\r\n\r\n": 400,
+		"GET / HTTP/1.1\r\n\r\n":                                             400,
+		"GET / HTTP/1.1\r\nHost: a/b\r\n\r\n":                                400,
+		"GET  / HTTP/1.1\r\nHost: a\r\n\r\n":                                 400,
+		"GET /a#b HTTP/1.1\r\nHost: a\r\n\r\n":                               400,
+		"GET /%zz HTTP/1.1\r\nHost: a\r\n\r\n":                               400,
+		"GET /%00 HTTP/1.1\r\nHost: a\r\n\r\n":                               400,
+		"GET http://u@b/ HTTP/1.1\r\nHost: a\r\n\r\n":                        400,
+		"\x16\x03\x01":                                                       400,
+		"GET / HTTP/3.0\r\nHost: a\r\n\r\n":                                  505,
+		getHead + "Expect: miracles\r\n\r\n":                                 417,
+		getHead + "A: " + strings.Repeat("a", 61<<10) + "\r\n\r\n":           431,
+		getHead + strings.Repeat("A: a\r\n", 300) + "\r\n":                   431,
 	} {
 		equal(t, fmt.Sprintf("%.100q", request), r.wire().send(request).reply().StatusCode, status)
 	}
@@ -196,15 +196,14 @@ func TestHTTP2ClientThatStallsIsDropped(t *testing.T) {
 	receive(t, "the unread download to end", dropped)
 }
 
-func TestConnectionLimit(t *testing.T) {
+func TestAtTheConnectionLimitAnIdleOneMakesRoom(t *testing.T) {
 	t.Parallel()
 	r := newHarness(t, Config{Limits: Limits{Connections: 1}}).route(answer("ok"))
 	first := r.wire()
 	equal(t, "first", first.send(getHead+"\r\n").reply().text, "ok")
-	c := r.client()
-	equal(t, "status over the limit", <-c.start("/"), 0)
-	first.Close()
-	eventually(t, "room", func() bool { return <-c.start("/") == 200 })
+	eventually(t, "the first to make room", func() bool { return <-r.client().start("/") == 200 && r.clients.count() == 1 })
+	_, _ = io.ReadAll(first.in) // it ends, in order or by a reset
+	equal(t, "shed", r.shed(""), true)
 }
 
 func TestHopByHopFieldsStopHere(t *testing.T) {
@@ -254,8 +253,6 @@ func TestPathsAreNormalisedBeforeMatching(t *testing.T) {
 	}
 	equal(t, "escape", get("/public/%2e%2E/%61dmin").text, "admin")
 	equal(t, "cleaned", get("//public/./a//b/../c?q=/../").Header.Get("Got-Target"), "/public/a/c?q=/../")
-	got := get("/%2Fexample.com%5ca?q")
-	equal(t, "escaped slash", fmt.Sprint(got.StatusCode, got.Header["Location"]), "307 [/example.com/a?q]")
 }
 
 func TestPanickingStageFailsOnlyItsRequest(t *testing.T) {

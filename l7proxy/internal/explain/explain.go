@@ -47,6 +47,7 @@ type candidate struct {
 	siblings []*gatewayapi.DeclaredListener
 	listener *gatewayapi.DeclaredListener
 	winner   router.Entry[*gatewayapi.AttachedRule]
+	outcome  router.Outcome
 }
 
 // Explain fails only for a request that makes no sense.
@@ -125,7 +126,7 @@ func (x *explainer) choose(addresses [][]*gatewayapi.DeclaredListener, routable 
 		c := candidate{siblings: siblings, listener: x.listenerAmong(siblings)}
 		if c.listener != nil {
 			if routable {
-				c.winner = x.find(c.listener)
+				c.winner, c.outcome = x.find(c.listener)
 			}
 			candidates = append(candidates, c)
 		}
@@ -186,7 +187,7 @@ func (x *explainer) serves(l *gatewayapi.DeclaredListener) bool {
 	return l.Fault == "" || x.Engine == nil && l.LacksCertificate
 }
 
-func (x *explainer) find(l *gatewayapi.DeclaredListener) router.Entry[*gatewayapi.AttachedRule] {
+func (x *explainer) find(l *gatewayapi.DeclaredListener) (router.Entry[*gatewayapi.AttachedRule], router.Outcome) {
 	routes := router.New[*gatewayapi.AttachedRule](len(l.Rules))
 	for i, rule := range l.Rules {
 		for _, hostname := range router.OrAnyHostname(rule.Hostnames) {
@@ -194,8 +195,7 @@ func (x *explainer) find(l *gatewayapi.DeclaredListener) router.Entry[*gatewayap
 		}
 	}
 	routes.Build()
-	winner, _ := routes.Find(x.hostname, x.req) // Without one, its Value is nil.
-	return winner
+	return routes.Find(x.hostname, x.req) // Without a winner, its Value is nil.
 }
 
 func (x *explainer) explainNoListener(listeners []*gatewayapi.DeclaredListener) {
@@ -238,6 +238,9 @@ func (x *explainer) checkListener(l *gatewayapi.DeclaredListener) bool {
 }
 
 func (x *explainer) route(ctx context.Context, c candidate, refusal *message.Response) {
+	if c.outcome == router.Ambiguous {
+		refusal = engine.AmbiguousPath()
+	}
 	if refusal != nil {
 		x.answer(refusal, "before routing")
 		return

@@ -46,7 +46,8 @@ func (x *explainer) followRule(ctx context.Context, attached *gatewayapi.Attache
 		return
 	}
 	if rule.RequestTimeout() == nil {
-		x.Settings = append(x.Settings, agentapi.Setting{Name: "timeouts.request", Value: upstream.DefaultRequestTimeout.String()})
+		value := upstream.DefaultRequestTimeout.String() + " until the response starts"
+		x.Settings = append(x.Settings, agentapi.Setting{Name: "timeouts.request", Value: value})
 	}
 	x.readQuotas(ctx, rule, lease)
 	x.forward(rule, lease)

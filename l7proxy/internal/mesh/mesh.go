@@ -3,14 +3,12 @@
 package mesh
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -38,6 +36,8 @@ type Mesh struct {
 	log        *slog.Logger
 	routed     atomic.Pointer[map[netip.AddrPort]bool]
 
+	started bool // Around has been called
+
 	mu       sync.Mutex // held while the agent is told
 	services []agentapi.MeshService
 	told     bool
@@ -57,30 +57,53 @@ func (m *Mesh) Around(ctx context.Context, t *table.Table, apply func()) {
 	routed := map[netip.AddrPort]bool{}
 	for i := range t.Listeners {
 		l := &t.Listeners[i]
+		guarded := l.Audience != nil && slices.ContainsFunc(l.Routes, hasPolicy)
 		for j := 0; l.Audience != nil && j < len(l.Addresses); j++ {
 			address := netip.AddrPortFrom(l.Addresses[j], l.Port)
-			ofService, _, _ := strings.Cut(l.Name, "/")
 			next = append(next, agentapi.MeshService{
-				Address: address, Vpc: l.Audience.VPC, Namespace: l.Audience.Namespace, Owner: cmp.Or(l.Audience.Namespace, ofService),
+				Address: address, Vpc: l.Audience.VPC, Namespace: l.Audience.Namespace, Owner: l.Namespace, Guarded: guarded,
 			})
 			routed[address] = true
 		}
 	}
 	if len(next) == 0 && len(*m.routed.Load()) == 0 {
+		m.started = true
 		apply()
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	open := *m.routed.Swap(&routed)
-	served := make(map[agentapi.MeshService]bool, len(m.services))
-	for _, s := range m.services {
-		served[s] = true
+	type audience struct {
+		address        netip.AddrPort
+		vpc, namespace string
 	}
-	joinsOpenSocket := func(s agentapi.MeshService) bool { return open[s.Address] && !served[s] }
-	m.announce(ctx, slices.DeleteFunc(slices.Clone(next), joinsOpenSocket))
+	served := make(map[audience]bool, len(m.services))
+	for _, s := range m.services {
+		served[audience{s.Address, s.Vpc, s.Namespace}] = true
+	}
+	var early []agentapi.MeshService
+	for _, s := range next {
+		// A Service is not closed for lack of a socket that is about to open, unless an earlier proxy may have left it so.
+		s.Guarded = s.Guarded && (open[s.Address] || !m.started)
+		if !open[s.Address] || served[audience{s.Address, s.Vpc, s.Namespace}] {
+			early = append(early, s)
+		}
+	}
+	m.started = true
+	m.announce(ctx, early)
 	apply()
 	m.announce(ctx, next)
+}
+
+// hasPolicy reports whether the plain Service would spare clients something that a policy asks of a route, or that keeps it closed.
+func hasPolicy(route table.Route) bool {
+	secured := func(ref table.BackendRef) bool {
+		return ref.Backend == nil || ref.Backend.TLS != nil || ref.Backend.Budget != nil
+	}
+	return slices.ContainsFunc(route.Rules, func(r *table.Rule) bool {
+		return r.Traffic != nil || len(r.Stages)+len(r.OuterStages) > 0 || r.Respond != nil || slices.ContainsFunc(r.Backends, secured)
+	})
 }
 
 func (m *Mesh) announce(ctx context.Context, services []agentapi.MeshService) {

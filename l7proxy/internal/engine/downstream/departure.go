@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 )
 
 const (

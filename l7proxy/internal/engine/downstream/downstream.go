@@ -1,6 +1,6 @@
 // Package downstream speaks HTTP to clients, and hands their requests to a message.Handler.
 //
-// HTTP/1.1 is served here, on the connection's own goroutine. HTTP/2 is left to net/http.
+// HTTP/1.1 is served on the connection's own goroutine, and each stream of HTTP/2 on one of its own.
 //
 // It touches only the client connections that it is given.
 package downstream
@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
@@ -30,6 +31,7 @@ type Client struct {
 	Conn    net.Conn // after any TLS handshake
 	Socket  net.Conn // beneath any TLS
 	Info    *message.Conn
+	Account *budget.Account
 	Handler message.Handler
 	// Rejected is told of requests that were too malformed to reach Handler.
 	Rejected func(message.Result)
@@ -38,33 +40,36 @@ type Client struct {
 // Server serves the HTTP connections of one port.
 type Server struct {
 	options Options
-	http2   *http2Server
 
 	mu       sync.Mutex
 	draining bool
-	conns    map[*http1Conn]struct{}
+	conns    map[drainer]struct{}
 }
 
-// NewServer returns a Server. Drain must be called to release it.
+// drainer is a connection of either version.
+type drainer interface{ drain() }
+
+// NewServer returns a Server.
 func NewServer(options Options) *Server {
-	return &Server{options: options, http2: newHTTP2Server(options), conns: map[*http1Conn]struct{}{}}
+	return &Server{options: options, conns: map[drainer]struct{}{}}
 }
 
 // Serve serves client until its connection ends. Closing client.Socket makes it return.
 func (s *Server) Serve(client *Client) {
 	if tls := client.Info.TLS; tls != nil && tls.NegotiatedProtocol == "h2" {
-		s.http2.serve(client, client.Conn)
+		s.serveHTTP2(client, client.Conn)
 		return
 	}
 	c := newHTTP1Conn(&s.options, client)
 	s.track(c, true)
-	defer s.track(c, false)
-	if c.serve() == priorKnowledge {
-		s.http2.serve(client, c.in)
+	outcome := c.serve()
+	s.track(c, false)
+	if outcome == priorKnowledge {
+		s.serveHTTP2(client, c.in)
 	}
 }
 
-func (s *Server) track(c *http1Conn, open bool) {
+func (s *Server) track(c drainer, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !open {
@@ -88,7 +93,6 @@ func (s *Server) Drain() {
 	for c := range s.conns {
 		c.drain()
 	}
-	s.http2.drain()
 }
 
 // serveGuarded keeps a panic in one request's stages from ending the process.

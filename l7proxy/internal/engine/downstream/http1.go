@@ -4,16 +4,16 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 )
 
 const (
@@ -69,14 +69,24 @@ func newHTTP1Conn(options *Options, client *Client) *http1Conn {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.writer = stallWriter{conn: client.Conn, limit: options.StreamIdle}
 	c.out = http1.NewWriter(&c.writer)
+	c.out.Account = client.Account
 	c.body.conn, c.watch.conn = c, c
+	client.Account.Hold(c)
 	return c
+}
+
+// Shed implements budget.Holder.
+func (c *http1Conn) Shed(idle bool) {
+	netio.Shed(c.client.Socket, idle)
+	c.cancel()
+	c.leave()
 }
 
 func (c *http1Conn) serve() next {
 	defer c.cancel()
 	for {
 		outcome := c.serveRequest()
+		c.client.Account.End()
 		switch outcome {
 		case keepAlive:
 			c.served = true
@@ -98,6 +108,7 @@ func (c *http1Conn) serveRequest() next {
 	req.Conn = c.client.Info
 	req.Client = c.client.Info.Remote.Addr()
 	req.Caller = c
+	req.Account = c.client.Account
 	req.Start = time.Now()
 	c.responding, c.owesContinue = false, false
 
@@ -108,6 +119,7 @@ func (c *http1Conn) serveRequest() next {
 	if err != nil {
 		return c.reject(err)
 	}
+	req.Account.Begin(budget.Busy) // a head that is still arriving counts as idle
 	c.watch.begin()
 	resp := c.serveGuarded(c.client.Handler, req, c.options.Logger)
 	if resp.Tunnel != nil {
@@ -195,7 +207,7 @@ func (c *http1Conn) readRequest() (framing http1.Framing, err error) {
 	if !c.in.HasHead() {
 		c.setReadDeadline(c.req.Start.Add(c.options.HeaderTimeout))
 	}
-	c.head, err = c.in.ReadHead(c.head[:0], c.options.HeaderBytes)
+	c.head, err = c.in.ReadHead(c.head[:0], c.options.HeaderBytes, c.client.Account)
 	if err != nil {
 		return framing, err
 	}
@@ -203,14 +215,16 @@ func (c *http1Conn) readRequest() (framing http1.Framing, err error) {
 	if err != nil {
 		return framing, err
 	}
-	c.owesContinue = framing.Continue
+	c.owesContinue = c.req.Expects
 	return framing, c.body.attach(framing)
 }
 
 // reject answers a request that could not be read.
 func (c *http1Conn) reject(err error) next {
 	var resp *message.Response
-	if violation, ok := errors.AsType[*http1.Error](err); ok {
+	if errors.Is(err, http1.ErrNotHTTP) && !c.served {
+		return closeNow // it may be meant as HTTP/2, whose client could not read an answer
+	} else if violation, ok := errors.AsType[*message.Error](err); ok {
 		resp = message.Reply(violation.Status, message.BadRequest, violation.Reason)
 	} else if errors.Is(err, os.ErrDeadlineExceeded) && len(c.head) > 0 {
 		resp = message.Reply(http.StatusRequestTimeout, message.BadRequest, "request header timeout")
@@ -230,6 +244,7 @@ func (c *http1Conn) respond(resp *message.Response, closing bool) (next, message
 		return closeNow, result
 	}
 	length, hasBody := c.responseLength(resp)
+	c.req.Account.Charge(resp.Header.Excess())
 	c.outMu.Lock()
 	// A client that was never sent "100 Continue" may or may not send its body.
 	bodyInDoubt := c.owesContinue || (resp.Failure != "" && c.body.unread.Load())
@@ -303,7 +318,7 @@ func (c *http1Conn) tunnel(resp *message.Response) next {
 	if result.Err == nil {
 		_ = c.client.Conn.SetDeadline(time.Time{}) // the relay reports a closed socket
 		client := &netio.Stream{Conn: c.client.Conn, From: c.in, Socket: c.client.Socket}
-		result.BytesSent, result.Err = netio.Relay(client, resp.Tunnel, c.options.TunnelIdle)
+		result.BytesSent, result.Err = netio.Relay(client, resp.Tunnel, c.options.TunnelIdle, c.req.Account)
 	}
 	c.req.Finish(result)
 	resp.Close()
@@ -312,8 +327,7 @@ func (c *http1Conn) tunnel(resp *message.Response) next {
 
 func (c *http1Conn) linger() {
 	if netio.NewStream(c.client.Conn, c.client.Socket).CloseWrite() == nil {
-		c.setReadDeadline(time.Now().Add(lingerTime))
-		_, _ = io.Copy(io.Discard, c.client.Socket) // ends by the deadline or the client's close
+		netio.Linger(c.client.Socket, lingerTime)
 	}
 }
 

@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 )
 
 const (
@@ -42,14 +42,14 @@ type requestBody struct {
 // attach sets the request's Body. One that has wholly arrived needs no second goroutine to forward it.
 func (b *requestBody) attach(framing http1.Framing) error {
 	req := &b.conn.req
-	b.decoder.Reset(b.conn.in, framing.Length, &req.Trailer)
+	b.decoder.Reset(b.conn.in, framing.Length, &req.Trailer.Header)
 	b.started, b.stopped = false, false
 	b.unread.Store(false)
 	if framing.Length == 0 {
 		return nil
 	}
 	b.early = slices.Grow(b.early[:0], netio.SmallBuffer)
-	if !framing.Continue && framing.Length <= netio.SmallBuffer {
+	if !req.Expects && framing.Length <= netio.SmallBuffer {
 		if err := b.readEarly(); err != nil {
 			return err
 		}

@@ -2,121 +2,197 @@ package downstream
 
 import (
 	"context"
+	"errors"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
 
-// HTTP/2 limits for each client connection.
-const (
-	maxStreams       = 100
-	streamWindow     = 256 << 10
-	connectionWindow = 1 << 20
-)
+// What a client may send ahead of its backend.
+const streamWindow, connectionWindow = 256 << 10, 1 << 20
 
-// http2Server feeds connections to net/http. TLS is already off them, so to net/http all are h2c.
-type http2Server struct {
-	options Options
-	server  http.Server
-	start   sync.Once
-	conns   chan net.Conn
-	closed  chan struct{}
-	close   sync.Once
-}
+type http2Conn struct{ *http2.Server }
 
-type clientKey struct{}
+func (c http2Conn) drain() { c.Drain(drainGrace) }
 
-func newHTTP2Server(options Options) *http2Server {
-	s := &http2Server{options: options, conns: make(chan net.Conn), closed: make(chan struct{})}
-	s.server = http.Server{
-		Handler:           http.HandlerFunc(s.serveStream),
-		Protocols:         new(http.Protocols),
-		ReadHeaderTimeout: options.HeaderTimeout,
-		IdleTimeout:       options.IdleTimeout,
-		MaxHeaderBytes:    options.HeaderBytes,
-		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
-		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams:          maxStreams,
-			MaxReceiveBufferPerStream:     streamWindow,
-			MaxReceiveBufferPerConnection: connectionWindow,
-			MaxReadFrameSize:              16 << 10,
-			WriteByteTimeout:              options.StreamIdle,
+// serveHTTP2 reads the connection from its preface on.
+func (s *Server) serveHTTP2(client *Client, from io.Reader) {
+	options := &s.options
+	c := http2Conn{http2.NewServer(
+		http2.Transport{Conn: client.Conn, From: from, Socket: client.Socket, Account: client.Account},
+		http2.Settings{
+			HeaderBytes: options.HeaderBytes, HeaderTimeout: options.HeaderTimeout, WriteTimeout: options.StreamIdle,
+			StreamWindow: streamWindow, ConnectionWindow: connectionWindow,
 		},
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			if c, ok := conn.(*http2Conn); ok {
-				return context.WithValue(ctx, clientKey{}, c.client)
-			}
-			return ctx
-		},
-		DisableGeneralOptionsHandler: true,
-	}
-	s.server.Protocols.SetUnencryptedHTTP2(true)
-	return s
+		options.IdleTimeout,
+		func() http2.Call {
+			call, _ := http2Calls.Get().(*http2Call)
+			call.options, call.client = options, client
+			return call
+		})}
+	s.track(c, true)
+	defer s.track(c, false)
+	c.Serve()
 }
 
-// serve returns once net/http has closed the connection. from yields its bytes from the preface on.
-func (s *http2Server) serve(client *Client, from io.Reader) {
-	s.start.Do(func() {
-		go func() { _ = s.server.Serve(s) }() // only ever ends by drain
-	})
-	_ = client.Conn.SetDeadline(time.Time{}) // the next read reports a closed socket
-	conn := &http2Conn{Conn: client.Conn, from: from, client: client, closed: make(chan struct{})}
-	select {
-	case s.conns <- conn:
-		<-conn.closed
-	case <-s.closed:
-		// The connection was accepted just before the drain, and its first requests are on their way.
-		late := newHTTP2Server(s.options)
-		time.AfterFunc(drainGrace, late.drain)
-		late.serve(client, from)
+var http2Calls = sync.Pool{New: func() any { return new(http2Call) }}
+
+// http2Call is one request on an HTTP/2 connection.
+type http2Call struct {
+	binding
+	options *Options
+	client  *Client
+	stream  http2.ServerStream
+	req     message.Request
+
+	early        []byte
+	whole        message.Bytes
+	owesContinue bool
+
+	// ctx and cancel are made on demand, and guarded by the binding's lock.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// Parts implements http2.Call.
+func (c *http2Call) Parts() (*http2.ServerStream, *message.Request) { return &c.stream, &c.req }
+
+// Serve implements http2.Call.
+func (c *http2Call) Serve(refusal error) {
+	req := &c.req
+	req.Conn, req.Client, req.Caller, req.Start = c.client.Info, c.client.Info.Remote.Addr(), c, time.Now()
+	var resp *message.Response
+	if fault, ok := errors.AsType[*message.Error](refusal); ok {
+		resp = message.Reply(fault.Status, message.BadRequest, fault.Reason)
+		req.OnDone(c.client.Rejected)
+	} else {
+		c.attachBody()
+		resp = c.serveGuarded(c.client.Handler, req, c.options.Logger)
+	}
+	result := message.Result{Response: resp}
+	if _, violated := errors.AsType[http2.Violation](refusal); violated {
+		result.Err = c.stream.WriteHead(resp.Status, &resp.Header, -1, false) // the reset follows
+	} else {
+		result.BytesSent, result.Err = c.respond(resp)
+	}
+	req.Finish(result)
+	resp.Close()
+	reusable := c.stream.Close(refusal)
+	if c.cancel != nil {
+		c.cancel()
+	}
+	if reusable {
+		req.Reset()
+		c.gone, c.owesContinue, c.ctx, c.cancel, c.client = false, false, nil, nil, nil
+		http2Calls.Put(c)
 	}
 }
 
-// drain sends GOAWAY. It does so again after a while, for connections that were still in their handshake.
-func (s *http2Server) drain() {
-	goAway := func() {
-		noWait, cancel := context.WithCancel(context.Background())
-		cancel()
-		_ = s.server.Shutdown(noWait) // reports only that it did not wait
+// attachBody sets the request's Body. One that has wholly arrived needs no second goroutine to forward it.
+func (c *http2Call) attachBody() {
+	req := &c.req
+	size, hasTrailer, whole := c.stream.Whole()
+	switch {
+	case req.Method == http.MethodConnect, whole && size == 0 && !hasTrailer:
+		req.ContentLength, req.Expects = 0, false
+		return
+	case whole && size <= netio.SmallBuffer:
+		c.early = slices.Grow(c.early[:0], size)[:size]
+		req.Body, req.ContentLength, req.Expects = (*http2Body)(c), int64(size), false
+		_, err := c.stream.Read(c.early, &req.Trailer, true)
+		if errors.Is(err, io.EOF) { // else the stream has just failed, which the next Read reports
+			c.whole.Reset(c.early)
+			req.Body = &c.whole
+		}
+	default:
+		req.Body, c.owesContinue = (*http2Body)(c), req.Expects
 	}
-	goAway()
-	s.Close()
-	time.AfterFunc(drainGrace, goAway)
+	if hasTrailer || req.Header.Has("trailer") {
+		req.ContentLength = -1 // HTTP/1.1 can carry trailers only in chunks
+	}
 }
 
-// Accept implements net.Listener.
-func (s *http2Server) Accept() (net.Conn, error) {
-	select {
-	case conn := <-s.conns:
-		return conn, nil
-	case <-s.closed:
-		return nil, net.ErrClosed
+func (c *http2Call) respond(resp *message.Response) (sent int64, err error) {
+	if resp.Failure == message.ClientGone {
+		return 0, context.Canceled
+	}
+	c.req.Account.Charge(resp.Header.Excess())
+	hasBody := resp.Body != nil && c.req.Method != http.MethodHead && message.StatusAllowsBody(resp.Status)
+	length := resp.ContentLength
+	if length == 0 || resp.Tunnel != nil || resp.Status == http.StatusNoContent {
+		length = -1
+	}
+	err = c.stream.WriteHead(resp.Status, &resp.Header, length, !hasBody && resp.Tunnel == nil)
+	switch {
+	case err != nil:
+		return 0, err
+	case resp.Tunnel != nil:
+		return netio.Relay((*http2Tunnel)(c), resp.Tunnel, c.options.TunnelIdle, c.req.Account)
+	case !hasBody:
+		return 0, nil
+	}
+	return netio.Copy(resp.Body, c.req.Account, func(p []byte, end bool) error { return c.stream.Write(p, end, &resp.Trailer) })
+}
+
+// Abort implements http2.Call.
+func (c *http2Call) Abort() {
+	c.leave()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cancel != nil {
+		c.cancel()
 	}
 }
 
-// Close implements net.Listener.
-func (s *http2Server) Close() error {
-	s.close.Do(func() { close(s.closed) })
+// Context implements message.Caller.
+func (c *http2Call) Context() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx == nil {
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+	}
+	if c.gone {
+		c.cancel()
+	}
+	return c.ctx
+}
+
+// Inform implements message.Caller.
+func (c *http2Call) Inform(status int, header *message.Header) {
+	_ = c.stream.WriteHead(status, header, -1, false) // the final response meets the same error
+}
+
+// StopReading implements message.Caller.
+func (c *http2Call) StopReading() { c.stream.StopReading() }
+
+// http2Body is a call seen as its request's body.
+type http2Body http2Call
+
+func (b *http2Body) Read(p []byte) (int, error) {
+	c := (*http2Call)(b)
+	if c.owesContinue {
+		c.owesContinue = false
+		c.Inform(http.StatusContinue, &message.Header{})
+	}
+	return c.stream.Read(p, &c.req.Trailer, c.forwarding())
+}
+
+// http2Tunnel is the client's end of a CONNECT stream.
+type http2Tunnel http2Call
+
+func (t *http2Tunnel) Read(p []byte) (int, error) { return t.stream.Read(p, &t.req.Trailer, true) }
+
+func (t *http2Tunnel) Write(p []byte) (int, error) { return len(p), t.stream.Write(p, false, nil) }
+
+func (t *http2Tunnel) CloseWrite() error { return t.stream.Write(nil, true, nil) }
+
+func (t *http2Tunnel) Close() error {
+	t.stream.Abort()
 	return nil
-}
-
-// Addr implements net.Listener.
-func (s *http2Server) Addr() net.Addr { return &net.TCPAddr{} }
-
-type http2Conn struct {
-	net.Conn
-	from   io.Reader
-	client *Client
-	once   sync.Once
-	closed chan struct{}
-}
-
-func (c *http2Conn) Read(p []byte) (int, error) { return c.from.Read(p) }
-
-func (c *http2Conn) Close() error {
-	defer c.once.Do(func() { close(c.closed) })
-	return c.Conn.Close()
 }

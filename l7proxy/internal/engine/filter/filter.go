@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -38,7 +39,7 @@ func Wrap(filters *table.Filters, matches []table.Match, mirrorTo MirrorTo, next
 		next = &rewrite{[]byte(filters.Rewrite.Hostname), newPathEdit(filters.Rewrite.Path, matches), next}
 	}
 	if !isEmpty(&filters.RequestHeaders) || !isEmpty(&filters.ResponseHeaders) {
-		next = &headerEdits{&filters.RequestHeaders, &filters.ResponseHeaders, filters.Redirect != nil, next}
+		next = &headerEdits{newEdit(&filters.RequestHeaders), newEdit(&filters.ResponseHeaders), filters.Redirect != nil, next}
 	}
 	return next, nil
 }
@@ -81,14 +82,17 @@ func isEmpty(edit *table.HeaderEdit) bool { return len(edit.Set)+len(edit.Add)+l
 func isHost(h table.Header) bool { return strings.EqualFold(h.Name, "host") }
 
 type headerEdits struct {
-	request, response *table.HeaderEdit
+	request, response headerEdit
 	keepHost          bool // since a redirect will name it to the client
 	next              message.Handler
 }
 
 func (e *headerEdits) Serve(req *message.Request) *message.Response {
 	asked := req.Host
-	edit(&req.Header, e.request)
+	req.Header.DelFunc(func(f message.Field) bool {
+		return bytes.IndexByte(f.Name, '_') >= 0 && e.request.disguises(f.Name)
+	})
+	e.request.apply(&req.Header, &req.Trailer)
 	// Host lives outside the header, where a second one would make the request ambiguous.
 	if host, ok := req.Header.Lookup("host"); ok {
 		if !e.keepHost {
@@ -98,11 +102,34 @@ func (e *headerEdits) Serve(req *message.Request) *message.Response {
 	}
 	resp := e.next.Serve(req)
 	req.Host = asked // for stages and the access log
-	edit(&resp.Header, e.response)
+	e.response.apply(&resp.Header, &resp.Trailer)
 	return resp
 }
 
-func edit(header *message.Header, e *table.HeaderEdit) {
+type headerEdit struct {
+	*table.HeaderEdit
+	// owned are the names that are set or removed, of which the sender's values must not pass in any other form.
+	owned []string
+}
+
+func newEdit(config *table.HeaderEdit) headerEdit {
+	e := headerEdit{config, slices.Clone(config.Remove)}
+	for _, h := range config.Set {
+		e.owned = append(e.owned, h.Name)
+	}
+	return e
+}
+
+// disguises reports whether name is the twin, with underscores, of one that is edited.
+func (e headerEdit) disguises(name []byte) bool {
+	added := func(h table.Header) bool { return message.Spells(name, h.Name) && !message.EqualFold(name, h.Name) }
+	return message.Resembles(name, e.owned) || slices.ContainsFunc(e.Add, added)
+}
+
+func (e headerEdit) apply(header *message.Header, trailer *message.Trailer) {
+	if len(e.owned) > 0 {
+		trailer.Bar(e.owned)
+	}
 	for _, name := range e.Remove {
 		header.Del(name)
 	}
@@ -175,12 +202,12 @@ func (e *pathEdit) apply(req *message.Request) []byte {
 	if e.prefixes == nil {
 		return e.value
 	}
-	rest, ok := bytes.CutPrefix(req.Path, []byte(e.prefixes[req.Route.Match]))
+	rest, ok := router.CutPrefix(req.Path, e.prefixes[req.Route.Match])
 	switch {
 	case !ok: // an outer filter has already replaced it
 		return req.Path
-	case len(e.value)+len(rest) == 0:
-		return []byte("/")
+	case len(e.value) == 0 && (len(rest) == 0 || rest[0] != '/'):
+		return append([]byte("/"), rest...)
 	}
 	return append(append(make([]byte, 0, len(e.value)+len(rest)), e.value...), rest...)
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
@@ -31,8 +32,8 @@ func (m *mirror) Serve(req *message.Request) *message.Response {
 	if tunnel || req.ContentLength > maxMirrorBody || rand.Float64() >= m.fraction {
 		return m.next.Serve(req)
 	}
-	c := &mirrorCopy{mirror: m, original: req}
-	if !c.reserve(copyOverhead) {
+	c := &mirrorCopy{mirror: m, original: req, tenant: req.Account.Tenant()}
+	if !c.reserve(copyOverhead + req.Header.Size() + len(req.Path) + len(req.Query)) {
 		return m.next.Serve(req)
 	}
 	c.cloneHead()
@@ -54,6 +55,7 @@ func (m *mirror) Serve(req *message.Request) *message.Response {
 type mirrorCopy struct {
 	mirror   *mirror
 	original *message.Request
+	tenant   *budget.Tenant
 	source   io.Reader
 	req      message.Request
 	body     []byte
@@ -71,6 +73,11 @@ func (c *mirrorCopy) cloneHead() {
 }
 
 func (c *mirrorCopy) reserve(size int) bool {
+	lent := c.tenant.Borrow(2 * int64(size)) // a buffer doubles, and a copy has a connection too
+	if !lent {
+		c.abandon()
+		return false
+	}
 	c.reserved.Add(int64(size))
 	if c.mirror.held.Add(int64(size)) <= maxMirrorBytes && !c.settled.Load() {
 		return true
@@ -80,7 +87,11 @@ func (c *mirrorCopy) reserve(size int) bool {
 	return false
 }
 
-func (c *mirrorCopy) release() { c.mirror.held.Add(-c.reserved.Swap(0)) }
+func (c *mirrorCopy) release() {
+	size := c.reserved.Swap(0)
+	c.mirror.held.Add(-size)
+	c.tenant.Return(2 * size)
+}
 
 func (c *mirrorCopy) abandon() {
 	if !c.settled.Swap(true) {
@@ -114,7 +125,7 @@ func (c *mirrorCopy) send() {
 	}
 	if c.req.ContentLength != 0 {
 		c.req.Body = message.NewBytes(c.body)
-		c.req.Trailer.CopyFrom(&c.original.Trailer)
+		c.req.Trailer.CopyFrom(c.original.Trailer.Passed())
 	}
 	c.req.Start = time.Now()
 	go func() {

@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
@@ -52,28 +55,29 @@ type prober struct {
 }
 
 // startProber presumes health until the first result, so that a new route or a restarted proxy serves at once.
-func startProber(config Active, target table.Target) *prober {
+func startProber(config Active, target table.Target, pace *rate.Limiter) *prober {
 	ctx, stop := context.WithCancel(context.Background())
 	p := &prober{config: config, target: target, stop: stop}
 	p.healthy.Store(true)
-	go p.run(ctx)
+	go p.run(ctx, pace)
 	return p
 }
 
 // Stop implements state.Stopper.
 func (p *prober) Stop() { p.stop() }
 
-func (p *prober) run(ctx context.Context) {
+func (p *prober) run(ctx context.Context, pace *rate.Limiter) {
 	for wait := rand.N(p.config.InitialJitter + 1); ; wait = p.config.Interval {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(wait):
 		}
+		_ = pace.Wait(ctx) // the probe fails as well if ctx has ended
 		err := p.probe(ctx)
 		if errors.Is(err, table.ErrDenied) {
 			p.presumeHealthy()
-		} else if ctx.Err() == nil {
+		} else if ctx.Err() == nil && !netio.Exhausted(err) {
 			p.record(err)
 		}
 	}

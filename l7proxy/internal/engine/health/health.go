@@ -8,10 +8,15 @@ package health
 import (
 	"fmt"
 
+	"golang.org/x/time/rate"
+
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
+
+// ProbesPerSecond is the most that one namespace's checks send. Beyond it their intervals stretch.
+const ProbesPerSecond = 1000
 
 // Check is a table.HealthCheck. An endpoint is healthy if both halves, where set, say so.
 type Check struct {
@@ -24,9 +29,10 @@ func (c *Check) Watch(lease *state.Lease, key string, targets []table.Target) ta
 	w := new(watch)
 	if c.Active != nil {
 		for _, target := range targets {
+			pace := state.Get(lease, target.Namespace, func() *rate.Limiter { return rate.NewLimiter(ProbesPerSecond, ProbesPerSecond/10) })
 			// The key leaves out the rule: all rules that probe an endpoint alike share one prober.
 			name := fmt.Sprintf("%s %d %#v", target.Key, target.Protocol, *c.Active)
-			w.probers = append(w.probers, state.Get(lease, name, func() *prober { return startProber(*c.Active, target) }))
+			w.probers = append(w.probers, state.Get(lease, name, func() *prober { return startProber(*c.Active, target, pace) }))
 		}
 	}
 	if c.Passive != nil {

@@ -20,18 +20,35 @@ type Header struct {
 	arena  []byte
 }
 
-// maxIdleArena is the most that Reset keeps for reuse.
-const maxIdleArena = 8 << 10
+// The most that Reset keeps for reuse.
+const maxIdleArena, maxIdleFields = 4 << 10, 64
 
 // Reset empties h and invalidates every slice obtained from it.
 func (h *Header) Reset() {
 	clear(h.fields)
 	h.fields = h.fields[:0]
 	h.arena = h.arena[:0]
-	if cap(h.arena) > maxIdleArena {
-		h.arena = nil
+	if cap(h.arena) > maxIdleArena || cap(h.fields) > maxIdleFields {
+		*h = Header{}
 	}
 }
+
+// Size returns the bytes of h's names and values.
+func (h *Header) Size() (size int) {
+	for _, f := range h.fields {
+		size += len(f.Name) + len(f.Value)
+	}
+	return size
+}
+
+// Excess returns about how much more memory h takes, held and written out, than an ordinary header does.
+func (h *Header) Excess() int64 {
+	const perField = 48
+	return int64(3*max(cap(h.arena)-maxIdleArena, 0) + perField*max(cap(h.fields)-maxIdleFields, 0))
+}
+
+// Keep returns a copy of text that lasts as long as h's fields.
+func (h *Header) Keep(text string) []byte { return keep(h, text) }
 
 // Fields returns the fields in order. The caller must not change them.
 func (h *Header) Fields() []Field { return h.fields }

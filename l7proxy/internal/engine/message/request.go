@@ -11,8 +11,12 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
+	"sync/atomic"
 	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 )
 
 // Handler answers requests. Serve never returns nil: failures are responses with Failure set.
@@ -44,6 +48,17 @@ type Conn struct {
 	Local  netip.AddrPort
 	TLS    *tls.ConnectionState // nil for plaintext
 	Origin *Origin              // nil unless the listener has an audience
+	// LoggedIn is set once a request has carried a login that a backend may apply to its whole connection.
+	LoggedIn atomic.Bool
+	Closed   atomic.Bool
+}
+
+// Payer returns who counts as the client at address, on c.
+func (c *Conn) Payer(address netip.Addr) budget.Client {
+	if c != nil && c.Origin != nil {
+		return budget.ClientAt(address, c.Origin.ID)
+	}
+	return budget.ClientAt(address, 0)
 }
 
 // Origin is a client on this machine, whose backends are dialled from its own place in the network.
@@ -54,10 +69,11 @@ type Origin struct {
 
 // Route says where the router sent a request.
 type Route struct {
-	Listener string // table.Listener.Name
-	Hostname string // the route hostname that matched; empty for any
-	Rule     string // table.Rule.Name
-	Match    int    // index into table.Rule.Matches
+	Listener  string // table.Listener.Name
+	Hostname  string // the route hostname that matched; empty for any
+	Namespace string // the rule's, and until there is one the listener's
+	Rule      string // table.Rule.Name
+	Match     int    // index into table.Rule.Matches
 }
 
 // Request is a client's request. Host, Content-Length, Expect and hop-by-hop fields are not in Header.
@@ -70,11 +86,16 @@ type Request struct {
 	Header  Header
 	Upgrade []byte // the protocol that the client asks to switch to, if any
 
+	// Readings are the other paths that a backend may take Path for. The one without parameters comes first.
+	Readings [][]byte
+
+	// Expects says that the client waits for 100 before it sends its body. A stage that reads Body clears it.
+	Expects bool
 	// Body is nil if there is none. The first Read answers "Expect: 100-continue".
 	// A stage that replaces it updates ContentLength; a *Bytes can be retried whatever its size.
 	Body          io.Reader
-	ContentLength int64  // -1 if unknown
-	Trailer       Header // filled once Body has returned io.EOF
+	ContentLength int64   // -1 if unknown
+	Trailer       Trailer // filled once Body has returned io.EOF
 
 	Conn   *Conn
 	Client netip.Addr // Conn.Remote, or the address that a trusted proxy forwarded
@@ -91,6 +112,10 @@ type Request struct {
 
 	// Caller links the request to the client's connection or stream. Servers set it.
 	Caller Caller
+	// Account pays for the memory that the request holds. Servers set it.
+	Account *budget.Account
+	// Meter paces matching. Whoever spends on it lets it rest before the request is passed on.
+	Meter budget.Meter
 
 	done []func(Result)
 }
@@ -133,6 +158,9 @@ func (r *Request) Context() context.Context {
 	return r.Caller.Context()
 }
 
+// Payer returns who counts as the request's client where something is shared out.
+func (r *Request) Payer() budget.Client { return r.Conn.Payer(r.Client) }
+
 // Scheme returns "http" or "https".
 func (r *Request) Scheme() string {
 	if r.Conn != nil && r.Conn.TLS != nil {
@@ -158,6 +186,17 @@ func (r *Request) AppendTarget(dst []byte) []byte {
 		dst = append(append(dst, '?'), r.Query...)
 	}
 	return dst
+}
+
+// StatedLength returns the Content-Length to send on, or -1 for none.
+func (r *Request) StatedLength() int64 {
+	switch {
+	case r.Body != nil:
+		return r.ContentLength
+	case r.Method == http.MethodPost, r.Method == http.MethodPut, r.Method == http.MethodPatch:
+		return 0
+	}
+	return -1
 }
 
 // IsGRPC reports whether the caller expects errors as grpc-status.

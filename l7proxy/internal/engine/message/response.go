@@ -2,6 +2,7 @@ package message
 
 import (
 	"io"
+	"net/http"
 )
 
 // Failure says why the proxy answered a request itself. It is a metric label: use constants only.
@@ -23,6 +24,8 @@ const (
 	Timeout        Failure = "timeout"
 	RetryBudget    Failure = "retry_budget"
 	ClientGone     Failure = "client_gone"
+	Shed           Failure = "shed"
+	TooCostly      Failure = "too_costly"
 )
 
 // Response is a backend's answer or the proxy's own. Content-Length and hop-by-hop fields are not in Header.
@@ -34,8 +37,8 @@ type Response struct {
 	// An error other than io.EOF resets the client's stream. A stage that wraps Body updates
 	// ContentLength. Close need not be passed on.
 	Body          io.Reader
-	ContentLength int64  // -1 if unknown; for HEAD and 304, the length that the body would have
-	Trailer       Header // filled once the original Body has returned io.EOF
+	ContentLength int64   // -1 if unknown; for HEAD and 304, the length that the body would have
+	Trailer       Trailer // filled once the original Body has returned io.EOF
 
 	// Failure is set on the proxy's own errors. gRPC callers get those as grpc-status.
 	Failure Failure
@@ -74,6 +77,16 @@ func Reply(status int, failure Failure, text string) *Response {
 	return resp
 }
 
+// NoMemory is the answer to a request that the budget has refused.
+func NoMemory() *Response {
+	return Reply(http.StatusServiceUnavailable, Shed, "no memory left for this client")
+}
+
+// NoTime is the answer to a request whose Meter is exhausted.
+func NoTime() *Response {
+	return Reply(http.StatusServiceUnavailable, TooCostly, "matching this request takes too long")
+}
+
 // SetBody replaces the body and drops the trailers. It does not copy body.
 func (r *Response) SetBody(body []byte) {
 	r.Body = nil
@@ -98,6 +111,11 @@ func (r *Response) Reset() {
 	r.Header.Reset()
 	r.Trailer.Reset()
 	*r = Response{Header: r.Header, Trailer: r.Trailer}
+}
+
+// GrownSize returns the capacity that body needs for n more bytes. It doubles, but not beyond the size at which body is expected to end.
+func GrownSize(body []byte, n int, expected int64) int64 {
+	return max(int64(len(body)+n), min(2*int64(cap(body)), expected))
 }
 
 // Bytes is a body that is wholly in memory.

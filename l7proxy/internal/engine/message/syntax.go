@@ -2,11 +2,7 @@ package message
 
 import (
 	"bytes"
-	"errors"
 )
-
-// ErrMalformed marks errors in reading a message that are its sender's fault.
-var ErrMalformed = errors.New("malformed message")
 
 const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -25,9 +21,9 @@ func byteSet(members string) *[256]bool {
 	return &set
 }
 
-func allIn(set *[256]bool, text []byte) bool {
-	for _, c := range text {
-		if !set[c] {
+func allIn[T string | []byte](set *[256]bool, text T) bool {
+	for i := range len(text) {
+		if !set[text[i]] {
 			return false
 		}
 	}
@@ -35,12 +31,12 @@ func allIn(set *[256]bool, text []byte) bool {
 }
 
 // IsToken reports whether text can be a method or a field name.
-func IsToken(text []byte) bool { return len(text) > 0 && allIn(tokenBytes, text) }
+func IsToken[T string | []byte](text T) bool { return len(text) > 0 && allIn(tokenBytes, text) }
 
 // IsFieldValue reports whether text is free of control characters other than tab.
-func IsFieldValue(text []byte) bool {
-	for _, c := range text {
-		if (c < ' ' && c != '\t') || c == 0x7f {
+func IsFieldValue[T string | []byte](text T) bool {
+	for i := range len(text) {
+		if c := text[i]; (c < ' ' && c != '\t') || c == 0x7f {
 			return false
 		}
 	}
@@ -59,6 +55,9 @@ func IsTarget(text []byte) bool {
 
 // IsHost reports whether text is a name or an IP literal, with or without a port.
 func IsHost(text []byte) bool {
+	if len(text) > len(":65535")+255 {
+		return false
+	}
 	if colon := bytes.LastIndexByte(text, ':'); colon >= 0 && text[len(text)-1] != ']' {
 		if !allIn(digitBytes, text[colon+1:]) {
 			return false

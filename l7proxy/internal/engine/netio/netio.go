@@ -4,11 +4,17 @@
 package netio
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 )
 
 // Streams start on a small buffer of their own, and borrow a large one only while data keeps filling it.
@@ -30,6 +36,26 @@ func Return(buf *[LargeBuffer]byte) {
 	if buf != nil {
 		largeBuffers.Put(buf)
 	}
+}
+
+// BorrowOn is Borrow at an Account's expense. Repay hands the buffer back.
+func BorrowOn(account *budget.Account) *[LargeBuffer]byte {
+	account.Charge(LargeBuffer)
+	return Borrow()
+}
+
+// Repay ignores nil.
+func Repay(buf *[LargeBuffer]byte, account *budget.Account) {
+	if buf != nil {
+		account.Charge(-LargeBuffer)
+		Return(buf)
+	}
+}
+
+// Exhausted reports whether err comes from this machine's lack of descriptors, memory or ports, and so says nothing of a peer.
+func Exhausted(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return slices.Contains([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL}, errno)
 }
 
 var epoch = time.Now()
@@ -72,12 +98,29 @@ func CloseWrite(conn net.Conn) error {
 	return conn.Close()
 }
 
+// Linger discards a socket's input for a while, and reports whether the peer has yet to close.
+// Closing the socket with any unread would reset it, and destroy what was last sent.
+func Linger(socket net.Conn, limit time.Duration) (open bool) {
+	_ = socket.SetReadDeadline(time.Now().Add(limit)) // the read reports a closed socket
+	_, err := io.Copy(io.Discard, struct{ io.Reader }{socket})
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}
+
 // Reset closes conn so that its peer sees an error rather than an orderly end.
 func Reset(conn net.Conn) {
 	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(0) // fails only if already closed
 	}
 	conn.Close()
+}
+
+// Shed closes a client's socket for the budget: in an orderly way only if nothing is under way or waits to be sent.
+func Shed(socket net.Conn, idle bool) {
+	if idle && !Sending(socket) {
+		socket.Close()
+	} else {
+		Reset(socket)
+	}
 }
 
 // Stream is a connection whose first bytes may already have been read into a buffer.

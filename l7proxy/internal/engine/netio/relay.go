@@ -7,16 +7,21 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
 // ErrIdle ends a relay that carried nothing for too long.
 var ErrIdle = errors.New("idle timeout")
 
+// relayCost is a second goroutine and two small buffers.
+const relayCost = 16 << 10
+
 // Relay copies both ways until both directions have ended, passing half-closes on.
 // If either stream fails it aborts both. It returns the number of bytes sent to the client.
-func Relay(client, backend message.Stream, idle time.Duration) (sent int64, err error) {
-	r := &relay{streams: [2]message.Stream{client, backend}, idle: idle}
+func Relay(client, backend message.Stream, idle time.Duration, account *budget.Account) (sent int64, err error) {
+	r := &relay{streams: [2]message.Stream{client, backend}, idle: idle, account: account}
+	account.Charge(relayCost)
 	r.active.Store(int64(Now()))
 	r.mu.Lock()
 	r.timer = time.AfterFunc(idle, r.checkIdle)
@@ -37,6 +42,7 @@ func Relay(client, backend message.Stream, idle time.Duration) (sent int64, err 
 type relay struct {
 	streams [2]message.Stream
 	idle    time.Duration
+	account *budget.Account
 	active  atomic.Int64
 
 	mu    sync.Mutex
@@ -46,7 +52,7 @@ type relay struct {
 }
 
 func (r *relay) copy(dst, src message.Stream) int64 {
-	n, err := Copy(src, func(p []byte, _ bool) error {
+	n, err := Copy(src, r.account, func(p []byte, _ bool) error {
 		if len(p) == 0 {
 			return nil
 		}
@@ -95,12 +101,12 @@ func (r *relay) fail(err error) {
 var smallBuffers = sync.Pool{New: func() any { return new([SmallBuffer]byte) }}
 
 // Copy hands everything that src yields to write, whose last call has end set. A quiet stream holds only a small buffer.
-func Copy(src io.Reader, write func(p []byte, end bool) error) (total int64, err error) {
+func Copy(src io.Reader, account *budget.Account, write func(p []byte, end bool) error) (total int64, err error) {
 	small, _ := smallBuffers.Get().(*[SmallBuffer]byte)
 	var large *[LargeBuffer]byte
 	defer func() {
 		smallBuffers.Put(small)
-		Return(large)
+		Repay(large, account)
 	}()
 	for {
 		buf := small[:]
@@ -121,10 +127,10 @@ func Copy(src io.Reader, write func(p []byte, end bool) error) (total int64, err
 		case readErr != nil:
 			return total, readErr
 		case n < SmallBuffer:
-			Return(large)
+			Repay(large, account)
 			large = nil
 		case large == nil:
-			large = Borrow()
+			large = BorrowOn(account)
 		}
 	}
 }

@@ -25,6 +25,9 @@ type Socket struct {
 	receiving, sending, peeking call
 	peek                        func(fd uintptr)
 
+	queues  queues
+	unnoted int // bytes written since queues last heard; guarded by sending
+
 	muted   bool
 	holding bool
 	held    []byte
@@ -86,6 +89,8 @@ func (s *Socket) Read(p []byte) (int, error) {
 		return 0, os.NewSyscallError("read", c.errno)
 	case c.n == 0:
 		return 0, io.EOF
+	case c.n == len(p) || c.n >= SmallBuffer:
+		s.noteBulk()
 	}
 	return c.n, nil
 }
@@ -112,6 +117,11 @@ func (s *Socket) Write(p []byte) (int, error) {
 	c := &s.sending
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	s.unnoted += len(p)
+	if s.unnoted >= LargeBuffer/2 {
+		s.unnoted = 0
+		s.noteBulk()
+	}
 	c.buf, c.n, c.errno = p, 0, 0
 	err := s.raw.Write(c.step)
 	c.buf = nil
@@ -127,6 +137,7 @@ func (s *Socket) send(fd uintptr) (done bool) {
 		var n int
 		n, c.errno = transfer(unix.SYS_SENDTO, fd, c.buf[c.n:], unix.MSG_NOSIGNAL)
 		if c.errno != 0 {
+			s.noteBulk()
 			return c.errno != unix.EAGAIN
 		}
 		c.n += n

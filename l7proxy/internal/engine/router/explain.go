@@ -1,9 +1,7 @@
 package router
 
 import (
-	"bytes"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -23,32 +21,19 @@ func Covering(patterns []string, hostname []byte) (pattern string, found bool) {
 	return "", len(patterns) == 0
 }
 
-// PathHolds reports whether req meets match's condition on the path.
-func PathHolds(match *table.Match, req *message.Request) bool {
-	switch {
-	case req.Method == http.MethodConnect:
-		return false
-	case match.PathKind == table.PathExact:
-		return string(req.Path) == decodeUnreserved(match.Path)
-	case match.PathKind == table.PathRegexp:
-		return match.PathRegexp.Match(req.Path)
-	}
-	rest, found := bytes.CutPrefix(req.Path, []byte(Prefix(match)))
-	return found && (len(rest) == 0 || rest[0] == '/')
-}
-
 // Unmet describes match's conditions other than the path that req does not meet.
 func Unmet(match *table.Match, req *message.Request) (unmet []string) {
-	if !holds(&table.Match{Method: match.Method}, req) {
+	defer req.Meter.Rest()
+	if !holds(&table.Match{Method: match.Method}, nil, req) {
 		unmet = append(unmet, "method "+match.Method)
 	}
 	for _, header := range match.Headers {
-		if !holds(&table.Match{Headers: []table.ValueMatch{header}}, req) {
+		if !holds(&table.Match{Headers: []table.ValueMatch{header}}, nil, req) {
 			unmet = append(unmet, describeValue("header", header))
 		}
 	}
 	for _, query := range match.Query {
-		if !holds(&table.Match{Query: []table.ValueMatch{query}}, req) {
+		if !holds(&table.Match{Query: []table.ValueMatch{query}}, nil, req) {
 			unmet = append(unmet, describeValue("query", query))
 		}
 	}

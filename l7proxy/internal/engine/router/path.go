@@ -6,32 +6,21 @@ import (
 	"strings"
 )
 
-// Verdict is what Normalize made of a path.
-type Verdict uint8
-
-// The verdicts.
-const (
-	Valid Verdict = iota
-	// EscapedSlash means that the path had %2F or %5C, which backends read in different ways.
-	// The result has them decoded, and the client should be sent there.
-	EscapedSlash
-	Invalid
-)
-
-// Normalize rewrites path in place so that the router and the backend cannot disagree about it:
-// it decodes unreserved characters, turns backslashes into slashes, merges slashes and resolves dot segments.
-func Normalize(path []byte) ([]byte, Verdict) {
+// Normalize rewrites path in place, in the ways that change nothing for any backend: it decodes unreserved
+// characters, turns backslashes into slashes, merges slashes and resolves dot segments.
+func Normalize(path []byte) (normal []byte, valid bool) {
 	if len(path) == 0 || path[0] != '/' {
-		return path, Invalid
+		return path, false
 	}
 	if isNormal(path) {
-		return path, Valid
+		return path, true
 	}
-	path, verdict := decode(path)
-	if verdict == Invalid {
-		return path, Invalid
+	for i, c := range path {
+		if value, ok := escapeAt(path, i); c == '%' && (!ok || value == 0) {
+			return path, false
+		}
 	}
-	return resolveSegments(path), verdict
+	return resolveSegments(decode(path[:0], path, isUnreserved)), true
 }
 
 func isNormal(path []byte) bool {
@@ -45,38 +34,53 @@ func isNormal(path []byte) bool {
 	return true
 }
 
-func decode(path []byte) ([]byte, Verdict) {
-	out := path[:0]
-	verdict := Valid
+func escapeAt(path []byte, i int) (value byte, ok bool) {
+	if path[i] != '%' || i+3 > len(path) {
+		return 0, false
+	}
+	var decoded [1]byte
+	_, err := hex.Decode(decoded[:], path[i+1:i+3])
+	return decoded[0], err == nil
+}
+
+// decode appends path to dst, with the escapes of the bytes that are wanted replaced, and with slashes for backslashes.
+func decode(dst, path []byte, wanted func(byte) bool) []byte {
 	for i := 0; i < len(path); i++ {
 		c := path[i]
-		if c == '%' {
-			var value [1]byte
-			if i+3 > len(path) {
-				return path, Invalid
-			}
-			if _, err := hex.Decode(value[:], path[i+1:i+3]); err != nil || value[0] == 0 {
-				return path, Invalid
-			}
-			if value[0] == '/' || value[0] == '\\' {
-				c = '/'
-				i += 2
-				verdict = EscapedSlash
-			} else if isUnreserved(value[0]) {
-				c = value[0]
-				i += 2
-			}
+		if value, ok := escapeAt(path, i); ok && wanted(value) {
+			c = value
+			i += 2
 		}
 		if c == '\\' {
 			c = '/'
 		}
-		out = append(out, c)
+		dst = append(dst, c)
 	}
-	return out, verdict
+	return dst
 }
 
 func isUnreserved(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.IndexByte("-._~", c) >= 0
+}
+
+// mayBeBare is true for the bytes that a path can also hold unescaped.
+func mayBeBare(c byte) bool { return c > ' ' && strings.IndexByte("%?#\x7f", c) < 0 }
+
+// isOrdinary leaves out those that divide a path.
+func isOrdinary(c byte) bool { return mayBeBare(c) && strings.IndexByte(`/\;`, c) < 0 }
+
+// canonical returns the one spelling of a path that exact paths and prefixes are compared in.
+func canonical(path []byte, wanted func(byte) bool) []byte {
+	if bytes.IndexByte(path, '%') < 0 {
+		return path
+	}
+	path = decode(make([]byte, 0, len(path)), path, wanted)
+	for i := range path {
+		if _, ok := escapeAt(path, i); ok {
+			copy(path[i:], bytes.ToUpper(path[i:i+3]))
+		}
+	}
+	return path
 }
 
 func resolveSegments(path []byte) []byte {
@@ -99,13 +103,74 @@ func resolveSegments(path []byte) []byte {
 	return out
 }
 
-// decodeUnreserved spells a configured path as requests for it will be spelt.
-func decodeUnreserved(path string) string {
-	if !strings.Contains(path, "%") {
+// Readings returns the paths that backends may take a normal one for: without its ";" parameters, as servlets do, and
+// decoded after or before that. The last is the plainest.
+// It returns none if all are path itself, and fails if one has a dot segment.
+func Readings(path []byte) (readings [][]byte, valid bool) {
+	if bytes.IndexByte(path, '%') < 0 && bytes.IndexByte(path, ';') < 0 {
+		return nil, true
+	}
+	stripped := withoutParameters(path)
+	decoded := canonical(stripped, mayBeBare)
+	for _, reading := range [...][]byte{stripped, decoded, withoutParameters(canonical(path, mayBeBare)), withoutParameters(decoded)} {
+		for segment := range bytes.SplitSeq(reading, []byte("/")) {
+			if string(segment) == "." || string(segment) == ".." {
+				return nil, false
+			}
+		}
+		if bytes.Contains(reading, []byte("//")) {
+			reading = resolveSegments(bytes.Clone(reading))
+		}
+		if len(readings) == 0 || !bytes.Equal(readings[len(readings)-1], reading) {
+			readings = append(readings, reading)
+		}
+	}
+	if len(readings) == 1 && bytes.Equal(readings[0], path) {
+		return nil, true
+	}
+	return readings, true
+}
+
+func withoutParameters(path []byte) []byte {
+	if bytes.IndexByte(path, ';') < 0 {
 		return path
 	}
-	if decoded, verdict := decode([]byte(path)); verdict == Valid {
-		return string(decoded)
+	out := make([]byte, 0, len(path))
+	for segment := range bytes.SplitSeq(path[1:], []byte("/")) {
+		name, _, _ := bytes.Cut(segment, []byte(";"))
+		out = append(append(out, '/'), name...)
 	}
-	return path
+	return out
+}
+
+// CutPrefix returns what follows the segments of a normal path that a Prefix covers, however they are spelt.
+func CutPrefix(path []byte, prefix string) (rest []byte, found bool) {
+	rest, found = bytes.CutPrefix(path, []byte(prefix))
+	if found && (len(rest) == 0 || rest[0] == '/') {
+		return rest, true
+	}
+	rest = path
+	for wanted := range strings.SplitSeq(strings.TrimPrefix(prefix, "/"), "/") {
+		var name []byte
+		for len(name) == 0 {
+			var more bool
+			_, rest, more = bytes.Cut(rest, []byte("/"))
+			if !more {
+				return nil, false
+			}
+			ends := "/;"
+			if strings.Contains(wanted, ";") {
+				ends = "/"
+			}
+			end := bytes.IndexAny(rest, ends)
+			if end < 0 {
+				end = len(rest)
+			}
+			name, rest = rest[:end], rest[end:]
+		}
+		if string(canonical(name, isOrdinary)) != wanted {
+			return nil, false
+		}
+	}
+	return rest, true
 }

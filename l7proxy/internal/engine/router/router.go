@@ -12,25 +12,27 @@ import (
 )
 
 // Router holds one listener's matches. Add them, call Build, and then only Find.
-type Router[T any] struct {
+type Router[T comparable] struct {
 	hosts Hosts[int32]
 	// One map serves all hostnames, which keeps thousands of small ones cheap to build.
-	groups   map[groupKey]group[T]
-	perHost  []hostSummary
-	unsorted map[groupKey][]Entry[T] // until Build, the groups with several entries
+	groups    map[groupKey]group[T]
+	perHost   []hostSummary
+	unsorted  map[groupKey][]Entry[T] // until Build, the groups with several entries
+	spellsOut bool                    // some match does
 }
 
 // Entry is one match of one rule under one hostname.
-type Entry[T any] struct {
+type Entry[T comparable] struct {
 	Hostname string
 	Index    int // into the rule's Matches
 	Value    T
-	match    *table.Match // nil if the group's key is its only condition
+	match    *table.Match // nil in the zero Entry
+	keyOnly  bool         // the group's key is its only condition
 }
 
 // group is the entries with one key, best first. With thousands of routes a lookup is bound by
 // cache misses, so the usual single entry lies in the map itself.
-type group[T any] struct {
+type group[T comparable] struct {
 	best   Entry[T]
 	others []Entry[T]
 }
@@ -61,7 +63,7 @@ func OrEverything(matches []table.Match) []table.Match {
 }
 
 // New returns an empty Router with room for about size matches.
-func New[T any](size int) *Router[T] {
+func New[T comparable](size int) *Router[T] {
 	return &Router[T]{groups: make(map[groupKey]group[T], size), unsorted: map[groupKey][]Entry[T]{}}
 }
 
@@ -79,21 +81,20 @@ func (r *Router[T]) Add(hostname string, matches []table.Match, connect bool, va
 		case connect:
 			key.kind = connectKind
 		case key.kind == table.PathExact:
-			key.path = decodeUnreserved(matches[i].Path)
+			key.path = Key(matches[i].Path)
 		case key.kind == table.PathPrefix:
 			key.path = Prefix(&matches[i])
 			summary.longestPrefix = max(summary.longestPrefix, len(key.path))
 		}
 		summary.kinds[key.kind] = true
-		r.insert(key, Entry[T]{hostname, i, value, &matches[i]})
+		r.spellsOut = r.spellsOut || spellsOut(&matches[i])
+		r.insert(key, Entry[T]{Hostname: hostname, Index: i, Value: value, match: &matches[i]})
 	}
 }
 
 func (r *Router[T]) insert(key groupKey, entry Entry[T]) {
 	pathOnly := entry.match.Method == "" && len(entry.match.Headers)+len(entry.match.Query) == 0
-	if pathOnly && key.kind != table.PathRegexp {
-		entry.match = nil
-	}
+	entry.keyOnly = pathOnly && key.kind != table.PathRegexp
 	if g, ok := r.groups[key]; !ok {
 		r.groups[key] = group[T]{best: entry}
 	} else if r.unsorted[key] == nil {
@@ -104,13 +105,13 @@ func (r *Router[T]) insert(key groupKey, entry Entry[T]) {
 }
 
 // Prefix returns the part of a normalised path that a prefix match covers.
-func Prefix(match *table.Match) string { return strings.TrimRight(decodeUnreserved(match.Path), "/") }
+func Prefix(match *table.Match) string { return strings.TrimRight(Key(match.Path), "/") }
 
 // Build sorts the matches that share a hostname and a path. Ties keep the order of Add.
 func (r *Router[T]) Build() {
 	for key, entries := range r.unsorted {
 		slices.SortStableFunc(entries, func(a, b Entry[T]) int {
-			order, _ := compareMatches(cmp.Or(b.match, &matchEverything[0]), cmp.Or(a.match, &matchEverything[0]))
+			order, _ := compareMatches(b.match, a.match)
 			return order
 		})
 		r.groups[key] = group[T]{entries[0], entries[1:]}
@@ -145,64 +146,61 @@ func regexpLength(match *table.Match) int {
 	if match.PathRegexp == nil {
 		return 0
 	}
-	return len(match.PathRegexp.String())
+	return 1 + len(match.PathRegexp.String())
 }
 
-// Find returns the entry that takes req. hostname comes from Canonical.
-func (r *Router[T]) Find(hostname []byte, req *message.Request) (entry Entry[T], found bool) {
+// find looks up one spelling of req's path: text for regular expressions, and key for the rest.
+func (r *Router[T]) find(hostname, text, key []byte, req *message.Request) (entry Entry[T]) {
 	r.hosts.each(hostname, func(host int32) bool {
-		entry, found = r.findUnder(host, req)
-		return !found
+		entry = r.findUnder(host, text, key, req)
+		return entry.match == nil
 	})
-	return entry, found
+	return entry
 }
 
-func (r *Router[T]) findUnder(host int32, req *message.Request) (entry Entry[T], found bool) {
+func (r *Router[T]) findUnder(host int32, text, key []byte, req *message.Request) (entry Entry[T]) {
 	summary := &r.perHost[host]
 	try := func(kind table.PathKind, path []byte) bool {
 		if summary.kinds[kind] {
 			if g, ok := r.groups[groupKey{host, kind, string(path)}]; ok {
-				entry, found = g.first(req)
+				entry = g.first(text, req)
 			}
 		}
-		return found
+		return entry.match != nil
 	}
 	if req.Method == http.MethodConnect {
 		try(connectKind, nil)
-		return entry, found
+		return entry
 	}
-	if try(table.PathExact, req.Path) || try(table.PathRegexp, nil) {
-		return entry, true
+	if try(table.PathExact, key) || try(table.PathRegexp, nil) {
+		return entry
 	}
-	for end := len(req.Path); end >= 0; end = bytes.LastIndexByte(req.Path[:end], '/') {
-		if end <= summary.longestPrefix && try(table.PathPrefix, req.Path[:end]) {
-			return entry, true
+	for end := len(key); end >= 0; end = bytes.LastIndexByte(key[:end], '/') {
+		if end <= summary.longestPrefix && try(table.PathPrefix, key[:end]) {
+			break
 		}
 	}
-	return entry, false
+	return entry
 }
 
-func (g *group[T]) first(req *message.Request) (Entry[T], bool) {
-	if holds(g.best.match, req) {
-		return g.best, true
+func (g *group[T]) first(path []byte, req *message.Request) Entry[T] {
+	if g.best.keyOnly || holds(g.best.match, path, req) {
+		return g.best
 	}
-	for i := range g.others {
-		if holds(g.others[i].match, req) {
-			return g.others[i], true
+	for i := 0; i < len(g.others) && !req.Meter.Exhausted(); i++ {
+		if g.others[i].keyOnly || holds(g.others[i].match, path, req) {
+			return g.others[i]
 		}
 	}
-	return Entry[T]{}, false
+	return Entry[T]{}
 }
 
 // holds tests everything that a group's key does not.
-func holds(match *table.Match, req *message.Request) bool {
-	if match == nil {
-		return true
-	}
-	if match.PathKind == table.PathRegexp && req.Method != http.MethodConnect && !match.PathRegexp.Match(req.Path) {
+func holds(match *table.Match, path []byte, req *message.Request) bool {
+	if match.Method != "" && match.Method != req.Method {
 		return false
 	}
-	if match.Method != "" && match.Method != req.Method {
+	if match.PathKind == table.PathRegexp && req.Method != http.MethodConnect && !match.PathRegexp.Match(req, path) {
 		return false
 	}
 	for i := range match.Headers {
@@ -210,21 +208,23 @@ func holds(match *table.Match, req *message.Request) bool {
 		if !ok && strings.EqualFold(match.Headers[i].Name, "host") {
 			value, ok = req.Host, true
 		}
-		if !ok || !valueHolds(&match.Headers[i], value) {
+		req.Meter.Spend(req.Route.Namespace, len(req.Header.Fields())+len(value))
+		if !ok || !valueHolds(&match.Headers[i], value, req) {
 			return false
 		}
 	}
 	for i := range match.Query {
-		if value, ok := req.QueryParam(match.Query[i].Name); !ok || !valueHolds(&match.Query[i], value) {
+		req.Meter.Spend(req.Route.Namespace, len(req.Query))
+		if value, ok := req.QueryParam(match.Query[i].Name); !ok || !valueHolds(&match.Query[i], value, req) {
 			return false
 		}
 	}
 	return true
 }
 
-func valueHolds(match *table.ValueMatch, value []byte) bool {
+func valueHolds(match *table.ValueMatch, value []byte, req *message.Request) bool {
 	if match.Regexp != nil {
-		return match.Regexp.Match(value)
+		return match.Regexp.Match(req, value)
 	}
 	return string(value) == match.Value
 }

@@ -14,7 +14,7 @@ import (
 // Each match beats all those below it, whatever the order in which they were added.
 func TestPrecedence(t *testing.T) {
 	regexp := func(expr string) table.Match {
-		compiled, err := table.CompileRegexp(expr)
+		compiled, err := table.WholeRegexp("", expr)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -65,7 +65,7 @@ func TestPrecedence(t *testing.T) {
 			r.Add(all[i].host, []table.Match{all[i].match}, false, i)
 		}
 		r.Build()
-		if got, found := r.Find([]byte("a.b.test"), req); found != (best < len(ranked)) || got.Value != 0 {
+		if got, outcome := r.Find([]byte("a.b.test"), req); (outcome == Found) != (best < len(ranked)) || got.Value != 0 {
 			t.Errorf("from rank %d on: got %+v", best, got)
 		}
 	}
@@ -76,27 +76,33 @@ func TestPrefixesEndAtSegments(t *testing.T) {
 	r.Add("", []table.Match{{Path: "/abc"}}, false, true)
 	r.Build()
 	for path, want := range map[string]bool{"/abc": true, "/abc/": true, "/abc/d/e": true, "/abcd": false, "/ab": false, "/ABC": false} {
-		if _, got := r.Find(nil, &message.Request{Path: []byte(path)}); got != want {
+		if _, got := r.Find(nil, &message.Request{Path: []byte(path)}); (got == Found) != want {
 			t.Errorf("%s: got %v", path, got)
 		}
 	}
 }
 
 func FuzzNormalize(f *testing.F) {
-	for _, seed := range []string{"/", "/a/../../b/.", "//a/%2e%2E/%7e%20", `/a\..\b/`, "/%2f%5C", "/%25%32e", "/%2", "/.a/..b"} {
+	for _, seed := range []string{"/", "/a/../../b/.", "//a/%2e%2E/%7e%20", `/a\..\b/`, "/%2f%5C", "/%25%32e", "/%2", "/.a/..b", "/a;b/;c/%3B%2Fd"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, input string) {
-		normal, verdict := Normalize([]byte(input))
-		if verdict == Invalid {
+		normal, valid := Normalize([]byte(input))
+		if !valid {
 			return
 		}
 		got := string(normal)
-		if again, verdict := Normalize([]byte(got)); string(again) != got || verdict != Valid {
-			t.Fatalf("%q became %q and then %q, %d", input, got, again, verdict)
+		if again, valid := Normalize([]byte(got)); string(again) != got || !valid {
+			t.Fatalf("%q became %q and then %q", input, got, again)
 		}
 		if clean := path.Clean(got); got != clean && got != clean+"/" || strings.HasPrefix(got, "//") || strings.Contains(got, `\`) {
 			t.Fatalf("%q became %q, which is not clean", input, got)
+		}
+		readings, _ := Readings(normal)
+		for _, reading := range readings {
+			if text, clean := string(reading), path.Clean(string(reading)); text != clean && text != clean+"/" {
+				t.Fatalf("%q is read as %q, which is not clean", input, text)
+			}
 		}
 		if !strings.ContainsAny(input, `%\`) && path.Clean(got) != path.Clean(input) {
 			t.Fatalf("%q became %q, which is another path", input, got)

@@ -6,7 +6,6 @@ import (
 	"net/http"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
-	"github.com/weftnet/weft/l7proxy/internal/engine/message/bodybudget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 )
 
@@ -31,13 +30,11 @@ func (b *Buffer) fill(req *message.Request) (refusal *message.Response) {
 	if req.ContentLength > b.Limit {
 		return tooLarge()
 	}
-	share := new(bodybudget.Share)
-	body, refusal := b.read(req, share)
+	req.Expects = false
+	body, refusal := b.read(req)
 	if refusal != nil {
-		share.Release()
 		return refusal
 	}
-	req.OnDone(func(message.Result) { share.Release() })
 	req.Body = message.NewBytes(body)
 	if len(req.Trailer.Fields()) == 0 { // HTTP/1.1 carries trailers only in chunks
 		req.ContentLength = int64(len(body))
@@ -46,17 +43,21 @@ func (b *Buffer) fill(req *message.Request) (refusal *message.Response) {
 }
 
 // read takes memory as bytes arrive, not for the length that was announced.
-func (b *Buffer) read(req *message.Request, share *bodybudget.Share) (body []byte, refusal *message.Response) {
+func (b *Buffer) read(req *message.Request) (body []byte, refusal *message.Response) {
 	const firstRead = 512
 	expected := b.Limit + 1 // one more, to see the end
 	if req.ContentLength >= 0 {
 		expected = req.ContentLength + 1
 	}
 	for room := firstRead; ; room = 1 {
-		var granted bool
-		body, granted = share.Grow(body, room, expected)
-		if !granted {
-			return nil, message.Reply(http.StatusServiceUnavailable, message.Overflow, "no memory left to buffer the request body")
+		if room > cap(body)-len(body) {
+			size := message.GrownSize(body, room, expected)
+			granted := req.Account.Take(size)
+			if !granted {
+				return nil, message.NoMemory()
+			}
+			req.Account.Charge(-int64(cap(body)))
+			body = append(make([]byte, 0, size), body...)
 		}
 		n, err := req.Body.Read(body[len(body):cap(body)])
 		body = body[:len(body)+n]

@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 )
@@ -21,6 +22,7 @@ import (
 // Encoding is a content coding, with a pool of its encoders.
 type Encoding struct {
 	token string
+	cost  int64 // the memory of one encoder
 	pool  sync.Pool
 }
 
@@ -32,11 +34,11 @@ type encoder interface {
 
 // The codings. Windows are small, because every response in flight holds one.
 var (
-	Gzip   = newEncoding("gzip", func() encoder { return gzip.NewWriter(nil) })
-	Brotli = newEncoding("br", func() encoder {
+	Gzip   = newEncoding("gzip", 1200<<10, func() encoder { return gzip.NewWriter(nil) })
+	Brotli = newEncoding("br", 2<<20, func() encoder {
 		return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 3, LGWin: 18})
 	})
-	Zstd = newEncoding("zstd", func() encoder {
+	Zstd = newEncoding("zstd", 1500<<10, func() encoder {
 		w, _ := zstd.NewWriter(nil, // fails only for options out of range
 			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<18), zstd.WithLowerEncoderMem(true),
 			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithZeroFrames(true))
@@ -44,8 +46,8 @@ var (
 	})
 )
 
-func newEncoding(token string, create func() encoder) *Encoding {
-	return &Encoding{token: token, pool: sync.Pool{New: func() any { return &compressor{encoder: create()} }}}
+func newEncoding(token string, cost int64, create func() encoder) *Encoding {
+	return &Encoding{token: token, cost: cost, pool: sync.Pool{New: func() any { return &compressor{encoder: create()} }}}
 }
 
 // compressibleTypes leaves out text/event-stream and gRPC on purpose.
@@ -80,7 +82,7 @@ func (c Compress) Build(_ *state.Lease, next message.Handler) message.Handler {
 			resp.Header.Add("vary", "Accept-Encoding")
 		}
 		if offer.Encoding != nil && resp.Body != nil && (resp.ContentLength < 0 || resp.ContentLength >= offer.MinLength) {
-			encode(resp, offer.Encoding)
+			encode(req, resp, offer.Encoding)
 		}
 		return resp
 	})
@@ -139,10 +141,15 @@ func compressible(resp *message.Response) bool {
 	return slices.ContainsFunc(compressibleTypes, func(t string) bool { return message.EqualFold(bytes.TrimSpace(media), t) })
 }
 
-func encode(resp *message.Response, encoding *Encoding) {
-	c := encoding.pool.Get().(*compressor)
-	c.encoder.Reset(&c.out)
-	resp.Body, resp.ContentLength = &encodedBody{source: resp.Body, encoding: encoding, compressor: c}, -1
+// encode leaves the response as it is if there is no memory for an encoder.
+func encode(req *message.Request, resp *message.Response, encoding *Encoding) {
+	body := &encodedBody{source: resp.Body, encoding: encoding, tenant: req.Account.Tenant(), namespace: req.Route.Namespace}
+	granted := body.tenant.Borrow(encoding.cost)
+	if !granted {
+		return
+	}
+	req.OnDone(func(message.Result) { body.release() })
+	resp.Body, resp.ContentLength = body, -1
 	resp.Header.Set("content-encoding", encoding.token)
 	resp.Header.Del("accept-ranges")
 	// A strong validator promises the very bytes.
@@ -162,38 +169,63 @@ type compressor struct {
 type encodedBody struct {
 	source     io.Reader
 	encoding   *Encoding
-	compressor *compressor // nil once it is back in the pool
+	tenant     *budget.Tenant
+	namespace  string
+	compressor *compressor // nil until the first Read, and once released
+	released   bool
+	meter      budget.Meter
 	err        error
 }
 
 func (b *encodedBody) Read(p []byte) (int, error) {
-	c := b.compressor
-	if c == nil {
-		return 0, io.EOF
+	if b.released {
+		return 0, b.err
 	}
+	if b.compressor == nil {
+		b.meter.Spend(b.namespace, 2*budget.StepsPerSlice)
+		b.compressor = b.encoding.pool.Get().(*compressor)
+		b.compressor.encoder.Reset(&b.compressor.out)
+		b.meter.Rest()
+	}
+	c := b.compressor
 	for c.out.Len() == 0 && b.err == nil {
-		b.err = c.fill(b.source)
+		b.err = b.fill(c)
 	}
 	n, _ := c.out.Read(p)
 	if c.out.Len() > 0 {
 		return n, nil
 	}
-	if errors.Is(b.err, io.EOF) {
-		b.compressor = nil
-		b.encoding.pool.Put(c)
+	if b.err != nil {
+		b.release()
 	}
 	return n, b.err
 }
 
-func (c *compressor) fill(source io.Reader) error {
-	n, readErr := source.Read(c.in[:])
+func (b *encodedBody) release() {
+	if b.released {
+		return
+	}
+	b.released = true
+	b.tenant.Return(b.encoding.cost)
+	if c := b.compressor; c != nil {
+		b.compressor = nil
+		c.out.Reset()
+		b.encoding.pool.Put(c)
+	}
+}
+
+func (b *encodedBody) fill(c *compressor) error {
+	const stepsPerByte = 4
+	n, readErr := b.source.Read(c.in[:])
+	b.meter.Spend(b.namespace, stepsPerByte*n)
+	defer b.meter.Rest()
 	if _, err := c.encoder.Write(c.in[:n]); err != nil {
 		return err
 	}
 	finish := c.encoder.Flush
 	if errors.Is(readErr, io.EOF) {
 		finish = c.encoder.Close
-	} else if ready, ok := source.(message.ReadyReader); ok && readErr == nil && ready.Ready() {
+	} else if ready, ok := b.source.(message.ReadyReader); ok && readErr == nil && ready.Ready() {
 		return nil
 	}
 	if err := finish(); err != nil {

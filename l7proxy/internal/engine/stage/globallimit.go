@@ -29,6 +29,9 @@ type matchedLimits struct {
 func (g *GlobalLimits) Build(_ *state.Lease, next message.Handler) message.Handler {
 	return message.HandlerFunc(func(req *message.Request) *message.Response {
 		c := g.matching(req)
+		if req.Meter.Exhausted() {
+			return message.NoTime()
+		}
 		if len(c.hits) == 0 {
 			return next.Serve(req)
 		}
@@ -53,13 +56,14 @@ func (g *GlobalLimits) Build(_ *state.Lease, next message.Handler) message.Handl
 }
 
 func (g *GlobalLimits) matching(req *message.Request) (c matchedLimits) {
+	defer req.Meter.Rest()
 	for i := range g.Limits {
 		limit := &g.Limits[i]
 		if value, ok := limit.Selector.Select(req); ok {
 			c.limits = append(c.limits, limit)
 			c.hits = append(c.hits, counter.Hit{
 				Shard: limit.Shard, Name: limit.Name, Value: value,
-				Rate: limit.Rate, Cost: limit.RequestCost.from(&req.Header), Mode: limit.Mode,
+				Rate: limit.Rate, Cost: limit.RequestCost.from(&req.Header), Mode: limit.Mode, Tenant: req.Account.Tenant(),
 			})
 		}
 	}
@@ -88,7 +92,7 @@ func (g *GlobalLimits) debitWhenDone(req *message.Request, c matchedLimits) {
 	req.OnDone(func(done message.Result) {
 		var headers []*message.Header
 		if done.Response != nil {
-			headers = []*message.Header{&done.Response.Trailer, &done.Response.Header}
+			headers = []*message.Header{&done.Response.Trailer.Header, &done.Response.Header}
 		}
 		var debits []counter.Hit
 		for i, hit := range c.hits {

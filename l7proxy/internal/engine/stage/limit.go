@@ -9,6 +9,7 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/attribute"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // maxCost keeps a counter far from overflow, whatever a header says.
@@ -29,6 +30,19 @@ type Limit struct {
 	// For global limits only.
 	ResponseCost Cost
 	FailClosed   bool // answer 500 when the store does not
+}
+
+// CountLimits returns how many there are among a rule's stages.
+func CountLimits(stages []table.Stage) (n int) {
+	for _, s := range stages {
+		switch limits := s.(type) {
+		case LocalLimits:
+			n += len(limits)
+		case *GlobalLimits:
+			n += len(limits.Limits)
+		}
+	}
+	return n
 }
 
 // enforce returns a counter's result as it bears on the request. A limit in shadow mode is never full.

@@ -1,8 +1,6 @@
 package stage
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
@@ -26,32 +24,68 @@ func (l LocalLimits) Build(lease *state.Lease, next message.Handler) message.Han
 	for i, limit := range l {
 		limits[i] = localLimit{limit, state.Get(lease, limit.bucketsKey(), counter.NewBuckets)}
 	}
-	// Slowest first, so that a client who is over its own limit does not drain a wider one.
-	slices.SortStableFunc(limits, func(a, b localLimit) int { return cmp.Compare(perSecond(a.Rate), perSecond(b.Rate)) })
-
 	return message.HandlerFunc(func(req *message.Request) *message.Response {
+		var few [4]bucketHit
+		hits := matchBuckets(limits, req, few[:0])
+		if req.Meter.Exhausted() {
+			return message.NoTime()
+		}
 		var resp *message.Response
-		nearest := chargeBuckets(limits, req)
+		nearest := chargeBuckets(hits, req)
 		if nearest.result.Full {
 			resp = tooManyRequests("local_rate_limited", nearest.result.Reset)
 		} else {
 			resp = next.Serve(req)
+		}
+		if resp.Failure == rateLimited || resp.Failure == storeFailed {
+			refund(hits)
 		}
 		nearest.advertise(resp, nil)
 		return resp
 	})
 }
 
-func chargeBuckets(limits []localLimit, req *message.Request) (nearest tightest) {
-	now := time.Now()
-	for i := 0; i < len(limits) && !nearest.result.Full; i++ {
-		limit := &limits[i]
-		if value, ok := limit.Selector.Select(req); ok {
-			result := limit.buckets.Take(now, value, limit.Rate, limit.RequestCost.from(&req.Header))
-			nearest.consider(&limit.Limit, limit.enforce(result))
+// bucketHit is a request's claim on one bucket.
+type bucketHit struct {
+	limit   *localLimit
+	value   counter.Value
+	cost    int64
+	charged bool
+}
+
+func matchBuckets(limits []localLimit, req *message.Request, hits []bucketHit) []bucketHit {
+	defer req.Meter.Rest()
+	for i := range limits {
+		if value, ok := limits[i].Selector.Select(req); ok {
+			hits = append(hits, bucketHit{limit: &limits[i], value: value, cost: limits[i].RequestCost.from(&req.Header)})
 		}
+	}
+	return hits
+}
+
+// chargeBuckets looks at all before it takes from any, so that a client who is refused never holds another's token.
+func chargeBuckets(hits []bucketHit, req *message.Request) (nearest tightest) {
+	now, tenant := time.Now(), req.Account.Tenant()
+	for i := 0; len(hits) > 1 && i < len(hits); i++ {
+		h := &hits[i]
+		if result := h.limit.enforce(h.limit.buckets.Peek(now, h.value, h.limit.Rate, h.cost)); result.Full {
+			nearest.consider(&h.limit.Limit, result)
+		}
+	}
+	for i := 0; i < len(hits) && !nearest.result.Full; i++ {
+		h := &hits[i]
+		result := h.limit.buckets.Take(now, h.value, h.limit.Rate, h.cost, tenant)
+		h.charged = !result.Full
+		nearest.consider(&h.limit.Limit, h.limit.enforce(result))
 	}
 	return nearest
 }
 
-func perSecond(rate counter.Rate) float64 { return float64(rate.Limit) / rate.Period.Seconds() }
+// refund undoes the charges of a request that a later limit has refused.
+func refund(hits []bucketHit) {
+	for _, h := range hits {
+		if h.charged {
+			h.limit.buckets.Refund(h.value, h.cost)
+		}
+	}
+}

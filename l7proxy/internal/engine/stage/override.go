@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"bytes"
 	"cmp"
 	"net/http"
 	"slices"
@@ -37,14 +36,24 @@ type HeaderTemplate struct {
 	Value Template
 }
 
-// render keeps a value's slash from joining the one before it, which would turn a path into another site's address.
-func (h HeaderTemplate) render(x *exchange) []byte {
-	value := h.Value.render(x)
-	rest, namesHost := bytes.CutPrefix(value, []byte("//"))
-	if namesHost && strings.EqualFold(h.Name, "location") && !strings.HasPrefix(h.Value.parts[0].literal, "//") {
-		return append([]byte("/%2F"), rest...)
+// render keeps a slash from joining one that starts an address, which would turn a path into another site's.
+func (h HeaderTemplate) render(x *exchange) (value []byte) {
+	for _, piece := range h.Value.render(x) {
+		if rest, slash := strings.CutPrefix(piece, "/"); slash && holdsAddresses(h.Name) && startsPath(value) {
+			piece = "%2F" + rest
+		}
+		value = append(value, piece...)
 	}
 	return value
+}
+
+// startsPath reports whether text ends in the first slash of an address. Browsers take a backslash for one.
+func startsPath(text []byte) bool {
+	last := len(text) - 1
+	if last < 0 || text[last] != '/' && text[last] != '\\' {
+		return false
+	}
+	return last == 0 || strings.IndexByte(" \t=<'\";,", text[last-1]) >= 0
 }
 
 // bodyHeaders describe the body that is being dropped.
@@ -74,7 +83,8 @@ func (o Overrides) Build(_ *state.Lease, next message.Handler) message.Handler {
 func (o *Override) matches(req *message.Request, resp *message.Response) bool {
 	local := resp.Failure != "" || req.Attempts == 0
 	skipped := local && o.SkipLocal || !local && o.SkipBackend
-	if resp.Tunnel != nil || skipped {
+	// A client that has no memory left gets no page.
+	if resp.Tunnel != nil || skipped || resp.Failure == message.Shed {
 		return false
 	}
 	return slices.ContainsFunc(o.Statuses, func(r StatusRange) bool { return r.From <= resp.Status && resp.Status <= r.To })
@@ -91,9 +101,6 @@ func (o *Override) replace(x *exchange) *message.Response {
 		resp.Header.SetBytes("location", location(o.Redirect, x.req))
 		return resp
 	}
-	if x.status != http.StatusNoContent && x.status != http.StatusNotModified {
-		resp.SetBody(o.Body.render(x))
-	}
 	if o.ContentType != "" {
 		resp.Header.Set("content-type", o.ContentType)
 		resp.Header.Set("x-content-type-options", "nosniff") // the body was escaped for this type only
@@ -103,6 +110,14 @@ func (o *Override) replace(x *exchange) *message.Response {
 	}
 	for _, header := range o.Add {
 		resp.Header.AddBytes(header.Name, header.render(x))
+	}
+	if x.status != http.StatusNoContent && x.status != http.StatusNotModified {
+		body := o.Body.render(x)
+		x.req.Account.Charge(int64(x.added))
+		resp.ContentLength = body.size()
+		if resp.ContentLength > 0 {
+			resp.Body = &body
+		}
 	}
 	return resp
 }

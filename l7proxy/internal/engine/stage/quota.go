@@ -33,6 +33,7 @@ func (q *Quota) settle(left counter.Result, req *message.Request) {
 
 // Quotas implements Limiter.
 func (l LocalLimits) Quotas(_ context.Context, lease *state.Lease, req *message.Request) ([]Quota, error) {
+	defer req.Meter.Rest()
 	quotas := make([]Quota, len(l))
 	for i := range l {
 		value, applies := l[i].Selector.Select(req)
@@ -41,7 +42,7 @@ func (l LocalLimits) Quotas(_ context.Context, lease *state.Lease, req *message.
 			continue
 		}
 		if buckets, found := state.Peek[*counter.Buckets](lease, l[i].bucketsKey()); found {
-			quotas[i].settle(buckets.Take(time.Now(), value, l[i].Rate, 0), req)
+			quotas[i].settle(buckets.Peek(time.Now(), value, l[i].Rate, 0), req)
 		}
 	}
 	return quotas, nil

@@ -2,10 +2,13 @@ package stage
 
 import (
 	"encoding/json"
+	"fmt"
 	"html"
+	"io"
 	"net/netip"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +20,7 @@ import (
 // Template is text with Envoy's command operators, such as %RESPONSE_CODE% or %REQ(name):10%.
 type Template struct{ parts []templatePart }
 
+// templatePart is text, and then an operator if there is one.
 type templatePart struct {
 	literal string
 	expand  func(*exchange) string
@@ -27,36 +31,64 @@ type exchange struct {
 	req    *message.Request
 	resp   *message.Response
 	status int // of the replacement
+	// added is what operators have expanded to so far.
+	added int
 }
 
 // Escape makes a value harmless where it lands.
 type Escape func(string) string
 
 // operatorPattern wants three letters, so that "100%;" in CSS and "%C3%AB" in a link stay text.
-var operatorPattern = regexp.MustCompile(`%%|%([A-Z_]{3,})(?:\(([^)]*)\))?(?::(\d{1,6}))?%`)
+var operatorPattern = regexp.MustCompile(`^%([A-Z_]{3,64})(?:\(([^)]{0,256})\))?(?::(\d{1,6}))?%`)
+
+const (
+	// MaxOperators is how many one template may have.
+	MaxOperators = 1000
+	// maxExpansion bounds what operators add to one response, since each may repeat a large header.
+	maxExpansion = 256 << 10
+)
 
 // ParseTemplate also returns the operators that it does not know, which expand to "-".
-func ParseTemplate(text string, escape Escape) (t Template, unknown []string) {
+func ParseTemplate(text string, escape Escape) (t Template, unknown []string, err error) {
+	var literal strings.Builder
 	for {
-		at := operatorPattern.FindStringIndex(text)
-		if at == nil {
-			t.parts = append(t.parts, templatePart{literal: text})
-			return t, unknown
+		before, after, found := strings.Cut(text, "%")
+		if !found && literal.Len() == 0 {
+			t.parts = append(t.parts, templatePart{literal: text}) // shared with its ConfigMap
+			return t, unknown, nil
 		}
-		match := operatorPattern.FindStringSubmatch(text[at[0]:at[1]])
-		part := templatePart{literal: text[:at[0]]}
-		if match[0] == "%%" {
-			part.literal += "%"
-		} else if value := operator(match[1], match[2]); value == nil {
-			part.literal += "-"
-			unknown = append(unknown, match[0])
-		} else {
-			width, _ := strconv.Atoi(match[3])
-			part.expand = func(x *exchange) string { return escape(clip(value(x), width)) }
+		literal.WriteString(before)
+		if !found {
+			t.parts = append(t.parts, templatePart{literal: literal.String()})
+			return t, unknown, nil
 		}
-		t.parts = append(t.parts, part)
-		text = text[at[1]:]
+		match := operatorPattern.FindStringSubmatch(text[len(before):])
+		if match == nil {
+			literal.WriteByte('%')
+			text = strings.TrimPrefix(after, "%")
+			continue
+		}
+		if len(t.parts) == MaxOperators {
+			return Template{}, nil, fmt.Errorf("has over %d operators; use fewer, or write %%%% for a percent sign", MaxOperators)
+		}
+		value := operator(match[1], match[2])
+		if value == nil {
+			value, unknown = func(*exchange) string { return "" }, append(unknown, match[0])
+		}
+		width, _ := strconv.Atoi(match[3])
+		t.parts = append(t.parts, templatePart{literal.String(), func(x *exchange) string { return escape(clip(value(x), width)) }})
+		literal.Reset()
+		text = text[len(before)+len(match[0]):]
 	}
+}
+
+// Cost returns about how many bytes t takes.
+func (t Template) Cost() (size int64) {
+	const perPart = 160
+	for _, part := range t.parts {
+		size += perPart + int64(len(part.literal))
+	}
+	return size
 }
 
 func clip(value string, width int) string {
@@ -69,20 +101,46 @@ func clip(value string, width int) string {
 	return strings.ToValidUTF8(value, "\uFFFD")
 }
 
-// maxExpansion bounds what operators add, since each may repeat a large header.
-const maxExpansion = 256 << 10
-
-func (t Template) render(x *exchange) (out []byte) {
-	added := 0
+// render returns the text in pieces, so that a page is not copied for each response.
+func (t Template) render(x *exchange) (out pieces) {
+	defer x.req.Meter.Rest()
 	for _, part := range t.parts {
-		out = append(out, part.literal...)
-		if part.expand != nil && added < maxExpansion {
+		out = append(out, part.literal)
+		if part.expand != nil && x.added < maxExpansion {
+			x.req.Meter.Spend(x.req.Route.Namespace, 256)
 			value := part.expand(x)
-			out = append(out, value...)
-			added += len(value)
+			x.req.Meter.Spend(x.req.Route.Namespace, len(value))
+			out = append(out, value)
+			x.added += len(value) + 32
 		}
 	}
 	return out
+}
+
+// pieces is a body that is in memory.
+type pieces []string
+
+func (p pieces) size() (size int64) {
+	for _, piece := range p {
+		size += int64(len(piece))
+	}
+	return size
+}
+
+// Ready implements message.ReadyReader.
+func (p *pieces) Ready() bool { return true }
+
+func (p *pieces) Read(room []byte) (total int, err error) {
+	for rest := *p; len(rest) > 0; *p = rest {
+		n := copy(room[total:], rest[0])
+		total += n
+		rest[0] = rest[0][n:]
+		if rest[0] != "" {
+			return total, nil
+		}
+		rest = rest[1:]
+	}
+	return total, io.EOF
 }
 
 func operator(name, argument string) func(*exchange) string {
@@ -167,15 +225,22 @@ func escapeString(value string) string {
 	return otherQuotes.Replace(string(quoted[1 : len(quoted)-1]))
 }
 
+// addressHeaders hold URLs or paths.
+var addressHeaders = []string{"location", "content-location", "refresh", "link", "set-cookie"}
+
+func holdsAddresses(header string) bool {
+	return slices.Contains(addressHeaders, strings.ToLower(header))
+}
+
+// keptInAddresses leaves slashes, for paths. What could start a host, a parameter or an attribute stays escaped.
+var keptInAddresses = strings.NewReplacer("%2F", "/", "+", "%20")
+
 // HeaderEscape returns the escaping for the named header. Control characters never reach any header.
 func HeaderEscape(name string) Escape {
-	switch strings.ToLower(name) {
-	case "location", "content-location", "refresh", "link", "set-cookie":
-		// Slashes stay, for paths; what could start a host, a parameter or an attribute does not.
-		return func(value string) string {
-			escaped := strings.NewReplacer("%2F", "/", "+", "%20").Replace(url.QueryEscape(value))
-			return strings.ReplaceAll(escaped, "//", "/%2F")
-		}
+	if !holdsAddresses(name) {
+		return func(value string) string { return value }
 	}
-	return func(value string) string { return value }
+	return func(value string) string {
+		return strings.ReplaceAll(keptInAddresses.Replace(url.QueryEscape(value)), "//", "/%2F")
+	}
 }

@@ -82,7 +82,8 @@ type HealthCheck interface {
 
 // Target is an endpoint, and the way to reach it.
 type Target struct {
-	Endpoint Endpoint
+	Endpoint  Endpoint
+	Namespace string // the rule's
 	// Key is equal for targets that are reached alike: sender, VPC, address, TLS and PROXY protocol.
 	Key      string
 	Protocol BackendProtocol

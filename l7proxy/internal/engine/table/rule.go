@@ -2,7 +2,6 @@ package table
 
 import (
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,8 +17,10 @@ type Rule struct {
 	// Breakers, balancers and sessions are keyed by it.
 	Name string
 	// Route labels the rule's metrics, as in "httproute/shop/cart".
-	Route  string
-	Sender Sender
+	Route string
+	// Namespace pays for what the rule's requests hold.
+	Namespace string
+	Sender    Sender
 
 	Matches  []Match // any of them; none means every request
 	Filters  Filters
@@ -72,7 +73,7 @@ const (
 type Match struct {
 	PathKind   PathKind
 	Path       string
-	PathRegexp *regexp.Regexp // for PathRegexp; made by CompileRegexp
+	PathRegexp *Regexp // for PathRegexp
 	Method     string
 	Headers    []ValueMatch
 	Query      []ValueMatch
@@ -82,16 +83,7 @@ type Match struct {
 type ValueMatch struct {
 	Name   string
 	Value  string
-	Regexp *regexp.Regexp // if set, replaces Value; made by CompileRegexp
-}
-
-// CompileRegexp compiles an RE2 expression that must cover a whole value.
-func CompileRegexp(expr string) (*regexp.Regexp, error) {
-	// Alone first: "a)|(b" would compile inside the group, and escape its anchors.
-	if _, err := regexp.Compile(expr); err != nil {
-		return nil, err
-	}
-	return regexp.Compile(`^(?:` + expr + `)$`)
+	Regexp *Regexp // if set, replaces Value
 }
 
 // Filters change a request or its response. A backend's filters run inside its rule's.
@@ -157,7 +149,7 @@ type DirectResponse struct {
 	Body   string // plain text
 }
 
-// Timeouts bound a request. A nil Request means 15 s, and zero means no limit.
+// Timeouts bound a request. A nil Request means 15 s for the head of the response, and zero means no limit.
 type Timeouts struct {
 	Request *time.Duration // from the end of the request to the end of the response, retries included
 	// BackendRequest bounds each try, up to the end of its response.

@@ -38,6 +38,7 @@ const (
 // belongs to another listener than its SNI gets 421.
 type Listener struct {
 	Name      string // unique in the table; appears in logs and metrics
+	Namespace string // pays for a connection until a request on it has been routed
 	Addresses []netip.Addr
 	Port      uint16
 	Protocol  Protocol
@@ -74,7 +75,8 @@ type Route struct {
 // StreamRoute forwards connections or datagrams.
 // Of its backends' Traffic, only the balancer, health, breaker and connection settings apply.
 type StreamRoute struct {
-	Name      string   // like Rule.Name
+	Name      string // like Rule.Name
+	Namespace string
 	Hostnames []string // SNI, for TLS listeners; none means any
 	Sender    Sender
 	Backends  []BackendRef

@@ -35,7 +35,7 @@ type Breaker struct {
 	MaxConnectionsPerEndpoint int64 // zero is unlimited
 }
 
-// DefaultBreaker returns the limits of a rule that sets none.
+// DefaultBreaker returns the limits of a rule that sets none. They count only the requests that wait for a backend's answer.
 func DefaultBreaker() Breaker {
 	return Breaker{MaxConnections: 1024, MaxPending: 1024, MaxRequests: 1024, MaxRetries: 1024}
 }
@@ -95,8 +95,11 @@ type Hash struct {
 	Headers   []string
 	Cookie    *HashCookie
 	Query     []string // names of parameters
-	TableSize int      // a prime; default 65537
+	TableSize int      // a prime
 }
+
+// DefaultTableSize is a Hash's.
+const DefaultTableSize = 65537
 
 // HashCookie is a cookie to hash. If TTL is set, clients that lack the cookie are given one.
 type HashCookie struct {

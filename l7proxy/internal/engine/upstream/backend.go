@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -23,6 +24,7 @@ type ruleSettings struct {
 	timeouts timeouts
 	limits   table.Breaker
 	breaker  *breaker
+	tenant   *budget.Tenant
 }
 
 func (u *Upstream) newRuleSettings(lease *state.Lease, rule *table.Rule, limits timeouts) *ruleSettings {
@@ -32,6 +34,7 @@ func (u *Upstream) newRuleSettings(lease *state.Lease, rule *table.Rule, limits 
 		traffic:  cmp.Or(rule.Traffic, &defaultTraffic),
 		retry:    rule.Retry,
 		timeouts: limits,
+		tenant:   u.options.Budget.Tenant(lease, rule.Namespace),
 		limits:   table.DefaultBreaker(),
 		breaker:  state.Get(lease, rule.Name, func() *breaker { return new(breaker) }),
 	}
@@ -49,7 +52,7 @@ type backend struct {
 	ruleSettings // a copy, to spare a cache miss
 	cluster      *cluster
 	health       table.Health // nil without checks
-	budget       *budget      // nil without one
+	budget       *retryBudget // nil without one
 	perEndpoint  []*semaphore // by member, if the breaker limits the connections to each endpoint
 	turn         *atomic.Uint64
 	maglev       []int32
@@ -64,7 +67,7 @@ func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config
 		b.traffic = forOrigins(*traffic, config)
 	}
 	if traffic.Health != nil {
-		b.health = traffic.Health.Watch(lease, key+"|"+senderKey(settings.sender, config), b.cluster.targets())
+		b.health = traffic.Health.Watch(lease, key+"|"+senderKey(settings.sender, config), b.cluster.targets(settings.tenant.Namespace))
 		publishHealth(lease, config, b.health)
 	}
 	if config.Budget != nil {
@@ -80,7 +83,7 @@ func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config
 	case table.RoundRobin:
 		b.turn = state.Get(lease, key, func() *roundRobin { return new(roundRobin) }).counter()
 	case table.Maglev:
-		b.maglev = b.cluster.maglevTable(cmp.Or(traffic.Balancer.Hash.TableSize, defaultMaglevSize))
+		b.maglev = b.cluster.maglevTable(cmp.Or(traffic.Balancer.Hash.TableSize, table.DefaultTableSize))
 	case table.LeastUtilized:
 		b.weights = newWeights(lease, key, &traffic.Balancer.Utilization, b.cluster)
 	}
@@ -98,6 +101,7 @@ func forOrigins(traffic table.Traffic, config *table.Backend) *table.Traffic {
 // Serve implements message.Handler.
 func (b *backend) Serve(req *message.Request) *message.Response {
 	b.breaker.prefetch()
+	noteLogin(req)
 	x := newExchange(b, req)
 	resp := x.run()
 	if cookie := x.choice.setCookie; cookie != "" {
@@ -116,7 +120,7 @@ func (b *backend) protocol(req *message.Request) table.BackendProtocol {
 		return table.HTTP1
 	case b.traffic.UseClientProtocol && req.Version == message.HTTP2:
 		return table.HTTP2
-	case b.traffic.UseClientProtocol:
+	case b.traffic.UseClientProtocol, b.cluster.protocol == table.Auto && loggedIn(req.Conn):
 		return table.HTTP1
 	}
 	return b.cluster.protocol

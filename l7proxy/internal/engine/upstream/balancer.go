@@ -38,6 +38,9 @@ func (b *backend) newChoice(req *message.Request) choice {
 		c.hash, c.setCookie = hashRequest(&b.traffic.Balancer.Hash, req)
 		if c.hash == 0 {
 			c.hash = rand.Uint64()
+			if loggedIn(req.Conn) {
+				c.hash = loginHash(req.Conn)
+			}
 		}
 	}
 	return c
@@ -79,11 +82,15 @@ func (b *backend) requested(c *choice) (int32, bool) {
 			return index, true
 		}
 	}
-	if c.req.Pin == 0 {
-		return 0, false
+	if c.req.Pin != 0 {
+		index, ok := b.cluster.byPin()[c.req.Pin]
+		return index, ok && usable(index)
 	}
-	index, ok := b.cluster.byPin()[c.req.Pin]
-	return index, ok && usable(index)
+	if loggedIn(c.req.Conn) && b.maglev == nil {
+		index := b.searchFrom(loginHash(c.req.Conn), c, b.healthy)
+		return index, index >= 0
+	}
+	return 0, false
 }
 
 // overrides yields the addresses in req's override headers.
@@ -129,11 +136,14 @@ func (b *backend) search(c *choice, ignoreHealth bool) int32 {
 }
 
 func (b *backend) searchAmong(c *choice, usable func(index int32) bool) int32 {
-	serving := b.cluster.serving
-	start := c.hash
 	if b.maglev == nil {
-		start = rand.Uint64()
+		return b.searchFrom(rand.Uint64(), c, usable)
 	}
+	return b.searchFrom(c.hash, c, usable)
+}
+
+func (b *backend) searchFrom(start uint64, c *choice, usable func(index int32) bool) int32 {
+	serving := b.cluster.serving
 	start %= uint64(len(serving))
 	fallback := int32(-1)
 	for i := range serving {

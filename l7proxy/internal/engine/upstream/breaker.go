@@ -5,6 +5,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // breaker counts what one rule has under way. The limits come with each call, so they can change under it.
@@ -13,6 +14,7 @@ type breaker struct {
 	connections semaphore
 	pending     counter
 	retries     counter
+	stallers    stallers
 }
 
 // prefetch starts the load that locking the semaphore would otherwise stall on, when thousands of rules share the cache.
@@ -50,17 +52,21 @@ func (s *semaphore) tryAcquire(limit int64) bool {
 	return true
 }
 
-// wait acquires a slot after a failed tryAcquire, unless ctx ends first.
-func (s *semaphore) wait(ctx context.Context) bool {
+// wait acquires a slot after a failed tryAcquire, unless ctx ends first. Now and then it tries to get one otherwise.
+func (s *semaphore) wait(ctx context.Context, otherwise func() bool) (acquired bool) {
 	admitted := make(chan struct{})
 	s.mu.Lock()
 	waiter := s.waiters.PushBack(admitted)
 	s.admit()
 	s.mu.Unlock()
-	select {
-	case <-admitted:
-		return true
-	case <-ctx.Done():
+	for !acquired && ctx.Err() == nil {
+		select {
+		case <-admitted:
+			return true
+		case <-ctx.Done():
+		case <-time.After(recheckEvery):
+			acquired = otherwise()
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -71,7 +77,14 @@ func (s *semaphore) wait(ctx context.Context) bool {
 	default:
 		s.waiters.Remove(waiter)
 	}
-	return false
+	return acquired
+}
+
+// overdraw takes a slot beyond the limit.
+func (s *semaphore) overdraw() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held++
 }
 
 func (s *semaphore) release() {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -26,8 +27,10 @@ type cluster struct {
 	byAddress func() map[netip.AddrPort]int32
 	pins      func() []uint64
 
-	mu      sync.Mutex
-	maglevs map[int][]int32
+	mu       sync.Mutex
+	maglevs  map[int][]int32
+	tenant   *budget.Tenant
+	borrowed int64 // for those
 }
 
 type member struct {
@@ -46,9 +49,9 @@ func hostKey(e table.Endpoint) string { return e.VPC + "|" + e.Address.String() 
 
 func (u *Upstream) cluster(lease *state.Lease, config *table.Backend, settings *ruleSettings) *cluster {
 	connection := settings.traffic.Connection
-	poolKey := ""
+	poolKey := settings.tenant.Namespace // who pays for idle connections
 	if connection != (table.Connection{}) {
-		poolKey = fmt.Sprint(connection)
+		poolKey += fmt.Sprint(connection)
 	}
 	if settings.traffic.Breaker != nil {
 		poolKey += "|" + settings.name // a rule that counts its connections gets its own
@@ -64,7 +67,7 @@ func (u *Upstream) cluster(lease *state.Lease, config *table.Backend, settings *
 
 func (u *Upstream) newCluster(lease *state.Lease, config *table.Backend, settings *ruleSettings, poolKey string) *cluster {
 	connection, sender := settings.traffic.Connection, senderKey(settings.sender, config)
-	c := &cluster{config: config, lease: lease, members: make([]member, len(config.Endpoints))}
+	c := &cluster{config: config, lease: lease, tenant: settings.tenant, members: make([]member, len(config.Endpoints))}
 	c.protocol = config.Protocol
 	if c.protocol == table.Auto && config.TLS == nil {
 		c.protocol = table.HTTP1
@@ -76,7 +79,7 @@ func (u *Upstream) newCluster(lease *state.Lease, config *table.Backend, setting
 			Endpoint: e,
 			host:     state.Get(lease, hostKey(e), func() *host { return &host{firstSeen: netio.Now()} }),
 			pool: state.Get(lease, key+"|"+poolKey, func() *pool {
-				return &pool{dialer: &dialer{
+				return &pool{tenant: settings.tenant, dialer: &dialer{
 					upstream: u, key: key, endpoint: e, tls: config.TLS, settings: connection, fromOrigin: config.FromOrigin,
 					access: u.accessFor(settings.sender.CallTo(config, e)),
 				}}
@@ -134,19 +137,25 @@ func (c *cluster) group(localZone string) {
 	c.zones = len(zones)
 }
 
-func (c *cluster) targets() []table.Target {
+func (c *cluster) targets(namespace string) []table.Target {
 	targets := make([]table.Target, len(c.members))
 	for i, m := range c.members {
 		targets[i] = table.Target{
-			Endpoint: m.Endpoint,
-			Key:      m.pool.dialer.key,
-			Protocol: c.config.Protocol,
-			TLS:      c.config.TLS != nil,
-			Dial:     m.pool.dialer.probe,
+			Endpoint:  m.Endpoint,
+			Namespace: namespace,
+			Key:       m.pool.dialer.key,
+			Protocol:  c.config.Protocol,
+			TLS:       c.config.TLS != nil,
+			Dial:      m.pool.dialer.probe,
 		}
 	}
 	return targets
 }
 
 // Stop implements state.Stopper.
-func (c *cluster) Stop() { c.lease.Release() }
+func (c *cluster) Stop() {
+	c.lease.Release()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tenant.Return(c.borrowed)
+}

@@ -51,6 +51,12 @@ func (l *link) Close() error {
 	return l.socket.Close()
 }
 
+// Abort resets the connection, so that the backend does not take what it has had for all, and the kernel drops the rest.
+func (l *link) Abort() {
+	l.closed.Do(l.forget)
+	netio.Reset(l.socket)
+}
+
 func (l *link) forget() {
 	l.upstream.open.Add(-1)
 	l.release()

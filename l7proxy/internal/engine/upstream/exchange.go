@@ -8,10 +8,11 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
 
 // maxInlineBody is the largest body that is written before the response is read.
@@ -30,6 +31,8 @@ type exchange struct {
 	spool    *spool // nil if the body is absent, or small and whole
 	retrying bool   // it holds one of the breaker's retries
 
+	seat seat
+
 	resp   message.Response
 	head   []byte
 	inline message.Bytes
@@ -41,21 +44,15 @@ type exchange struct {
 type try struct {
 	index  int32 // of the member
 	member *member
-	held   reservations
+	active bool // it counts towards its host's load
 
 	conn     connection
 	reusable bool       // the HTTP/1 connection can take another request once this one is over
 	upload   *cursor    // the try's view of the spool
 	uploaded chan error // the outcome of sending it over HTTP/1
-	stream   http2Stream
+	stream   *http2.Stream
 	tunnel   *link
 	readErr  error
-}
-
-// reservations are the counts that a try must give back.
-type reservations struct {
-	ruleConnection, endpointConnection *semaphore
-	request                            bool
 }
 
 // outcome is how a try ended, short of a response.
@@ -112,8 +109,11 @@ func (x *exchange) conclude(failure message.Failure) *message.Response {
 	switch {
 	case x.resp.Tunnel != nil:
 		x.watchdog.enter(tunnelling)
+		x.mayStall()
 	case x.resp.Body == nil:
 		x.endTry(finished)
+	case x.resp.ContentLength < 0 || x.resp.ContentLength > netio.SmallBuffer/2:
+		x.mayStall()
 	}
 	return &x.resp
 }
@@ -133,12 +133,20 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 		return outcome{failure: refusal}
 	}
 	x.member = &x.backend.cluster.members[x.index]
+	if !x.pay() {
+		return outcome{failure: message.Shed, unsent: true}
+	}
 	if !x.admit() {
 		cause, _ := x.watchdog.verdict()
 		return outcome{failure: cmp.Or(cause, message.Overflow), unsent: true}
 	}
+	x.active = true
+	x.member.host.active.Add(1)
 	x.req.Endpoint = x.member.Address
 	x.req.Attempts++
+	if x.spool != nil {
+		x.mayStall()
+	}
 
 	result := x.send(now, true)
 	if result.stale && (x.spool == nil || x.spool.rewind()) {
@@ -148,7 +156,7 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 	if result.failure == "" {
 		x.watchdog.enter(receivingResponse)
 		x.takeLoadReport(&x.resp.Header)
-		x.takeLoadReport(&x.resp.Trailer) // an empty body's have come already
+		x.takeLoadReport(&x.resp.Trailer.Header) // an empty body's have come already
 	} else if cause, _ := x.watchdog.verdict(); cause != "" {
 		result.failure = cause
 	}
@@ -158,9 +166,41 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 	return result
 }
 
+// pay charges the client, once, for a connection to the backend and for what filters have added to the request.
+func (x *exchange) pay() bool {
+	if x.req.Attempts > 0 {
+		return true
+	}
+	cost := x.req.Header.Excess()
+	if !x.member.pool.multiplexes(x.protocol) {
+		cost += x.member.pool.cost()
+	}
+	return x.req.Account.Take(cost)
+}
+
+// expects reports whether the backend is to be asked for 100, since the client is still waiting for it.
+func (x *exchange) expects() bool { return x.spool != nil && x.spool.withheld() }
+
+// takeHead reports whether the response that has been read is the final one, and otherwise passes it on.
+func (x *exchange) takeHead() (final bool) {
+	status := x.resp.Status
+	final = status >= http.StatusOK || status == http.StatusSwitchingProtocols
+	if x.spool != nil && (final || status == http.StatusContinue) {
+		x.spool.decide(status < http.StatusMultipleChoices)
+	}
+	if final {
+		return true
+	}
+	if status != http.StatusContinue && x.req.Caller != nil {
+		x.req.Caller.Inform(status, &x.resp.Header)
+	}
+	x.resp.Reset()
+	return false
+}
+
 func (x *exchange) report(failure message.Failure) {
 	switch health := x.backend.health; {
-	case health == nil, failure == message.ClientGone, failure == message.BadRequest:
+	case health == nil, failure == message.ClientGone, failure == message.BadRequest, failure == message.Overflow:
 	case failure == "":
 		health.Observe(int(x.index), x.resp.Status, "")
 	default:
@@ -172,43 +212,6 @@ func (x *exchange) takeLoadReport(fields *message.Header) {
 	if w := x.backend.weights; w != nil {
 		w.take(x.index, fields, netio.Now())
 	}
-}
-
-// admit passes the breaker, queueing for a connection if it must.
-func (x *exchange) admit() bool {
-	b := x.backend
-	perConnection := int64(1)
-	if pool := x.member.pool; pool.multiplexes(x.protocol) {
-		perConnection = int64(pool.maxStreams())
-	}
-	if b.perEndpoint != nil {
-		if !x.acquire(b.perEndpoint[x.index], b.limits.MaxConnectionsPerEndpoint*perConnection) {
-			return false
-		}
-		x.held.endpointConnection = b.perEndpoint[x.index]
-	}
-	if !x.acquire(&b.breaker.connections, b.limits.MaxConnections*perConnection) {
-		return false
-	}
-	x.held.ruleConnection = &b.breaker.connections
-	x.held.request = b.breaker.requests.acquire(b.limits.MaxRequests)
-	if x.held.request {
-		x.member.host.active.Add(1)
-	}
-	return x.held.request
-}
-
-func (x *exchange) acquire(connections *semaphore, limit int64) bool {
-	if connections.tryAcquire(limit) {
-		return true
-	}
-	// A raw stream has no timeout that would end its wait.
-	pending := &x.backend.breaker.pending
-	if limit == 0 || x.isRawTunnel() || !pending.acquire(x.backend.limits.MaxPending) {
-		return false
-	}
-	defer pending.release()
-	return connections.wait(x.watchdog.context())
 }
 
 func (x *exchange) isRawTunnel() bool {
@@ -223,14 +226,13 @@ func (x *exchange) send(now netio.Instant, mayReuse bool) outcome {
 	pool := x.member.pool
 	found := false
 	if mayReuse {
-		x.conn, found = pool.reuse(x.protocol, x.req.Conn, x.repeatable(), now)
+		x.conn, found = pool.reuse(x.protocol, x.req, x.repeatable(), now)
 	}
 	if !found {
 		var err error
-		x.conn, err = pool.connect(x.watchdog.context(), x.protocol, x.req.Conn)
+		x.conn, err = pool.connect(x.watchdog.context(), x.protocol, x.req)
 		if err != nil {
-			denied := pool.dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED)
-			return outcome{failure: message.ConnectFailed, unsent: true, deniedToClient: denied}
+			return x.connectFailed(err)
 		}
 	}
 	x.backend.preconnect(x.index, x.protocol)
@@ -240,15 +242,25 @@ func (x *exchange) send(now netio.Instant, mayReuse bool) outcome {
 	return x.sendHTTP1()
 }
 
+func (x *exchange) connectFailed(err error) outcome {
+	dialer := x.member.pool.dialer
+	if netio.Exhausted(err) {
+		dialer.upstream.options.Budget.MakeRoom()
+		return outcome{failure: message.Overflow, unsent: true}
+	}
+	return outcome{failure: message.ConnectFailed, unsent: true, deniedToClient: dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED)}
+}
+
 func (x *exchange) openRawTunnel() outcome {
 	l, err := x.member.pool.dialer.dial(x.watchdog.context(), x.req.Conn, nil)
 	if err != nil {
-		return outcome{failure: message.ConnectFailed, unsent: true}
+		return x.connectFailed(err)
 	}
 	x.tunnel = l
+	netio.Bill(l.socket, x.req.Account)
 	x.watchdog.guard(l)
 	x.resp.Status = http.StatusOK
-	x.resp.Tunnel = netio.NewStream(l.Conn, l.socket)
+	x.resp.Tunnel = &tunnel{*netio.NewStream(l.Conn, l.socket), &x.watchdog}
 	return outcome{}
 }
 
@@ -271,20 +283,22 @@ func (x *exchange) host() []byte {
 
 // Read reads the response's body. The connection and the breaker are released before the last bytes are returned.
 func (x *exchange) Read(p []byte) (n int, err error) {
-	switch {
-	case x.readErr != nil:
+	if x.readErr != nil {
 		return 0, x.readErr
-	case x.conn.http2 != nil:
-		n, err = x.readHTTP2(p)
-	default:
+	}
+	x.seat.reading.Store(true)
+	if x.stream != nil {
+		n, err = x.stream.Read(p, &x.resp.Trailer, true)
+	} else {
 		n, err = x.body.Read(p)
 	}
+	x.seat.reading.Store(false)
 	if err == nil {
 		x.watchdog.touch()
 		return n, nil
 	}
 	if errors.Is(err, io.EOF) {
-		x.takeLoadReport(&x.resp.Trailer)
+		x.takeLoadReport(&x.resp.Trailer.Header)
 	} else {
 		cause, _ := x.watchdog.verdict()
 		err = &BodyError{cmp.Or(cause, message.Reset), err}
@@ -300,7 +314,7 @@ func (x *exchange) Ready() bool {
 	case x.readErr != nil:
 		return true
 	case x.conn.http2 != nil:
-		return x.stream.imminent
+		return x.stream.Ready()
 	}
 	return x.body.Ready()
 }
@@ -316,17 +330,10 @@ func (e *BodyError) Error() string { return string(e.Failure) + ": " + e.Err.Err
 // endTry gives back everything that the try holds. It may be called again.
 func (x *exchange) endTry(next phase) {
 	x.dropConnection(x.watchdog.endTry(next))
-	held := x.held
-	x.held = reservations{}
-	if held.request {
-		x.backend.breaker.requests.release()
+	x.leaveSeat()
+	if x.active {
+		x.active = false
 		x.member.host.active.Add(-1)
-	}
-	if held.ruleConnection != nil {
-		held.ruleConnection.release()
-	}
-	if held.endpointConnection != nil {
-		held.endpointConnection.release()
 	}
 }
 
@@ -337,6 +344,7 @@ func (x *exchange) dropConnection(intact bool) {
 	case x.conn.http2 != nil:
 		x.dropHTTP2()
 	case x.tunnel != nil:
+		netio.Bill(x.tunnel.socket, nil)
 		x.tunnel.Close()
 	}
 	if x.upload != nil {
@@ -374,32 +382,4 @@ func (x *exchange) Release() {
 	x.try = try{}
 	x.body = http1.Body{}
 	exchanges.Put(x)
-}
-
-// statusClientGone is logged for a request whose client left before the answer. It is never sent.
-const statusClientGone = 499
-
-func failureResponse(failure message.Failure) *message.Response {
-	status, text := http.StatusServiceUnavailable, "upstream reset before its response"
-	switch failure {
-	case message.ClientGone:
-		status, text = statusClientGone, ""
-	case message.BadRequest:
-		status, text = http.StatusBadRequest, "invalid request body"
-	case message.Timeout:
-		status, text = http.StatusGatewayTimeout, "upstream request timeout"
-	case message.ProtocolError:
-		status, text = http.StatusBadGateway, "upstream protocol error"
-	case message.NoEndpoints:
-		text = "no healthy upstream"
-	case message.Overflow:
-		text = "upstream overflow"
-	case message.ConnectFailed:
-		text = "upstream connect error"
-	case message.PolicyDenied:
-		text = "upstream denied by network policy"
-	case message.RetryBudget:
-		text = "retry budget exhausted"
-	}
-	return message.Reply(status, failure, text)
 }

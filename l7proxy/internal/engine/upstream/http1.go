@@ -6,13 +6,13 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
 
 const (
-	maxInterimResponses = 16
 	// uploadGrace is how long a finished response waits for the last write of its request to return.
 	uploadGrace = 50 * time.Millisecond
 )
@@ -21,10 +21,11 @@ func (x *exchange) sendHTTP1() outcome {
 	c := x.conn.http1
 	c.requests++
 	x.watchdog.guard(c.link)
+	netio.Bill(c.link.socket, x.req.Account)
 	if err := x.writeRequest(c); err != nil {
 		return outcome{failure: message.Reset, unsent: true, stale: x.conn.pooled && x.notAborted()}
 	}
-	for interim := range maxInterimResponses {
+	for interim := range http2.MaxInterimResponses {
 		framing, err := x.readHead(c)
 		switch {
 		case errors.Is(err, message.ErrMalformed):
@@ -32,12 +33,10 @@ func (x *exchange) sendHTTP1() outcome {
 		case err != nil:
 			silent := interim == 0 && len(x.head) == 0
 			return outcome{failure: message.Reset, stale: x.conn.pooled && silent && x.repeatable() && x.notAborted()}
-		case x.resp.Status >= http.StatusOK, x.resp.Status == http.StatusSwitchingProtocols:
-			return x.acceptHTTP1(c, framing)
-		case x.resp.Status != http.StatusContinue && x.req.Caller != nil:
-			x.req.Caller.Inform(x.resp.Status, &x.resp.Header)
 		}
-		x.resp.Reset()
+		if x.takeHead() {
+			return x.acceptHTTP1(c, framing)
+		}
 	}
 	return outcome{failure: message.ProtocolError}
 }
@@ -52,7 +51,7 @@ func (x *exchange) notAborted() bool {
 // since the backend may answer before or while it reads.
 func (x *exchange) writeRequest(c *http1Conn) error {
 	req := x.req
-	c.out.Request(req, x.host())
+	c.out.Request(req, x.host(), x.expects())
 	if x.spool != nil {
 		upload := x.spool.newCursor()
 		done := make(chan error, 1)
@@ -76,7 +75,7 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 }
 
 func (x *exchange) readHead(c *http1Conn) (framing http1.Framing, err error) {
-	x.head, err = c.in.ReadHead(x.head[:0], c.link.upstream.options.HeaderBytes)
+	x.head, err = c.in.ReadHead(x.head[:0], c.link.upstream.options.HeaderBytes, x.req.Account)
 	if err != nil {
 		return framing, err
 	}
@@ -91,11 +90,11 @@ func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
 		return outcome{failure: message.ProtocolError}
 	}
 	if switched || (connect && resp.Status < http.StatusMultipleChoices) {
-		resp.Tunnel = &netio.Stream{Conn: c.link.Conn, From: c.in, Socket: c.link.socket}
+		resp.Tunnel = &tunnel{netio.Stream{Conn: c.link.Conn, From: c.in, Socket: c.link.socket}, &x.watchdog}
 		return outcome{}
 	}
 	x.reusable = !framing.Close && !connect
-	x.body.Reset(c.in, framing.Length, &resp.Trailer)
+	x.body.Reset(c.in, framing.Length, &resp.Trailer.Header)
 	if framing.Length != 0 {
 		resp.Body = x
 	}
@@ -111,9 +110,13 @@ func sameProtocol(got, asked []byte) bool {
 
 func (x *exchange) dropHTTP1(intact bool) {
 	c := x.conn.http1
-	if intact && x.reusable && x.body.Done() && x.uploadSucceeded() && c.drained() {
+	netio.Bill(c.link.socket, nil)
+	switch {
+	case intact && x.reusable && x.body.Done() && x.uploadSucceeded() && c.drained():
 		x.member.pool.put(c)
-	} else {
+	case x.uploaded != nil && netio.Sending(c.link.socket):
+		c.link.Abort()
+	default:
 		c.link.Close()
 	}
 }

@@ -1,146 +1,101 @@
 package upstream
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
-	"strings"
 
-	"golang.org/x/net/http2"
+	codes "golang.org/x/net/http2"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
 
-// http2Stream is a response being read through net/http.
-type http2Stream struct {
-	resp *http.Response
-	left int64 // of a body of known length, else negative
-	// imminent guesses that a short body came with its head, since net/http cannot say.
-	imminent bool
-}
-
 func (x *exchange) sendHTTP2() outcome {
-	std, err := x.conn.http2.client.RoundTrip(x.http2Request())
+	request := http2.Request{Request: x.req, Scheme: "http", Authority: string(x.host()), Expect: x.expects()}
+	if x.backend.cluster.config.TLS != nil {
+		request.Scheme = "https"
+	}
+	var err error
+	x.stream, err = x.conn.http2.client.Open(request)
 	if err != nil {
 		return x.classifyHTTP2(err)
 	}
-	x.stream = http2Stream{resp: std, left: std.ContentLength}
+	x.watchdog.guard(x.stream)
+	x.writeHTTP2Body()
+	for range http2.MaxInterimResponses {
+		if err := x.stream.ReadHead(&x.resp); err != nil {
+			return x.classifyHTTP2(err)
+		}
+		if x.takeHead() {
+			return x.acceptHTTP2()
+		}
+	}
+	return outcome{failure: message.ProtocolError}
+}
+
+// writeHTTP2Body leaves failures to show in the response, which may well be complete.
+func (x *exchange) writeHTTP2Body() {
+	stream := x.stream
+	if x.spool != nil {
+		upload, done := x.spool.newCursor(), make(chan error, 1)
+		x.upload, x.uploaded = upload, done
+		go func() {
+			_, err := netio.Copy(upload, nil, func(p []byte, end bool) error { return stream.Write(p, end, &upload.spool.trailer) })
+			done <- err
+		}()
+	} else if whole, ok := x.req.Body.(*message.Bytes); ok {
+		_ = stream.Write(whole.Unread(), true, &x.req.Trailer)
+	}
+}
+
+// acceptHTTP2 leaves Body nil for a head that ends its stream: gRPC needs "trailers only" to stay one frame.
+func (x *exchange) acceptHTTP2() outcome {
 	resp := &x.resp
-	resp.Status, resp.ContentLength = std.StatusCode, std.ContentLength
-	if resp.Status < http.StatusOK || resp.Status > 999 {
-		return outcome{failure: message.ProtocolError}
+	if x.req.Method == http.MethodHead || !message.StatusAllowsBody(resp.Status) {
+		return outcome{}
 	}
-	resp.Header.AddStd(std.Header)
-	resp.Header.AnnounceTrailers(std.Trailer)
+	size, hasTrailer, whole := x.stream.Whole()
+	if resp.ContentLength == 0 && !whole && !resp.Header.Has("trailer") {
+		if _, err := x.stream.Read(nil, &resp.Trailer, true); !errors.Is(err, io.EOF) {
+			return outcome{failure: message.Reset}
+		}
+		hasTrailer, whole = len(resp.Trailer.Fields()) > 0, true
+	}
 	switch {
-	case x.req.Method == http.MethodHead, !message.StatusAllowsBody(resp.Status):
-	case len(std.Trailer) > 0:
+	case hasTrailer, resp.Header.Has("trailer"):
 		resp.Body, resp.ContentLength = x, -1 // HTTP/1.1 can carry trailers only in chunks
-	case std.ContentLength != 0:
-		resp.Body = x
-		x.stream.imminent = 0 < std.ContentLength && std.ContentLength <= netio.SmallBuffer
+	case whole && size == 0:
+		resp.ContentLength = 0
 	default:
-		return x.finishEmptyHTTP2()
+		resp.Body = x
 	}
 	return outcome{}
-}
-
-// finishEmptyHTTP2 leaves Body nil unless trailers follow: gRPC needs "trailers only" to stay one frame.
-func (x *exchange) finishEmptyHTTP2() outcome {
-	_, err := x.readHTTP2(make([]byte, 1))
-	if !errors.Is(err, io.EOF) {
-		return outcome{failure: message.Reset}
-	}
-	if len(x.resp.Trailer.Fields()) > 0 {
-		x.resp.Body, x.resp.ContentLength = message.NewBytes(nil), -1
-	}
-	return outcome{}
-}
-
-func (x *exchange) http2Request() *http.Request {
-	req := x.req
-	std := &http.Request{
-		Method: req.Method,
-		URL: &url.URL{
-			Scheme:     "http",
-			Host:       string(x.host()),
-			Opaque:     string(req.Path), // sent as it is
-			RawQuery:   string(req.Query),
-			ForceQuery: req.Query != nil,
-		},
-		Header: make(http.Header, len(req.Header.Fields())+1),
-	}
-	if x.backend.cluster.config.TLS != nil {
-		std.URL.Scheme = "https"
-	}
-	std.Header["User-Agent"] = nil // or net/http would add its own
-	req.Header.CopyToStd(std.Header, "")
-	x.attachHTTP2Body(std)
-	return std.WithContext(x.watchdog.context())
-}
-
-func (x *exchange) attachHTTP2Body(std *http.Request) {
-	req := x.req
-	if req.Body == nil {
-		return
-	}
-	std.ContentLength = req.ContentLength
-	if req.ContentLength < 0 {
-		std.Trailer = http.Header{}
-	}
-	if whole, ok := req.Body.(*message.Bytes); ok && x.spool == nil && std.Trailer == nil {
-		// A copy, because net/http may still be reading when the request's storage is reused.
-		std.Body = io.NopCloser(bytes.NewReader(bytes.Clone(whole.Unread())))
-		return
-	}
-	if x.spool == nil {
-		x.spool = newSpool(req, &x.watchdog, x.backend.bufferLimit())
-	}
-	x.upload = x.spool.newCursor()
-	if trailers := std.Trailer; trailers != nil {
-		x.upload.atEnd = func(trailer *message.Header) { trailer.CopyToStd(trailers, "") }
-	}
-	std.Body = x.upload
 }
 
 func (x *exchange) classifyHTTP2(err error) outcome {
-	if reset, ok := errors.AsType[http2.StreamError](err); ok {
-		if reset.Code == http2.ErrCodeProtocol {
-			// A reset that the backend sent is its verdict on our request, not an invalid message of its own.
-			if x.member.pool.dialer.settings.HTTP2.CloseOnInvalid && !strings.Contains(err.Error(), "received from peer") {
-				x.conn.http2.client.Close()
-			}
+	if errors.Is(err, message.ErrMalformed) {
+		if x.member.pool.dialer.settings.HTTP2.CloseOnInvalid {
+			x.conn.http2.client.Close()
+		}
+		return outcome{failure: message.ProtocolError}
+	}
+	if reset, ok := errors.AsType[*http2.ResetError](err); ok {
+		if reset.Code == codes.ErrCodeProtocol {
 			return outcome{failure: message.ProtocolError}
 		}
-		return outcome{failure: message.Reset, refused: reset.Code == http2.ErrCodeRefusedStream}
+		return outcome{failure: message.Reset, refused: reset.Code == codes.ErrCodeRefusedStream}
 	}
-	// net/http does not export the errors for a stream that the server is known not to have processed.
-	unsent := strings.Contains(err.Error(), "graceful shutdown GOAWAY") || strings.Contains(err.Error(), "client conn not usable")
+	unsent := errors.Is(err, http2.ErrUnprocessed)
 	stale := unsent || (x.conn.pooled && x.repeatable())
 	return outcome{failure: message.Reset, unsent: unsent, stale: stale && x.notAborted()}
 }
 
-func (x *exchange) readHTTP2(p []byte) (int, error) {
-	s := &x.stream
-	s.imminent = false
-	n, err := s.resp.Body.Read(p)
-	s.left -= int64(n)
-	if s.left == 0 && n > 0 && err == nil && x.resp.ContentLength > 0 {
-		_, err = s.resp.Body.Read(make([]byte, 1)) // the end follows at once
-	}
-	if errors.Is(err, io.EOF) {
-		x.resp.Trailer.AddStd(s.resp.Trailer)
-	}
-	return n, err
-}
-
 func (x *exchange) dropHTTP2() {
-	if x.stream.resp != nil {
-		x.stream.resp.Body.Close()
+	if x.stream != nil {
+		x.stream.Abort()
 	}
-	x.stream = http2Stream{}
+	x.stream = nil
 	x.member.pool.releaseStream(x.conn.http2)
 }

@@ -16,14 +16,14 @@ func TestTimeoutDefaults(t *testing.T) {
 		rule table.Rule
 		want timeouts
 	}{
-		"none":            {table.Rule{}, timeouts{request: 15 * time.Second, idle: idle}},
+		"none":            {table.Rule{}, timeouts{head: 15 * time.Second, idle: idle}},
 		"off":             {table.Rule{Timeouts: table.Timeouts{Request: off}}, timeouts{}},
 		"request":         {table.Rule{Timeouts: table.Timeouts{Request: second}}, timeouts{request: time.Second, idle: time.Hour}},
 		"backend request": {table.Rule{Timeouts: table.Timeouts{BackendRequest: second}}, timeouts{request: time.Second, try: time.Second, idle: time.Hour}},
 		"backend off":     {table.Rule{Timeouts: table.Timeouts{BackendRequest: off}}, timeouts{}},
 		"with retries": {
 			table.Rule{Timeouts: table.Timeouts{BackendRequest: second}, Retry: &table.Retry{}},
-			timeouts{request: 15 * time.Second, try: time.Second, idle: idle},
+			timeouts{head: 15 * time.Second, try: time.Second, idle: idle},
 		},
 	} {
 		if got := newTimeouts(&test.rule, idle); got != test.want {
@@ -69,7 +69,7 @@ func TestSemaphoreLosesNoSlotToAWaiterWhoLeft(t *testing.T) {
 	var s semaphore
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
-	if !s.tryAcquire(1) || s.tryAcquire(1) || s.wait(gone) {
+	if !s.tryAcquire(1) || s.tryAcquire(1) || s.wait(gone, func() bool { return false }) {
 		t.Fatal("the semaphore admitted other than one")
 	}
 	s.release()

@@ -13,10 +13,8 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
-const defaultMaglevSize = 65537
-
 // maglevTable returns a lookup table whose slots hold indexes of members.
-// It depends only on the set of endpoints, so every proxy computes the same one.
+// It depends only on the set of endpoints, so every proxy computes the same one, unless its tenant can borrow no memory for it.
 func (c *cluster) maglevTable(size int) []int32 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -27,7 +25,15 @@ func (c *cluster) maglevTable(size int) []int32 {
 		if c.maglevs == nil {
 			c.maglevs = map[int][]int32{}
 		}
-		c.maglevs[size] = c.fillMaglev(maglev.Size(size))
+		const slotBytes, slotsPerMember = 4, 16
+		slots := size
+		granted := c.tenant.Borrow(slotBytes * int64(size))
+		if granted {
+			c.borrowed += slotBytes * int64(size)
+		} else {
+			slots = min(size, slotsPerMember*len(c.serving))
+		}
+		c.maglevs[size] = c.fillMaglev(maglev.Size(slots))
 	}
 	return c.maglevs[size]
 }

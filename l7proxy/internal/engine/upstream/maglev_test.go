@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -35,7 +36,7 @@ func TestMaglevChoicesMatchEarlierReleases(t *testing.T) {
 		}
 		hash := table.Hash{Headers: []string{"user"}, TableSize: test.tableSize}
 		rule := &table.Rule{Traffic: &table.Traffic{Balancer: table.Balancer{Algorithm: table.Maglev, Hash: hash}}}
-		u, lease := New(Options{}), new(state.Store).NewLease()
+		u, lease := New(Options{Budget: budget.New(1 << 30)}), new(state.Store).NewLease()
 		b := u.newBackend(lease, u.newRuleSettings(lease, rule, timeouts{}), config)
 
 		var choices []byte

@@ -10,15 +10,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/http1"
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 )
 
 const (
-	maxIdle       = 1024
-	sweepInterval = 5 * time.Second
+	maxIdle = 1024
+	// connectionCost is the buffers of a connection, and tlsCost those that TLS adds.
+	connectionCost, tlsCost = 12 << 10, 28 << 10
+	sweepInterval           = 5 * time.Second
 	// ownedIdleTimeout applies under the PROXY protocol, where only one client can reuse a connection.
 	ownedIdleTimeout = 5 * time.Second
 	// originIdleTimeout is how long a connection can keep the network namespace of a pod that has gone.
@@ -28,6 +31,7 @@ const (
 // pool keeps the connections to one endpoint.
 type pool struct {
 	dialer *dialer
+	tenant *budget.Tenant
 	// prefersHTTP1 is what ALPN last said.
 	prefersHTTP1 atomic.Bool
 
@@ -36,13 +40,14 @@ type pool struct {
 	shared   []*http2Conn
 	dialing  chan struct{} // closed when the HTTP/2 dial under way ends
 	warming  int
+	paid     int // how many idle connections the tenant has borrowed for
 	sweeping bool
 	stopped  bool
 }
 
 // lifetime is what decides when a connection retires.
 type lifetime struct {
-	owner     uint64 // the client that its PROXY header named or that it was dialled from, if any
+	owner     owner
 	born      netio.Instant
 	idleSince netio.Instant
 	requests  int64
@@ -60,18 +65,6 @@ type connection struct {
 	http1  *http1Conn
 	http2  *http2Conn
 	pooled bool // it was not dialled for this try, so it may have gone stale
-}
-
-func (p *pool) owner(client *message.Conn) uint64 {
-	switch {
-	case client == nil:
-		return 0
-	case p.dialer.settings.ProxyProtocol != 0:
-		return client.ID
-	case client.Origin != nil:
-		return client.Origin.ID
-	}
-	return 0
 }
 
 func (p *pool) idleTimeout() time.Duration {
@@ -94,7 +87,7 @@ func (p *pool) spent(l *lifetime, now netio.Instant) bool {
 	s := &p.dialer.settings
 	usedUp := s.MaxRequests > 0 && l.requests >= s.MaxRequests
 	tooOld := s.MaxDuration > 0 && now.Sub(l.born) >= s.MaxDuration
-	return usedUp || tooOld
+	return usedUp || tooOld || l.owner.gone()
 }
 
 func (p *pool) expired(l *lifetime, now netio.Instant) bool {
@@ -108,14 +101,14 @@ func (p *pool) multiplexes(protocol table.BackendProtocol) bool {
 
 // reuse returns a pooled connection, if there is one. Unless the request can safely be repeated,
 // the connection is checked first, at the cost of a system call.
-func (p *pool) reuse(protocol table.BackendProtocol, client *message.Conn, repeatable bool, now netio.Instant) (connection, bool) {
+func (p *pool) reuse(protocol table.BackendProtocol, req *message.Request, repeatable bool, now netio.Instant) (connection, bool) {
 	const trustedFor = 100 * time.Millisecond
 	if p.multiplexes(protocol) {
-		c := p.reserveStream(p.owner(client), now)
+		c := p.reserveStream(p.owner(req), now)
 		return connection{http2: c, pooled: true}, c != nil
 	}
 	for {
-		c := p.takeIdle(p.owner(client))
+		c := p.takeIdle(p.owner(req))
 		if c == nil {
 			return connection{}, false
 		}
@@ -127,7 +120,7 @@ func (p *pool) reuse(protocol table.BackendProtocol, client *message.Conn, repea
 	}
 }
 
-func (p *pool) takeIdle(owner uint64) *http1Conn {
+func (p *pool) takeIdle(owner owner) *http1Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, c := range slices.Backward(p.idle) {
@@ -160,9 +153,9 @@ var alpnFor = map[table.BackendProtocol][]string{
 }
 
 // connect makes a connection for one request. Requests that could share one wait for the first to dial it.
-func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, client *message.Conn) (connection, error) {
-	if !p.multiplexes(protocol) || p.owner(client) != 0 {
-		return p.dial(ctx, protocol, client)
+func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, req *message.Request) (connection, error) {
+	if !p.multiplexes(protocol) || p.owner(req) != (owner{}) {
+		return p.dial(ctx, protocol, req)
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.dialer.connectTimeout())
 	defer cancel()
@@ -177,7 +170,7 @@ func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, clie
 				return connection{}, ctx.Err()
 			}
 		}
-		c := p.reserveStream(0, netio.Now())
+		c := p.reserveStream(owner{}, netio.Now())
 		if c != nil {
 			return connection{http2: c, pooled: true}, nil
 		}
@@ -185,7 +178,7 @@ func (p *pool) connect(ctx context.Context, protocol table.BackendProtocol, clie
 			break
 		}
 	}
-	return p.dial(ctx, protocol, client)
+	return p.dial(ctx, protocol, req)
 }
 
 func (p *pool) joinDial() (done chan struct{}, mine bool) {
@@ -205,7 +198,11 @@ func (p *pool) endDial(done chan struct{}) {
 	close(done)
 }
 
-func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, client *message.Conn) (connection, error) {
+func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, req *message.Request) (connection, error) {
+	var client *message.Conn
+	if req != nil {
+		client = req.Conn
+	}
 	l, err := p.dialer.dial(ctx, client, alpnFor[protocol])
 	if err != nil {
 		return connection{}, err
@@ -213,9 +210,9 @@ func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, client 
 	if protocol == table.Auto {
 		p.prefersHTTP1.Store(l.alpn != "h2")
 	}
-	life := lifetime{owner: p.owner(client), born: netio.Now()}
+	life := lifetime{owner: p.owner(req), born: netio.Now()}
 	if protocol == table.HTTP2 || l.alpn == "h2" {
-		c, err := p.startHTTP2(ctx, l, life)
+		c, err := p.startHTTP2(l, life, req)
 		return connection{http2: c}, err
 	}
 	return connection{http1: &http1Conn{lifetime: life, link: l, in: http1.NewReader(l.Conn), out: http1.NewWriter(l.Conn)}}, nil
@@ -225,20 +222,43 @@ func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, client 
 func (p *pool) put(c *http1Conn) {
 	c.idleSince = netio.Now()
 	p.mu.Lock()
-	keep := !p.stopped && len(p.idle) < maxIdle && !p.spent(&c.lifetime, c.idleSince)
-	if keep {
+	var surplus *http1Conn
+	switch {
+	case p.stopped, p.spent(&c.lifetime, c.idleSince):
+		surplus = c
+	case !p.payForAnother():
+		p.idle = append(p.idle, c)
+		surplus = p.idle[0]
+		p.idle = slices.Delete(p.idle, 0, 1)
+	default:
 		p.idle = append(p.idle, c)
 		p.scheduleSweep()
 	}
 	p.mu.Unlock()
-	if !keep {
-		c.link.Close()
+	if surplus != nil {
+		surplus.link.Close()
 	}
+}
+
+// payForAnother needs p.mu. What is borrowed is kept until the next sweep, so a busy pool borrows nothing per request.
+func (p *pool) payForAnother() bool {
+	if len(p.idle) == p.paid && p.paid < maxIdle && p.tenant.Borrow(p.cost()) {
+		p.paid++
+	}
+	return len(p.idle) < p.paid
+}
+
+// cost is the memory of one connection.
+func (p *pool) cost() int64 {
+	if p.dialer.tls != nil {
+		return connectionCost + tlsCost
+	}
+	return connectionCost
 }
 
 // scheduleSweep needs p.mu.
 func (p *pool) scheduleSweep() {
-	if p.sweeping || len(p.idle)+len(p.shared) == 0 {
+	if p.sweeping || p.paid+len(p.shared) == 0 {
 		return
 	}
 	p.sweeping = true
@@ -264,6 +284,8 @@ func (p *pool) sweep() {
 		}
 		return drop
 	})
+	p.tenant.Return(int64(p.paid-len(p.idle)) * p.cost())
+	p.paid = len(p.idle)
 	p.sweepShared(now)
 }
 

@@ -2,48 +2,50 @@ package upstream
 
 import (
 	"cmp"
-	"context"
-	"net"
-	"net/http"
 	"slices"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
 
 // http2Conn is a multiplexed connection. Its fields are guarded by its pool's lock.
 type http2Conn struct {
 	lifetime
-	client  *http.ClientConn
-	link    *link
+	client  *http2.Client
 	streams int
 }
 
 func (p *pool) maxStreams() int { return cmp.Or(p.dialer.settings.HTTP2.MaxStreams, 100) }
 
-// startHTTP2 hands l to net/http, and returns it with one stream reserved.
-// Any TLS is already in place, so to net/http the connection is h2c.
-func (p *pool) startHTTP2(ctx context.Context, l *link, life lifetime) (*http2Conn, error) {
-	settings := p.dialer.settings.HTTP2
-	transport := &http.Transport{
-		DialContext:            func(context.Context, string, string) (net.Conn, error) { return l, nil },
-		Protocols:              new(http.Protocols),
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: int64(p.dialer.upstream.options.HeaderBytes),
-		HTTP2: &http.HTTP2Config{
-			MaxReceiveBufferPerStream:     cmp.Or(settings.StreamWindow, 64<<10),
-			MaxReceiveBufferPerConnection: connectionWindowIncrement(cmp.Or(settings.ConnectionWindow, 1<<20)),
+// startHTTP2 returns l as a connection with one stream reserved.
+func (p *pool) startHTTP2(l *link, life lifetime, req *message.Request) (*http2Conn, error) {
+	settings, options := p.dialer.settings.HTTP2, &p.dialer.upstream.options
+	account := new(budget.Account)
+	var payer budget.Client
+	if life.owner != (owner{}) {
+		payer = req.Payer()
+	}
+	options.Budget.Open(account, budget.HolderFunc(func(bool) { l.Close() }), p.tenant, payer)
+	account.Keep(p.cost())
+	netio.Bill(l.socket, account)
+	client := http2.NewClient(
+		http2.Transport{Conn: l.Conn, From: l.Conn, Socket: l.socket, Account: account},
+		http2.Settings{
+			HeaderBytes: options.HeaderBytes, HeaderTimeout: options.HeaderTimeout, WriteTimeout: options.StreamIdle,
+			StreamWindow: cmp.Or(settings.StreamWindow, 64<<10), ConnectionWindow: cmp.Or(settings.ConnectionWindow, 1<<20),
 		},
+		func() {
+			netio.Bill(l.socket, nil)
+			netio.Shed(l.socket, true)
+			l.Close()
+		})
+	if !client.Reserve() {
+		client.Close()
+		return nil, http2.ErrUnprocessed
 	}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	client, err := transport.NewClientConn(ctx, "http", p.dialer.endpoint.Address.String())
-	if err == nil {
-		err = client.Reserve()
-	}
-	if err != nil {
-		l.Close()
-		return nil, err
-	}
-	c := &http2Conn{lifetime: life, client: client, link: l, streams: 1}
+	c := &http2Conn{lifetime: life, client: client, streams: 1}
 	c.requests = 1
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -52,19 +54,12 @@ func (p *pool) startHTTP2(ctx context.Context, l *link, life lifetime) (*http2Co
 	return c, nil
 }
 
-// connectionWindowIncrement allows for net/http adding its setting to the protocol's initial
-// window, and ignoring a setting below that.
-func connectionWindowIncrement(window int) int {
-	const initial = 65535
-	return max(window-initial, initial)
-}
-
-func (p *pool) reserveStream(owner uint64, now netio.Instant) *http2Conn {
+func (p *pool) reserveStream(owner owner, now netio.Instant) *http2Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.shared {
 		hasRoom := c.owner == owner && c.streams < p.maxStreams() && !p.spent(&c.lifetime, now)
-		if hasRoom && c.client.Reserve() == nil {
+		if hasRoom && c.client.Reserve() {
 			c.streams++
 			c.requests++
 			return c
@@ -74,12 +69,13 @@ func (p *pool) reserveStream(owner uint64, now netio.Instant) *http2Conn {
 }
 
 func (p *pool) releaseStream(c *http2Conn) {
+	c.client.Release()
 	now := netio.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.idleSince = now
 	c.streams--
-	if c.streams == 0 && (p.stopped || p.spent(&c.lifetime, now)) {
+	if c.streams == 0 && (p.stopped || p.spent(&c.lifetime, now) || !c.client.Usable()) {
 		p.sweepShared(now)
 	}
 }
@@ -87,9 +83,9 @@ func (p *pool) releaseStream(c *http2Conn) {
 // sweepShared needs p.mu.
 func (p *pool) sweepShared(now netio.Instant) {
 	p.shared = slices.DeleteFunc(p.shared, func(c *http2Conn) bool {
-		drop := c.streams == 0 && (p.stopped || p.expired(&c.lifetime, now) || c.client.Err() != nil)
+		drop := c.streams == 0 && (p.stopped || p.expired(&c.lifetime, now) || !c.client.Usable())
 		if drop {
-			c.link.Close()
+			c.client.Close()
 		}
 		return drop
 	})

@@ -64,7 +64,6 @@ func (p *pool) dialSpare(protocol table.BackendProtocol) {
 	case c.http1 != nil:
 		p.put(c.http1)
 	default:
-		c.http2.client.Release()
 		p.mu.Lock()
 		c.http2.requests--
 		p.mu.Unlock()

@@ -42,7 +42,9 @@ func (x *exchange) prepareRetry(retries int, result outcome) (again bool, refusa
 		x.endRetry()
 		return false, ""
 	}
-	x.choice.tried = append(x.choice.tried, x.index)
+	if !slices.Contains(x.choice.tried, x.index) {
+		x.choice.tried = append(x.choice.tried, x.index)
+	}
 	x.skipArrivedBody()
 	x.endTry(betweenTries)
 	select {

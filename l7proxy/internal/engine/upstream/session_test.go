@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -22,7 +23,7 @@ func TestUseRenewsASessionUpToItsAbsoluteTimeout(t *testing.T) {
 		t.Cleanup(server.Close)
 		config.Endpoints = append(config.Endpoints, table.Endpoint{Address: netip.MustParseAddrPort(server.Listener.Addr().String())})
 	}
-	u := New(Options{SessionKey: []byte("key"), HeaderBytes: 4096, StreamIdle: time.Hour,
+	u := New(Options{SessionKey: []byte("key"), HeaderBytes: 4096, StreamIdle: time.Hour, Budget: budget.New(1 << 30),
 		Dial: func(ctx context.Context, _, network string, address netip.AddrPort) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, address.String())
 		}})

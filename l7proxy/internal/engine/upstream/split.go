@@ -80,6 +80,10 @@ func (s *split) pick(req *message.Request) (chosen *share, setCookie string) {
 		req.Hash, setCookie = hashRequest(&balancer.Hash, req)
 	}
 	point := req.Hash
+	noteLogin(req)
+	if point == 0 && loggedIn(req.Conn) {
+		point = loginHash(req.Conn)
+	}
 	if point == 0 {
 		point = s.turn.Add(goldenStride)
 	}

@@ -6,14 +6,21 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
-	"github.com/weftnet/weft/l7proxy/internal/engine/message/bodybudget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
-// readAhead is how far the client's body may run ahead of the backend.
-const readAhead = 32 << 10
+const (
+	// readAhead is how far the client's body may run ahead of the backend.
+	readAhead = 32 << 10
+	// continueAfter is how long a backend may ignore "Expect: 100-continue".
+	continueAfter = time.Second
+	// spoolCost is the two goroutines that move a body, with their small buffers.
+	spoolCost = 20 << 10
+)
 
 var errTryEnded = errors.New("the try has ended")
 
@@ -28,26 +35,32 @@ type spool struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	limit    int // zero once the budget has refused
-	share    bodybudget.Share
+	tenant   *budget.Tenant
+	borrowed int64 // for a body kept beyond the default limit
+	charged  int64 // for any other
 	data     []byte
 	offset   int // how much of data the current try has taken
 	received int64
-	trailer  message.Header
+	trailer  message.Trailer
 	err      error // io.EOF at the end
 	current  *cursor
 	started  bool
 	reading  bool
 	closed   bool
+	// awaited is set while the client waits for 100, and the backend has yet to want the body.
+	awaited  bool
+	patience *time.Timer
 }
 
 func newSpool(req *message.Request, watchdog *watchdog, limit int) *spool {
-	s := &spool{req: req, watchdog: watchdog, limit: limit}
+	s := &spool{req: req, watchdog: watchdog, limit: limit, tenant: req.Account.Tenant(), awaited: req.Expects}
+	req.Account.Charge(spoolCost)
 	s.changed.L = &s.mu
 	if whole, ok := req.Body.(*message.Bytes); ok {
 		s.data = whole.Unread()
 		s.err = io.EOF
-		s.started = true
-		s.trailer.CopyFrom(&req.Trailer)
+		s.started, s.awaited = true, false
+		s.trailer.CopyFrom(req.Trailer.Passed())
 	}
 	return s
 }
@@ -84,11 +97,46 @@ func (s *spool) newCursor() *cursor {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.current = &cursor{spool: s}
+	if s.awaited {
+		s.stopWaiting()
+		s.patience = time.AfterFunc(continueAfter, func() { s.decide(true) })
+	}
 	return s.current
 }
 
+// withheld reports whether the client has not been asked for its body.
+func (s *spool) withheld() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.awaited
+}
+
+// decide passes on whether the backend wants the body.
+func (s *spool) decide(wanted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopWaiting()
+	if s.awaited && wanted {
+		s.awaited = false
+		s.changed.Broadcast()
+	}
+}
+
+func (s *spool) stopWaiting() {
+	if s.patience != nil {
+		s.patience.Stop()
+	}
+}
+
+// starved reports whether the backend has had all that the client has sent so far.
+func (s *spool) starved() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reading && s.offset == len(s.data)
+}
+
 func (s *spool) fill() {
-	_, err := netio.Copy(s.req.Body, s.add)
+	_, err := netio.Copy(s.req.Body, s.req.Account, s.add)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -114,8 +162,9 @@ func (s *spool) add(p []byte, end bool) error {
 	s.received += int64(len(p))
 	s.makeRoom(len(p))
 	s.data = append(s.data, p...)
+	s.charge()
 	if end {
-		s.trailer.CopyFrom(&s.req.Trailer)
+		s.trailer.CopyFrom(s.req.Trailer.Passed())
 		s.err = io.EOF
 	}
 	s.changed.Broadcast()
@@ -128,16 +177,20 @@ func (s *spool) add(p []byte, end bool) error {
 	return nil
 }
 
-// makeRoom prepares data for n more bytes. Only a body kept beyond the default limit draws on the budget.
+// makeRoom prepares data for n more bytes. A body is kept beyond the default limit only on borrowed memory.
 func (s *spool) makeRoom(n int) {
-	if s.received > defaultBufferLimit && !s.overflowed() {
+	if s.received > defaultBufferLimit && !s.overflowed() && n > cap(s.data)-len(s.data) {
 		expected := int64(s.limit)
 		if s.req.ContentLength > 0 {
 			expected = min(expected, s.req.ContentLength)
 		}
-		var granted bool
-		s.data, granted = s.share.Grow(s.data, n, expected)
-		if !granted {
+		size := message.GrownSize(s.data, n, expected)
+		granted := s.tenant.Borrow(size)
+		if granted {
+			s.data = append(make([]byte, 0, size), s.data...)
+			s.tenant.Return(s.borrowed)
+			s.borrowed = size
+		} else {
 			s.limit = 0
 		}
 	}
@@ -145,13 +198,24 @@ func (s *spool) makeRoom(n int) {
 		return
 	}
 	unsent := s.data[s.offset:]
-	if s.share.Held() && len(unsent) <= readAhead {
+	if s.borrowed > 0 && len(unsent) <= readAhead {
 		s.data = bytes.Clone(unsent)
-		s.share.Release()
+		s.tenant.Return(s.borrowed)
+		s.borrowed = 0
 	} else {
 		s.data = s.data[:copy(s.data, unsent)]
 	}
 	s.offset = 0
+}
+
+// charge has the client pay for data, and for the large buffer on which data in bulk is sent on.
+func (s *spool) charge() {
+	size := max(int64(cap(s.data))-s.borrowed, 0)
+	if s.received > netio.SmallBuffer && cap(s.data) >= netio.SmallBuffer {
+		size += netio.LargeBuffer
+	}
+	s.req.Account.Charge(size - s.charged)
+	s.charged = size
 }
 
 func (s *spool) close() {
@@ -165,19 +229,22 @@ func (s *spool) close() {
 	for s.reading {
 		s.changed.Wait()
 	}
-	s.share.Release()
+	s.stopWaiting()
+	s.tenant.Return(s.borrowed)
 }
 
 // cursor is one try's view of a spool.
 type cursor struct {
 	spool *spool
-	atEnd func(trailer *message.Header)
 }
 
 func (c *cursor) Read(p []byte) (int, error) {
 	s := c.spool
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for s.awaited && s.current == c {
+		s.changed.Wait()
+	}
 	if !s.started && s.current == c {
 		s.started, s.reading = true, true
 		go s.fill()
@@ -193,10 +260,6 @@ func (c *cursor) Read(p []byte) (int, error) {
 	s.changed.Broadcast()
 	if s.offset < len(s.data) {
 		return n, nil
-	}
-	if errors.Is(s.err, io.EOF) && c.atEnd != nil {
-		c.atEnd(&s.trailer)
-		c.atEnd = nil
 	}
 	return n, s.err
 }

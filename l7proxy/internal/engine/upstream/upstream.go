@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
@@ -22,12 +23,14 @@ import (
 
 // Options are fixed for an Upstream's life. Only Access and Zone may be empty.
 type Options struct {
-	Dial        func(ctx context.Context, vpc, network string, address netip.AddrPort) (net.Conn, error)
-	Access      func(table.Call) table.Access
-	Zone        string
-	SessionKey  []byte
-	StreamIdle  time.Duration
-	HeaderBytes int
+	Dial          func(ctx context.Context, vpc, network string, address netip.AddrPort) (net.Conn, error)
+	Access        func(table.Call) table.Access
+	Zone          string
+	SessionKey    []byte
+	StreamIdle    time.Duration
+	HeaderBytes   int
+	HeaderTimeout time.Duration
+	Budget        *budget.Budget
 }
 
 // Upstream builds the handlers that forward.
@@ -68,13 +71,15 @@ func (u *Upstream) Streams(lease *state.Lease, route *table.StreamRoute) *Stream
 		traffic = *route.Traffic
 	}
 	traffic.TerminateConnect = true
-	rule := &table.Rule{Name: route.Name, Sender: route.Sender, Backends: route.Backends, Traffic: &traffic}
+	rule := &table.Rule{Name: route.Name, Namespace: route.Namespace, Sender: route.Sender, Backends: route.Backends, Traffic: &traffic}
 	return &Streams{u.newSplit(lease, rule, timeouts{}, nil)}
 }
 
 // Connect returns a response with either Tunnel or Failure set. The caller closes it.
-func (s *Streams) Connect(client *message.Conn) *message.Response {
-	return s.split.Serve(streamRequest(client))
+func (s *Streams) Connect(client *message.Conn, account *budget.Account) *message.Response {
+	req := streamRequest(client)
+	req.Account = account
+	return s.split.Serve(req)
 }
 
 // ErrNoEndpoint means that a route has nowhere to send a flow.

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,7 +12,7 @@ import (
 )
 
 const (
-	// DefaultRequestTimeout applies to a rule that sets none.
+	// DefaultRequestTimeout bounds the wait for a response's head, in a rule that sets no timeout.
 	DefaultRequestTimeout = 15 * time.Second
 	// maxSleep keeps a timer from holding on to a finished exchange for long.
 	maxSleep = DefaultRequestTimeout
@@ -22,6 +21,7 @@ const (
 // timeouts are a rule's limits. Zero is none.
 type timeouts struct {
 	request    time.Duration // from the end of the request
+	head       time.Duration // the same, until the response starts
 	try        time.Duration // from the start of a try or the end of the request, whichever is later
 	tryHeaders time.Duration // the same, until the response starts
 	stream     time.Duration // from the start of the request
@@ -29,12 +29,12 @@ type timeouts struct {
 }
 
 func newTimeouts(rule *table.Rule, streamIdle time.Duration) timeouts {
-	t := timeouts{request: DefaultRequestTimeout, stream: rule.Timeouts.MaxStream, idle: streamIdle}
+	t := timeouts{head: DefaultRequestTimeout, stream: rule.Timeouts.MaxStream, idle: streamIdle}
 	if try := rule.Timeouts.BackendRequest; try != nil {
 		t.try = *try
 	}
 	if total := rule.RequestTimeout(); total != nil {
-		t.request, t.idle = *total, 0
+		t.request, t.head, t.idle = *total, 0, 0
 		if *total > 0 {
 			t.idle = max(*total, time.Hour)
 		}
@@ -74,7 +74,7 @@ type watchdog struct {
 
 	cause  message.Failure // why the current try was broken off
 	final  bool            // no further try may follow
-	target io.Closer       // what the try is blocked on
+	target message.Aborter // what the try is blocked on
 	ctx    context.Context
 	cancel context.CancelFunc
 }
@@ -129,6 +129,13 @@ func (w *watchdog) enter(p phase) {
 	w.phase = p
 }
 
+// standing returns the phase, and whether the client's request has ended.
+func (w *watchdog) standing() (p phase, sent bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.phase, w.sent != 0
+}
+
 func (w *watchdog) touch() { w.progress.Store(int64(netio.Now())) }
 
 func (w *watchdog) requestEnded() {
@@ -138,13 +145,13 @@ func (w *watchdog) requestEnded() {
 	w.arm(w.sent)
 }
 
-// guard has target closed if the try is broken off.
-func (w *watchdog) guard(target io.Closer) {
+// guard has target aborted if the try is broken off.
+func (w *watchdog) guard(target message.Aborter) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.target = target
 	if w.cause != "" {
-		target.Close()
+		target.Abort()
 	}
 }
 
@@ -184,7 +191,7 @@ func (w *watchdog) breakOff(cause message.Failure, final bool) {
 		w.cancel()
 	}
 	if w.target != nil {
-		w.target.Close()
+		w.target.Abort()
 	}
 }
 
@@ -205,6 +212,9 @@ func (w *watchdog) due() (deadline netio.Instant, final bool) {
 		return deadline, final
 	}
 	consider(w.sent, w.limits.request, true)
+	if w.phase != receivingResponse {
+		consider(w.sent, w.limits.head, true)
+	}
 	consider(netio.Instant(w.progress.Load()), w.limits.idle, true)
 	if w.sent != 0 && w.phase != betweenTries && w.cause == "" {
 		consider(max(w.sent, w.tryBegan), w.limits.try, false)

@@ -21,6 +21,7 @@ import (
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/translate/gatewayapi"
 )
 
@@ -50,6 +51,8 @@ type Source struct {
 	kinds      []gatewayapi.Kind
 	// readsOriginals is for the leader. Proxies read its copies of Secrets and ConfigMaps.
 	readsOriginals bool
+	// fetched are the ConfigMaps that the translator has with their large pages.
+	fetched map[problem.Ref]bool
 
 	vpcs            *kube.Cache[*kubeovnv1.Vpc]
 	subnets         *kube.Cache[*kubeovnv1.Subnet]
@@ -86,6 +89,7 @@ func newSource(config Config, translator *gatewayapi.Translator, kinds []gateway
 	}
 	return &Source{
 		config: config, api: api, translator: translator, kinds: kinds, objects: newObjectCache(), networksChanged: kube.NewTrigger(),
+		fetched: map[problem.Ref]bool{},
 	}, nil
 }
 

@@ -95,7 +95,7 @@ func Copy(ctx context.Context, loop *controlplane.Loop, config Config) error {
 	c.Receive()
 	shares := newShares(c.stored.PeekAll(), func(original problem.Ref) { c.reportRefusal(source.translator.Object(original)) })
 	// The first pass removes every copy that is not wanted by then.
-	excerpts := source.excerpts()
+	excerpts := source.excerpts(ctx)
 	c.wanted.Replace(shares.wantedCopies(excerpts))
 	for name := range c.wanted.PeekAll() {
 		c.untried.Set(name, struct{}{})
@@ -112,7 +112,7 @@ func (c *copier) mirrorSecrets(ctx context.Context, filter kube.Filter) (*memo.T
 	return kube.MirrorByName(ctx, c.Graph, kube.Watch[corev1.Secret](ctx, c.config.Kube.CoreV1().RESTClient(), "secrets", filter))
 }
 
-func (s *Source) excerpts() *gatewayapi.Excerpts {
+func (s *Source) excerpts(ctx context.Context) *gatewayapi.Excerpts {
 	for ref, e := range s.objects.takeChanged() {
 		if e == nil {
 			s.translator.Delete(ref)
@@ -120,6 +120,7 @@ func (s *Source) excerpts() *gatewayapi.Excerpts {
 			s.translator.Set(e.object)
 		}
 	}
+	s.fetchBodies(ctx, s.translator.Excerpts())
 	return s.translator.Excerpts()
 }
 
@@ -130,7 +131,7 @@ func (c *copier) follow(ctx context.Context, source *Source, shares *shares, las
 			return
 		case <-source.Changed():
 		}
-		if excerpts := source.excerpts(); excerpts != last {
+		if excerpts := source.excerpts(ctx); excerpts != last {
 			last = excerpts
 			wanted := shares.wantedCopies(excerpts)
 			c.Post(func() { c.wanted.Replace(wanted) })

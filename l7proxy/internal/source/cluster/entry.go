@@ -53,6 +53,7 @@ func (r *resource) decode(data []byte) *entry {
 	}
 	_ = json.Unmarshal(data, &envelope) // The stream's decoder has checked the syntax.
 	e := &entry{resource: r, object: r.FromServer(data), resourceVersion: envelope.Metadata.ResourceVersion}
+	e.object.OmitLargeBody()
 	if r.Reported {
 		e.status = envelope.Status
 	}

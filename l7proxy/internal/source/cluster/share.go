@@ -49,9 +49,22 @@ func copiedBytes(data map[string][]byte) int {
 	return size
 }
 
+// completed puts what is served in the place of each page that could not be read.
+func (s *shares) completed(excerpts *gatewayapi.Excerpts) *gatewayapi.Excerpts {
+	all := maps.Clone(excerpts.Of)
+	for original, excerpt := range all {
+		if excerpt.Incomplete {
+			excerpt.Data = s.served[copyName(original)]
+			all[original] = excerpt
+		}
+	}
+	return &gatewayapi.Excerpts{Of: all}
+}
+
 // wantedCopies lets what is served keep its room, and gives the rest to key pairs first. A copy with no room to grow stays as it was.
 func (s *shares) wantedCopies(excerpts *gatewayapi.Excerpts) map[string]wantedCopy {
 	used, kept := make(map[string]int), make(map[problem.Ref]map[string][]byte)
+	excerpts = s.completed(excerpts)
 	for original, excerpt := range excerpts.Of {
 		data := maps.Clone(s.served[copyName(original)])
 		maps.DeleteFunc(data, func(key string, _ []byte) bool { return len(excerpt.Data[key]) == 0 })

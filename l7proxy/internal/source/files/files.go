@@ -13,6 +13,9 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/weftnet/weft/internal/manifest"
@@ -34,19 +37,21 @@ const (
 
 // Source is a set of paths and what was last taken from them.
 type Source struct {
-	paths      []string
+	files      snapshot
 	translator *gatewayapi.Translator
 	log        *slog.Logger
 
 	loaded  fingerprint
 	objects map[problem.Ref]*gatewayapi.Object
 	logged  map[problem.Problem]bool
+	// stale is set while something in the files has been refused, and an earlier version is served in its place.
+	stale atomic.Bool
 }
 
 // Open reads paths for the first time, and fails if any part of them cannot be read.
 func Open(paths []string, translator *gatewayapi.Translator, log *slog.Logger) (*Source, *gatewayapi.Result, error) {
-	s := &Source{paths: paths, translator: translator, log: log}
-	s.loaded, _ = scan(paths)
+	s := &Source{files: snapshot{paths: paths}, translator: translator, log: log}
+	s.loaded, _ = s.files.refresh(0)
 	set, err := s.read()
 	if err != nil {
 		return nil, nil, err
@@ -54,36 +59,80 @@ func Open(paths []string, translator *gatewayapi.Translator, log *slog.Logger) (
 	return s, s.adopt(set), nil
 }
 
+// Stale reports whether the latest change to the files, or a part of it, has been refused.
+func (s *Source) Stale() bool { return s.stale.Load() }
+
 // Follow calls apply with the Result of each change, until ctx ends.
 func (s *Source) Follow(ctx context.Context, apply func(*gatewayapi.Result)) {
-	w := newWatcher(s.paths, s.log)
+	w := newWatcher(s.log)
 	defer w.close()
-	for {
-		seen, ok := w.next(ctx, s.loaded)
-		if !ok {
-			return
+	var pending change
+	for ctx.Err() == nil {
+		w.add(s.files.folders)
+		seen, unsettled := s.files.refresh(settleTime)
+		pause := pollInterval
+		if seen == s.loaded {
+			pending = change{}
+		} else {
+			pending = s.examine(seen, pending)
+			pause = time.Until(pending.due)
 		}
-		set, err := s.read()
-		quiet := time.Duration(0)
-		if err != nil || s.loses(set) {
-			quiet = removalTime
+		if pause <= 0 {
+			s.load(pending, apply)
+			pending, pause = change{}, settleTime
+			// Parsing takes many times the memory that the result keeps.
+			debug.FreeOSMemory()
 		}
-		if !w.stays(ctx, seen, quiet) {
-			continue
+		if unsettled {
+			pause = min(pause, settleTime)
 		}
-		s.loaded = seen
-		if err != nil {
-			s.log.Error("keeping the last good configuration", "error", err)
-			continue
-		}
-		apply(s.adopt(set))
-		// Parsing takes many times the memory that the result keeps.
-		debug.FreeOSMemory()
+		w.wait(ctx, pause)
 	}
 }
 
+// change is a state of the files that has been read, and is not yet believed.
+type change struct {
+	seen fingerprint
+	set  *manifest.Set
+	err  error
+	// doubt is the error or the objects that would go. It has to stay the same until due, whatever else changes.
+	doubt string
+	due   time.Time
+}
+
+func (s *Source) examine(seen fingerprint, earlier change) change {
+	if seen == earlier.seen {
+		return earlier
+	}
+	c := change{seen: seen, due: time.Now()}
+	c.set, c.err = s.read()
+	if c.err != nil {
+		c.doubt = c.err.Error()
+	} else {
+		c.doubt = s.losses(c.set)
+	}
+	switch c.doubt {
+	case "":
+	case earlier.doubt:
+		c.due = earlier.due
+	default:
+		c.due = c.due.Add(removalTime)
+	}
+	return c
+}
+
+func (s *Source) load(c change, apply func(*gatewayapi.Result)) {
+	s.loaded = c.seen
+	if c.err != nil {
+		s.stale.Store(true)
+		s.log.Error("keeping the last good configuration", "error", c.err)
+		return
+	}
+	apply(s.adopt(c.set))
+}
+
 func (s *Source) read() (*manifest.Set, error) {
-	set := manifest.Load(s.paths, nil)
+	set := manifest.LoadThrough(s.files.paths, s.files.open)
 	var errs []error
 	for _, err := range set.Errors {
 		errs = append(errs, err)
@@ -94,14 +143,17 @@ func (s *Source) read() (*manifest.Set, error) {
 	return set, nil
 }
 
-func (s *Source) loses(set *manifest.Set) bool {
-	kept := 0
-	for ref := range sources(set) {
-		if s.objects[ref] != nil {
-			kept++
+// losses names the objects that set lacks.
+func (s *Source) losses(set *manifest.Set) string {
+	var lost []string
+	kept := sources(set)
+	for ref := range s.objects {
+		if kept[ref] == nil {
+			lost = append(lost, ref.String())
 		}
 	}
-	return kept < len(s.objects)
+	slices.Sort(lost)
+	return strings.Join(lost, " ")
 }
 
 func sources(set *manifest.Set) map[problem.Ref]*manifest.Object {
@@ -122,6 +174,7 @@ func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
 		defer debug.SetGCPercent(debug.SetGCPercent(loadingGCPercent))
 	}
 	objects := make(map[problem.Ref]*gatewayapi.Object, len(byRef))
+	stale := false
 	// In the files' order, each page of syntax trees empties before it is used again.
 	for _, source := range set.Objects {
 		ref := source.Ref()
@@ -133,7 +186,7 @@ func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
 		if old := s.objects[ref]; refusal != nil && old != nil && old.Refusal() == nil {
 			s.log.Error("keeping the last good version",
 				"at", source.Locate(refusal.Field).String(), "object", ref.String(), "error", refusal.Detail())
-			object = old
+			object, stale = old, true
 		}
 		objects[ref] = s.translator.Set(object)
 		if large && len(object.Problems) == 0 {
@@ -146,6 +199,7 @@ func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
 		}
 	}
 	s.objects = objects
+	s.stale.Store(stale)
 	result := s.translator.Translate()
 	s.logNew(append(result.Problems(), gatewayapi.NearMisses(set)...), byRef)
 	s.log.Info("configuration loaded", "files", len(set.Files), "objects", len(objects), "listeners", len(result.Table.Listeners))

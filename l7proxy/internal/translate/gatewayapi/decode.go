@@ -1,6 +1,7 @@
 package gatewayapi
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"maps"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/manifest/crdschema"
 	"github.com/weftnet/weft/internal/problem"
+	"github.com/weftnet/weft/l7proxy/internal/translate/policy"
 )
 
 // Object is one decoded input, with its defaults filled in and without what translation never reads.
@@ -26,6 +28,8 @@ type Object struct {
 	policyProblems problem.List
 	// sessionIdle holds each rule's sessionPersistence.idleTimeout, which the Go types have dropped.
 	sessionIdle map[int]time.Duration
+	// omittedBody is the digest of a ConfigMap's page that was too large to keep.
+	omittedBody *[sha256.Size]byte
 }
 
 // Refusal returns the reason that the object is unusable as a whole, or nil.
@@ -151,9 +155,24 @@ func (c checker) sessionIdleTimeouts(data []byte) map[int]time.Duration {
 	return timeouts
 }
 
-// maxConfigValue bounds the ConfigMap values that are kept, CA bundles aside.
-// The leader holds every ConfigMap, and only short response bodies come from them.
-const maxConfigValue = 16 << 10
+// maxKeptBody is the largest page that OmitLargeBody keeps.
+const maxKeptBody = 16 << 10
+
+// OmitLargeBody is for whoever holds every ConfigMap. An Excerpt that needs what it drops is Incomplete. o must not be in use yet.
+func (o *Object) OmitLargeBody() {
+	if configMap := valueOf[*corev1.ConfigMap](o); o.BodySize() > maxKeptBody && configMap.Data[policy.BodyKey] != configMap.Data[caKey] {
+		o.omittedBody = new(sha256.Sum256([]byte(configMap.Data[policy.BodyKey])))
+		delete(configMap.Data, policy.BodyKey)
+	}
+}
+
+// BodySize returns the length of a ConfigMap's page, and zero for any other object.
+func (o *Object) BodySize() int {
+	if configMap := valueOf[*corev1.ConfigMap](o); configMap != nil {
+		return len(configMap.Data[policy.BodyKey])
+	}
+	return 0
+}
 
 // trim drops what is never read, so that it costs no memory and a change to it costs no work.
 func trim(value metav1.Object) {
@@ -189,8 +208,16 @@ func trim(value metav1.Object) {
 	case *corev1.Secret:
 		trimSecret(o)
 	case *corev1.ConfigMap:
-		maps.DeleteFunc(o.Data, func(key, text string) bool { return key != caKey && len(text) > maxConfigValue })
-		maps.DeleteFunc(o.BinaryData, func(key string, data []byte) bool { return key != caKey && len(data) > maxConfigValue })
+		trimConfigMap(o)
+	}
+}
+
+func trimConfigMap(configMap *corev1.ConfigMap) {
+	body, found := policy.BodyOf(configMap)
+	maps.DeleteFunc(configMap.Data, func(key, _ string) bool { return key != caKey })
+	maps.DeleteFunc(configMap.BinaryData, func(key string, _ []byte) bool { return key != caKey })
+	if found {
+		configMap.Data[policy.BodyKey] = body
 	}
 }
 

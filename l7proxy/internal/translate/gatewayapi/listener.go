@@ -72,7 +72,7 @@ func (v view) translateListener(g *gateway, o *owner, field string, spec gateway
 	}
 	l := &listener{
 		Listener: table.Listener{
-			Name: name + string(spec.Name), Port: uint16(spec.Port),
+			Name: name + string(spec.Name), Namespace: o.ref.Namespace, Port: uint16(spec.Port),
 			Protocol: table.Protocol(spec.Protocol), Hostname: text(spec.Hostname, ""),
 		},
 		gateway: g, owner: o, section: string(spec.Name), field: field,

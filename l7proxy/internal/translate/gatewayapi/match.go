@@ -16,12 +16,12 @@ const matchRegexp = "RegularExpression"
 
 // matchBuilder translates one rule's matches, and keeps the first fault.
 type matchBuilder struct {
-	report *report
-	fault  *problem.Problem
+	*ruleBuilder
+	fault *problem.Problem
 }
 
 func (b *ruleBuilder) matches(field string, spec ruleSpec) ([]table.Match, *problem.Problem) {
-	m := matchBuilder{report: &b.route.report}
+	m := matchBuilder{ruleBuilder: b}
 	var matches []table.Match
 	for i, match := range spec.Matches {
 		matches = append(matches, m.http(index(field, i), match))
@@ -32,10 +32,10 @@ func (b *ruleBuilder) matches(field string, spec ruleSpec) ([]table.Match, *prob
 	return matches, m.fault
 }
 
-func (m *matchBuilder) compile(field, expression string) *regexp.Regexp {
-	compiled, err := table.CompileRegexp(expression)
+func (m *matchBuilder) compile(field, expression string) *table.Regexp {
+	compiled, err := m.regexp(field, expression)
 	if err != nil {
-		m.fault = cmp.Or(m.fault, m.report.invalid(field, reasonUnsupportedValue, "%v; use RE2 syntax", err))
+		m.fault = cmp.Or(m.fault, m.route.invalid(field, reasonUnsupportedValue, "%v", err))
 	}
 	return compiled
 }
@@ -60,7 +60,7 @@ func (m *matchBuilder) http(field string, spec gatewayv1.HTTPRouteMatch) table.M
 
 func (m *matchBuilder) addValue(list []table.ValueMatch, field, name, value, matchType string) []table.ValueMatch {
 	if slices.ContainsFunc(list, func(earlier table.ValueMatch) bool { return earlier.Name == name }) {
-		m.report.unsupported(field, "has no effect: only the first entry for %q counts", name)
+		m.route.unsupported(field, "has no effect: only the first entry for %q counts", name)
 		return list
 	}
 	match := table.ValueMatch{Name: name, Value: value}

@@ -92,7 +92,7 @@ func (f *frontend) listener(port corev1.ServicePort, audience table.Audience) *l
 	}
 	name := fmt.Sprintf("%s/%s:%d@%s/%s", f.ref.Namespace, f.ref.Name, port.Port, audience.VPC, audience.Namespace)
 	f.ports[key] = &listener{gateway: &f.gateway, owner: &f.owner, Listener: table.Listener{
-		Name: strings.TrimRight(name, "@/"), Audience: f.audiences[audience],
+		Name: strings.TrimRight(name, "@/"), Namespace: cmp.Or(audience.Namespace, f.ref.Namespace), Audience: f.audiences[audience],
 		Addresses: f.addresses, Port: uint16(port.Port), Protocol: table.HTTP,
 	}}
 	return f.ports[key]

@@ -35,6 +35,8 @@ type Excerpt struct {
 	Tenant string
 	// Data is nil if the object does not exist.
 	Data map[string][]byte
+	// Incomplete means that the page is needed, and has been omitted. Data is then nil.
+	Incomplete bool
 }
 
 // Excerpts are by the objects that they are taken from.
@@ -120,7 +122,10 @@ func (v view) takeExcerpts(struct{}) *Excerpts {
 	}
 	for ref, e := range excerpts {
 		if object := v.object(ref); object != nil {
-			e.Data = object.excerpt(e.Use)
+			e.Incomplete = object.omittedBody != nil && e.Use&UseBody != 0
+			if !e.Incomplete {
+				e.Data = object.excerpt(e.Use)
+			}
 			excerpts[ref] = e
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
 	"github.com/weftnet/weft/l7proxy/internal/translate/policy"
 )
 
@@ -50,7 +51,7 @@ type servedGateway struct {
 // assemble puts the remembered pieces together.
 func (v view) assemble() *Result {
 	r := &Result{
-		Table: &table.Table{}, Networks: v.networks, routes: v.ordered, source: v.reader,
+		Table: &table.Table{}, Networks: v.networks, source: v.reader,
 		attached: make(map[*listener]int32), served: make(map[*listener]int), displaced: make(map[*listener]*problem.Problem),
 	}
 	for _, object := range v.group(KindGatewayClass, "", "") {
@@ -60,6 +61,7 @@ func (v view) assemble() *Result {
 		}
 	}
 	r.policies = v.policySet()
+	r.routes = withinBudgets(v.ordered, cost.ForRoutes(v.settings.Policy.Memory))
 	r.policyStatuses = sync.OnceValues(r.computePolicyStatuses)
 	r.addGateways(v)
 	r.addRoutes()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
 	"github.com/weftnet/weft/l7proxy/internal/translate/policy"
 )
 
@@ -33,6 +34,10 @@ type route struct {
 	// vpcs are those that its endpoints are in.
 	vpcs     []string
 	outcomes []policy.Outcome
+	// cost is in bytes. overBudget is the route as a Result has it when that is refused, for the refusal in its own field.
+	cost       int64
+	overBudget *route
+	refusal    *cost.Error
 }
 
 // parent is the verdict on one parentRef that names a Gateway of ours, one of its ListenerSets, or a Service.
@@ -78,7 +83,10 @@ func (v view) translateRoute(object *Object) *route {
 	}
 	builder := &ruleBuilder{view: v, route: r, source: object, specs: rulesOf(object.Value)}
 	builder.fillAttachments()
-	if len(r.dropped) > 0 && len(r.dropped) == len(builder.specs) {
+	r.cost += r.hashTablesCost() + r.limitsCost()
+	if builder.tooCostly != nil {
+		r.refuse(builder.tooCostly)
+	} else if len(r.dropped) > 0 && len(r.dropped) == len(builder.specs) {
 		r.refuse(r.dropped[0])
 	}
 	return r

@@ -21,6 +21,9 @@ type ruleBuilder struct {
 	route  *route
 	source *Object
 	specs  []ruleSpec
+	// regexps are by their source. tooCostly is set once they have passed the route's budget.
+	regexps   map[string]*table.Regexp
+	tooCostly *problem.Problem
 }
 
 // upstream is what a listener contributes to the way its backends are reached.
@@ -84,7 +87,10 @@ func (b *ruleBuilder) fill(a *attachment, rules []*table.Rule) {
 	if !b.isStream() || len(rules) == 0 {
 		return
 	}
-	a.stream = &table.StreamRoute{Name: rules[0].Name, Hostnames: a.http.Hostnames, Sender: rules[0].Sender, Backends: rules[0].Backends}
+	a.stream = &table.StreamRoute{
+		Name: rules[0].Name, Namespace: rules[0].Namespace, Hostnames: a.http.Hostnames,
+		Sender: rules[0].Sender, Backends: rules[0].Backends,
+	}
 	if !policies.Empty() {
 		b.record(a, policies.ApplyStream(b.site(a, 0), a.stream))
 	}
@@ -115,7 +121,7 @@ func (b *ruleBuilder) rules(u upstream) []*table.Rule {
 			suffix = "/name/" + string(*spec.Name)
 		}
 		rules[i] = &table.Rule{
-			Name: name + suffix, Route: name, Sender: u.sender, Matches: matches,
+			Name: name + suffix, Route: name, Namespace: b.route.ref.Namespace, Sender: u.sender, Matches: matches,
 			Timeouts: timeoutsOf(spec.Timeouts), Retry: retryOf(spec.Retry), Session: b.session(i),
 		}
 		b.fillActions(rules[i], field, spec, u)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -42,6 +43,9 @@ func (s *Set) resolve(site *Site, stream bool) resolution {
 	for _, limit := range r.limits {
 		refuse(limit.policy.common, &limit.policy.findings)
 	}
+	if n := r.rates(); n > MaxLimits && r.refusal == "" {
+		r.refusal = fmt.Sprintf("the policies give this rule %d rate limits, and the limit is %d; remove some", n, MaxLimits)
+	}
 	r.backends = make([]*backendPolicy, len(site.Services))
 	for i, service := range site.Services {
 		if policies := s.backends.at(serviceAttachPoint(service)); len(policies) > 0 {
@@ -50,6 +54,16 @@ func (s *Set) resolve(site *Site, stream bool) resolution {
 		}
 	}
 	return r
+}
+
+func (r resolution) rates() (n int) {
+	if r.traffic != nil {
+		n = len(r.traffic.local) + len(r.traffic.global)
+	}
+	for _, limit := range r.limits {
+		n += len(limit.rates)
+	}
+	return n
 }
 
 // Apply gives rule what the policies ask for at site, or makes it answer 500.
@@ -62,7 +76,7 @@ func (s *Set) Apply(site Site, rule *table.Rule) Outcome {
 	r := s.resolve(&site, false)
 	if r.refusal != "" {
 		*rule = table.Rule{
-			Name: rule.Name, Route: rule.Route, Matches: rule.Matches,
+			Name: rule.Name, Route: rule.Route, Namespace: rule.Namespace, Matches: rule.Matches,
 			Respond: &table.DirectResponse{Status: http.StatusInternalServerError, Body: r.refusal + "\n"},
 		}
 		return Outcome{r.refusal, &site}
@@ -77,7 +91,7 @@ func (s *Set) Apply(site Site, rule *table.Rule) Outcome {
 	if p.buffer != nil {
 		rule.Stages = append(rule.Stages, p.buffer)
 	}
-	if rule.Respond == nil && rule.Filters.Redirect == nil {
+	if rule.Respond == nil {
 		rule.Stages = append(rule.Stages, s.limitStages(&site, p, r.limits)...)
 	}
 	if len(p.compress) > 0 {

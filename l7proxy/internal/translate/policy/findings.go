@@ -14,7 +14,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/weftnet/weft/internal/problem"
-	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
 )
 
 // findings collects one policy's problems, and checks the values that recur in
@@ -24,6 +24,10 @@ type findings struct {
 	problems problem.List
 	// hints end the messages about misspelt fields, by path.
 	hints map[string]string
+	// spent is what the policy has had from ledger, and overBudget why it gets no more.
+	ledger     *cost.Ledger
+	spent      int64
+	overBudget *cost.Error
 }
 
 func (f *findings) report() problem.Reporter { return f.problems.For(f.object) }
@@ -123,14 +127,6 @@ func (f *findings) token(field, name string) string {
 		f.invalid(field, "%q must be one or more letters, digits or characters of !#$%%&'*+-.^_`|~", name)
 	}
 	return name
-}
-
-func (f *findings) pattern(field, expr string) *regexp.Regexp {
-	pattern, err := table.CompileRegexp(expr)
-	if err != nil {
-		f.invalid(field, "is not an RE2 expression: %v", err)
-	}
-	return pattern
 }
 
 // orZero saves a nil check on an optional block.

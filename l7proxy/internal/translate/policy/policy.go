@@ -24,6 +24,7 @@ import (
 	"github.com/weftnet/weft/internal/problem"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/attribute"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
+	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
 )
 
 // Kind is a kind of policy. Any version of it is read.
@@ -69,6 +70,8 @@ type Verdict string
 const (
 	Allow Verdict = "allow"
 	Deny  Verdict = "deny"
+	// Local is for Counters that never fail, since they count in the process meanwhile.
+	Local Verdict = "local"
 )
 
 // Settings are fixed for a proxy's life. The zero value serves for checking policies, but not for running them.
@@ -80,6 +83,8 @@ type Settings struct {
 	// Attributes maps attributes that have no built-in source to the headers that carry them.
 	Attributes map[string]string
 	Tracer     trace.Tracer
+	// Memory is the total for the Ledgers of package cost.
+	Memory int64
 }
 
 // Env is what policies refer to.
@@ -95,6 +100,7 @@ type Env struct {
 type Set struct {
 	env     Env
 	catalog *attribute.Catalog
+	ledger  *cost.Ledger
 	all     []*common // oldest first
 
 	traffic        index[*trafficPolicy]
@@ -109,12 +115,13 @@ type Set struct {
 
 // Compile reads the objects whose kinds are in Kinds. It keeps them, and never changes them.
 func Compile(objects []*unstructured.Unstructured, env Env) *Set {
-	s := &Set{env: env, catalog: attribute.NewCatalog(env.Attributes), merged: map[mergeKey]*plan{}}
+	s := &Set{env: env, catalog: attribute.NewCatalog(env.Attributes), ledger: cost.ForPolicies(env.Memory), merged: map[mergeKey]*plan{}}
 	for _, object := range slices.SortedFunc(slices.Values(objects), oldestFirst) {
 		if !IsKind(object.GroupVersionKind().GroupKind()) {
 			continue
 		}
 		c := newCommon(object)
+		c.ledger = s.ledger
 		if env.Problems != nil {
 			c.problems = slices.Clone(env.Problems(c.ref))
 		}

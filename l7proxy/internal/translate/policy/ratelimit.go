@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"regexp"
@@ -16,6 +17,14 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/attribute"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
+	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
+)
+
+const (
+	// MaxLimits is how many rates may apply to one rule. A request asks the store about all of them at once.
+	MaxLimits    = 512
+	maxLimitName = 253
+	limitCost    = 512
 )
 
 // rateLimitPolicy is a RateLimitPolicy of either dialect.
@@ -34,6 +43,7 @@ type rateLimitPolicy struct {
 type namedLimit struct {
 	policy      *rateLimitPolicy
 	name, field string
+	counter     string // names its counters in the store
 	rates       []counter.Rate
 	selector    attribute.Selector
 	routes      []kuadrantv1.RouteSelector
@@ -58,6 +68,19 @@ func (s *Set) compileRateLimit(c *common) *rateLimitPolicy {
 	shared.addConditions(field+".when", set.When)
 	for _, name := range slices.Sorted(maps.Keys(set.Limits)) {
 		limit := &namedLimit{policy: p, name: name, field: field + ".limits." + name, inert: shared.inert}
+		if len(name) > maxLimitName {
+			c.invalid(field+".limits", "has a name of %d characters; use at most %d", len(name), maxLimitName)
+			break
+		}
+		if len(set.Limits[name].Rates) > MaxLimits {
+			c.invalid(limit.field+".rates", "has over %d entries; use fewer", MaxLimits)
+			break
+		}
+		if err := c.pay(limit.field, limitCost*int64(1+len(set.Limits[name].Rates))+8*int64(len(shared.selector.When))); err != nil {
+			break
+		}
+		// The name is quoted, since it may be any text.
+		limit.counter = c.ref.String() + "/" + strconv.Quote(name)
 		limit.selector.When = slices.Clone(shared.selector.When)
 		limit.compile(set.Limits[name])
 		p.limits = append(p.limits, limit)
@@ -120,7 +143,7 @@ func (l *namedLimit) compile(spec kuadrantv1.Limit) {
 	l.addConditions(l.field+".when", spec.When)
 	for i, c := range spec.Counters {
 		field := item(l.field+".counters", i)
-		compile, source := p.catalog.Expression, c.Expression
+		compile, source := p.compilerAt(field).Expression, c.Expression
 		if c.Selector != "" {
 			compile, source = p.catalog.Get, c.Selector
 		}
@@ -168,7 +191,7 @@ func (l *namedLimit) addConditions(list string, specs []kuadrantv1.Condition) {
 		case (spec.Predicate == "") == (spec.Selector == ""):
 			p.invalid(field, "needs either predicate, or selector, operator and value")
 		case spec.Predicate != "":
-			condition, err := p.catalog.Predicate(spec.Predicate)
+			condition, err := p.compilerAt(field + ".predicate").Predicate(spec.Predicate)
 			if l.usable(field+".predicate", err) {
 				l.selector.When = append(l.selector.When, condition)
 			}
@@ -178,7 +201,7 @@ func (l *namedLimit) addConditions(list string, specs []kuadrantv1.Condition) {
 			if l.usable(field+".selector", err) {
 				l.selector.When = append(l.selector.When, func(req *message.Request) bool {
 					text, _ := get(req) // a missing attribute compares as empty
-					return test(string(text))
+					return test(req, text)
 				})
 			}
 		}
@@ -190,39 +213,46 @@ func (l *namedLimit) usable(field string, err error) bool {
 	if unsupplied, ok := errors.AsType[*attribute.UnsuppliedError](err); ok {
 		l.inert = true
 		l.policy.unsupported(field, "%v, so the limit cannot fire; %s", unsupplied, supplyRemedy)
-	} else if err != nil {
+	} else if _, reported := errors.AsType[*cost.Error](err); err != nil && !reported {
 		l.policy.report().Invalid(field, "InvalidCelExpression", "is not usable CEL: %v", err)
 	}
 	return err == nil
 }
 
-func (p *rateLimitPolicy) comparison(field string, spec kuadrantv1.Condition) func(string) bool {
-	want := spec.Value
-	listed := func(text string) bool {
-		return slices.ContainsFunc(strings.Split(text, ","), func(part string) bool { return strings.TrimSpace(part) == want })
+func (p *rateLimitPolicy) compilerAt(field string) *attribute.Catalog {
+	return p.catalog.For(p.ref.Namespace, func(bytes int64) error { return p.pay(field, bytes) })
+}
+
+func (p *rateLimitPolicy) comparison(field string, spec kuadrantv1.Condition) func(*message.Request, []byte) bool {
+	want := []byte(spec.Value)
+	listed := func(req *message.Request, text []byte) bool {
+		req.Meter.Spend(p.ref.Namespace, len(text))
+		for part := range bytes.SplitSeq(text, []byte(",")) {
+			if bytes.Equal(bytes.TrimSpace(part), want) {
+				return true
+			}
+		}
+		return false
 	}
 	switch p.oneOf(field+".operator", spec.Operator, required, "eq", "neq", "startswith", "endswith", "incl", "excl", "matches") {
 	case "neq":
-		return func(text string) bool { return text != want }
+		return func(_ *message.Request, text []byte) bool { return !bytes.Equal(text, want) }
 	case "startswith":
-		return func(text string) bool { return strings.HasPrefix(text, want) }
+		return func(_ *message.Request, text []byte) bool { return bytes.HasPrefix(text, want) }
 	case "endswith":
-		return func(text string) bool { return strings.HasSuffix(text, want) }
+		return func(_ *message.Request, text []byte) bool { return bytes.HasSuffix(text, want) }
 	case "incl":
 		return listed
 	case "excl":
-		return func(text string) bool { return !listed(text) }
+		return func(req *message.Request, text []byte) bool { return !listed(req, text) }
 	case "matches":
-		return glob(want).MatchString
+		return p.pattern(field+".value", glob(spec.Value)).Match
 	}
-	return func(text string) bool { return text == want }
+	return func(_ *message.Request, text []byte) bool { return bytes.Equal(text, want) }
 }
 
 // glob reads "*" as any text, "+" as some text and "?" as at most one character, as Kuadrant's data plane did.
-func glob(pattern string) *regexp.Regexp {
+func glob(pattern string) (expression string) {
 	wildcards := strings.NewReplacer(`\\\*`, `\*`, `\\\+`, `\+`, `\\\?`, `\?`, `\*`, `.*`, `\+`, `.+`, `\?`, `.?`)
-	return regexp.MustCompile("^(?s:" + wildcards.Replace(regexp.QuoteMeta(strings.ToValidUTF8(pattern, ""))) + ")$")
+	return "(?s:" + wildcards.Replace(regexp.QuoteMeta(strings.ToValidUTF8(pattern, ""))) + ")"
 }
-
-// counterName quotes the limit's name, which may be any text.
-func (l *namedLimit) counterName() string { return l.policy.ref.String() + "/" + strconv.Quote(l.name) }

@@ -67,7 +67,7 @@ func (l *namedLimit) at(site *Site) (limits []stage.Limit) {
 	}
 	for _, rate := range l.rates {
 		limits = append(limits, stage.Limit{
-			Shard: shard, Name: l.counterName(), Selector: selector, Rate: rate, Object: l.policy.ref, Field: l.field,
+			Shard: shard, Name: l.counter, Selector: selector, Rate: rate, Object: l.policy.ref, Field: l.field,
 			Mode: counter.Opened, RequestCost: stage.Cost{Number: 1}, FailClosed: l.policy.failClosed,
 		})
 	}

@@ -77,7 +77,7 @@ func (b planner) utilization(spec *envoygatewayv1.BackendUtilization) table.Util
 
 func (b planner) hash(spec *envoygatewayv1.ConsistentHash) table.Hash {
 	const field = "spec.loadBalancer.consistentHash."
-	size := number(b.findings, field+"tableSize", spec.TableSize, 65537, 2, 5_000_011)
+	size := number(b.findings, field+"tableSize", spec.TableSize, table.DefaultTableSize, 2, 5_000_011)
 	if !big.NewInt(size).ProbablyPrime(0) { // exact below 2^64
 		b.invalid(field+"tableSize", "%d is not a prime", size)
 	}

@@ -50,7 +50,7 @@ func (b planner) rateLimits(spec *envoygatewayv1.RateLimit) (local, global []sta
 func (f *findings) notePerNode(field string, settings Settings) {
 	if settings.PerNode {
 		f.report().Warning(field, "CountersPerNode",
-			"each node counts on its own, because no counter store is configured; set the chart's policies.counterStore")
+			"each node counts on its own, because no counter store is configured; set the chart's policies.counterStore.deploy or .url")
 	}
 }
 
@@ -63,6 +63,7 @@ func (b planner) limitRules(half string, rules []envoygatewayv1.RateLimitRule, g
 		selectors, _ := json.Marshal(rule.ClientSelectors) // plain data always encodes
 		name := fmt.Sprintf("%s/%.6x/%s", b.object, sha256.Sum256(selectors), unit)
 		twins[name]++
+		_ = b.pay(field, limitCost) // it reports a refusal
 		cost := orZero(rule.Cost)
 		limit := stage.Limit{
 			Object:       b.object,
@@ -181,10 +182,7 @@ func (b planner) pathMatch(field string, spec *envoygatewayv1.PathMatch) attribu
 	if kind == "PathPrefix" {
 		return attribute.PathPrefix(value)
 	}
-	if strings.Contains(value, "?") {
-		return attribute.Equals(attribute.Target, value)
-	}
-	return attribute.Equals(attribute.Path, value)
+	return attribute.ExactPath(value)
 }
 
 func (b planner) sourceMatch(field string, spec *envoygatewayv1.SourceMatch, s *attribute.Selector) {

@@ -89,9 +89,19 @@ func (b planner) response(field string, spec *envoygatewayv1.CustomResponse, o *
 }
 
 func (b planner) template(field, text string, escape stage.Escape) stage.Template {
-	template, unknown := stage.ParseTemplate(text, escape)
+	if b.overBudget != nil {
+		return stage.Template{}
+	}
+	template, unknown, err := stage.ParseTemplate(text, escape)
+	if err != nil {
+		b.invalid(field, "%v", err)
+	}
+	if err := b.pay(field, template.Cost()); err != nil {
+		return stage.Template{}
+	}
 	if len(unknown) > 0 {
-		b.unsupported(field, "Weft does not know the operator %s, and writes a dash in its place", strings.Join(unknown, ", "))
+		b.unsupported(field, "Weft does not know the operator %s, and writes a dash in its place",
+			strings.Join(unknown[:min(len(unknown), 8)], ", "))
 	}
 	return template
 }

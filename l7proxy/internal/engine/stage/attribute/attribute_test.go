@@ -50,7 +50,9 @@ func TestEveryAttributeByNameAndInCEL(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got, ok := get(req); !ok || string(got) != want {
+			got, ok := get(req)
+			req.Meter.Rest()
+			if !ok || string(got) != want {
 				t.Errorf("%s: got %q, want %q", name, got, want)
 			}
 		}
@@ -63,6 +65,7 @@ func holds(t *testing.T, source string, req *message.Request) bool {
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer req.Meter.Rest()
 	return condition(req)
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/google/cel-go/interpreter"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // costLimit keeps one tenant's expression from taking the proxy's CPU. It allows a few loops over the headers.
@@ -29,14 +30,14 @@ var roots = []string{"request", "source", "destination", "connection", "auth", "
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{
-		ext.Strings(), cel.OptionalTypes(), cel.ParserExpressionSizeLimit(4096), cel.ASTValidators(cel.ValidateRegexLiterals()),
+		ext.Strings(), cel.OptionalTypes(), cel.ParserExpressionSizeLimit(4096),
 		cel.Function("queryMap", cel.Overload("query_map", []*cel.Type{cel.StringType},
 			cel.MapType(cel.StringType, cel.StringType), cel.UnaryBinding(queryMap))),
 	}
 	for _, root := range roots {
 		options = append(options, cel.Variable(root, cel.MapType(cel.StringType, cel.DynType)))
 	}
-	return cel.NewEnv(options...)
+	return cel.NewEnv(append(options, pacingOptions...)...)
 })
 
 func queryMap(query ref.Val) ref.Val {
@@ -84,7 +85,17 @@ func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	checked, issues := env.Compile(source)
+	const programCost, costPerByte = 4 << 10, 64
+	if err := c.pay(programCost + costPerByte*int64(len(source))); err != nil {
+		return nil, err
+	}
+	checked, issues := env.Parse(source)
+	if issues.Err() == nil {
+		if err := checkShape(checked.NativeRep()); err != nil {
+			return nil, err
+		}
+		checked, issues = env.Check(checked)
+	}
 	if issues.Err() != nil {
 		fault := issues.Errors()[0]
 		return nil, fmt.Errorf("column %d: %s", fault.Location.Column()+1, fault.Message)
@@ -96,21 +107,55 @@ func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	program, err := env.Program(checked, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
+	program, patterns, err := c.plan(env, checked)
 	if err != nil {
 		return nil, err
 	}
 	evaluate := func(req *message.Request) ref.Val {
-		value, _, err := program.Eval(variables(used, req))
+		const stepsPerRun = 1024
+		if !req.Meter.Spend(c.namespace, stepsPerRun+len(req.Path)+len(req.Query)+req.Header.Size()) {
+			return overrun
+		}
+		run, input := &evaluation{Val: types.NullValue, req: req, namespace: c.namespace, patterns: patterns}, inputFrom(used, req)
+		input[evaluationVariable] = run
+		value, _, err := program.Eval(input)
+		req.Account.Charge(-run.charged)
 		if _, cut := errors.AsType[interpreter.EvalCancelledError](err); cut {
 			return overrun
 		}
 		return value // any other failure is an error value, or nil
 	}
-	if evaluate(&message.Request{Conn: new(message.Conn)}) == overrun {
+	empty := &message.Request{Conn: new(message.Conn)}
+	defer empty.Meter.Rest()
+	if evaluate(empty) == overrun {
 		return nil, fmt.Errorf("it takes over %d steps even for an empty request; simplify it", costLimit)
 	}
 	return evaluate, nil
+}
+
+// plan makes the program of an expression whose worst case is within the limits.
+func (c *Catalog) plan(env *cel.Env, checked *cel.Ast) (cel.Program, map[types.String]*table.Regexp, error) {
+	if err := c.checkWorstCase(checked.NativeRep()); err != nil {
+		return nil, nil, err
+	}
+	patterns, rewritten, err := pace(checked.NativeRep(), c.namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, pattern := range patterns {
+		if err := c.pay(pattern.Cost()); err != nil {
+			return nil, nil, err
+		}
+	}
+	if rewritten {
+		var issues *cel.Issues
+		checked, issues = env.Check(checked)
+		if issues.Err() != nil {
+			return nil, nil, issues.Err()
+		}
+	}
+	program, err := env.Program(checked, cel.CostTracking(textCosts{}), cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
+	return program, patterns, err
 }
 
 // usedBy finds the attributes that an expression can reach, so that a request pays for those alone.
@@ -154,8 +199,8 @@ func pathFrom(ident ast.NavigableExpr) []string {
 	}
 }
 
-// variables nests the attributes' values in maps, the form that CEL takes its input in.
-func variables(used []entry, req *message.Request) map[string]any {
+// inputFrom nests the attributes' values in maps, the form that CEL takes its input in.
+func inputFrom(used []entry, req *message.Request) map[string]any {
 	top := map[string]any{}
 	for _, e := range used {
 		level := top

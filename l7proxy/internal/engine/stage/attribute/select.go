@@ -8,12 +8,13 @@ package attribute
 import (
 	"bytes"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/router"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // Condition is a test of a request.
@@ -28,8 +29,26 @@ type Selector struct {
 	Keys []Getter // each combination of their values has its own counter
 }
 
-// Select reports whether s covers req, and with which counter.
+// Select reports whether s covers req, under any path that a backend may take it for, and with which counter.
+// It spends on req's Meter.
 func (s Selector) Select(req *message.Request) (value counter.Value, ok bool) {
+	if req.Readings == nil {
+		return s.selectAsWritten(req)
+	}
+	written := req.Path
+	defer func() { req.Path = written }()
+	// The plainest spelling, which is the last, comes first, so that all share its counter.
+	for _, req.Path = range slices.Backward(req.Readings) {
+		if value, ok := s.selectAsWritten(req); ok {
+			return value, true
+		}
+	}
+	req.Path = written
+	return s.selectAsWritten(req)
+}
+
+func (s Selector) selectAsWritten(req *message.Request) (value counter.Value, ok bool) {
+	req.Meter.Spend(req.Route.Namespace, (len(s.When)+len(s.Keys))*(len(req.Header.Fields())+len(req.Query)))
 	for _, holds := range s.When {
 		if !holds(req) {
 			return value, false
@@ -40,6 +59,7 @@ func (s Selector) Select(req *message.Request) (value counter.Value, ok bool) {
 		if !ok {
 			return value, false
 		}
+		req.Meter.Spend(req.Route.Namespace, len(text))
 		value = value.With(text)
 	}
 	return value, true
@@ -83,19 +103,28 @@ func Equals(get Getter, want string) Condition {
 }
 
 // Matches is true if the text is present and matches pattern.
-func Matches(get Getter, pattern *regexp.Regexp) Condition {
+func Matches(get Getter, pattern *table.Regexp) Condition {
 	return func(req *message.Request) bool {
 		text, ok := get(req)
-		return ok && pattern.Match(text)
+		return ok && pattern.Match(req, text)
 	}
 }
 
 // PathPrefix is true if the path starts with the whole segments of prefix.
 func PathPrefix(prefix string) Condition {
-	start := []byte(strings.TrimSuffix(prefix, "/"))
+	start := router.Prefix(&table.Match{Path: prefix})
 	return func(req *message.Request) bool {
-		rest, ok := bytes.CutPrefix(req.Path, start)
-		return ok && (len(rest) == 0 || rest[0] == '/')
+		_, found := router.CutPrefix(req.Path, start)
+		return found
+	}
+}
+
+// ExactPath is true for a path, however it is spelt. With a query in target, that must be the request's too.
+func ExactPath(target string) Condition {
+	path, query, hasQuery := strings.Cut(target, "?")
+	path = router.Key(path)
+	return func(req *message.Request) bool {
+		return router.Key(string(req.Path)) == path && (!hasQuery || req.Query != nil && string(req.Query) == query)
 	}
 }
 

@@ -19,7 +19,17 @@ import (
 type reader func(*message.Request) ref.Val
 
 // Catalog is the attributes that something supplies.
-type Catalog struct{ entries []entry }
+type Catalog struct {
+	entries []entry
+	// namespace is whose expressions are compiled. pay is asked for the memory of each, and may refuse.
+	namespace string
+	pay       func(bytes int64) error
+}
+
+// For returns c for compiling one namespace's expressions.
+func (c *Catalog) For(namespace string, pay func(bytes int64) error) *Catalog {
+	return &Catalog{c.entries, namespace, pay}
+}
 
 type entry struct {
 	path   []string
@@ -35,7 +45,7 @@ func (e *UnsuppliedError) Error() string { return "nothing supplies the attribut
 // NewCatalog returns the built-in attributes, and those that mapped takes from request headers.
 // A dot within one part of a name is written "\.".
 func NewCatalog(mapped map[string]string) *Catalog {
-	c := new(Catalog)
+	c := &Catalog{pay: func(int64) error { return nil }}
 	for name, header := range mapped {
 		c.entries = append(c.entries, entry{split(name), text(Header(header)), header})
 	}

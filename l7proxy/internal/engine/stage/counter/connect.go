@@ -32,6 +32,8 @@ type RedisConfig struct {
 	URL string
 	// PasswordFile is read for each new connection, so a rotated Secret needs no restart.
 	PasswordFile string
+	// PasswordMayFollow lets that file be missing at the start.
+	PasswordMayFollow bool
 	// SentinelPasswordFile is for Sentinels that want a password themselves.
 	SentinelPasswordFile string
 	// CAFile replaces the system's roots. CertFile and KeyFile are a client certificate.
@@ -76,6 +78,7 @@ func Connect(config RedisConfig, log *slog.Logger) (*Redis, error) {
 		sharded: options.IsClusterMode,
 		timeout: cmp.Or(config.Timeout, DefaultTimeout),
 		log:     log,
+		outages: outages{asked: map[string]time.Time{}},
 	}, nil
 }
 
@@ -129,7 +132,7 @@ func parseURL(text string) (options *redis.UniversalOptions, secure bool, err er
 
 func (c RedisConfig) addCredentials(options *redis.UniversalOptions, secure bool) (err error) {
 	if c.PasswordFile != "" {
-		if _, err := readPassword(c.PasswordFile); err != nil {
+		if _, err := readPassword(c.PasswordFile); err != nil && !c.PasswordMayFollow {
 			return err
 		}
 		user := options.Username

@@ -10,6 +10,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 )
 
 // Value stands for the request attributes that split a limit into counters. It
@@ -32,18 +34,20 @@ type Rate struct {
 	Period time.Duration
 }
 
-// Mode says when a window starts and when it is charged.
+// Mode says when a window starts and how it is charged. A request that any window refuses is charged to none.
 type Mode uint8
 
 const (
-	// Aligned windows follow the Unix epoch, and are charged even if another counter refuses.
+	// Aligned windows follow the Unix epoch.
 	Aligned Mode = iota
 	// Shadow is Aligned, except that being full refuses nothing.
 	Shadow
-	// Opened windows start at their first request, and are charged only if no counter refuses.
+	// Opened windows start at their first request.
 	Opened
 	// Debit charges an Aligned window for work already done, even beyond its limit.
 	Debit
+	// refund takes back a charge, where one shard of a Cluster has made it and another has refused.
+	refund
 )
 
 // Hit is one request's claim on one window.
@@ -55,6 +59,8 @@ type Hit struct {
 	// Cost may be zero, which only checks that something is left.
 	Cost int64
 	Mode Mode
+	// Tenant pays for a counter that is kept in the process.
+	Tenant *budget.Tenant
 }
 
 // Result is a counter's state after a request.

@@ -48,13 +48,13 @@ func eachStore(t *testing.T, test func(*testing.T, Store)) {
 	t.Run("redis", func(t *testing.T) { test(t, connect(t, RedisConfig{URL: "redis://" + redistest.Start(t).Address})) })
 }
 
-func TestARefusalChargesAlignedWindowsOnly(t *testing.T) {
+func TestARefusalChargesNothing(t *testing.T) {
 	eachStore(t, func(t *testing.T, store Store) {
 		hits := []Hit{hit("tight", 1, Opened), hit("aligned", 10, Aligned), hit("opened", 10, Opened)}
 		take(t, store, hits...)
 		got := take(t, store, hits...)
-		if !got[0].Full || got[1].Remaining != 8 || got[2].Remaining != 9 {
-			t.Errorf("got %+v, want the first full, then 8 and 9 remaining", got)
+		if !got[0].Full || got[1].Remaining != 9 || got[2].Remaining != 9 {
+			t.Errorf("got %+v, want the first full, and 9 remaining in the others", got)
 		}
 	})
 }
@@ -147,7 +147,7 @@ func TestBucketsRefillSmoothlyAndFollowEdits(t *testing.T) {
 		{time.Hour, 2, 1, Result{Remaining: 1}},
 		{time.Hour, 0, 1, Result{Full: true, Reset: time.Minute}},
 	} {
-		if got := buckets.Take(start.Add(step.at), Value{}, Rate{step.limit, time.Minute}, step.cost); got != step.want {
+		if got := buckets.Take(start.Add(step.at), Value{}, Rate{step.limit, time.Minute}, step.cost, nil); got != step.want {
 			t.Errorf("step %d: got %+v, want %+v", i, got, step.want)
 		}
 	}
@@ -158,7 +158,7 @@ func TestBucketsAreBounded(t *testing.T) {
 	var value Value
 	for range bucketsPerLimit + 100 {
 		value = value.With(nil)
-		buckets.Take(time.Now(), value, Rate{1, time.Hour}, 1)
+		buckets.Take(time.Now(), value, Rate{1, time.Hour}, 1, nil)
 	}
 	if n := buckets.recent.lru.Len(); n != bucketsPerLimit {
 		t.Errorf("%d buckets are held, want %d", n, bucketsPerLimit)

@@ -13,7 +13,7 @@ const windowsPerLimit = 100_000
 // Memory is a Store in the process: exact, but for this node alone. The zero value is ready to use.
 type Memory struct {
 	mu        sync.Mutex
-	limits    map[limitID]recent
+	limits    map[limitID]*recent
 	nextSweep time.Time
 }
 
@@ -40,7 +40,7 @@ func (m *Memory) Take(_ context.Context, hits []Hit) ([]Result, error) {
 	for i, hit := range hits {
 		w := windows[i]
 		full := results[i].Full
-		if !full && (hit.Mode != Opened || !refused) {
+		if !full && !refused {
 			w.used += float64(hit.Cost)
 		}
 		results[i] = result(hit, full, int64(w.used), w.expires.Sub(now))
@@ -53,12 +53,12 @@ func (m *Memory) window(hit Hit, now time.Time) *usage {
 	limit, ok := m.limits[id]
 	if !ok {
 		if m.limits == nil {
-			m.limits = make(map[limitID]recent)
+			m.limits = make(map[limitID]*recent)
 		}
 		limit = newRecent(windowsPerLimit)
 		m.limits[id] = limit
 	}
-	w := limit.get(hit.Value)
+	w := limit.get(hit.Value, hit.Tenant, now)
 	if w.used == 0 || !now.Before(w.expires) {
 		length := hit.Rate.Period
 		if hit.Mode != Opened {
@@ -69,9 +69,20 @@ func (m *Memory) window(hit Hit, now time.Time) *usage {
 	return w
 }
 
+func (m *Memory) sweepIfDue() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.limits) > 0 {
+		m.sweep(time.Now())
+	}
+}
+
 func (m *Memory) sweep(now time.Time) {
 	if now.After(m.nextSweep) {
 		m.nextSweep = now.Add(sweepEvery)
-		maps.DeleteFunc(m.limits, func(_ limitID, limit recent) bool { return limit.sweep(now) })
+		maps.DeleteFunc(m.limits, func(_ limitID, limit *recent) bool {
+			limit.sweep(now, windowsPerLimit)
+			return limit.lru.Len() == 0
+		})
 	}
 }

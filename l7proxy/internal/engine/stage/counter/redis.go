@@ -26,82 +26,118 @@ type Redis struct {
 	sharded bool
 	timeout time.Duration
 	log     *slog.Logger
-	failing atomic.Bool
+
+	outages  outages
+	failures atomic.Uint64
+	closed   atomic.Bool
 }
 
 // Close releases the connections.
-func (r *Redis) Close() error { return r.client.Close() }
+func (r *Redis) Close() error {
+	r.closed.Store(true)
+	return r.client.Close()
+}
 
-// Take implements Store in one round trip, within the configured time limit.
+// Take implements Store in one round trip, within the configured time limit. Once it has failed, it fails at once.
 func (r *Redis) Take(ctx context.Context, hits []Hit) ([]Result, error) {
 	// A client that hangs up must not cost a pooled connection.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.timeout)
 	defer cancel()
-	results := make([]Result, len(hits))
-	groups := r.group(hits)
-	var others errgroup.Group
-	for _, group := range groups[1:] {
-		others.Go(func() error { return r.run(ctx, hits, group, results) })
-	}
-	err := r.run(ctx, hits, groups[0], results)
-	if other := others.Wait(); err == nil {
-		err = other
-	}
-	r.note(err)
+	results, err := r.take(ctx, hits)
 	if err != nil {
+		r.failures.Add(1)
 		return nil, fmt.Errorf("ask the counter store: %w", err)
 	}
 	return results, nil
 }
 
-// group returns the indexes of the hits that each script judges. On a Cluster a
-// script reaches one slot only, so shards are asked in parallel.
-func (r *Redis) group(hits []Hit) [][]int {
-	groups := [][]int{nil}
-next:
-	for i, hit := range hits {
-		for g, group := range groups {
-			if !r.sharded || group == nil || hits[group[0]].Shard == hit.Shard {
-				groups[g] = append(group, i)
-				continue next
-			}
-		}
-		groups = append(groups, []int{i})
+// take asks the shards of a Cluster in parallel, since a script reaches one slot only.
+func (r *Redis) take(ctx context.Context, hits []Hit) ([]Result, error) {
+	if !r.sharded {
+		return r.ask(ctx, "", hits)
 	}
-	return groups
+	byShard := map[string][]int{}
+	for i, hit := range hits {
+		byShard[hit.Shard] = append(byShard[hit.Shard], i)
+	}
+	results := make([]Result, len(hits))
+	charged := make(chan []Hit, len(byShard))
+	var shards errgroup.Group
+	for shard, indexes := range byShard {
+		shards.Go(func() error {
+			own := make([]Hit, len(indexes))
+			for n, i := range indexes {
+				own[n] = hits[i]
+			}
+			answers, err := r.ask(ctx, shard, own)
+			for n := range answers {
+				results[indexes[n]] = answers[n]
+			}
+			if err == nil && !refuses(own, answers) {
+				charged <- refunds(own, answers)
+			}
+			return err
+		})
+	}
+	err := shards.Wait()
+	close(charged)
+	if err == nil && refuses(hits, results) {
+		for undo := range charged {
+			_, _ = r.run(ctx, undo) // the verdict stands
+		}
+	}
+	return results, err
 }
 
-func (r *Redis) run(ctx context.Context, hits []Hit, group []int, results []Result) error {
-	keys := make([]string, 0, len(group))
-	args := make([]any, 0, 4*len(group))
-	for _, i := range group {
-		hit := hits[i]
+func refuses(hits []Hit, results []Result) bool {
+	for i, result := range results {
+		if result.Full && hits[i].Mode != Shadow {
+			return true
+		}
+	}
+	return false
+}
+
+func refunds(hits []Hit, results []Result) []Hit {
+	for i := range hits {
+		hits[i].Mode = refund
+		if results[i].Full {
+			hits[i].Cost = 0
+		}
+	}
+	return hits
+}
+
+func (r *Redis) ask(ctx context.Context, shard string, hits []Hit) ([]Result, error) {
+	if r.outages.covers(shard) {
+		return nil, errCutOff
+	}
+	results, err := r.run(ctx, hits)
+	if err != nil {
+		r.cutOff(shard, hits, err)
+	}
+	return results, err
+}
+
+func (r *Redis) run(ctx context.Context, hits []Hit) ([]Result, error) {
+	keys := make([]string, 0, len(hits))
+	args := make([]any, 0, 4*len(hits))
+	for _, hit := range hits {
 		period := hit.Rate.Period.Milliseconds()
 		keys = append(keys, fmt.Sprintf("%s{%s}:%s:%d:%x", keyPrefix, hit.Shard, hit.Name, period, hit.Value))
 		args = append(args, int(hit.Mode), hit.Rate.Limit, hit.Cost, period)
 	}
 	reply, err := takeScript.Run(ctx, r.client, keys, args...).Int64Slice()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(reply) != 3*len(group) {
-		return fmt.Errorf("got %d numbers for %d counters", len(reply), len(group))
+	if len(reply) != 3*len(hits) {
+		return nil, fmt.Errorf("got %d numbers for %d counters", len(reply), len(hits))
 	}
-	for n, i := range group {
-		full, used, left := reply[3*n], reply[3*n+1], reply[3*n+2]
-		results[i] = result(hits[i], full == 1, used, time.Duration(left)*time.Millisecond)
+	results := make([]Result, len(hits))
+	for i, hit := range hits {
+		full, used, left := reply[3*i], reply[3*i+1], reply[3*i+2]
+		results[i] = result(hit, full == 1, used, time.Duration(left)*time.Millisecond)
 	}
-	return nil
-}
-
-// note logs the start and the end of an outage, not each request in it.
-func (r *Redis) note(err error) {
-	if failing := err != nil; r.failing.Swap(failing) == failing {
-		return
-	}
-	if err != nil {
-		r.log.Warn("the counter store does not answer; global rate limits are not being counted", "error", err)
-	} else {
-		r.log.Info("the counter store answers again")
-	}
+	return results, nil
 }

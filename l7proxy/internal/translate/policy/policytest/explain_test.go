@@ -50,7 +50,7 @@ func TestExplainAgreesWithRealRequests(t *testing.T) {
 	p.serve(routes...)
 	statuses := map[int]bool{}
 	for range 200 {
-		line := pick("GET ", "POST ") + pick("/", "/x", "/x/y", "/x/y/z", "/xy", "/z/../x//y", "/%78", "/x%2Fy", "/x%00", "/z/1") + pick("", "?v=2", "?v=3")
+		line := pick("GET ", "POST ") + pick("/", "/x", "/x/y", "/x/y/z", "/xy", "/z/../x//y", "/%78", "/x%2Fy", "/z/1%2F2", "/x;a/y", "/x%00", "/z/1") + pick("", "?v=2", "?v=3")
 		headers := []string{"Host: " + pick("a.test", "B.test.", "c.test:80", "other"), pick("Tier: gold", "Tier: tin", "Tier: gold", "Under_score: 1", "Other: 1")}
 		explanation, actual := p.explain(line, headers...), p.get(line, headers...)
 		statuses[actual.StatusCode] = true
@@ -67,7 +67,7 @@ func TestExplainAgreesWithRealRequests(t *testing.T) {
 			t.Fatalf("%s %q got %d %s, and is explained as %+v", line, headers, actual.StatusCode, location, explanation)
 		}
 	}
-	equal(t, "kinds of answer", len(statuses), 4)
+	equal(t, "kinds of answer", len(statuses), 3)
 }
 
 func TestExplainReadsQuotaWithoutUsingIt(t *testing.T) {

@@ -10,20 +10,20 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
-// budget limits retries to a share of all the tries sent to a backend.
-type budget struct {
+// retryBudget limits retries to a share of all the tries sent to a backend.
+type retryBudget struct {
 	config table.RetryBudget
 
 	mu                    sync.Mutex
 	tries, retries, floor window
 }
 
-func leaseBudget(lease *state.Lease, config table.RetryBudget) *budget {
-	return state.Get(lease, fmt.Sprint(config), func() *budget { return newBudget(config) })
+func leaseBudget(lease *state.Lease, config table.RetryBudget) *retryBudget {
+	return state.Get(lease, fmt.Sprint(config), func() *retryBudget { return newBudget(config) })
 }
 
-func newBudget(config table.RetryBudget) *budget {
-	return &budget{
+func newBudget(config table.RetryBudget) *retryBudget {
+	return &retryBudget{
 		config:  config,
 		tries:   newWindow(config.Interval),
 		retries: newWindow(config.Interval),
@@ -31,14 +31,14 @@ func newBudget(config table.RetryBudget) *budget {
 	}
 }
 
-func (b *budget) countRequest(now netio.Instant) {
+func (b *retryBudget) countRequest(now netio.Instant) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.tries.add(now)
 }
 
 // takeRetry counts a retry, if either the percentage or the floor allows one.
-func (b *budget) takeRetry(now netio.Instant) bool {
+func (b *retryBudget) takeRetry(now netio.Instant) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	withinShare := (b.retries.sum(now)+1)*100 <= b.config.Percent*(b.tries.sum(now)+1)

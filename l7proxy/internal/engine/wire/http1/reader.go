@@ -11,29 +11,16 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"net/http"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
-// Error is a violation of the protocol or of a limit. It matches message.ErrMalformed.
-type Error struct {
-	Status int // what to tell a client that sent it
-	Reason string
-}
+var errLineEnding = message.Malformed("line does not end in CRLF")
 
-func (e *Error) Error() string { return e.Reason }
-
-// Is makes every Error match message.ErrMalformed.
-func (e *Error) Is(target error) bool { return target == message.ErrMalformed }
-
-func malformed(reason string) error { return &Error{http.StatusBadRequest, reason} }
-
-var (
-	errHeadTooLarge = &Error{http.StatusRequestHeaderFieldsTooLarge, "header section is too large"}
-	errLineEnding   = malformed("line does not end in CRLF")
-)
+// ErrNotHTTP is for a first line that no HTTP client would send, such as a damaged HTTP/2 preface.
+var ErrNotHTTP = message.Malformed("invalid request line")
 
 // Reader buffers a connection. After a timeout it can be read again.
 type Reader struct {
@@ -89,18 +76,18 @@ func (r *Reader) HasHead() bool {
 }
 
 // ReadHead appends a start line and its fields to dst, up to and including the empty line.
-// One empty line before the start line is skipped.
-func (r *Reader) ReadHead(dst []byte, limit int) ([]byte, error) {
-	head, err := r.readSection(dst, limit)
+// One empty line before the start line is skipped. account is charged for a head that outgrows the buffer.
+func (r *Reader) ReadHead(dst []byte, limit int, account *budget.Account) ([]byte, error) {
+	head, err := r.readSection(dst, limit, account)
 	if err == nil && len(head) == len(dst)+len("\r\n") {
-		return r.readSection(dst, limit)
+		return r.readSection(dst, limit, account)
 	}
 	return head, err
 }
 
 // readSection appends lines to dst up to and including an empty one. dst may end in part of a line.
-func (r *Reader) readSection(dst []byte, limit int) ([]byte, error) {
-	for {
+func (r *Reader) readSection(dst []byte, limit int, account *budget.Account) ([]byte, error) {
+	for paid := 2 * len(r.buf); ; {
 		buffered := r.Buffered()
 		newline := bytes.IndexByte(buffered, '\n')
 		if newline >= 0 {
@@ -110,7 +97,7 @@ func (r *Reader) readSection(dst []byte, limit int) ([]byte, error) {
 		r.start += len(buffered)
 		switch n := len(dst); {
 		case n > limit:
-			return dst, errHeadTooLarge
+			return dst, message.ErrHeadTooLarge
 		case newline >= 0 && (n < 2 || dst[n-2] != '\r'):
 			return dst, errLineEnding
 		case newline >= 0 && (n == 2 || dst[n-3] == '\n'):
@@ -118,7 +105,11 @@ func (r *Reader) readSection(dst []byte, limit int) ([]byte, error) {
 		case newline >= 0:
 			continue
 		case n > 0 && dst[0] != '\r' && !message.IsToken(dst[:1]):
-			return dst, malformed("not an HTTP message") // such as a TLS handshake, which would never end a line
+			return dst, message.Malformed("not an HTTP message") // such as a TLS handshake, which would never end a line
+		}
+		if cap(dst) > paid {
+			account.Charge(2 * int64(cap(dst)-paid)) // it is written out again
+			paid = cap(dst)
 		}
 		if err := r.Fill(); err != nil {
 			if len(dst) > 0 {

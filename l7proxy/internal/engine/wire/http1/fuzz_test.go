@@ -29,7 +29,7 @@ func readBody(in *Reader, length int64, trailer *message.Header, p *parsed) erro
 
 func ourRequest(src io.Reader) (*message.Request, parsed, error) {
 	in, req := NewReader(src), new(message.Request)
-	head, err := in.ReadHead(nil, 1<<16)
+	head, err := in.ReadHead(nil, 1<<16, nil)
 	if err != nil {
 		return nil, parsed{}, err
 	}
@@ -38,7 +38,7 @@ func ourRequest(src io.Reader) (*message.Request, parsed, error) {
 		return nil, parsed{}, err
 	}
 	p := parsed{start: req.Method, host: string(req.Host), probe: string(req.Header.Get("x"))}
-	err = readBody(in, framing.Length, &req.Trailer, &p)
+	err = readBody(in, framing.Length, &req.Trailer.Header, &p)
 	return req, p, err
 }
 
@@ -106,7 +106,7 @@ func rewrite(t *testing.T, req *message.Request, body string) []byte {
 	var wire bytes.Buffer
 	w := NewWriter(&wire)
 	req.Body = strings.NewReader(body)
-	w.Request(req, req.Host)
+	w.Request(req, req.Host, false)
 	if _, err := w.Body(req.Body, req.ContentLength, &req.Trailer); err != nil {
 		t.Fatal(err)
 	}
@@ -125,13 +125,13 @@ func FuzzResponse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, toHead bool) {
 		method := map[bool]string{false: http.MethodGet, true: http.MethodHead}[toHead]
 		in, resp := NewReader(bytes.NewReader(data)), new(message.Response)
-		head, err := in.ReadHead(nil, 1<<16)
+		head, err := in.ReadHead(nil, 1<<16, nil)
 		if err != nil {
 			return
 		}
 		framing, err := ParseResponse(head, method, resp)
 		ours := parsed{start: fmt.Sprint(resp.Status)}
-		if err != nil || readBody(in, framing.Length, &resp.Trailer, &ours) != nil {
+		if err != nil || readBody(in, framing.Length, &resp.Trailer.Header, &ours) != nil {
 			return
 		}
 		var theirs parsed

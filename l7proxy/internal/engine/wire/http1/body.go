@@ -98,7 +98,7 @@ func (b *Body) awaitData() error {
 		}
 		err := b.src.Fill()
 		if errors.Is(err, io.ErrShortBuffer) {
-			b.err = malformed("chunk size or trailer line is too long")
+			b.err = message.Malformed("chunk size or trailer line is too long")
 		} else if err != nil {
 			return unexpected(err)
 		}
@@ -126,7 +126,7 @@ func (b *Body) advance() {
 	}
 }
 
-var errChunkOverrun = malformed("chunk is longer than its size")
+var errChunkOverrun = message.Malformed("chunk is longer than its size")
 
 func (b *Body) takeLine(line []byte) error {
 	switch b.state {
@@ -146,11 +146,11 @@ func (b *Body) takeChunkSize(line []byte) error {
 	digits, extension := cut(line, ';')
 	size, err := strconv.ParseUint(string(digits), 16, 60)
 	if err != nil || len(digits) > 16 || !message.IsFieldValue(extension) {
-		return malformed("invalid chunk size")
+		return message.Malformed("invalid chunk size")
 	}
 	b.extension = max(b.extension+int64(len(extension))-int64(size), 0)
 	if b.extension > maxExtensionBytes {
-		return malformed("too many chunk extensions")
+		return message.Malformed("too many chunk extensions")
 	}
 	b.left = int64(size)
 	b.state = inData
@@ -164,7 +164,7 @@ func (b *Body) takeTrailerLine(line []byte) error {
 	if len(line) > 0 {
 		b.section = append(append(b.section, line...), "\r\n"...)
 		if len(b.section) > maxTrailerBytes {
-			return errHeadTooLarge
+			return message.ErrHeadTooLarge
 		}
 		return nil
 	}
@@ -172,7 +172,6 @@ func (b *Body) takeTrailerLine(line []byte) error {
 		if err := parseFields(b.section, b.trailer, &hopFields{}); err != nil {
 			return err
 		}
-		b.trailer.Del("host")
 	}
 	b.state = bodyDone
 	return nil

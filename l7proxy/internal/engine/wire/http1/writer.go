@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
@@ -18,6 +19,9 @@ var ErrBodyLength = errors.New("body differs from its stated length")
 
 // Writer gathers a message into as few writes as it can without ever holding bytes back.
 type Writer struct {
+	// Account, if set, pays for the larger buffer that a body in bulk takes.
+	Account *budget.Account
+
 	dst io.Writer
 	own []byte
 	buf []byte // own, or a larger one for the time being
@@ -30,7 +34,7 @@ func NewWriter(dst io.Writer) *Writer {
 }
 
 // Request buffers a request's head.
-func (w *Writer) Request(req *message.Request, host []byte) {
+func (w *Writer) Request(req *message.Request, host []byte, expects bool) {
 	buf := append(append(w.buf, req.Method...), ' ')
 	if req.Method == http.MethodConnect {
 		buf = append(buf, host...)
@@ -39,11 +43,11 @@ func (w *Writer) Request(req *message.Request, host []byte) {
 	}
 	buf = append(append(append(buf, " HTTP/1.1\r\nHost: "...), host...), "\r\n"...)
 	buf = appendUpgrade(appendFields(buf, &req.Header), req.Upgrade)
-	switch {
-	case req.Body != nil:
-		buf = appendLength(buf, req.ContentLength)
-	case req.Method == http.MethodPost, req.Method == http.MethodPut, req.Method == http.MethodPatch:
-		buf = appendLength(buf, 0)
+	if expects {
+		buf = append(buf, "Expect: 100-continue\r\n"...)
+	}
+	if length := req.StatedLength(); length >= 0 || req.Body != nil {
+		buf = appendLength(buf, length)
 	}
 	w.buf = endHead(buf)
 }
@@ -91,11 +95,11 @@ const (
 
 // Body sends the buffered head and then body, framed as length says. It returns the bytes of body sent.
 // If body fails, the message is left visibly incomplete.
-func (w *Writer) Body(body io.Reader, length int64, trailer *message.Header) (total int64, err error) {
+func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (total int64, err error) {
 	var large *[netio.LargeBuffer]byte
 	defer func() {
 		w.buf = w.own
-		netio.Return(large)
+		netio.Repay(large, w.Account)
 	}()
 	ready, _ := body.(message.ReadyReader)
 	bulk := length > netio.SmallBuffer
@@ -115,7 +119,7 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Header) (to
 			return total - int64(n), ErrBodyLength
 		case end:
 			if length == Chunked {
-				w.buf = append(appendFields(append(w.buf, "0\r\n"...), trailer), "\r\n"...)
+				w.buf = append(appendFields(append(w.buf, "0\r\n"...), trailer.Passed()), "\r\n"...)
 			}
 			return total, w.send()
 		case readErr != nil:
@@ -128,10 +132,10 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Header) (to
 func (w *Writer) resize(large *[netio.LargeBuffer]byte, bulk bool) *[netio.LargeBuffer]byte {
 	switch {
 	case bulk && large == nil && len(w.buf) < netio.LargeBuffer-minRoom:
-		large = netio.Borrow()
+		large = netio.BorrowOn(w.Account)
 		w.buf = append(large[:0], w.buf...)
 	case !bulk && large != nil && len(w.buf) == 0:
-		netio.Return(large)
+		netio.Repay(large, w.Account)
 		large, w.buf = nil, w.own
 	}
 	return large

@@ -7,9 +7,6 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
-// MaxFields is the most fields that a header or trailer section may have.
-const MaxFields = 256
-
 // Lengths that are not a number of bytes.
 const (
 	Chunked    = -1
@@ -18,9 +15,8 @@ const (
 
 // Framing says how a message's body is delimited, and what becomes of the connection.
 type Framing struct {
-	Length   int64 // or Chunked or UntilClose
-	Close    bool  // the connection ends with this exchange
-	Continue bool  // the client waits for 100 before it sends the body
+	Length int64 // or Chunked or UntilClose
+	Close  bool  // the connection ends with this exchange
 }
 
 // hopFields is what a header section says about its connection.
@@ -45,8 +41,7 @@ func ParseRequest(head []byte, req *message.Request) (Framing, error) {
 	if err := parseFields(rest, &req.Header, &hop); err != nil {
 		return Framing{}, err
 	}
-	expects, err := takeRequestFields(req, authority)
-	if err != nil {
+	if err := req.TakeFields(authority); err != nil {
 		return Framing{}, err
 	}
 	hop.dropNominated(&req.Header)
@@ -58,13 +53,13 @@ func ParseRequest(head []byte, req *message.Request) (Framing, error) {
 	}
 	switch {
 	case hop.chunked && old:
-		return Framing{}, malformed("HTTP/1.0 has no Transfer-Encoding")
+		return Framing{}, message.Malformed("HTTP/1.0 has no Transfer-Encoding")
 	case framing.Length != 0 && req.Method == http.MethodConnect:
-		return Framing{}, malformed("CONNECT cannot have a body")
+		return Framing{}, message.Malformed("CONNECT cannot have a body")
 	case hop.upgrading && !old && framing.Length == 0:
 		req.Upgrade = hop.upgrade
 	}
-	framing.Continue = expects && !old && framing.Length != 0
+	req.Expects = req.Expects && !old && framing.Length != 0
 	req.ContentLength = framing.Length
 	return framing, nil
 }
@@ -73,8 +68,11 @@ func ParseRequest(head []byte, req *message.Request) (Framing, error) {
 func parseRequestLine(line []byte, req *message.Request) (authority []byte, err error) {
 	method, rest := cut(line, ' ')
 	target, version := cut(rest, ' ')
+	if len(version) > 0 && bytes.IndexByte(line, '/') < 0 {
+		return nil, ErrNotHTTP
+	}
 	if !message.IsToken(method) || !message.IsTarget(target) {
-		return nil, malformed("invalid request line")
+		return nil, message.Malformed("invalid request line")
 	}
 	req.Version, err = parseVersion(version)
 	if err != nil {
@@ -94,7 +92,7 @@ func parseRequestLine(line []byte, req *message.Request) (authority []byte, err 
 func parseAbsoluteTarget(target []byte, req *message.Request) (authority []byte, err error) {
 	scheme, rest, _ := bytes.Cut(target, []byte("://"))
 	if len(rest) == 0 || (!message.EqualFold(scheme, "http") && !message.EqualFold(scheme, "https")) {
-		return nil, malformed("invalid request target")
+		return nil, message.Malformed("invalid request target")
 	}
 	end := bytes.IndexAny(rest, "/?")
 	if end < 0 {
@@ -114,9 +112,9 @@ func parseVersion(version []byte) (message.Version, error) {
 	case string(version) == string(message.HTTP10):
 		return message.HTTP10, nil
 	case len(version) == len(message.HTTP11) && bytes.HasPrefix(version, []byte("HTTP/")):
-		return "", &Error{http.StatusHTTPVersionNotSupported, "unsupported HTTP version"}
+		return "", &message.Error{Status: http.StatusHTTPVersionNotSupported, Reason: "unsupported HTTP version"}
 	}
-	return "", malformed("invalid HTTP version")
+	return "", message.Malformed("invalid HTTP version")
 }
 
 var commonMethods = [...]string{
@@ -133,34 +131,6 @@ func internMethod(method []byte) string {
 	return string(method)
 }
 
-// takeRequestFields removes Host and Expect from the header.
-func takeRequestFields(req *message.Request, authority []byte) (expectsContinue bool, err error) {
-	hosts := 0
-	req.Header.DelFunc(func(f message.Field) bool {
-		switch {
-		case message.EqualFold(f.Name, "host"):
-			req.Host = f.Value
-			hosts++
-		case !message.EqualFold(f.Name, "expect"):
-			return false
-		case message.EqualFold(f.Value, "100-continue"):
-			expectsContinue = true
-		default:
-			err = &Error{http.StatusExpectationFailed, "unsupported expectation"}
-		}
-		return true
-	})
-	switch {
-	case hosts > 1, hosts == 0 && req.Version == message.HTTP11:
-		return false, malformed("a request needs exactly one Host")
-	case hosts == 1 && !message.IsHost(req.Host), authority != nil && !message.IsHost(authority):
-		return false, malformed("invalid Host")
-	case authority != nil:
-		req.Host = authority
-	}
-	return expectsContinue, err
-}
-
 // ParseResponse fills resp, but for its Body, from what ReadHead returned. resp then points into head.
 func ParseResponse(head []byte, method string, resp *message.Response) (Framing, error) {
 	line, rest := cutLine(head)
@@ -170,9 +140,9 @@ func ParseResponse(head []byte, method string, resp *message.Response) (Framing,
 	if err != nil {
 		return Framing{}, err
 	}
-	status, ok := parseDecimal(code)
+	status, ok := message.ParseDecimal(code)
 	if !ok || len(code) != 3 || status < 100 || !message.IsFieldValue(reason) {
-		return Framing{}, malformed("invalid status line")
+		return Framing{}, message.Malformed("invalid status line")
 	}
 	var hop hopFields
 	if err := parseFields(rest, &resp.Header, &hop); err != nil {
@@ -187,7 +157,7 @@ func ParseResponse(head []byte, method string, resp *message.Response) (Framing,
 	framing := Framing{Length: hop.length, Close: hop.close || (old && !hop.keepAlive)}
 	switch {
 	case hop.chunked && old:
-		return Framing{}, malformed("HTTP/1.0 has no Transfer-Encoding")
+		return Framing{}, message.Malformed("HTTP/1.0 has no Transfer-Encoding")
 	case status == http.StatusSwitchingProtocols:
 		framing.Length, resp.Upgrade = 0, hop.upgrade
 	case method == http.MethodHead, !message.StatusAllowsBody(resp.Status):
@@ -209,16 +179,16 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 		if len(line) == 0 {
 			break
 		}
-		if count == MaxFields {
-			return errHeadTooLarge
+		if count == message.MaxFields {
+			return message.ErrHeadTooLarge
 		}
 		name, value := cut(line, ':')
 		if len(name) == len(line) || !message.IsToken(name) {
-			return malformed("invalid field name")
+			return message.Malformed("invalid field name")
 		}
 		value = trimSpace(value)
 		if !message.IsFieldValue(value) {
-			return malformed("control character in a field value")
+			return message.Malformed("control character in a field value")
 		}
 		if !message.IsHopField(name) {
 			header.Adopt(name, value)
@@ -227,7 +197,7 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 		}
 	}
 	if hop.chunked && hop.length >= 0 {
-		return malformed("both Content-Length and Transfer-Encoding")
+		return message.Malformed("both Content-Length and Transfer-Encoding")
 	}
 	return nil
 }
@@ -235,14 +205,12 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 func (hop *hopFields) note(name, value []byte) error {
 	switch {
 	case message.EqualFold(name, "content-length"):
-		length, ok := parseDecimal(value)
-		if !ok || hop.length >= 0 {
-			return malformed("invalid or repeated Content-Length")
-		}
-		hop.length = length
+		var err error
+		hop.length, err = message.ParseLength(value, hop.length)
+		return err
 	case message.EqualFold(name, "transfer-encoding"):
 		if hop.chunked || !message.EqualFold(value, "chunked") {
-			return malformed("Transfer-Encoding must be chunked, once")
+			return message.Malformed("Transfer-Encoding must be chunked, once")
 		}
 		hop.chunked = true
 	case message.EqualFold(name, "upgrade"):
@@ -270,7 +238,7 @@ func (hop *hopFields) noteOptions(list []byte) error {
 			hop.upgrading = true
 		case message.EqualFold(option, "te"): // "TE: trailers" has to reach gRPC backends
 		case len(hop.nominated) == maxNominated:
-			return malformed("too many Connection options")
+			return message.Malformed("too many Connection options")
 		default:
 			hop.nominated = append(hop.nominated, option)
 		}
@@ -306,14 +274,4 @@ func trimSpace(text []byte) []byte {
 		text = text[:n-1]
 	}
 	return text
-}
-
-func parseDecimal(digits []byte) (n int64, ok bool) {
-	for _, c := range digits {
-		if c < '0' || c > '9' {
-			return 0, false
-		}
-		n = n*10 + int64(c-'0')
-	}
-	return n, len(digits) > 0 && len(digits) <= 18
 }

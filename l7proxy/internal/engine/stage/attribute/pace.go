@@ -1,0 +1,126 @@
+package attribute
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/overloads"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+)
+
+// No expression can spell these names. They are put into its tree, so that loops and matches spend on the request's Meter.
+const (
+	evaluationVariable = "@evaluation"
+	roundFunction      = "@round"
+	matchFunction      = "@matches"
+)
+
+const (
+	// roundSteps is what a round of a loop counts for.
+	roundSteps = 256
+	// pacedCost is the memory that an evaluation can have gathered, within costLimit, while it waits for its turn.
+	pacedCost = 256 << 10
+)
+
+// evaluation is one run of an expression, as a CEL value.
+type evaluation struct {
+	ref.Val
+	req       *message.Request
+	namespace string
+	patterns  map[types.String]*table.Regexp
+	charged   int64
+}
+
+var pacingOptions = []cel.EnvOption{
+	cel.Variable(evaluationVariable, cel.DynType),
+	cel.Function(roundFunction, cel.Overload("round", []*cel.Type{cel.DynType, cel.BoolType}, cel.BoolType,
+		cel.BinaryBinding(func(e, goOn ref.Val) ref.Val { return e.(*evaluation).round(goOn) }))),
+	cel.Function(matchFunction, cel.Overload("paced_matches", []*cel.Type{cel.DynType, cel.StringType, cel.StringType}, cel.BoolType,
+		cel.FunctionBinding(func(args ...ref.Val) ref.Val {
+			return args[0].(*evaluation).matches(args[1].(types.String), args[2].(types.String))
+		}))),
+}
+
+func (e *evaluation) round(goOn ref.Val) ref.Val {
+	if !e.req.Meter.Spend(e.namespace, roundSteps) {
+		return types.False
+	}
+	if e.charged == 0 && e.req.Meter.Paced() {
+		e.charged = pacedCost
+		e.req.Account.Charge(pacedCost)
+	}
+	return goOn
+}
+
+func (e *evaluation) matches(text, pattern types.String) ref.Val {
+	if matchCost(text, pattern) > costLimit {
+		return types.False // the evaluation ends as this returns
+	}
+	return types.Bool(e.patterns[pattern].Match(e.req, []byte(text)))
+}
+
+// matchCost is CEL's own.
+func matchCost(text, pattern types.String) uint64 {
+	return uint64((len(text)/10 + 1) * ((len(pattern) + 3) / 4))
+}
+
+// pace rewrites a tree, and returns its regular expressions. It reports whether there was anything to rewrite.
+func pace(tree *ast.AST, namespace string) (patterns map[types.String]*table.Regexp, rewritten bool, err error) {
+	patterns = map[types.String]*table.Regexp{}
+	factory, id := ast.NewExprFactory(), ast.MaxID(tree)
+	call := func(function string, args ...ast.Expr) ast.Expr {
+		id, rewritten = id+2, true
+		return factory.NewCall(id, function, slices.Insert(args, 0, factory.NewIdent(id-1, evaluationVariable))...)
+	}
+	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
+		if loop := e.AsComprehension(); e.Kind() == ast.ComprehensionKind {
+			e.SetKindCase(factory.NewComprehension(e.ID(), loop.IterRange(), loop.IterVar(), loop.AccuVar(), loop.AccuInit(),
+				call(roundFunction, loop.LoopCondition()), loop.LoopStep(), loop.Result()))
+		}
+		if e.Kind() != ast.CallKind || e.AsCall().FunctionName() != overloads.Matches || err != nil {
+			return
+		}
+		args := operands(e.AsCall())
+		pattern, constant := args[1].AsLiteral().(types.String)
+		if !constant {
+			err = errors.New("the cost of matches is unknown unless its pattern is a quoted string; write one")
+			return
+		}
+		patterns[pattern], err = table.SearchRegexp(namespace, string(pattern))
+		if err != nil {
+			err = fmt.Errorf("the pattern of matches: %w", err)
+		}
+		e.SetKindCase(call(matchFunction, slices.Clone(args)...))
+	}))
+	return patterns, rewritten, err
+}
+
+// textCosts charges for the text that a call has handled, which CEL does not see where a type is known only at run time.
+type textCosts struct{}
+
+var textFunctions = []string{
+	"_+_", "size", "string", "bytes", "queryMap", "charAt", "format", "indexOf", "join", "lastIndexOf", "lowerAscii", "replace", "reverse",
+	"split", "strings.quote", "substring", "trim", "upperAscii",
+}
+
+// CallCost implements interpreter.ActualCostEstimator.
+func (textCosts) CallCost(function, _ string, args []ref.Val, result ref.Val) *uint64 {
+	textOf := func(value ref.Val) types.String {
+		text, _ := value.(types.String)
+		return text
+	}
+	if function == matchFunction {
+		return new(matchCost(textOf(args[1]), textOf(args[2])))
+	}
+	if len(args) == 0 || !slices.Contains(textFunctions, function) {
+		return nil
+	}
+	return new(1 + uint64(max(len(textOf(args[0])), len(textOf(result))))/10)
+}

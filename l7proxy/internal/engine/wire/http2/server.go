@@ -1,0 +1,240 @@
+package http2
+
+import (
+	"errors"
+	"io"
+	"strconv"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+const (
+	// MaxStreams is how many a client may have open. As many again may still be ending.
+	MaxStreams = 100
+	// streamCost is a goroutine, a request and a small buffer.
+	streamCost = 16 << 10
+	// lingerTime is how long a client's last frames are read after GOAWAY, since closing on unread input would destroy it.
+	lingerTime = time.Second
+)
+
+// Call is what serves one stream.
+type Call interface {
+	// Parts returns where the stream and its request are kept. The request is empty.
+	Parts() (*ServerStream, *message.Request)
+	// Serve runs on its own goroutine, and closes the stream. refusal is nil, or matches message.ErrMalformed.
+	Serve(refusal error)
+	// Abort says that the stream has failed. It must not touch the stream.
+	Abort()
+}
+
+// Server is the proxy's end of a client's connection.
+type Server struct {
+	conn
+	newCall     func() Call
+	idleTimeout time.Duration
+
+	// Guarded by the lock.
+	calls     int
+	idleSince netio.Instant
+	idleTimer *time.Timer
+	draining  bool
+	closing   bool // no further stream is taken
+}
+
+// NewServer returns a Server, which does nothing before Serve.
+func NewServer(transport Transport, settings Settings, idleTimeout time.Duration, newCall func() Call) *Server {
+	s := &Server{newCall: newCall, idleTimeout: idleTimeout, idleSince: netio.Now()}
+	s.isServer = true
+	s.init(transport, settings, s, netio.SmallBuffer)
+	s.Account.Hold(s)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.setReadDeadline(time.Now().Add(settings.HeaderTimeout))
+	s.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams})
+	s.idleTimer = time.AfterFunc(idleTimeout, s.checkIdle)
+	return s
+}
+
+// Serve returns once the connection and all its calls have ended. The caller closes the connection.
+func (s *Server) Serve() {
+	preface := make([]byte, len(http2.ClientPreface))
+	_, err := io.ReadFull(s.From, preface)
+	if err == nil && string(preface) == http2.ClientPreface {
+		s.read()
+	}
+	s.mu.Lock()
+	s.goAway(http2.ErrCodeProtocol)
+	s.fail(errProtocol)
+	s.idleTimer.Stop()
+	limit := lingerTime
+	if s.err == errClosed {
+		limit = s.settings.WriteTimeout // the last responses are whole
+	}
+	for s.calls > 0 {
+		s.flushed.Wait()
+	}
+	s.mu.Unlock()
+	s.awaitFlush(limit)
+	if !errors.Is(s.err, io.EOF) && netio.NewStream(s.Conn, s.Socket).CloseWrite() == nil {
+		for deadline := netio.Now().Add(limit); netio.Linger(s.Socket, lingerTime); {
+			if !netio.Sending(s.Socket) || netio.Now() > deadline {
+				break
+			}
+		}
+	}
+}
+
+// Drain has the client take new requests elsewhere. Those that arrive within grace are still served.
+func (s *Server) Drain(grace time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining || s.closing || s.err != nil {
+		return
+	}
+	s.draining = true
+	_ = s.framer.WriteGoAway(maxWindow, http2.ErrCodeNo, nil) // the framer writes to memory
+	time.AfterFunc(grace, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.close()
+	})
+}
+
+// close ends the connection once its calls have.
+func (s *Server) close() {
+	if !s.closing {
+		s.closing = true
+		s.goAway(http2.ErrCodeNo)
+	}
+	if s.calls == 0 {
+		s.fail(errClosed)
+	}
+}
+
+func (s *Server) checkIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	left := s.idleSince.Add(s.idleTimeout).Sub(netio.Now())
+	switch {
+	case s.err != nil:
+	case s.calls > 0:
+		s.idleTimer.Reset(s.idleTimeout)
+	case left > 0:
+		s.idleTimer.Reset(left)
+	default:
+		s.close()
+	}
+}
+
+// Shed implements budget.Holder.
+func (s *Server) Shed(idle bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if idle && s.err == nil && !s.flushing && !netio.Sending(s.Socket) {
+		s.goAway(http2.ErrCodeNo)
+	} else {
+		netio.Reset(s.Socket)
+	}
+	s.fail(errCancelled)
+}
+
+func (s *Server) goneAway(uint32) {}
+
+func (s *Server) takeHead(_ *Stream, b *block) error {
+	switch {
+	case b.id%2 == 0:
+		return errProtocol
+	case b.id <= s.lastID && b.id <= s.lastReset:
+		return s.countIdleFrame() // trailers that crossed the reset
+	case b.id <= s.lastID:
+		return errProtocol
+	}
+	s.lastID = b.id
+	if s.closing || len(s.streams) >= MaxStreams || s.calls >= 2*MaxStreams {
+		return streamError(b.id, http2.ErrCodeRefusedStream, nil)
+	}
+	call := s.newCall()
+	stream, req := call.Parts()
+	refusal := b.parseRequest(req)
+	stream.server, stream.responded, req.Account = s, false, &stream.own
+	stream.open(&s.conn, b.id, req.Account)
+	stream.aborter, stream.stall, stream.headed, stream.received = call, s.settings.WriteTimeout, true, b.endsStream
+	if refusal == nil {
+		stream.left = req.ContentLength
+	}
+	s.calls++
+	if s.calls == 1 {
+		s.Account.Begin(budget.Carrying)
+	}
+	s.Account.OpenStream(req.Account, stream)
+	req.Account.Charge(streamCost + req.Header.Excess())
+	go call.Serve(refusal)
+	return nil
+}
+
+// ServerStream is a client's request, and the way to answer it.
+type ServerStream struct {
+	Stream
+	server    *Server
+	own       budget.Account
+	responded bool
+}
+
+// WriteHead sends an interim response, or the head of the final one. length is negative to state none.
+func (s *ServerStream) WriteHead(status int, header *message.Header, length int64, end bool) error {
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.writeErr != nil || s.responded {
+		return s.writeErr
+	}
+	s.responded = status >= 200
+	c.encode(":status", strconv.Itoa(status))
+	c.encodeFields(header)
+	c.encodeLength(length)
+	c.sendBlock(s.id, end)
+	if end {
+		s.finish()
+	}
+	return nil
+}
+
+// Shed implements budget.Holder.
+func (s *ServerStream) Shed(bool) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.reset(http2.ErrCodeEnhanceYourCalm, errCancelled)
+	s.notify()
+}
+
+// Close resets a stream that is still open: as a failure unless its response is complete, and as a protocol error if refusal
+// is a Violation. It reports whether the stream's storage may be used again.
+func (s *ServerStream) Close(refusal error) (reusable bool) {
+	server := s.server
+	server.mu.Lock()
+	defer server.mu.Unlock()
+	code := http2.ErrCodeInternal
+	if _, violated := errors.AsType[Violation](refusal); violated {
+		code = http2.ErrCodeProtocol
+	} else if s.writeErr == errSent {
+		code = http2.ErrCodeNo
+	}
+	s.reset(code, errCancelled)
+	s.aborter = nil
+	shed := s.own.Close()
+	server.calls--
+	if server.calls == 0 {
+		server.idleSince = netio.Now()
+		server.Account.End()
+		server.flushed.Broadcast()
+	}
+	if server.closing {
+		server.close()
+	}
+	return !shed
+}
