@@ -44,6 +44,8 @@ type Config struct {
 	ControllerNames, SecretNamespaces []string
 	// ProxyNodes is a label selector for the nodes that run the proxy. It is empty if all do.
 	ProxyNodes string
+	// NoProxy says that this node runs none, so that no Service is kept for one.
+	NoProxy bool
 	// Each range is "v4", "v6" or "v4,v6".
 	PodCIDR, JoinCIDR, ServiceCIDR, ReservedCIDR string
 	// TunnelInterface is empty for the one that holds the node's address.

@@ -2,12 +2,15 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/vishvananda/netns"
 
 	"github.com/weftnet/weft/agent/internal/supervisor"
 	"github.com/weftnet/weft/bgp"
+	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/linux/firewall"
@@ -49,10 +52,30 @@ func startLoadBalancer(
 		}
 		return err
 	})
-	sup.Go(ctx, name, vips.Run)
+	sup.Go(ctx, name, func(ctx context.Context) error {
+		var watching sync.WaitGroup
+		watching.Go(func() { vips.WatchProxy(ctx, pingProxy, wake.Fire) })
+		err := vips.Run(ctx)
+		watching.Wait()
+		if !errors.Is(context.Cause(ctx), errSuperseded) {
+			vips.Part(pingProxy)
+		}
+		return err
+	})
 	sup.Metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weft_load_balancer_addresses", Help: "LoadBalancer addresses that this node holds.",
 	}, func() float64 { return float64(vips.Count()) }))
+	return nil
+}
+
+var proxyClient = agentapi.NewClient(agentapi.DefaultProxySocket)
+
+// pingProxy takes any answer for a sign of life, a refusal too.
+func pingProxy(ctx context.Context) error {
+	_, err := proxyClient.Read(ctx, agentapi.ProxyAlivePath)
+	if _, silent := errors.AsType[*agentapi.UnreachableError](err); silent {
+		return err
+	}
 	return nil
 }
 

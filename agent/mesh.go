@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"path/filepath"
 
@@ -15,18 +16,28 @@ import (
 	"github.com/weftnet/weft/services/mesh"
 )
 
-func startMesh(ctx context.Context, sup *supervisor.Supervisor, view *nodeview.View, dp *datapath.Datapath) *mesh.Mesh {
+func startMesh(ctx context.Context, sup *supervisor.Supervisor, view *nodeview.View, dp *datapath.Datapath, noProxy bool) *mesh.Mesh {
 	m := mesh.New(mesh.Config{
 		NodeNS: netns.None(), Namespace: agentapi.MeshNamespace, Record: view.Record,
 		Ports:      func(ctx context.Context) ([]mesh.Port, error) { return meshPorts(ctx, dp) },
 		ClientsDir: filepath.Join(runDir, agentapi.MeshClientsDir), PinDir: filepath.Join(pinDir, "mesh"),
+		GuardedFile: filepath.Join(stateDir, "guarded-services.json"),
 	})
 	sup.OnStop(m.Close)
+	if err := m.Restore(); err != nil {
+		sup.Log.Warn("cannot close the Services that were guarded before the reboot", "error", err)
+	}
 	wake := kube.NewTrigger()
-	sup.Advise(ctx, "routed Services", wake, m.Sync)
+	sup.Advise(ctx, "routed Services", wake, func(ctx context.Context) (err error) {
+		if noProxy {
+			// What an earlier proxy has left guarded would stay closed for good.
+			err = m.SetServices(nil)
+		}
+		return errors.Join(err, m.Sync(ctx))
+	})
 	agentapi.Handle(sup.API, "PUT "+agentapi.MeshServicesPath, func(r *http.Request) (struct{}, error) {
 		services, err := agentapi.Decode[[]agentapi.MeshService](r)
-		if err == nil {
+		if err == nil && !noProxy {
 			err = m.SetServices(services)
 			wake.Fire()
 		}

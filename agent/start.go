@@ -53,7 +53,7 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 	gateway := startNodeGateway(ctx, sup, s, c, dp)
 	vpcPorts := startVPCPorts(ctx, sup, c, dp)
 	probes := startProbes(ctx, sup, s, c, vpcPorts)
-	routed := startMesh(ctx, sup, c.view, dp)
+	routed := startMesh(ctx, sup, c.view, dp, s.NoProxy)
 	policies, enforcer := watchPolicies(ctx, c, dp)
 
 	hostHealth, err := startServiceHost(ctx, sup, s, c, dp, serviceRanges, vpcPorts)

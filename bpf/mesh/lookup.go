@@ -16,7 +16,7 @@ func (p *Programs) Routed(pod Audience, address netip.AddrPort) (bool, error) {
 		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			return false, fmt.Errorf("read the routed Services: %w", err)
 		}
-		if err == nil && state == routed {
+		if err == nil && state != withdrawn {
 			return true, nil
 		}
 	}

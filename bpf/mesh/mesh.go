@@ -31,6 +31,7 @@ const format = "maps-v1"
 const (
 	routed uint32 = iota + 1
 	withdrawn
+	guarded
 )
 
 // MaxVeth is the largest ifindex that fits in an IPv4 alias.
@@ -48,6 +49,8 @@ func (a Audience) id() uint64 {
 type Service struct {
 	Audience
 	Address netip.AddrPort
+	// Guarded has them refused while the proxy does not listen. Otherwise they then go to the plain Service.
+	Guarded bool
 }
 
 // Client is a pod. Its Audience names both its VPC and its namespace.
@@ -135,14 +138,14 @@ func (p *Programs) SetProxy(veth, namespaceID int) error {
 	return p.detach(old.Link)
 }
 
-// SetServices hands new connections to these Services to the proxy, while it listens, and withdraws the others.
+// SetServices hands new connections to these Services to the proxy, and withdraws the others.
 func (p *Programs) SetServices(services []Service) (err error) {
 	want := make(map[object.MeshService]uint32, len(p.services))
 	for key := range p.services {
 		want[key] = withdrawn
 	}
 	for _, s := range services {
-		want[keyOf(s.id(), s.Address)] = routed
+		want[keyOf(s.id(), s.Address)] = map[bool]uint32{false: routed, true: guarded}[s.Guarded]
 	}
 	for key, state := range want {
 		old, known := p.services[key]

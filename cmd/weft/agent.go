@@ -49,6 +49,7 @@ Stopping an agent stops changes, not traffic.`,
 	flags.BoolVar(&config.CopySecrets, "copy-secrets", false, "as the leader, copy what the proxies need of Secrets and ConfigMaps")
 	flags.StringSliceVar(&config.ControllerNames, "controller-name", nil, "for those copies, the proxies' --controller-name")
 	flags.StringSliceVar(&config.SecretNamespaces, "secret-namespaces", nil, "the only namespaces whose Secrets are copied (default: all)")
+	flags.BoolVar(&config.NoProxy, "no-proxy", false, "this node runs no proxy, so its pods get the plain Service in place of any route")
 	flags.StringVar(&config.ProxyNodes, "proxy-nodes", "", "label selector of the nodes that run the proxy (default: all)")
 	flags.StringVar(&config.PodCIDR, "pod-cidr", config.PodCIDR, "range of the default Subnet: v4, v6 or v4,v6")
 	flags.StringVar(&config.JoinCIDR, "join-cidr", config.JoinCIDR, "range of the nodes' addresses in the default VPC")

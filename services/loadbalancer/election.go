@@ -13,6 +13,10 @@ const (
 	// duplicateCheckInterval is how often the owner makes sure that no other machine has the address.
 	duplicateCheckInterval = 5 * time.Second
 	announcements          = 3
+	// Once an address is said to be vacant, each candidate waits its rank times vacancyStep, and takes it after vacancyProbes.
+	vacancyStep     = 200 * time.Millisecond
+	vacancyProbes   = 2
+	vacancyInterval = 100 * time.Millisecond
 )
 
 type action int
@@ -25,6 +29,19 @@ const (
 	// announce sends a gratuitous ARP or an unsolicited neighbour advertisement.
 	announce
 	release
+	// resign is release followed by vacate, which tells the link that nobody has the address.
+	resign
+	vacate
+)
+
+// fitness says whether the node could serve the address.
+type fitness int
+
+const (
+	fit fitness = iota
+	// doubtful keeps the address if it has it, and does not take it.
+	doubtful
+	unfit
 )
 
 // election is one node's part in deciding which node on a link owns one address. It does no I/O.
@@ -34,12 +51,23 @@ type election struct {
 	unanswered int
 	toAnnounce int
 	due        time.Time
+	// vacant is set from word of a vacancy until the address is heard of again.
+	vacant bool
+	fitness
 }
 
 // tick returns what to do now. After take or release, the caller sets owned.
 func (e *election) tick(now time.Time) action {
+	needed, interval := missedProbes*(e.rank+1), retryInterval
+	if e.vacant {
+		needed, interval = vacancyProbes, vacancyInterval
+	}
 	switch {
-	case now.Before(e.due), !e.owned && e.rank >= standbys:
+	case e.owned && e.fitness == unfit:
+		// Should that word be lost, it is repeated after the usual probes.
+		e.unanswered, e.toAnnounce, e.due = 0, 0, now.Add(retryInterval)
+		return resign
+	case now.Before(e.due), !e.owned && e.rank >= standbys && !e.vacant:
 		return wait
 	case e.owned && e.toAnnounce > 0:
 		e.toAnnounce--
@@ -48,14 +76,26 @@ func (e *election) tick(now time.Time) action {
 	case e.owned:
 		e.due = now.Add(duplicateCheckInterval)
 		return probe
-	case e.unanswered >= missedProbes*(e.rank+1):
-		e.unanswered = 0
+	case e.unanswered >= needed && e.fitness == doubtful:
+		return wait
+	case e.unanswered >= needed && e.fitness == unfit:
+		e.unanswered, e.vacant = 0, false
+		return vacate
+	case e.unanswered >= needed:
+		e.unanswered, e.vacant = 0, false
 		e.toAnnounce = announcements
 		return take
 	default:
 		e.unanswered++
-		e.due = now.Add(retryInterval)
+		e.due = now.Add(interval)
 		return probe
+	}
+}
+
+// heardVacant hurries every candidate that is fit, beyond the standbys too. It still asks, so false word moves nothing.
+func (e *election) heardVacant(now time.Time) {
+	if !e.owned && !e.vacant && e.fitness != unfit {
+		e.vacant, e.unanswered, e.due = true, 0, now.Add(vacancyStep*time.Duration(e.rank))
 	}
 }
 
@@ -70,7 +110,7 @@ func (e *election) heard(now time.Time, winsTie bool) action {
 		}
 		return wait
 	}
-	e.unanswered = 0
+	e.unanswered, e.vacant = 0, false
 	e.due = now.Add(probeInterval * time.Duration(e.rank+1))
 	if e.owned {
 		return release

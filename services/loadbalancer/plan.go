@@ -28,6 +28,8 @@ type Address struct {
 	Rank int
 	// Listeners are the ports on which the proxy serves the address.
 	Listeners []corev1.ServicePort
+	// NeedsProxy is true for a Gateway's address, which a node holds only while its proxy answers.
+	NeedsProxy bool
 	// Silent is true if another balancer announces the address.
 	Silent bool
 }
@@ -101,6 +103,7 @@ func (p placement) plan(services []*corev1.Service, nodes []*corev1.Node) (addre
 			switch {
 			case service.IsGateways(s):
 				address.Listeners = append(address.Listeners, s.Spec.Ports...)
+				address.NeedsProxy = address.NeedsProxy || service.IsMadeByProxy(s)
 				needs = append(needs, withProxy)
 			case staysLocal(s):
 				for _, local := range p.localNodes(s, addr) {

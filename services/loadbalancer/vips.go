@@ -34,6 +34,9 @@ type VIPManager struct {
 	host    interfaces
 	vips    map[netip.Addr]*vip
 	sockets map[int]*garp.Link // by interface index
+	// proxy is the latest verdict, and proxyDown the latest that was clear.
+	proxy     proxyState
+	proxyDown bool
 }
 
 // vip is an address that the node may own, and the interface that it belongs on.
@@ -94,7 +97,7 @@ func (m *VIPManager) Sync(want []Address) (routed []Address, err error) {
 			errs = append(errs, m.listen(v.link))
 		} else if err := m.add(v); err != nil {
 			errs = append(errs, err)
-		} else if !a.Silent {
+		} else if !a.Silent && (!a.NeedsProxy || !m.proxyDown) {
 			routed = append(routed, a)
 		}
 	}
@@ -178,7 +181,7 @@ func (m *VIPManager) Run(ctx context.Context) error {
 	for {
 		var next <-chan time.Time
 		if m.tick() {
-			next = time.After(retryInterval / 2)
+			next = time.After(vacancyInterval / 2)
 		}
 		select {
 		case <-ctx.Done():
@@ -200,6 +203,7 @@ func (m *VIPManager) tick() bool {
 			if v.link.Attrs().Index != index {
 				continue
 			}
+			v.fitness = m.fitnessFor(v)
 			if connected {
 				m.act(v, v.tick(time.Now()), socket, "")
 			} else {
@@ -211,10 +215,24 @@ func (m *VIPManager) tick() bool {
 	return len(m.sockets) > 0
 }
 
+func (m *VIPManager) fitnessFor(v *vip) fitness {
+	switch {
+	case !v.NeedsProxy, m.proxy == proxyUp:
+		return fit
+	case m.proxyDown:
+		return unfit
+	}
+	return doubtful
+}
+
 func (m *VIPManager) heard(index int, answer garp.Answer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if v := m.vips[answer.Addr]; v != nil && v.link.Attrs().Index == index && !m.host.isOwnMAC(answer.MAC) {
+	switch v := m.vips[answer.Addr]; {
+	case v == nil, v.link.Attrs().Index != index, m.host.isOwnMAC(answer.MAC):
+	case answer.Vacant:
+		v.heardVacant(time.Now())
+	default:
 		winsTie := bytes.Compare(v.link.Attrs().HardwareAddr, answer.MAC) < 0
 		m.act(v, v.heard(time.Now(), winsTie), m.sockets[index], answer.MAC.String()+" has it too")
 	}
@@ -236,6 +254,11 @@ func (m *VIPManager) act(v *vip, next action, socket *garp.Link, whyRelease stri
 	case release:
 		err = m.drop(v.link, v.Addr, whyRelease)
 		v.owned = false // Sync finds out if that failed.
+	case resign:
+		err = errors.Join(m.drop(v.link, v.Addr, "the proxy does not answer"), socket.Vacate(v.Addr))
+		v.owned = false
+	case vacate:
+		err = socket.Vacate(v.Addr)
 	}
 	if err != nil {
 		m.log.Warn("cannot look after a LoadBalancer address", "address", v.Addr, "error", err)

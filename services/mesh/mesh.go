@@ -30,8 +30,10 @@ type Config struct {
 	NodeNS netns.NsHandle
 	// Namespace is the path of the one that the proxy listens in.
 	Namespace, ClientsDir, PinDir string
-	Ports                         func(context.Context) ([]Port, error)
-	Record                        func(name string) (*network.Record, error)
+	// GuardedFile must outlive a reboot.
+	GuardedFile string
+	Ports       func(context.Context) ([]Port, error)
+	Record      func(name string) (*network.Record, error)
 }
 
 // Mesh is safe for concurrent use.
@@ -43,6 +45,8 @@ type Mesh struct {
 	described map[int]bool
 	// overShare names the namespaces of which the latest SetServices left some out.
 	overShare error
+	// recorded is what this process has last written to GuardedFile.
+	recorded []agentapi.MeshService
 }
 
 // New returns a Mesh whose first Sync takes over what an earlier agent left.
@@ -78,11 +82,13 @@ func (m *Mesh) SetServices(services []agentapi.MeshService) error {
 	services, overShare := withinShares(services, room)
 	wanted := make([]programs.Service, len(services))
 	for i, s := range services {
-		wanted[i] = programs.Service{Audience: programs.Audience{VPC: s.Vpc, Namespace: s.Namespace}, Address: s.Address}
+		wanted[i] = programs.Service{
+			Audience: programs.Audience{VPC: s.Vpc, Namespace: s.Namespace}, Address: s.Address, Guarded: s.Guarded,
+		}
 	}
 	return m.locked(len(wanted) > 0, func() error {
 		m.overShare = overShare
-		return errors.Join(m.connectProxy(), m.programs.SetServices(wanted))
+		return errors.Join(m.connectProxy(), m.programs.SetServices(wanted), m.record(services))
 	})
 }
 

@@ -51,7 +51,8 @@ func newFixture(t *testing.T) *fixture {
 	dir, pins := t.TempDir(), t.TempDir()
 	must(t, unix.Mount("bpf", pins, "bpf", 0, ""))
 	r.Mesh = New(Config{
-		NodeNS: r.node.NS, Namespace: filepath.Join(dir, "proxy"), ClientsDir: filepath.Join(dir, "clients"), PinDir: pins,
+		GuardedFile: filepath.Join(dir, "guarded"),
+		NodeNS:      r.node.NS, Namespace: filepath.Join(dir, "proxy"), ClientsDir: filepath.Join(dir, "clients"), PinDir: pins,
 		Ports:  func(context.Context) ([]Port, error) { return r.ports, nil },
 		Record: func(name string) (*network.Record, error) { return r.records[name], nil },
 	})

@@ -13,7 +13,8 @@ import (
 // room is how many routed Services the programs' map takes. The rest of its 16,384 entries are for those being withdrawn.
 const room = 14336
 
-// withinShares leaves out the last Services of the namespaces that have most, until the rest fit. The error names those namespaces.
+// withinShares leaves out the last Services of the namespaces that have most, guarded ones last, until the rest fit.
+// The error names those namespaces.
 func withinShares(services []agentapi.MeshService, room int) (kept []agentapi.MeshService, err error) {
 	if len(services) <= room {
 		return services, nil
@@ -30,6 +31,8 @@ func withinShares(services []agentapi.MeshService, room int) (kept []agentapi.Me
 		if share := (room - len(kept)) / (len(owners) - i); len(own) > share {
 			err = errors.Join(err, fmt.Errorf("namespace %s has routes on %d Service addresses and ports, "+
 				"and its share of the node is %d, so the routes on the rest do not apply; route fewer", owner, len(own), share))
+			open := map[bool]int{false: 1}
+			slices.SortStableFunc(own, func(a, b agentapi.MeshService) int { return open[a.Guarded] - open[b.Guarded] })
 			own = own[:share]
 		}
 		kept = append(kept, own...)

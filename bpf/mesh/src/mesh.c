@@ -6,7 +6,7 @@
 // veth. That tells the proxy who is calling, and keeps apart pods that share an
 // address. The only record of a connection is the proxy's socket.
 //
-// A change of a map's layout or meaning needs a new format in mesh.go.
+// A change of a map's layout, or of what a value means, needs a new format in mesh.go.
 
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
@@ -46,7 +46,8 @@ struct service {
 };
 
 // A withdrawn Service takes no new connections, and lets those that are open finish.
-enum { ABSENT, ROUTED, WITHDRAWN };
+// A guarded one goes to the proxy's namespace even while nothing listens there, and so is refused.
+enum { ABSENT, ROUTED, WITHDRAWN, GUARDED };
 
 struct client {
 	__u64 vpc, namespace;
@@ -147,7 +148,7 @@ INLINE __u32 socket_state(struct __sk_buff *skb, const struct segment *s, const 
 }
 
 // A connection stays where its first packet went, whatever happens to the route.
-INLINE bool belongs_to_proxy(struct __sk_buff *skb, const struct segment *s, const struct address *alias, bool routed,
+INLINE bool belongs_to_proxy(struct __sk_buff *skb, const struct segment *s, const struct address *alias, __u32 service,
 			     __u32 namespace_id)
 {
 	if (!s->tcp.syn) {
@@ -158,7 +159,7 @@ INLINE bool belongs_to_proxy(struct __sk_buff *skb, const struct segment *s, con
 			return state && state != BPF_TCP_LISTEN;
 	}
 	// No connection comes from port 0, so this finds only a listener.
-	return routed && socket_state(skb, s, alias, 0, namespace_id) == BPF_TCP_LISTEN;
+	return service == GUARDED || (service == ROUTED && socket_state(skb, s, alias, 0, namespace_id) == BPF_TCP_LISTEN);
 }
 
 INLINE int deliver(struct __sk_buff *skb, __u32 veth)
@@ -180,12 +181,12 @@ int from_client(struct __sk_buff *skb)
 	if (!client)
 		return NEXT;
 
-	struct service key = { .audience = client->vpc, .address = s.destination, .port = s.tcp.dest, .ipv6 = s.ipv6 };
+	struct service key = { .audience = client->namespace, .address = s.destination, .port = s.tcp.dest, .ipv6 = s.ipv6 };
 	__u32 *entry = bpf_map_lookup_elem(&services, &key);
 	__u32 state = entry ? *entry : ABSENT;
 
-	if (state != ROUTED) {
-		key.audience = client->namespace;
+	if (state != ROUTED && state != GUARDED) {
+		key.audience = client->vpc;
 		entry = bpf_map_lookup_elem(&services, &key);
 		state = entry ? *entry : state;
 	}
@@ -196,7 +197,7 @@ int from_client(struct __sk_buff *skb)
 
 	// What has another's source is OVN's to judge.
 	if (!proxy || !same(&s.source, s.ipv6 ? &client->ipv6 : &client->ipv4) ||
-	    !belongs_to_proxy(skb, &s, &alias, state == ROUTED, proxy->namespace_id))
+	    !belongs_to_proxy(skb, &s, &alias, state, proxy->namespace_id))
 		return NEXT;
 	return replace_address(skb, &s, true, &alias) ? drop(skb, DROP_REWRITE_FAILED) : deliver(skb, proxy->link);
 }

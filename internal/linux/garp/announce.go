@@ -34,13 +34,15 @@ type Answer struct {
 	Addr netip.Addr
 	// MAC is the frame's source.
 	MAC net.HardwareAddr
+	// Vacant reverses it: the neighbour has given the address up, or has found that nobody has it.
+	Vacant bool
 }
 
 // Link sends and receives neighbour discovery frames on one interface.
 type Link struct {
-	name     string
-	mac      net.HardwareAddr
-	arp, ndp *packet.Conn
+	name            string
+	mac             net.HardwareAddr
+	arp, ndp, local *packet.Conn
 }
 
 // Open opens the named interface in ns.
@@ -81,11 +83,16 @@ func (l *Link) listen() error {
 		l.arp.Close()
 		return err
 	}
-	return nil
+	l.local, err = packet.Listen(device, packet.Raw, etherTypeLocal, nil)
+	if err != nil {
+		l.arp.Close()
+		l.ndp.Close()
+	}
+	return err
 }
 
 // Close releases the sockets and ends Listen.
-func (l *Link) Close() error { return errors.Join(l.arp.Close(), l.ndp.Close()) }
+func (l *Link) Close() error { return errors.Join(l.arp.Close(), l.ndp.Close(), l.local.Close()) }
 
 // Announce says that addrs are at owner. It tells one neighbour or, if to is nil, all.
 func (l *Link) Announce(owner, to net.HardwareAddr, addrs ...netip.Addr) error {
@@ -105,10 +112,13 @@ func (l *Link) Query(addr netip.Addr) error { return l.write(addr, queryFrame(ad
 const writeTimeout = 100 * time.Millisecond
 
 func (l *Link) write(addr netip.Addr, frame []byte) error {
-	conn := l.ndp
 	if addr.Is4() {
-		conn = l.arp
+		return l.writeTo(l.arp, addr, frame)
 	}
+	return l.writeTo(l.ndp, addr, frame)
+}
+
+func (l *Link) writeTo(conn *packet.Conn, addr netip.Addr, frame []byte) error {
 	err := conn.SetWriteDeadline(time.Now().Add(writeTimeout))
 	if err == nil {
 		_, err = conn.WriteTo(frame, &packet.Addr{HardwareAddr: frame[:6]})
@@ -121,7 +131,7 @@ func (l *Link) write(addr netip.Addr, frame []byte) error {
 
 // Listen calls heard, from other goroutines, with each Answer that arrives until Close.
 func (l *Link) Listen(heard func(Answer)) {
-	for _, conn := range []*packet.Conn{l.arp, l.ndp} {
+	for _, conn := range []*packet.Conn{l.arp, l.ndp, l.local} {
 		go func() {
 			frame := make([]byte, 128)
 			for {

@@ -65,7 +65,7 @@ func queryFrame(addr netip.Addr, from net.HardwareAddr) []byte {
 	return icmpv6Frame(from, multicastMAC(group), LinkLocal(from), group, body)
 }
 
-// parseAnswer reads an ARP reply or a neighbour advertisement.
+// parseAnswer reads an ARP reply, a neighbour advertisement or a vacancy.
 func parseAnswer(frame []byte) (Answer, bool) {
 	if len(frame) < ethernetLen {
 		return Answer{}, false
@@ -76,6 +76,8 @@ func parseAnswer(frame []byte) (Answer, bool) {
 		if len(payload) >= arpLen && binary.BigEndian.Uint16(payload[6:]) == arpReply {
 			return Answer{Addr: netip.AddrFrom4([4]byte(payload[14:18])), MAC: sender}, true
 		}
+	case etherTypeLocal:
+		return parseVacancy(sender, payload)
 	case etherTypeIPv6:
 		if len(payload) >= ipv6Len+neighbourLen && payload[6] == protocolICMPv6 &&
 			payload[7] == onLinkHopLimit && payload[ipv6Len] == advertisement {
