@@ -55,6 +55,9 @@ group_guest() {
 	need "Linux 5.10 for the guest" install_guest_kernel 5.10 linux-image-amd64 bullseye
 }
 
+group_image-25.03() { group_ovn-25.03; need "Valkey for the image of OVN 25.03" install_valkey 25.03; }
+group_image-23.03() { group_ovn-23.03; need "Valkey for the image of OVN 23.03" install_valkey 23.03; }
+
 group_ovn() { group_ovn-25.03; group_ovn-23.03; }
 
 # gcc is for the race detector. Only tests that run as root use the network tools and FRR.

@@ -84,23 +84,24 @@ proxy:
   trustedProxies: [] # CIDRs whose forwarded headers are believed
   externalMesh: false # leave routes whose parent is a Service to another controller
   accessLog: false
-  metricsAddress: "" # such as ":9966"
+  metricsAddress: "" # such as ":10671", which monitoring.prometheusOperator implies
   drainSeconds: 30
-  resources:
-    requests: {cpu: 50m, memory: 64Mi}
+  resources: # the proxy keeps to the limit, and gives half of it to its clients
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
 
 # docs/policies.md explains these.
 policies:
-  # Where global rate limits are counted. With neither deploy nor url, each node counts alone.
+  # Where global rate limits are counted. With deploy off and no url, each node counts alone.
   counterStore:
     timeout: 250ms
-    onFailure: "" # allow or deny; by default as each policy's original does
+    onFailure: "" # allow, deny or local; by default local with the chart's own store, else as each policy's original does
     # An existing Redis or Valkey, and the keys of a Secret in the release's namespace.
     url: ""
     secret: {name: "", passwordKey: password, sentinelPasswordKey: "", caKey: "", certKey: "", keyKey: ""}
-    # Or one pod of the chart's own.
-    deploy: false
-    image: valkey/valkey:8.1
+    # Without a url, one pod of the chart's own.
+    deploy: true
+    image: "" # Weft's, which has Debian's Valkey
     command: valkey-server
     maxMemory: 128mb
     resources:

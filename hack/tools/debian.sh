@@ -132,6 +132,16 @@ install_ovn() {
 	cp "$root"/usr/share/ovn/ovn-{nb,sb}.ovsschema "$root/usr/share/openvswitch/vswitch.ovsschema" "$dir/share/"
 }
 
+# install_valkey VERSION: valkey/ is the layer of Weft's image that adds Valkey's server to that OVN's root.
+install_valkey() {
+	local base=$tools/ovn/$1/root root=$tools/ovn/$1/valkey file
+	unpack trixie "$root" valkey-server valkey-tools
+	rm -rf "$root"/{etc,usr/lib/systemd,usr/bin/valkey-benchmark}
+	while IFS= read -r file; do
+		! cmp -s "$root/$file" "$base/$file" || rm "$root/$file"
+	done < <(find "$root" -type f -printf '%P\n')
+}
+
 # These re-execute themselves, so they run without a wrapper, on the machine's C library.
 install_runtime() {
 	local root=$tools/debian/runtime program

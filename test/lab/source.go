@@ -69,7 +69,11 @@ func (s Source) installTools(ctx context.Context, release string, groups ...stri
 
 // WriteImage writes Weft's image to an archive and returns the digest of its binaries.
 func (s Source) WriteImage(ctx context.Context, archive, name, release string) (digest string, err error) {
-	if err := s.installTools(ctx, release); err != nil {
+	if err := s.installTools(ctx, release, "image-"+release); err != nil {
+		return "", err
+	}
+	valkey, err := image.Tree(filepath.Join(s.Tools, "ovn", release, "valkey"))
+	if err != nil {
 		return "", err
 	}
 	base, err := image.Tree(filepath.Join(s.Tools, "ovn", release, "root"))
@@ -87,5 +91,5 @@ func (s Source) WriteImage(ctx context.Context, archive, name, release string) (
 	if err != nil {
 		return "", fmt.Errorf("%w; run 'make build' first", err)
 	}
-	return top.Digest, image.Write(archive, image.Image{Name: name, Layers: []image.Layer{base, top}, Entrypoint: []string{"weft"}})
+	return top.Digest, image.Write(archive, image.Image{Name: name, Layers: []image.Layer{base, valkey, top}, Entrypoint: []string{"weft"}})
 }

@@ -117,3 +117,29 @@ groups:
         annotations:
           summary: Over 5% of the requests to {{ $labels.route }} get a server error.
           description: Run "weft http explain" with one of its URLs.
+      - alert: WeftCounterStoreFailing
+        expr: weft_proxy_counter_store_failing == 1 or rate(weft_proxy_counter_store_failures_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy on {{ $labels.instance }} cannot count global rate limits in their store.
+          description: Read the proxy's log, and look at the pod weft-counters or at your own store.
+      - alert: WeftProxyShedding
+        expr: increase(weft_proxy_shed_total{state="busy"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy on {{ $labels.instance }} has ended requests of namespace {{ $labels.namespace }} for lack of memory.
+          description: Look for the failure "shed" in the access log. If the load is wanted, raise proxy.resources.limits.memory.
+      - alert: WeftProxyLogsDropped
+        expr: increase(weft_proxy_log_lines_dropped_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy on {{ $labels.instance }} has dropped lines of its {{ $labels.log }} log.
+          description: Whatever reads that log is too slow, or has gone.
+      - alert: WeftProxyReloadRefused
+        expr: weft_proxy_reload_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy on {{ $labels.instance }} has refused a change to its files, and serves an earlier version.
+          description: Run "weft check -f" on them.

@@ -1,15 +1,18 @@
+{{/* Not empty if the chart runs the counter store. */}}
+{{- define "weft.ownStore" -}}
+{{- $store := .Values.policies.counterStore }}
+{{- if and $store.deploy .Values.proxy.enabled (not $store.url) }}true{{ end }}
+{{- end }}
+
 {{/* The Secret with the counter store's credentials, if there is one. */}}
 {{- define "weft.counterSecret" -}}
-{{- $store := .Values.policies.counterStore }}
-{{- $store.deploy | ternary "weft-counters" $store.secret.name }}
+{{- if include "weft.ownStore" . }}weft-counters{{ else }}{{ .Values.policies.counterStore.secret.name }}{{ end }}
 {{- end }}
 
 {{/* The proxy's flags for traffic policies. */}}
 {{- define "weft.policyArgs" -}}
 {{- $store := .Values.policies.counterStore }}
-{{- if and $store.deploy (or $store.url $store.secret.name) }}
-{{- fail "set policies.counterStore.deploy, or its url and secret, not both" }}
-{{- end }}
+{{- $own := include "weft.ownStore" . | empty | not }}
 {{- if and $store.secret.name (not $store.url) }}
 {{- fail "policies.counterStore.secret has no effect without policies.counterStore.url" }}
 {{- end }}
@@ -18,10 +21,11 @@
 {{- end }}
 {{- $flags := dict "external-names" .Values.policies.externalNames }}
 {{- with .Values.policies.otlpEndpoint }}{{ $_ := set $flags "otlp-endpoint" . }}{{ end }}
-{{- with $store.deploy | ternary (printf "redis://weft-counters.%s.svc:10679" .Release.Namespace) $store.url }}
-{{- $flags = merge $flags (dict "counter-store" . "counter-store-timeout" $store.timeout "counter-store-on-failure" $store.onFailure) }}
+{{- with $own | ternary (printf "redis://weft-counters.%s.svc:10679" .Release.Namespace) $store.url }}
+{{- $onFailure := $store.onFailure | default ($own | ternary "local" "") }}
+{{- $flags = merge $flags (dict "counter-store" . "counter-store-timeout" $store.timeout "counter-store-on-failure" $onFailure) }}
 {{- end }}
-{{- if $store.deploy }}
+{{- if $own }}
 {{- $_ := set $flags "counter-store-password-file" "/etc/weft/counters/password" }}
 {{- else if $store.secret.name }}
 {{- range $flag, $key := dict "password" "passwordKey" "sentinel-password" "sentinelPasswordKey" "ca" "caKey" "cert" "certKey" "key" "keyKey" }}

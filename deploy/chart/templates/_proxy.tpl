@@ -26,9 +26,10 @@
     - --external-mesh={{ .Values.proxy.externalMesh }}
     - --closed-ports={{ include "weft.closedPorts" . }}
     - --access-log={{ .Values.proxy.accessLog }}
-    - --metrics-address={{ .Values.proxy.metricsAddress }}
+    - --metrics-address={{ include "weft.proxyMetrics" . }}
     - --drain-timeout={{ .Values.proxy.drainSeconds }}s
     - --ready-file=/run/proxy/ready
+    - --alive-file=/run/proxy/alive
     - --log-level={{ .Values.agent.logLevel }}
     {{- include "weft.policyArgs" . | trim | nindent 4 }}
   env:
@@ -47,6 +48,13 @@
     periodSeconds: 3
     timeoutSeconds: 20
     failureThreshold: 1200
+  # The proxy makes the file anew each second. One that hangs would not heed SIGTERM.
+  livenessProbe:
+    exec: {command: [rm, /run/proxy/alive]}
+    periodSeconds: 10
+    timeoutSeconds: 20
+    failureThreshold: 2
+    terminationGracePeriodSeconds: 1
   volumeMounts:
     - {name: run, mountPath: /run/weft}
     - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer, readOnly: true}
@@ -56,10 +64,15 @@
     {{- end }}
 {{- end }}
 
+{{/* Where the proxy serves its metrics, if it does. The chart's own alerts need them. */}}
+{{- define "weft.proxyMetrics" -}}
+{{- .Values.proxy.metricsAddress | default (and .Values.proxy.enabled .Values.monitoring.prometheusOperator | ternary ":10671" "") }}
+{{- end }}
+
 {{/* The ports at which Weft's servers trust a node: the metrics', and those of OVN's databases with their Raft ports. */}}
 {{- define "weft.closedPorts" -}}
 {{- $ports := list }}
-{{- range list (.Values.agent.healthAddress | default ":10670") .Values.proxy.metricsAddress }}
+{{- range list (.Values.agent.healthAddress | default ":10670") (include "weft.proxyMetrics" .) }}
 {{- $ports = append $ports (regexFind "[0-9]+$" .) }}
 {{- end }}
 {{- range $database := list "northbound" "southbound" }}

@@ -9,7 +9,7 @@
 {{- if include "weft.makesCertificates" . }}
 {{- $names = list "weft-ovn-keys" "weft-ovn-northbound" "weft-ovn-southbound" "weft-ovn-leader" "weft-ovn-node" }}
 {{- end }}
-{{- if .Values.policies.counterStore.deploy }}{{ $names = append $names "weft-counters" }}{{ end }}
+{{- if include "weft.ownStore" . }}{{ $names = append $names "weft-counters" }}{{ end }}
 {{- toJson $names }}
 {{- end }}
 
@@ -94,7 +94,7 @@ containers:
       {{- if include "weft.makesCertificates" $root }}
       - --ovn-generation={{ int $root.Values.ovn.tls.generation }}
       {{- end }}
-      {{- if $root.Values.policies.counterStore.deploy }}
+      {{- if include "weft.ownStore" $root }}
       - --counter-store
       {{- end }}
       {{- with index . 2 }}

@@ -46,7 +46,7 @@
 {{- with .Values.agent.healthAddress }}
 - --health-address={{ . }}
 {{- end }}
-{{- with .Values.proxy.metricsAddress }}
+{{- with include "weft.proxyMetrics" . }}
 - --proxy-metrics-address={{ . }}
 {{- end }}
 {{- with .Values.agent.metricsClients }}
@@ -107,6 +107,9 @@ spec:
           command: [weft, agent]
           args:
             - --lead=false
+            {{- if not $agent.proxy }}
+            - --no-proxy
+            {{- end }}
             {{- include "weft.agentArgs" . | trim | nindent 12 }}
           env:
             {{- include "weft.nodeNameEnv" . | nindent 12 }}

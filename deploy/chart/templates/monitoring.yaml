@@ -40,7 +40,7 @@ spec:
       app.kubernetes.io/name: weft-agent
   # The pods declare no ports, so each container is one target, whose port is set here.
   podMetricsEndpoints:
-    {{- range $container, $address := dict "agent" (.Values.agent.healthAddress | default ":10670") "proxy" .Values.proxy.metricsAddress }}
+    {{- range $container, $address := dict "agent" (.Values.agent.healthAddress | default ":10670") "proxy" (include "weft.proxyMetrics" .) }}
     {{- if $address }}
     {{- $port := splitList ":" $address | last }}
     # Egress metrics have a namespace label of their own.
