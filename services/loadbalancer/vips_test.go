@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -46,6 +47,40 @@ func TestElection(t *testing.T) {
 	}
 }
 
+func TestAVacancyHurriesEveryFitCandidateInItsOrder(t *testing.T) {
+	start := time.Unix(0, 0)
+	untilTaken := func(c *election) time.Duration {
+		for elapsed := time.Duration(0); elapsed < time.Minute; elapsed += vacancyInterval {
+			if c.tick(start.Add(elapsed)) == take {
+				return elapsed
+			}
+		}
+		return -1
+	}
+	told := func(rank int, state fitness) *election {
+		c := &election{rank: rank, fitness: state}
+		c.heard(start, true)
+		c.heardVacant(start)
+		return c
+	}
+	for rank := range standbys + 2 {
+		if got, want := untilTaken(told(rank, fit)), time.Duration(rank+1)*200*time.Millisecond; got != want {
+			t.Errorf("rank %d takes over after %v, want %v", rank, got, want)
+		}
+	}
+	if untilTaken(told(0, doubtful)) != -1 || untilTaken(told(0, unfit)) != -1 {
+		t.Error("a node whose proxy may be down takes the address")
+	}
+	if misled := told(0, fit); misled.tick(start) != probe {
+		t.Error("word of a vacancy is believed without asking")
+	}
+	for state, want := range map[fitness]action{fit: probe, doubtful: probe, unfit: resign} {
+		if got := (&election{owned: true, fitness: state}).tick(start); got != want {
+			t.Errorf("an owner of fitness %d does %d, want %d", state, got, want)
+		}
+	}
+}
+
 const openPort, privatePort = 80, 22
 
 var onLink = []netip.Addr{netip.MustParseAddr("192.0.2.100"), netip.MustParseAddr("2001:db8::100")}
@@ -56,7 +91,11 @@ type testNode struct {
 	*nstest.Host
 	*VIPManager
 	stateFile string
+	want      []Address
 	stop      func()
+	// gateway makes the addresses need a proxy, which answers unless it is hung.
+	gateway bool
+	hung    atomic.Bool
 }
 
 func check(t *testing.T, err error) {
@@ -132,21 +171,29 @@ func TestAClientMayUseItsPortAgain(t *testing.T) {
 func (n *testNode) startAgent(t *testing.T, rank int, addrs ...netip.Addr) (routed []Address) {
 	manager, err := NewVIPManager(n.NS, n.stateFile, slog.New(slog.NewTextHandler(t.Output(), nil)).With("rank", rank))
 	check(t, err)
-	var want []Address
+	n.want = nil
 	for _, addr := range addrs {
 		// A listener on the port of the node's own server must not publish that.
-		want = append(want, Address{Addr: addr, Rank: rank, Listeners: []corev1.ServicePort{
+		n.want = append(n.want, Address{Addr: addr, Rank: rank, NeedsProxy: n.gateway, Listeners: []corev1.ServicePort{
 			{Protocol: corev1.ProtocolTCP, Port: openPort}, {Protocol: corev1.ProtocolTCP, Port: privatePort},
 		}})
 	}
-	routed, err = manager.Sync(want)
+	routed, err = manager.Sync(n.want)
 	check(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { _ = manager.Run(ctx) })
+	running.Go(func() { manager.WatchProxy(ctx, n.askProxy, func() {}) })
 	n.VIPManager, n.stop = manager, sync.OnceFunc(func() { cancel(); running.Wait(); manager.Close() })
 	t.Cleanup(n.stop)
 	return routed
+}
+
+func (n *testNode) askProxy(ctx context.Context) error {
+	if n.hung.Load() {
+		<-ctx.Done()
+	}
+	return ctx.Err()
 }
 
 func dial(from *nstest.Host, addr netip.Addr, port uint16) error {
@@ -187,6 +234,33 @@ func TestAddressesFailOverAndEndUpWithOneOwner(t *testing.T) {
 
 	lan.IP("link set port0 down")
 	awaitOwner(t, lan, nodes[1], nodes[0])
+}
+
+func TestAGatewaysAddressesFollowTheProxyThatAnswers(t *testing.T) {
+	t.Parallel()
+	lan, nodes := newLAN(t)
+	nodes[0].gateway, nodes[1].gateway = true, true
+	nodes[0].startAgent(t, 0, append([]netip.Addr{elsewhere}, onLink...)...)
+	awaitOwner(t, lan, nodes[0], nodes[1])
+	// Only word of the vacancy can bring in a node of this rank.
+	nodes[1].startAgent(t, standbys, onLink...)
+
+	nodes[0].hung.Store(true)
+	awaitOwner(t, lan, nodes[1], nodes[0])
+	routed, err := nodes[0].Sync(nodes[0].want)
+	check(t, err)
+	if len(routed) > 0 {
+		t.Errorf("a node whose proxy hangs would advertise %v", routed)
+	}
+
+	nodes[0].hung.Store(false)
+	nodes[1].hung.Store(true)
+	awaitOwner(t, lan, nodes[0], nodes[1])
+	routed, err = nodes[0].Sync(nodes[0].want)
+	check(t, err)
+	if len(routed) != 1 {
+		t.Errorf("a node whose proxy answers again advertises %v", routed)
+	}
 }
 
 func TestAddressesOutliveTheAgentAndOpenOnlyTheirPorts(t *testing.T) {

@@ -186,6 +186,45 @@ func TestConnectionsGoToTheProxyWhileRoutedAndStayWhereTheyAre(t *testing.T) {
 	}
 }
 
+func (r *fixture) expectRefusal(pod *nstest.Host, to netip.AddrPort) {
+	r.t.Helper()
+	err := namespaces.Do(pod.NS, func() error {
+		conn, err := net.DialTimeout("tcp", to.String(), 20*time.Second)
+		if err == nil {
+			conn.Close()
+		}
+		return err
+	})
+	if !errors.Is(err, syscall.ECONNREFUSED) {
+		r.t.Fatalf("got %v, want the connection refused", err)
+	}
+}
+
+func TestAGuardedServiceIsRefusedWithoutItsProxyEvenAfterAReboot(t *testing.T) {
+	for _, address := range clusterIPs {
+		t.Run(address.String(), func(t *testing.T) {
+			t.Parallel()
+			r := newFixture(t)
+			shop, blue := r.addPod("red", "shop"), r.addPod("blue", "shop")
+			r.route(agentapi.MeshService{Address: address, Vpc: "red", Guarded: true})
+			proxy := r.startProxy(address)
+			r.connect(shop, 0, address, "proxy for red/shop")
+			proxy.Close()
+			r.expectRefusal(shop, address)
+			r.connect(blue, 0, address, "plain")
+
+			rebooted := newFixture(t)
+			rebooted.GuardedFile = r.GuardedFile
+			must(t, rebooted.Restore())
+			early := rebooted.addPod("red", "shop")
+			rebooted.expectRefusal(early, address)
+
+			rebooted.route(agentapi.MeshService{Address: address, Vpc: "red"})
+			rebooted.connect(early, 0, address, "plain")
+		})
+	}
+}
+
 func TestSyncRepairsMapsLinksAndPins(t *testing.T) {
 	t.Parallel()
 	r, address := newFixture(t), clusterIPs[0]

@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -85,7 +87,7 @@ func (s *server) start(t *testing.T, m *machine, cmd *exec.Cmd) *server {
 	log, err := os.Create(filepath.Join(m.dir, s.name+".log"))
 	must(t, err)
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout, cmd.Stderr = cmp.Or(cmd.Stdout, io.Writer(log)), log
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
 	s.pid = cmd.Process.Pid

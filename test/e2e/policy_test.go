@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/cookiejar"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/lab"
-	"github.com/weftnet/weft/test/lab/image"
 )
 
 // policyOn targets an HTTPRoute. kind is "GROUP/VERSION KIND".
@@ -83,7 +81,6 @@ func TestPolicyStatusFollowsEdits(t *testing.T) {
 	const perClient = "limits: {each: {rates: [{limit: 1, duration: 1, unit: hour}], counters: [source.remote_address]}}"
 	limit := apply("kuadrant.io/v1beta2 RateLimitPolicy", "web", perClient)
 	c.AwaitCondition(limit, "Available", metav1.ConditionTrue)
-	c.AwaitCondition(limit, "Warning", metav1.ConditionTrue, "each node counts on its own")
 	g.await(g.ipv4, namespace, "429")
 	c.AwaitCondition(apply("kuadrant.io/v1beta2 RateLimitPolicy", "absent", perClient), "Accepted", metav1.ConditionFalse, "absent")
 	g.await(g.ipv4, namespace, "200")
@@ -122,22 +119,6 @@ spec:
 		c.Delete(guard)
 		g.await(g.ipv4, namespace, "200")
 	}
-}
-
-// importRedis makes an image of the Redis that hack/tools.sh installs.
-func importRedis(c *Cluster) (name string) {
-	name, archive := "weft.test/redis:latest", filepath.Join(lab.Dir, "redis.tar")
-	source, err := lab.FindSource()
-	c.Must(err)
-	layer, err := image.Tree(filepath.Join(source.Tools, "debian/redis-tools"))
-	c.Must(err)
-	// Debian ships one program, which is the server unless its name says otherwise.
-	server, err := image.Files(filepath.Join(lab.Dir, "redis.layer"),
-		map[string]string{"/usr/bin/redis-server": filepath.Join(source.Tools, "debian/redis-tools/usr/bin/redis-check-rdb")})
-	c.Must(err)
-	c.Must(image.Write(archive, image.Image{Name: name, Layers: []image.Layer{layer, server}}))
-	c.Must(c.Lab.Import(c.Context(), archive))
-	return name
 }
 
 func testCounterStoreIsClosed(c *Cluster) {
@@ -233,8 +214,7 @@ func (readOnlyJar) SetCookies(*url.URL, []*http.Cookie) {}
 
 func TestPolicyLimitsHoldExactlyAcrossNodes(t *testing.T) {
 	c := Disruptive(t)
-	const store = "policies.counterStore."
-	c.SetValues(store+"deploy=true", store+"image="+importRedis(c), store+"command=/usr/bin/redis-server", store+"resources=null", store+"timeout=20s", store+"onFailure=deny")
+	c.SetValues("policies.counterStore.timeout=20s") // or a stall of the machine would make a node count alone
 	c.Run("tenants do not reach the store", testCounterStoreIsClosed)
 	testLimitsHoldExactly(c)
 }

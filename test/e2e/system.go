@@ -183,6 +183,8 @@ type Process string
 // The daemons of a node, then those of lab.Control. Agent also matches the leader's process, on a node that has one.
 const (
 	Agent          Process = "^weft agent --"
+	Proxy          Process = "^weft proxy --"
+	Kubelet        Process = "^[^ ]*kubelet "
 	VSwitch        Process = "^ovs-vswitchd "
 	SwitchDatabase Process = "^ovsdb-server [^ ]*conf.db"
 	OVNController  Process = "^ovn-controller "

@@ -51,7 +51,7 @@
   # The proxy makes the file anew each second. One that hangs would not heed SIGTERM.
   livenessProbe:
     exec: {command: [rm, /run/proxy/alive]}
-    periodSeconds: 10
+    periodSeconds: 15
     timeoutSeconds: 20
     failureThreshold: 2
     terminationGracePeriodSeconds: 1

@@ -39,7 +39,7 @@ func TestValuesReachThePods(t *testing.T) {
 		"an existing OVN": {
 			values: server + existing + "ovs.enabled=false",
 			want:   []string{"--ovn-nb=tcp:10.0.0.9:6641\n", "--ovn-sb=tcp:10.0.0.9:6642\n"},
-			absent: []string{"weft-ovn-", "weft-ovs", "--ovn-certificates"},
+			absent: []string{"name: weft-ovn-", "Name: weft-ovn-", "name: weft-ovs", "--ovn-certificates"},
 		},
 		"an existing OVN with TLS": {
 			values: server + strings.ReplaceAll(existing, "tcp", "ssl"),
@@ -49,7 +49,7 @@ func TestValuesReachThePods(t *testing.T) {
 		"no TLS": {
 			values: server + oneNode + "ovn.tls.enabled=false",
 			want:   []string{"--ovn-nb=tcp:10.0.0.2:6641\n", "{name: SCHEME, value: tcp}"},
-			absent: []string{"weft-ovn-keys", "secretName", "--ovn-certificates", "--ovn-generation"},
+			absent: []string{"weft-ovn-keys", "secretName: weft-ovn", "--ovn-certificates", "--ovn-generation"},
 		},
 		"the operator's certificates": {
 			values: server + oneNode + "ovn.tls.create=false",
@@ -67,8 +67,8 @@ func TestValuesReachThePods(t *testing.T) {
 		},
 		"no proxy": {
 			values: server + oneNode + "proxy.enabled=false,secrets.bgpPasswords={rack}",
-			want:   []string{`resources: [secrets]` + "\n" + `    resourceNames: ["rack","weft-session-key"]`},
-			absent: []string{"weft-proxy", "name: proxy\n", ", secrets]"},
+			want:   []string{`resources: [secrets]` + "\n" + `    resourceNames: ["rack","weft-session-key"]`, "--no-proxy"},
+			absent: []string{"weft-proxy", "weft-counters", "name: proxy\n", ", secrets]"},
 		},
 		"an existing counter store": {
 			values: server + oneNode + store + "url=rediss+sentinel://s:26379/main," + store + "timeout=1s," + store + "onFailure=deny," + store + "secret.name=access," +
@@ -84,8 +84,19 @@ func TestValuesReachThePods(t *testing.T) {
 		"policy settings": {
 			values: server + oneNode + `policies.attributes.auth\.identity\.user=x-user,policies.otlpEndpoint=grpc://c:4317,` +
 				`policies.externalNames=true,policies.dnsServers={10.0.0.53:53}`,
-			want:   []string{`"--policy-attribute=auth.identity.user=x-user"`, `"--otlp-endpoint=grpc://c:4317"`, `"--external-names=true"`, `"--dns-server=10.0.0.53:53"`},
-			absent: []string{"--counter-store"},
+			want: []string{`"--policy-attribute=auth.identity.user=x-user"`, `"--otlp-endpoint=grpc://c:4317"`, `"--external-names=true"`, `"--dns-server=10.0.0.53:53"`},
+		},
+		"the proxy's defaults": {
+			values: server + oneNode,
+			want: []string{
+				`"--counter-store=redis://weft-counters.default.svc:10679"`, `"--counter-store-on-failure=local"`, `command: ["valkey-server"`,
+				`"limits":{"memory":"512Mi"}`, "--alive-file=/run/proxy/alive", "[rm, /run/proxy/alive]",
+			},
+			absent: []string{"valkey/", "--no-proxy"},
+		},
+		"no counter store": {
+			values: server + oneNode + store + "deploy=false",
+			absent: []string{"--counter-store", "weft-counters"},
 		},
 		"network settings": {
 			values: server + oneNode + `network.podCIDR=10.9.0.0/16\,fd00:9::/64,network.tunnelInterface=bond0,network.mtu=1400,fastPath=false`,

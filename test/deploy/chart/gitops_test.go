@@ -39,11 +39,11 @@ func TestSetupJobIsRenamedWithItsWork(t *testing.T) {
 	}
 	usual := name("")
 	for values, renamed := range map[string]bool{
-		"ovn.tls.generation=2":              true,
-		"policies.counterStore.deploy=true": true,
-		"datapath=kernel":                   true,
-		"ovn.central.storagePath=/data":     true,
-		"fastPath=false":                    false,
+		"ovn.tls.generation=2":               true,
+		"policies.counterStore.deploy=false": true,
+		"datapath=kernel":                    true,
+		"ovn.central.storagePath=/data":      true,
+		"fastPath=false":                     false,
 	} {
 		if got := name(values) != usual; got != renamed {
 			t.Errorf("%s renames the Job: %t", values, got)
