@@ -55,8 +55,9 @@ func respond(config table.DirectResponse) message.Handler {
 	if config.Status >= http.StatusInternalServerError {
 		failure = message.InvalidConfig
 	}
+	body := []byte(config.Body) // shared, since nobody would pay for a copy
 	return message.HandlerFunc(func(*message.Request) *message.Response {
-		return message.Reply(config.Status, failure, config.Body)
+		return message.ReplyBytes(config.Status, failure, body)
 	})
 }
 

@@ -122,14 +122,16 @@ func (a *Account) WasShed() bool {
 	return a.shed
 }
 
-// Assign moves a, with all that it holds, to another Tenant and client.
+// Assign moves a, with all that it holds, to another Tenant and client, unless it has been shed.
 func (a *Account) Assign(tenant *Tenant, client Client) {
 	if a == nil {
 		return
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.tenant, a.client = tenant, client
+	if !a.shed {
+		a.tenant, a.client = tenant, client
+	}
 }
 
 // Tenant returns whom a is assigned to.
@@ -205,7 +207,8 @@ func (a *Account) refused(size int64) bool {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	tooMuch := used+b.dying.Load() > b.mark(ceiling) || a.held+size > b.mark(shedDownTo)
+	owing := a.tenant == nil || a.tenant.dying.Load() > 0
+	tooMuch := owing && used+b.dying.Load() > b.mark(ceiling) || a.held+size > b.mark(shedDownTo)
 	refused := a.open && (tooMuch || b.refused.Load().has(a.tenant, a.client))
 	if refused && a.tenant != nil {
 		a.tenant.ShedBusy.Add(1)
@@ -231,6 +234,9 @@ func (a *Account) add(size int64) {
 	case size == 0:
 	case a.shed:
 		a.budget.dying.Add(size)
+		if a.tenant != nil {
+			a.tenant.dying.Add(size)
+		}
 	default:
 		a.budget.used.Add(size)
 	}

@@ -22,7 +22,7 @@ const (
 	refuseAbove = 12
 	shedDownTo  = 13
 	shedAbove   = 14
-	// ceiling includes what has been shed and is not yet free.
+	// ceiling includes what has been shed and is not yet free. Above it, the Tenants that hold such memory get no more.
 	ceiling = 20
 	// lendable is the most that Tenants borrow together.
 	lendable = 8
@@ -78,6 +78,7 @@ type Tenant struct {
 	Namespace string
 	budget    *Budget
 	borrowed  atomic.Int64
+	dying     atomic.Int64 // its part of the Budget's
 	// Shed counts the Accounts that were shed or refused memory, by whether they were idle.
 	ShedIdle, ShedBusy atomic.Uint64
 }

@@ -41,8 +41,8 @@ func (b *Budget) relieve(asker *Account) bool {
 		return true
 	}
 	b.shedding.Lock()
-	if used := b.used.Load(); used > b.mark(shedAbove) {
-		b.shed(used - b.mark(shedDownTo))
+	if b.used.Load() > b.mark(shedAbove) {
+		b.shed(func(held int64) int64 { return held + b.lent.Load() - b.mark(shedDownTo) })
 	}
 	b.shedding.Unlock()
 	return asker.change(0, 0)
@@ -53,18 +53,21 @@ func (b *Budget) MakeRoom() {
 	b.shedding.Lock()
 	defer b.shedding.Unlock()
 	if b.dying.Load() < b.used.Load()/128+1 {
-		b.shed((b.used.Load()-b.lent.Load())/64 + 1)
+		b.shed(func(held int64) int64 { return held/64 + 1 })
 	}
 }
 
 // shed needs b.shedding. It reads every Account, so its callers have it free much at once.
-func (b *Budget) shed(need int64) {
+// need goes by what the Accounts held when they were read, or bystanders would make up for one that has closed meanwhile.
+func (b *Budget) shed(need func(held int64) int64) {
 	var all []candidate
+	var held int64
 	for i := range b.shards {
 		for a := range b.shards[i].each {
 			a.mu.Lock()
 			if !a.shed && a.held > 0 {
 				all = append(all, candidate{standing: a.standing, account: a})
+				held += a.held
 			}
 			a.mu.Unlock()
 		}
@@ -73,7 +76,7 @@ func (b *Budget) shed(need int64) {
 	for i := range all {
 		candidates[i] = &all[i]
 	}
-	choose(candidates, need)
+	choose(candidates, need(held))
 
 	refused := &refusals{payers: map[payer]bool{}, until: now() + refuseFor}
 	victims := slices.DeleteFunc(candidates, func(c *candidate) bool { return !c.chosen || !c.condemn() })
@@ -99,9 +102,10 @@ func (c *candidate) condemn() bool {
 	if !a.open || a.tenant != c.tenant || a.client != c.client || a.activity > c.activity {
 		return false
 	}
-	c.standing, a.shed = a.standing, true
-	a.budget.used.Add(-a.held)
-	a.budget.dying.Add(a.held)
+	c.standing = a.standing
+	a.add(-c.held)
+	a.shed = true
+	a.add(c.held)
 	switch {
 	case a.tenant == nil:
 	case a.activity == Idle:

@@ -69,10 +69,15 @@ type ReadyReader interface {
 // Reply returns a response made by the proxy, with a plain-text body unless text is empty.
 // failure is empty if the response is not an error.
 func Reply(status int, failure Failure, text string) *Response {
+	return ReplyBytes(status, failure, []byte(text))
+}
+
+// ReplyBytes is Reply, and does not copy text.
+func ReplyBytes(status int, failure Failure, text []byte) *Response {
 	resp := &Response{Status: status, Failure: failure}
-	if text != "" {
+	if len(text) > 0 {
 		resp.Header.Add("content-type", "text/plain")
-		resp.SetBody([]byte(text))
+		resp.SetBody(text)
 	}
 	return resp
 }
