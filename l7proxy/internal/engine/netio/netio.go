@@ -52,10 +52,11 @@ func Repay(buf *[LargeBuffer]byte, account *budget.Account) {
 	}
 }
 
-// Exhausted reports whether err comes from this machine's lack of descriptors, memory or ports, and so says nothing of a peer.
+// Exhausted reports whether err comes from this machine's lack of descriptors or memory, and so says nothing of a peer.
+// EADDRNOTAVAIL is not among them: ports run out for one peer at a time, and a peer's address may be of a family that is disabled.
 func Exhausted(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
-	return slices.Contains([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL}, errno)
+	return slices.Contains([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM}, errno)
 }
 
 var epoch = time.Now()
