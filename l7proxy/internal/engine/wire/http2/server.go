@@ -72,7 +72,7 @@ func (s *Server) Serve() {
 	s.fail(errProtocol)
 	s.idleTimer.Stop()
 	limit := lingerTime
-	if s.err == errClosed {
+	if errors.Is(s.err, errClosed) {
 		limit = s.settings.WriteTimeout // the last responses are whole
 	}
 	for s.calls > 0 {
@@ -221,7 +221,7 @@ func (s *ServerStream) Close(refusal error) (reusable bool) {
 	code := http2.ErrCodeInternal
 	if _, violated := errors.AsType[Violation](refusal); violated {
 		code = http2.ErrCodeProtocol
-	} else if s.writeErr == errSent {
+	} else if errors.Is(s.writeErr, errSent) {
 		code = http2.ErrCodeNo
 	}
 	s.reset(code, errCancelled)
