@@ -34,8 +34,8 @@ type encoder interface {
 
 // The codings. Windows are small, because every response in flight holds one.
 var (
-	Gzip   = newEncoding("gzip", 1200<<10, func() encoder { return gzip.NewWriter(nil) })
-	Brotli = newEncoding("br", 2<<20, func() encoder {
+	Gzip   = newEncoding("gzip", 1300<<10, func() encoder { return gzip.NewWriter(nil) })
+	Brotli = newEncoding("br", 3<<20, func() encoder {
 		return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 3, LGWin: 18})
 	})
 	Zstd = newEncoding("zstd", 1500<<10, func() encoder {

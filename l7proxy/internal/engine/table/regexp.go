@@ -94,9 +94,23 @@ func (r *Regexp) Widened() *Regexp {
 	return &Regexp{prefix: r.prefix, source: r.source, namespace: r.namespace}
 }
 
+// WidenedRegexp is WholeRegexp and Widened, for a source that is not worth any effort.
+func WidenedRegexp(namespace, source string) *Regexp {
+	if parsingEffort(source) == 0 {
+		if r, err := WholeRegexp(namespace, source); err == nil {
+			return r.Widened()
+		}
+	}
+	return &Regexp{source: source, namespace: namespace}
+}
+
 // measure returns the instructions that a tree compiles to, without expanding its repetitions.
 func (r *Regexp) measure(tree *syntax.Regexp) (size int) {
-	r.runes += len(tree.Rune)
+	// An instruction keeps alive the node that its runes are in.
+	const runesPerNode = 16
+	if len(tree.Rune) > 0 {
+		r.runes += runesPerNode + len(tree.Rune)
+	}
 	for _, sub := range tree.Sub {
 		size += r.measure(sub)
 	}
@@ -138,7 +152,7 @@ func (r *Regexp) String() string { return r.source }
 
 // Cost returns about how many bytes the compiled form takes.
 func (r *Regexp) Cost() int64 {
-	return int64(640 + 64*r.size + 8*r.runes + 16*r.groups + 2*len(r.source))
+	return int64(1024 + 80*r.size + 8*r.runes + 16*r.groups + 2*len(r.source))
 }
 
 // Match spends on req's Meter. Its result means nothing once that is exhausted.

@@ -8,10 +8,13 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
 )
 
-// regexp returns nil with a fault, or once the route is over its budget. Listeners that need their own rules share the result.
+// regexp widens an expression once the route is over its budget. Listeners that need their own rules share the result.
 func (b *ruleBuilder) regexp(field, source string) (*table.Regexp, error) {
-	if compiled := b.regexps[source]; compiled != nil || b.tooCostly != nil {
+	if compiled := b.regexps[source]; compiled != nil {
 		return compiled, nil
+	}
+	if b.tooCostly != nil {
+		return table.WidenedRegexp(b.route.ref.Namespace, source), nil
 	}
 	compiled, err := table.WholeRegexp(b.route.ref.Namespace, source)
 	if err != nil {

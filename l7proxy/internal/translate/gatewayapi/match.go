@@ -33,9 +33,12 @@ func (b *ruleBuilder) matches(field string, spec ruleSpec) ([]table.Match, *prob
 }
 
 func (m *matchBuilder) compile(field, expression string) *table.Regexp {
+	if m.fault != nil {
+		return nil // the rule is dropped, and no budget counts an expression that is refused
+	}
 	compiled, err := m.regexp(field, expression)
 	if err != nil {
-		m.fault = cmp.Or(m.fault, m.route.invalid(field, reasonUnsupportedValue, "%v", err))
+		m.fault = m.route.invalid(field, reasonUnsupportedValue, "%v", err)
 	}
 	return compiled
 }
@@ -87,7 +90,7 @@ func (m *matchBuilder) grpc(field string, spec gatewayv1.GRPCRouteMatch) table.M
 	default:
 		match.PathKind, match.Path = table.PathExact, "/"+strings.TrimPrefix(service, ".")+"/"+name
 	}
-	if match.PathKind == table.PathRegexp && m.fault == nil {
+	if match.PathKind == table.PathRegexp {
 		match.PathRegexp = m.compile(field+".method", match.Path)
 	}
 	for i, header := range spec.Headers {

@@ -85,7 +85,9 @@ func (v view) translateRoute(object *Object) *route {
 	builder.fillAttachments()
 	r.cost += r.hashTablesCost() + r.limitsCost()
 	if builder.tooCostly != nil {
+		guards := closedGuards(r.attachments)
 		r.refuse(builder.tooCostly)
+		r.attachments, r.cost = guards, 0
 	} else if len(r.dropped) > 0 && len(r.dropped) == len(builder.specs) {
 		r.refuse(r.dropped[0])
 	}

@@ -85,13 +85,16 @@ func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	const programCost, costPerByte = 4 << 10, 64
+	const programCost, costPerByte = 12 << 10, 96
 	if err := c.pay(programCost + costPerByte*int64(len(source))); err != nil {
+		return nil, err
+	}
+	if err := checkSource(source); err != nil {
 		return nil, err
 	}
 	checked, issues := env.Parse(source)
 	if issues.Err() == nil {
-		if err := checkShape(checked.NativeRep()); err != nil {
+		if err := c.checkShape(checked.NativeRep()); err != nil {
 			return nil, err
 		}
 		checked, issues = env.Check(checked)

@@ -19,7 +19,11 @@ const (
 	// MaxSteps bounds the whole.
 	MaxSteps             = 100_000_000
 	maxLoops, maxNesting = 10, 6
+	maxOptMaps           = 4
 )
+
+// loopCost is the memory of a loop's program.
+const loopCost = 3 << 10
 
 // extent bounds a value. Its numbers are floats so that they cannot overflow.
 type extent struct {
@@ -75,8 +79,16 @@ type worstCase struct {
 
 type variables map[string]extent
 
+// checkSource comes before the parser, which makes two copies of all that an optMap is called on.
+func checkSource(source string) error {
+	if n := strings.Count(source, "optMap") + strings.Count(source, "optFlatMap"); n > maxOptMaps {
+		return fmt.Errorf("it has optMap or optFlatMap %d times, and the limit is %d; simplify it", n, maxOptMaps)
+	}
+	return nil
+}
+
 // checkShape comes before the type checker, which builds types twice as large for each loop that makes a map of its element to itself.
-func checkShape(tree *ast.AST) error {
+func (c *Catalog) checkShape(tree *ast.AST) error {
 	loops := ast.MatchDescendants(ast.NavigateAST(tree), ast.KindMatcher(ast.ComprehensionKind))
 	if len(loops) > maxLoops {
 		return fmt.Errorf("it has %d loops, and the limit is %d; simplify it", len(loops), maxLoops)
@@ -89,7 +101,7 @@ func checkShape(tree *ast.AST) error {
 			}
 		}
 	}
-	return nil
+	return c.pay(loopCost * int64(len(loops)))
 }
 
 func (c *Catalog) checkWorstCase(tree *ast.AST) error {

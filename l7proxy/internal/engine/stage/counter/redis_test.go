@@ -178,6 +178,13 @@ func TestClusterSpreadsShards(t *testing.T) {
 			t.Error("a node holds no counter")
 		}
 	}
+	// The first counter is now full, and what its shard refuses costs the other shards nothing.
+	for range 3 {
+		take(t, store, hits...)
+	}
+	if got := take(t, store, hits[15])[0]; got.Remaining != 14 {
+		t.Errorf("after refusals by another shard: got %+v", got)
+	}
 }
 
 func TestBadSettingsAreExplainedWithoutThePassword(t *testing.T) {
