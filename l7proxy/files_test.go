@@ -40,6 +40,7 @@ type fileProxy struct {
 	dir     string
 	address netip.Addr
 	socket  string
+	config  Config // start fills in the rest
 	stop    context.CancelFunc
 	wait    func() error
 
@@ -87,10 +88,10 @@ func (p *fileProxy) start(path string) {
 	ctx, stop := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	p.stop, p.wait = stop, sync.OnceValue(func() error { return <-ended })
-	go func() {
-		ended <- Run(ctx, Config{Files: []string{path}, Address: p.address, Socket: p.socket, ReadyFile: run + "/ready",
-			DrainTimeout: filePatience, Logger: slog.New(slog.NewTextHandler(p, nil))})
-	}()
+	config := p.config
+	config.Files, config.Address, config.Socket, config.ReadyFile = []string{path}, p.address, p.socket, run+"/ready"
+	config.DrainTimeout, config.Logger = filePatience, slog.New(slog.NewTextHandler(p, nil))
+	go func() { ended <- Run(ctx, config) }()
 	p.t.Cleanup(func() {
 		stop()
 		p.must(errors.Join(p.wait(), os.RemoveAll(run)))

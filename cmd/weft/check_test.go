@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -73,6 +74,42 @@ func TestCheckRefusesToCheckNothing(t *testing.T) {
 	} {
 		if _, err := runCheck("", args...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestCheckReportsWhatWouldCostTheProxyTooMuch(t *testing.T) {
+	route := func(name string, matches int, expression string) string {
+		var list []string
+		for i := range matches {
+			list = append(list, fmt.Sprintf("{path: {type: RegularExpression, value: '/%d%s'}}", i, expression))
+		}
+		return fmt.Sprintf("---\n{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: %s},\n"+
+			"  spec: {parentRefs: [{name: edge}], rules: [{matches: [%s]}]}}\n", name, strings.Join(list, ", "))
+	}
+	const heavy = "(?:abc){1000}x{100}"
+	var full string
+	for i := range 8 {
+		full += route(fmt.Sprint("a", i), 16, heavy)
+	}
+	if out, err := runCheck(redirecting+full, "-f", "-"); err != nil {
+		t.Errorf("within the budget: %v\n%s", err, out)
+	}
+	for documents, wants := range map[string][]string{
+		route("z", 1, strings.Repeat("(?:.*){1000}", 80)): {"HTTPRoute/default/z: invalid", "matches[0].path.value: it compiles to", "use * or +"},
+		route("z", 20, heavy):                             {"HTTPRoute/default/z: invalid", "matches[16].path.value", "spread them over several objects"},
+		full + route("z", 16, heavy):                      {"HTTPRoute/default/z: invalid", "spec.rules: with the namespace's older routes", "1 invalid"},
+		`---
+{apiVersion: kuadrant.io/v1, kind: RateLimitPolicy, metadata: {name: z}, spec: {
+  targetRef: {group: gateway.networking.k8s.io, kind: HTTPRoute, name: r},
+  limits: {a: {rates: [{limit: 1, window: 1s}], when: [{predicate: "request.path.replace('a', request.path).size() > 0"}]}}}}
+`: {"RateLimitPolicy/default/z: invalid", "spec.limits.a.when[0].predicate", "give it a constant argument"},
+	} {
+		out, err := runCheck(redirecting+documents, "-f", "-")
+		for _, want := range wants {
+			if !errors.Is(err, errReported) || !strings.Contains(out, want) {
+				t.Errorf("got %v, want %q in:\n%s", err, want, out)
+			}
 		}
 	}
 }

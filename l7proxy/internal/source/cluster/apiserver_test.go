@@ -201,14 +201,18 @@ func (s *apiServer) serveList(w http.ResponseWriter, r *http.Request, keyPrefix 
 		Metadata metav1.ListMeta   `json:"metadata"`
 		Items    []json.RawMessage `json:"items"`
 	}
+	name, byName := strings.CutPrefix(r.FormValue("fieldSelector"), "metadata.name=")
 	if kind := typedKinds[resource]; kind != "" {
 		list.APIVersion, list.Kind = "kubeovn.io/v1", kind+"List"
-	} else if r.FormValue("limit") != strconv.Itoa(pageSize) || r.FormValue("resourceVersion") != "" {
+	} else if !byName && r.FormValue("limit") != strconv.Itoa(pageSize) || r.FormValue("resourceVersion") != "" {
 		s.t.Errorf("%s is not a consistent list in pages", r.URL)
 	}
 	list.Metadata.ResourceVersion = strconv.Itoa(len(s.history))
 	start, _ := strconv.Atoi(r.FormValue("continue"))
 	keys := s.keys(resource, keyPrefix)[start:]
+	if byName {
+		keys = slices.DeleteFunc(keys, func(key string) bool { return key != keyPrefix+name })
+	}
 	if len(keys) > pageSize {
 		keys = keys[:pageSize]
 		list.Metadata.Continue = strconv.Itoa(start + pageSize)
