@@ -2,7 +2,6 @@ package table
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -39,11 +38,29 @@ func SearchRegexp(namespace, source string) (*Regexp, error) {
 	return newRegexp(namespace, source, `(?:`+source+`)`)
 }
 
+// TooCostlyError refuses an expression that is valid.
+type TooCostlyError string
+
+func (e TooCostlyError) Error() string { return string(e) }
+
 func newRegexp(namespace, source, enclosed string) (*Regexp, error) {
+	r, err := parseRegexp(namespace, source, enclosed)
+	if err != nil {
+		return nil, err
+	}
+	if r.size > MaxRegexpSize {
+		return nil, TooCostlyError(fmt.Sprintf(
+			"it compiles to %d instructions, and the limit is %d; use * or + in place of large counts in braces", r.size, MaxRegexpSize))
+	}
+	r.compiled = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`()` + enclosed) })
+	return r, nil
+}
+
+func parseRegexp(namespace, source, enclosed string) (*Regexp, error) {
 	// Alone first: "a)|(b" would parse inside the group, and escape it.
 	effort := parsingEffort(source)
 	if effort > maxEffort {
-		return nil, errors.New("its Unicode classes take too long to read; use fewer, and no wide range of characters under (?i)")
+		return nil, TooCostlyError("its Unicode classes take too long to read; use fewer, and no wide range of characters under (?i)")
 	}
 	var tree *syntax.Regexp
 	_, err := syntax.Parse(source, syntax.Perl)
@@ -56,11 +73,6 @@ func newRegexp(namespace, source, enclosed string) (*Regexp, error) {
 	}
 	r := &Regexp{source: source, namespace: namespace, prefix: anchoredPrefix(tree), groups: tree.MaxCap(), runes: effort / 2}
 	r.size = r.measure(tree)
-	if r.size > MaxRegexpSize {
-		return nil, fmt.Errorf("it compiles to %d instructions, and the limit is %d; use * or + in place of large counts in braces",
-			r.size, MaxRegexpSize)
-	}
-	r.compiled = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`()` + enclosed) })
 	return r, nil
 }
 
@@ -97,7 +109,7 @@ func (r *Regexp) Widened() *Regexp {
 // WidenedRegexp is WholeRegexp and Widened, for a source that is not worth any effort.
 func WidenedRegexp(namespace, source string) *Regexp {
 	if parsingEffort(source) == 0 {
-		if r, err := WholeRegexp(namespace, source); err == nil {
+		if r, err := parseRegexp(namespace, source, `^(?:`+source+`)$`); err == nil {
 			return r.Widened()
 		}
 	}

@@ -1,6 +1,7 @@
 package gatewayapi
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage"
@@ -8,7 +9,7 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/translate/cost"
 )
 
-// regexp widens an expression once the route is over its budget. Listeners that need their own rules share the result.
+// regexp widens an expression once it or its route costs too much. Listeners that need their own rules share the result.
 func (b *ruleBuilder) regexp(field, source string) (*table.Regexp, error) {
 	if compiled := b.regexps[source]; compiled != nil {
 		return compiled, nil
@@ -17,6 +18,10 @@ func (b *ruleBuilder) regexp(field, source string) (*table.Regexp, error) {
 		return table.WidenedRegexp(b.route.ref.Namespace, source), nil
 	}
 	compiled, err := table.WholeRegexp(b.route.ref.Namespace, source)
+	if _, tooCostly := errors.AsType[table.TooCostlyError](err); tooCostly {
+		b.tooCostly = b.route.invalid(field, cost.ErrObject.Reason, "%v", err)
+		return table.WidenedRegexp(b.route.ref.Namespace, source), nil
+	}
 	if err != nil {
 		return nil, err
 	}

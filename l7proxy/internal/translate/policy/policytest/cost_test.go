@@ -145,12 +145,13 @@ func TestARefusedRoutesGuardedRulesFailClosed(t *testing.T) {
 		{path: {value: /keyed}, headers: [{name: x-key, type: RegularExpression, value: "k.*"}]}]}`
 	const open = "{matches: [{path: {value: /open}}], filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}"
 	limit := traffic("HTTPRoute/new/guarded", limits("local", "{limit: {requests: 1, unit: Year}}"))
-	for reason, documents := range map[string][]string{
-		"TooCostly":          {limit, regexpRoute("new", 20, "/#"+heavy, guarded, open)},
-		"NamespaceTooCostly": append(heavyRoutes(), limit, madeIn(2021, regexpRoute("new", 16, "/#"+heavy, guarded, open))),
+	for name, documents := range map[string][]string{
+		"TooCostly for one expression": {limit, regexpRoute("new", 1, "/#", strings.Replace(guarded, "[0-9]+", "[0-9]+(?:abcdef){0,1000}", 1), open)},
+		"TooCostly":                    {limit, regexpRoute("new", 20, "/#"+heavy, guarded, open)},
+		"NamespaceTooCostly":           append(heavyRoutes(), limit, madeIn(2021, regexpRoute("new", 16, "/#"+heavy, guarded, open))),
 	} {
-		t.Run(reason, func(t *testing.T) {
-			equal(t, "errors", errorsOf(translate(t, policy.Settings{}, documents...)), "default/new "+reason)
+		t.Run(name, func(t *testing.T) {
+			equal(t, "errors", errorsOf(translate(t, policy.Settings{}, documents...)), "default/new "+strings.Fields(name)[0])
 			p := newProxy(t).serve(documents...)
 			p.want("500", "/secret/1")
 			p.want("500", "/keyed", "x-key: key")
