@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -14,8 +13,8 @@ type abuse struct {
 	name    string
 	objects []string
 	logs    bool
-	// run lasts until ctx ends. check, meanwhile, makes sure that it has the effect that it is meant to have.
-	run   func(ctx context.Context, n *neighbour)
+	// run never returns. check, meanwhile, makes sure that it has the effect that it is meant to have.
+	run   func(n *neighbour)
 	check func(t *testing.T, n *neighbour)
 }
 
@@ -74,9 +73,9 @@ func predicates() abuse {
 		objects: []string{
 			neighbourRoute("within"), limit("within", "'"+strings.Repeat("b", 60)+"'"), neighbourRoute("past"), limit("past", "request.path"),
 		},
-		run: func(ctx context.Context, n *neighbour) {
-			go n.ask(ctx, 1, 10*time.Millisecond, get(past, long))
-			n.ask(ctx, 16, 0, get(within, long))
+		run: func(n *neighbour) {
+			go n.ask(1, 10*time.Millisecond, get(past, long))
+			n.ask(16, 0, get(within, long))
 		},
 		check: func(t *testing.T, n *neighbour) {
 			wantStatus(t, n, within, "/a", http.StatusTooManyRequests)
@@ -101,14 +100,14 @@ func expressions() abuse {
 	long := "/" + strings.Repeat("a", 8000)
 	return abuse{
 		name: "regexp", objects: objects,
-		run: func(ctx context.Context, n *neighbour) {
-			go n.ask(ctx, 1, 10*time.Millisecond, get(past, long))
+		run: func(n *neighbour) {
+			go n.ask(1, 10*time.Millisecond, get(past, long))
 			go func() {
-				for i := 0; i < fillers && ctx.Err() == nil; i++ {
+				for i := range fillers {
 					n.status(fmt.Sprintf("x%02d.bench.test", i), "/a") // which compiles them
 				}
 			}()
-			n.ask(ctx, 16, 0, get(within, long))
+			n.ask(16, 0, get(within, long))
 		},
 		check: func(t *testing.T, n *neighbour) {
 			wantStatus(t, n, within, "/z", http.StatusOK)
@@ -130,8 +129,8 @@ func unread(name string, connections int, path, policy string) abuse {
 			fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: page, namespace: neighbour}, data: {response.body: %s}}",
 				strings.Repeat("x", 900_000)),
 		},
-		run: func(ctx context.Context, n *neighbour) {
-			n.hold(ctx, connections, n.streams(http.MethodGet, within, path))
+		run: func(n *neighbour) {
+			hold(connections, n.streams(http.MethodGet, within, path))
 		},
 		check: func(t *testing.T, n *neighbour) { wantHeld(t, n, name) },
 	}
@@ -140,17 +139,16 @@ func unread(name string, connections int, path, policy string) abuse {
 func stalled(name string, connections int) abuse {
 	return abuse{
 		name: name, objects: []string{neighbourRoute("within")},
-		run: func(ctx context.Context, n *neighbour) {
+		run: func(n *neighbour) {
 			open := n.webSocket(within)
 			if strings.HasPrefix(name, "posts") {
 				open = n.streams(http.MethodPost, within, "/")
 			}
-			n.hold(ctx, connections, open)
+			hold(connections, open)
 		},
 		check: func(t *testing.T, n *neighbour) {
 			wantHeld(t, n, name)
-			other := &neighbour{proxy: n.proxy} // another client of the same rule
-			wantStatus(t, other, within, "/", http.StatusOK)
+			wantStatus(t, n, within, "/", http.StatusOK)
 		},
 	}
 }
@@ -169,8 +167,8 @@ func wantHeld(t *testing.T, n *neighbour, name string) {
 func unreadLog() abuse {
 	return abuse{
 		name: "log", objects: []string{neighbourRoute("within")}, logs: true,
-		run: func(ctx context.Context, n *neighbour) {
-			n.ask(ctx, 1, requestEvery, get(within, "/"+strings.Repeat("a", 8000)))
+		run: func(n *neighbour) {
+			n.ask(1, requestEvery, get(within, "/"+strings.Repeat("a", 8000)))
 		},
 		check: func(t *testing.T, n *neighbour) {
 			if n.sum(t, "weft_proxy_log_lines_dropped_total") == 0 {

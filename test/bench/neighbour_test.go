@@ -2,19 +2,19 @@ package bench
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/netip"
 	"os"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,29 +24,57 @@ import (
 
 // neighbour is a tenant with a namespace, a backend and a client address of its own, on a proxy that it shares.
 type neighbour struct {
-	proxy   *server
-	metrics int
-	dialer  net.Dialer
+	proxy            *server
+	backend, metrics int
 	// accessLog is the far end of the proxy's standard output, if that is not a file.
 	accessLog *os.File
 }
 
-func newNeighbour(t *testing.T, s *site, abuse abuse) *neighbour {
-	backend := httptest.NewServer(http.HandlerFunc(serveNeighbour))
-	t.Cleanup(func() { backend.CloseClientConnections(); backend.Close() })
-	n := &neighbour{
-		proxy: newServer(t, abuse.name), metrics: newServer(t, "").plain,
-		dialer: net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}},
+var neighboursDialer = &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
+
+// roleVariable makes this program the neighbour's backend or its clients. It holds the role, and the three ports.
+const roleVariable = "WEFT_BENCH_NEIGHBOUR"
+
+func TestMain(m *testing.M) {
+	n, role := &neighbour{proxy: new(server)}, ""
+	if _, err := fmt.Sscan(os.Getenv(roleVariable), &role, &n.proxy.plain, &n.proxy.tls, &n.backend); err != nil {
+		os.Exit(m.Run())
 	}
+	for _, abuse := range abuses() {
+		if abuse.name == role {
+			abuse.run(n)
+		}
+	}
+	log.Fatal(http.ListenAndServe(fmt.Sprint("127.0.0.1:", n.backend), http.HandlerFunc(serveNeighbour)))
+}
+
+// spawn starts a role. It stands for another machine, so it gets only the CPU time that the proxy and the bystander leave.
+func (n *neighbour) spawn(t *testing.T, role string) (stop func()) {
+	cmd := exec.Command("chrt", "--idle", "0", os.Args[0])
+	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%s %d %d %d", roleVariable, role, n.proxy.plain, n.proxy.tls, n.backend))
+	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	must(t, cmd.Start())
+	stop = sync.OnceFunc(func() {
+		must(t, cmd.Process.Kill())
+		_ = cmd.Wait() // which reports the signal
+	})
+	t.Cleanup(stop)
+	return stop
+}
+
+func newNeighbour(t *testing.T, s *site, abuse abuse) *neighbour {
+	spare := newServer(t, "")
+	n := &neighbour{proxy: newServer(t, abuse.name), backend: spare.plain, metrics: spare.tls}
+	n.spawn(t, "backend")
 	own := fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: web, namespace: neighbour}, spec: {ports: [{name: http, port: 80}]}}
 ---
 {apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: web, namespace: neighbour, labels: {kubernetes.io/service-name: web}},
- addressType: IPv4, ports: [{name: http, port: %d}], endpoints: [{addresses: [127.0.0.1]}]}`,
-		netip.MustParseAddrPort(backend.Listener.Addr().String()).Port())
-	cmd := command(t, s.proxyCPU, "../../bin/weft", "proxy", "--address=127.0.0.1", "--memory-limit=512Mi",
+ addressType: IPv4, ports: [{name: http, port: %d}], endpoints: [{addresses: [127.0.0.1]}]}`, n.backend)
+	cmd := exec.CommandContext(t.Context(), "../../bin/weft", "proxy", "--address=127.0.0.1", "--memory-limit=512Mi",
 		fmt.Sprint("--metrics-address=127.0.0.1:", n.metrics), fmt.Sprint("--access-log=", abuse.logs),
 		"-f", s.render(t, "weft.yaml", s.settings(t, n.proxy, commonRoutes)),
 		"-f", s.write(t, abuse.name+"-neighbour.yaml", strings.Join(append(abuse.objects, own), "\n---\n")))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if abuse.logs {
 		unread, output, err := os.Pipe()
 		must(t, err)
@@ -79,11 +107,11 @@ func serveNeighbour(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// status sends one request.
+// status sends one request, as another client than those that hold the proxy.
 func (n *neighbour) status(host, path string) int {
 	conn := new(keptConn)
 	defer conn.close()
-	status, _ := conn.exchange(&n.dialer, n.proxy.plain, get(host, path)) // 0 stands for the error
+	status, _ := conn.exchange(new(net.Dialer), n.proxy.plain, get(host, path)) // 0 stands for the error
 	return status
 }
 
@@ -102,15 +130,13 @@ func (n *neighbour) sum(t *testing.T, series string) (sum float64) {
 	return sum
 }
 
-// ask keeps clients busy with one request until ctx ends. Each pauses after an answer.
-func (n *neighbour) ask(ctx context.Context, clients int, pause time.Duration, request []byte) {
+// ask keeps clients busy with one request for ever. Each pauses after an answer.
+func (n *neighbour) ask(clients int, pause time.Duration, request []byte) {
 	var all sync.WaitGroup
 	for range clients {
 		all.Go(func() {
-			conn := new(keptConn)
-			defer conn.close()
-			for ; ctx.Err() == nil; time.Sleep(pause) {
-				if _, err := conn.exchange(&n.dialer, n.proxy.plain, request); err != nil {
+			for conn := new(keptConn); ; time.Sleep(pause) {
+				if _, err := conn.exchange(neighboursDialer, n.proxy.plain, request); err != nil {
 					conn.close()
 				}
 			}
@@ -119,33 +145,21 @@ func (n *neighbour) ask(ctx context.Context, clients int, pause time.Duration, r
 	all.Wait()
 }
 
-// hold opens connections over the first half of the window, and says nothing more on them. One that the proxy closes is made again a second later.
-func (n *neighbour) hold(ctx context.Context, connections int, open func() (net.Conn, error)) {
+// hold opens connections over the first half of the window, and keeps them for ever.
+// One that the proxy closes is made again a second later.
+func hold(connections int, open func() (net.Conn, error)) {
 	var all sync.WaitGroup
 	for i := range connections {
 		all.Go(func() {
-			for wait := window / 2 * time.Duration(i) / time.Duration(connections); sleep(ctx, wait); wait = time.Second {
-				conn, err := open()
-				if err != nil {
-					continue
+			for time.Sleep(window / 2 * time.Duration(i) / time.Duration(connections)); ; time.Sleep(time.Second) {
+				if conn, err := open(); err == nil {
+					_, _ = io.Copy(io.Discard, conn) // however it ends
+					conn.Close()
 				}
-				stop := context.AfterFunc(ctx, func() { conn.Close() })
-				_, _ = io.Copy(io.Discard, conn) // however it ends
-				stop()
-				conn.Close()
 			}
 		})
 	}
 	all.Wait()
-}
-
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(wait):
-		return true
-	}
 }
 
 // streams returns a way to open an HTTP/2 connection with 100 requests, whose responses have no window. A POST's body never comes.
@@ -165,7 +179,7 @@ func (n *neighbour) streams(method, host, path string) func() (net.Conn, error) 
 	}
 	config := &tls.Config{ServerName: host, NextProtos: []string{"h2"}, InsecureSkipVerify: true}
 	return func() (net.Conn, error) {
-		conn, err := tls.DialWithDialer(&n.dialer, "tcp", fmt.Sprint("127.0.0.1:", n.proxy.tls), config)
+		conn, err := tls.DialWithDialer(neighboursDialer, "tcp", fmt.Sprint("127.0.0.1:", n.proxy.tls), config)
 		if err == nil {
 			_, _ = conn.Write(sent.Bytes()) // the next read fails too
 		}
@@ -175,7 +189,7 @@ func (n *neighbour) streams(method, host, path string) func() (net.Conn, error) 
 
 func (n *neighbour) webSocket(host string) func() (net.Conn, error) {
 	return func() (net.Conn, error) {
-		conn, err := n.dialer.Dial("tcp", fmt.Sprint("127.0.0.1:", n.proxy.plain))
+		conn, err := neighboursDialer.Dial("tcp", fmt.Sprint("127.0.0.1:", n.proxy.plain))
 		if err == nil {
 			fmt.Fprintf(conn, "GET /socket HTTP/1.1\r\nHost: %s\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n", host)
 		}

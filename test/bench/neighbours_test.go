@@ -2,19 +2,14 @@ package bench
 
 import (
 	"bufio"
-	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -26,7 +21,6 @@ const (
 func TestBenchProxyNeighbours(t *testing.T) {
 	Select(t, "neighbours", "proxy-neighbours")
 	s := newSite(t)
-	pinSelf(t, s.loadCPU)
 	var worst, peak float64
 	for _, abuse := range abuses() {
 		t.Run(abuse.name, func(t *testing.T) {
@@ -34,13 +28,10 @@ func TestBenchProxyNeighbours(t *testing.T) {
 			var quiet, loaded, ratios []float64
 			for round := range Runs(t, 3) {
 				quiet = append(quiet, n.proxy.p99(t))
-				ctx, stop := context.WithCancel(t.Context())
-				var running sync.WaitGroup
-				running.Go(func() { abuse.run(ctx, n) })
+				stop := n.spawn(t, abuse.name)
 				loaded = append(loaded, n.proxy.p99(t))
 				abuse.check(t, n)
 				stop()
-				running.Wait()
 				ratios = append(ratios, loaded[round]/quiet[round])
 				time.Sleep(2 * time.Second) // for the proxy to clear up
 			}
@@ -135,22 +126,4 @@ func (c *keptConn) close() {
 		c.conn.Close()
 	}
 	c.conn = nil
-}
-
-// pinSelf keeps this process's threads on one CPU until the test ends.
-func pinSelf(t *testing.T, cpu int) {
-	var before, one unix.CPUSet
-	must(t, unix.SchedGetaffinity(0, &before))
-	one.Set(cpu)
-	pin := func(set *unix.CPUSet) {
-		threads, err := os.ReadDir("/proc/self/task")
-		must(t, err)
-		for _, thread := range threads {
-			id, err := strconv.Atoi(thread.Name())
-			must(t, err)
-			_ = unix.SchedSetaffinity(id, set) // it may have ended
-		}
-	}
-	pin(&one)
-	t.Cleanup(func() { pin(&before) })
 }

@@ -1,13 +1,7 @@
 package budget
 
 import (
-	"os"
-	"runtime"
-	"slices"
-	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -73,112 +67,5 @@ func (m *Meter) Rest() {
 	m.turn, m.since, m.steps = nil, 0, 0
 }
 
-// Yield lets others go first, in a loop that may never block.
-func (t *Tenant) Yield() {
-	if t != nil {
-		turn := processors.await(t.Namespace)
-		turn.renew()
-		processors.pass(turn)
-	}
-}
-
 // processors is the process's, as they are.
-var processors = gate{queues: map[string][]chan *turn{}}
-
-// gate hands out one turn fewer than there are processors.
-type gate struct {
-	mu     sync.Mutex
-	made   int
-	free   []*turn
-	queues map[string][]chan *turn
-	order  []string // the namespaces that wait
-}
-
-func (g *gate) await(namespace string) *turn {
-	t, queued := g.join(namespace)
-	if t == nil {
-		t = <-queued
-	}
-	return t
-}
-
-func (g *gate) join(namespace string) (*turn, chan *turn) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if last := len(g.free) - 1; last >= 0 {
-		t := g.free[last]
-		g.free = g.free[:last]
-		return t, nil
-	}
-	if g.made < max(runtime.GOMAXPROCS(0)-1, 1) {
-		g.made++
-		return new(turn), nil
-	}
-	queued := make(chan *turn, 1)
-	if len(g.queues[namespace]) == 0 {
-		g.order = append(g.order, namespace)
-	}
-	g.queues[namespace] = append(g.queues[namespace], queued)
-	return nil, queued
-}
-
-func (g *gate) pass(t *turn) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.order) == 0 {
-		g.free = append(g.free, t)
-		return
-	}
-	namespace := g.order[0]
-	queue := g.queues[namespace]
-	queue[0] <- t
-	g.order = slices.Delete(g.order, 0, 1)
-	if len(queue) == 1 {
-		delete(g.queues, namespace)
-		return
-	}
-	g.queues[namespace] = queue[1:]
-	g.order = append(g.order, namespace)
-}
-
-// turn is the right to compute on one processor.
-type turn struct {
-	until time.Duration
-	event *os.File
-}
-
-// renew starts a slice if the last one is over, and returns what is left.
-func (t *turn) renew() (from, until time.Duration) {
-	from = now()
-	if from >= t.until {
-		t.yield()
-		waited := now() - from
-		from += waited
-		t.until = from + min(max(waited/4, shortestSlice), longestSlice)
-	}
-	return from, t.until
-}
-
-// yield lets every goroutine run whose socket is ready. It parks on an event that has already
-// happened, which has the scheduler poll the network and costs far less than a timer.
-func (t *turn) yield() {
-	if t.event == nil {
-		fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
-		if err != nil {
-			time.Sleep(shortestSlice) // no descriptor is free
-			return
-		}
-		t.event = os.NewFile(uintptr(fd), "yield")
-	}
-	raw, _ := t.event.SyscallConn() // fails only for a nil file
-	signalled := false
-	_ = raw.Read(func(fd uintptr) (done bool) { // a failure only shortens the wait
-		if signalled {
-			return true
-		}
-		signalled = true
-		_, err := unix.Write(int(fd), []byte{1, 0, 0, 0, 0, 0, 0, 0})
-		return err != nil
-	})
-	runtime.Gosched()
-}
+var processors gate[string]

@@ -34,7 +34,7 @@ func TestExhaustRefusesAtOnce(t *testing.T) {
 }
 
 func TestNamespacesTakeTurns(t *testing.T) {
-	g := gate{made: math.MaxInt, queues: map[string][]chan *turn{}}
+	g := gate[string]{made: math.MaxInt}
 	arrivals := strings.Fields("a1 a2 a3 a4 b1 c1 b2")
 	var waiting []chan *turn
 	for _, name := range arrivals {

@@ -40,7 +40,13 @@ func (b *Budget) relieve(asker *Account) bool {
 	if b.used.Load() <= b.mark(shedAbove) {
 		return true
 	}
-	b.shedding.Lock()
+	// Nobody waits for another's choice while there is room.
+	if !b.shedding.TryLock() {
+		if b.used.Load() <= b.Limit() {
+			return true
+		}
+		b.shedding.Lock()
+	}
 	if b.used.Load() > b.mark(shedAbove) {
 		b.shed(func(held int64) int64 { return held + b.lent.Load() - b.mark(shedDownTo) })
 	}
@@ -90,6 +96,7 @@ func (b *Budget) shed(need func(held int64) int64) {
 	go func() {
 		for _, c := range victims {
 			c.holder.Shed(c.activity == Idle)
+			payer{}.yield()
 		}
 	}()
 }

@@ -82,6 +82,7 @@ type conn struct {
 	idleFrames *rate.Limiter
 	unrenewed  int // of the connection's window
 	greeted    bool
+	bursting   bool // others go first before the next frame
 
 	mu  sync.Mutex
 	err error
@@ -128,8 +129,9 @@ func (c *conn) read() {
 		if err != nil {
 			return
 		}
-		if count%framesPerTurn == 0 {
-			c.Account.Tenant().Yield()
+		if count%framesPerTurn == 0 || c.bursting {
+			c.bursting = false
+			c.Account.Yield()
 		}
 	}
 }

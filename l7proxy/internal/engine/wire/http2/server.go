@@ -16,6 +16,8 @@ import (
 const (
 	// MaxStreams is how many a client may have open. As many again may still be ending.
 	MaxStreams = 100
+	// unpacedStreams are what any client may start at once.
+	unpacedStreams = 4
 	// streamCost is a goroutine, a request and a small buffer.
 	streamCost = 16 << 10
 	// lingerTime is how long a client's last frames are read after GOAWAY, since closing on unread input would destroy it.
@@ -39,7 +41,9 @@ type Server struct {
 	idleTimeout time.Duration
 
 	// Guarded by the lock.
-	calls     int
+	calls int
+	// proven is how many calls at once the client has had. Each further one starts only after a look at other clients.
+	proven    int
 	idleSince netio.Instant
 	idleTimer *time.Timer
 	draining  bool
@@ -168,6 +172,7 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 		stream.left = req.ContentLength
 	}
 	s.calls++
+	s.bursting, s.proven = s.calls > max(s.proven, unpacedStreams), max(s.proven, s.calls)
 	if s.calls == 1 {
 		s.Account.Begin(budget.Carrying)
 	}
@@ -228,6 +233,9 @@ func (s *ServerStream) Close(refusal error) (reusable bool) {
 	s.aborter = nil
 	shed := s.own.Close()
 	server.calls--
+	if s.writeErr != errSent {
+		server.proven = server.calls
+	}
 	if server.calls == 0 {
 		server.idleSince = netio.Now()
 		server.Account.End()
