@@ -61,7 +61,7 @@ func wantStatus(t *testing.T, n *neighbour, host, path string, want int) {
 	}
 }
 
-// predicates has one that grows a path as much as is allowed, and one that would square it.
+// predicates has one that doubles a path, and one that would square it. They get the longest path that a call takes, and longer ones.
 func predicates() abuse {
 	limit := func(route, replacement string) string {
 		return neighbourPolicy("kuadrant.io/v1", "RateLimitPolicy", route, fmt.Sprintf(
@@ -71,11 +71,12 @@ func predicates() abuse {
 	return abuse{
 		name: "cel",
 		objects: []string{
-			neighbourRoute("within"), limit("within", "'"+strings.Repeat("b", 60)+"'"), neighbourRoute("past"), limit("past", "request.path"),
+			neighbourRoute("within"), limit("within", "'bb'"), neighbourRoute("past"), limit("past", "request.path"),
 		},
 		run: func(n *neighbour) {
 			go n.ask(1, 10*time.Millisecond, get(past, long))
-			n.ask(16, 0, get(within, long))
+			go n.ask(4, 0, get(within, long))
+			n.ask(16, 0, get(within, long[:16<<10]))
 		},
 		check: func(t *testing.T, n *neighbour) {
 			wantStatus(t, n, within, "/a", http.StatusTooManyRequests)

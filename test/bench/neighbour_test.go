@@ -70,11 +70,10 @@ func newNeighbour(t *testing.T, s *site, abuse abuse) *neighbour {
 ---
 {apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: web, namespace: neighbour, labels: {kubernetes.io/service-name: web}},
  addressType: IPv4, ports: [{name: http, port: %d}], endpoints: [{addresses: [127.0.0.1]}]}`, n.backend)
-	cmd := exec.CommandContext(t.Context(), "../../bin/weft", "proxy", "--address=127.0.0.1", "--memory-limit=512Mi",
+	cmd := command(t, s.proxyCPU, "../../bin/weft", "proxy", "--address=127.0.0.1", "--memory-limit=512Mi",
 		fmt.Sprint("--metrics-address=127.0.0.1:", n.metrics), fmt.Sprint("--access-log=", abuse.logs),
 		"-f", s.render(t, "weft.yaml", s.settings(t, n.proxy, commonRoutes)),
 		"-f", s.write(t, abuse.name+"-neighbour.yaml", strings.Join(append(abuse.objects, own), "\n---\n")))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if abuse.logs {
 		unread, output, err := os.Pipe()
 		must(t, err)

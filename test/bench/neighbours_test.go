@@ -21,27 +21,32 @@ const (
 func TestBenchProxyNeighbours(t *testing.T) {
 	Select(t, "neighbours", "proxy-neighbours")
 	s := newSite(t)
-	var worst, peak float64
+	pinSelf(t, s.loadCPU)
+	var worst, worstWindow, peak float64
 	for _, abuse := range abuses() {
 		t.Run(abuse.name, func(t *testing.T) {
 			n := newNeighbour(t, s, abuse)
-			var quiet, loaded, ratios []float64
-			for round := range Runs(t, 3) {
+			var quiet, loaded []float64
+			for range Runs(t, 3) {
 				quiet = append(quiet, n.proxy.p99(t))
+			}
+			for range quiet {
 				stop := n.spawn(t, abuse.name)
 				loaded = append(loaded, n.proxy.p99(t))
 				abuse.check(t, n)
 				stop()
-				ratios = append(ratios, loaded[round]/quiet[round])
 				time.Sleep(2 * time.Second) // for the proxy to clear up
 			}
 			t.Logf("p99 in µs: quiet %.0f, beside the neighbour %.0f", quiet, loaded)
-			Record(t, "proxy_neighbour_"+abuse.name+"_p99", Median(ratios))
+			ratio := Median(loaded) / Median(quiet)
+			Record(t, "proxy_neighbour_"+abuse.name+"_p99", ratio)
 			Record(t, "proxy_neighbour_"+abuse.name+"_mib", n.proxy.mebibytes(t, "VmHWM"))
-			worst, peak = max(worst, Median(ratios)), max(peak, n.proxy.mebibytes(t, "VmHWM"))
+			worstWindow = max(worstWindow, slices.Max(loaded)/Median(quiet))
+			worst, peak = max(worst, ratio), max(peak, n.proxy.mebibytes(t, "VmHWM"))
 		})
 	}
 	Record(t, "proxy_neighbour_p99", worst)
+	Record(t, "proxy_neighbour_worst_window_p99", worstWindow)
 	Record(t, "proxy_neighbour_peak_mib", peak)
 }
 

@@ -62,6 +62,24 @@ func command(t *testing.T, cpu int, program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// pinSelf keeps this process's threads, and what they start, on one CPU until the test ends.
+func pinSelf(t *testing.T, cpu int) {
+	var before, one unix.CPUSet
+	must(t, unix.SchedGetaffinity(0, &before))
+	one.Set(cpu)
+	pin := func(set *unix.CPUSet) {
+		threads, err := os.ReadDir("/proc/self/task")
+		must(t, err)
+		for _, thread := range threads {
+			id, err := strconv.Atoi(thread.Name())
+			must(t, err)
+			_ = unix.SchedSetaffinity(id, set) // it may have ended
+		}
+	}
+	pin(&one)
+	t.Cleanup(func() { pin(&before) })
+}
+
 // server is a single process that serves plain HTTP on one port and TLS on another.
 type server struct {
 	name       string

@@ -106,6 +106,7 @@ func (e *Engine) admit(conn net.Conn, tenant *budget.Tenant, serve func(net.Conn
 	go func() {
 		defer end()
 		defer netio.CloseWhenSent(conn, e.config.Limits.StreamIdle)
+		account.YieldIfCrowded()
 		serve(conn, account)
 		account.End()
 		account.Hold(holder)

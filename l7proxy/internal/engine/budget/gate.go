@@ -10,8 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bursts is apart from processors, so that nobody's burst waits for another's computation.
-var bursts gate[payer]
+// Each has its own turns, so that nobody's burst waits for another's computation, and shedding waits for neither.
+var (
+	bursts gate[payer]
+	relief gate[struct{}]
+)
 
 // Yield lets others go first, in a loop that may never block or that starts many goroutines. Clients that do so take turns.
 func (a *Account) Yield() {
@@ -21,13 +24,26 @@ func (a *Account) Yield() {
 	a.mu.Lock()
 	who := payer{a.tenant, a.client}
 	a.mu.Unlock()
-	who.yield()
+	bursts.yield(who)
 }
 
-func (p payer) yield() {
-	turn := bursts.await(p)
-	turn.yield()
-	bursts.pass(turn)
+// YieldIfCrowded is Yield while memory is short, when those who were shed may all come back at once.
+func (a *Account) YieldIfCrowded() {
+	if a.budget.used.Load() > a.budget.mark(refuseAbove) {
+		a.Yield()
+	}
+}
+
+// scan counts the steps of a choice among Accounts, which takes milliseconds, and lets requests in between.
+type scan int
+
+const stepsPerTurn = 1024
+
+func (s *scan) step() {
+	*s++
+	if *s%stepsPerTurn == 0 {
+		relief.yield(struct{}{})
+	}
 }
 
 // gate hands out one turn fewer than there are processors, to each key in rotation.
@@ -37,6 +53,12 @@ type gate[K comparable] struct {
 	free   []*turn
 	queues map[K][]chan *turn
 	order  []K // those that wait
+}
+
+func (g *gate[K]) yield(key K) {
+	turn := g.await(key)
+	turn.yield()
+	g.pass(turn)
 }
 
 func (g *gate[K]) await(key K) *turn {
@@ -92,13 +114,20 @@ func (g *gate[K]) pass(t *turn) {
 // turn is the right to compute on one processor.
 type turn struct {
 	until time.Duration
-	event *os.File
+	// overran is how far a call that cannot be interrupted has gone past the last slice. The next starts that much later.
+	overran time.Duration
+	event   *os.File
 }
 
 // renew starts a slice if the last one is over, and returns what is left.
 func (t *turn) renew() (from, until time.Duration) {
 	from = now()
 	if from >= t.until {
+		if t.overran > 2*shortestSlice {
+			time.Sleep(min(t.overran, longestSlice))
+			from = now()
+		}
+		t.overran = 0
 		t.yield()
 		waited := now() - from
 		from += waited

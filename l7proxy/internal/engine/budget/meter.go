@@ -62,6 +62,7 @@ func (m *Meter) check(namespace string, long bool) {
 // Rest ends a stretch of computation.
 func (m *Meter) Rest() {
 	if m.turn != nil {
+		m.turn.overran = now() - m.until
 		processors.pass(m.turn)
 	}
 	m.turn, m.since, m.steps = nil, 0, 0

@@ -66,7 +66,7 @@ func (b *Budget) MakeRoom() {
 // shed needs b.shedding. It reads every Account, so its callers have it free much at once.
 // need goes by what the Accounts held when they were read, or bystanders would make up for one that has closed meanwhile.
 func (b *Budget) shed(need func(held int64) int64) {
-	var all []candidate
+	all := make([]candidate, 0, b.scanned+b.scanned/8)
 	var held int64
 	for i := range b.shards {
 		for a := range b.shards[i].each {
@@ -77,7 +77,11 @@ func (b *Budget) shed(need func(held int64) int64) {
 			}
 			a.mu.Unlock()
 		}
+		if len(all) > stepsPerTurn {
+			relief.yield(struct{}{})
+		}
 	}
+	b.scanned = len(all)
 	candidates := make([]*candidate, len(all))
 	for i := range all {
 		candidates[i] = &all[i]
@@ -96,7 +100,7 @@ func (b *Budget) shed(need func(held int64) int64) {
 	go func() {
 		for _, c := range victims {
 			c.holder.Shed(c.activity == Idle)
-			payer{}.yield()
+			relief.yield(struct{}{})
 		}
 	}()
 }
@@ -154,7 +158,9 @@ func byClient(all []*candidate) []group {
 // groupBy returns the heaviest group first.
 func groupBy[K comparable](all []*candidate, key func(*candidate) K) (groups []group) {
 	positions := map[K]int{}
+	var steps scan
 	for _, c := range all {
+		steps.step()
 		if c.chosen {
 			continue
 		}
@@ -203,7 +209,9 @@ func (g group) chooseInOrder(need int64) (freed int64) {
 	if need <= 0 {
 		return 0
 	}
+	var steps scan
 	slices.SortFunc(g.members, func(a, b *candidate) int {
+		steps.step()
 		if a.activity == Idle && b.activity == Idle {
 			return cmp.Compare(a.since, b.since)
 		}

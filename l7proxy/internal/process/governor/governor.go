@@ -6,6 +6,7 @@ package governor
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -22,6 +23,10 @@ const (
 	SmallestLimit = 128 << 20
 	// program is the pages of the executable, and what the runtime does not count.
 	program = 64 << 20
+
+	// A collection reads every goroutine's stack, and delays all requests meanwhile. So once clients hold one part in crowded
+	// of their memory, the heap may grow further between two, up to the limit.
+	crowded, usualPercent, crowdedPercent = 8, 100, 400
 
 	interval = 250 * time.Millisecond
 	// rereadEvery lets the limit follow a container that is resized.
@@ -50,6 +55,7 @@ func ForConfiguration(limit int64) int64 { return limit / 4 }
 func Run(ctx context.Context, asked int64, clients *budget.Budget) {
 	samples := []metrics.Sample{
 		{Name: "/gc/cycles/total:gc-cycles"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
+		{Name: "/gc/gogc:percent"},
 	}
 	var limit, unexplained, heldBefore int64
 	var cycles uint64
@@ -68,6 +74,14 @@ func Run(ctx context.Context, asked int64, clients *budget.Budget) {
 		forHeap, forClients := divide(limit, live, unexplained, inKernel)
 		debug.SetMemoryLimit(forHeap)
 		clients.SetLimit(forClients)
+		// Any other percentage is that of a reload.
+		switch percent := samples[3].Value.Uint64(); {
+		case os.Getenv("GOGC") != "":
+		case percent == usualPercent && held > forClients/crowded:
+			debug.SetGCPercent(crowdedPercent)
+		case percent == crowdedPercent && held < forClients/crowded/2:
+			debug.SetGCPercent(usualPercent)
+		}
 		select {
 		case <-ctx.Done():
 			return

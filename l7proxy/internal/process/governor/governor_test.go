@@ -41,3 +41,24 @@ func TestTheCollectorAndTheClientsGetTheirLimits(t *testing.T) {
 		t.Errorf("the heap may have %d bytes, and clients %d", heap, clients.Limit())
 	}
 }
+
+func TestCollectionsAreRarerWhileClientsHoldMuch(t *testing.T) {
+	t.Setenv("GOGC", "")
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
+	defer debug.SetGCPercent(debug.SetGCPercent(usualPercent))
+	ctx, stop := context.WithCancel(t.Context())
+	stop()
+	clients, account := budget.New(1<<30), new(budget.Account)
+	clients.Open(account, budget.HolderFunc(func(bool) {}), nil, budget.Client{})
+	for _, step := range []struct {
+		change int64
+		want   int
+	}{{1 << 20, usualPercent}, {100 << 20, crowdedPercent}, {-100 << 20, usualPercent}} {
+		account.Keep(step.change)
+		Run(ctx, 1<<30, clients)
+		got := debug.SetGCPercent(step.want)
+		if got != step.want {
+			t.Errorf("with %d MiB held the percentage is %d, want %d", clients.Used()>>20, got, step.want)
+		}
+	}
+}

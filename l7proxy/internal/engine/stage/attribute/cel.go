@@ -123,7 +123,7 @@ func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) 
 		input[evaluationVariable] = run
 		value, _, err := program.Eval(input)
 		req.Account.Charge(-run.charged)
-		if _, cut := errors.AsType[interpreter.EvalCancelledError](err); cut {
+		if _, cut := errors.AsType[interpreter.EvalCancelledError](err); cut || run.overrun {
 			return overrun
 		}
 		return value // any other failure is an error value, or nil

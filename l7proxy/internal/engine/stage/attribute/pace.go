@@ -11,15 +11,17 @@ import (
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
-// No expression can spell these names. They are put into its tree, so that loops and matches spend on the request's Meter.
+// No expression can spell these names. They are put into its tree, so that long work spends on the request's Meter.
 const (
 	evaluationVariable = "@evaluation"
 	roundFunction      = "@round"
 	matchFunction      = "@matches"
+	textFunction       = "@text"
 )
 
 const (
@@ -27,7 +29,15 @@ const (
 	roundSteps = 256
 	// pacedCost is the memory that an evaluation can have gathered, within costLimit, while it waits for its turn.
 	pacedCost = 256 << 10
+	// maxText is the most that one of slowFunctions is given, since nothing interrupts a call.
+	// The text counts once more for each constantStep bytes of a constant beside it.
+	maxText, constantStep = budget.StepsPerSlice, 16
 )
+
+// slowFunctions take their first argument a character at a time.
+var slowFunctions = []string{
+	"queryMap", "charAt", "indexOf", "lastIndexOf", "lowerAscii", "replace", "reverse", "split", "strings.quote", "substring", "upperAscii",
+}
 
 // evaluation is one run of an expression, as a CEL value.
 type evaluation struct {
@@ -36,6 +46,7 @@ type evaluation struct {
 	namespace string
 	patterns  map[types.String]*table.Regexp
 	charged   int64
+	overrun   bool
 }
 
 var pacingOptions = []cel.EnvOption{
@@ -46,17 +57,38 @@ var pacingOptions = []cel.EnvOption{
 		cel.FunctionBinding(func(args ...ref.Val) ref.Val {
 			return args[0].(*evaluation).matches(args[1].(types.String), args[2].(types.String))
 		}))),
+	cel.Function(textFunction, cel.Overload("paced_text",
+		[]*cel.Type{cel.DynType, cel.TypeParamType("T"), cel.IntType}, cel.TypeParamType("T"),
+		cel.FunctionBinding(func(args ...ref.Val) ref.Val { return args[0].(*evaluation).text(args[1], args[2].(types.Int)) }))),
 }
 
-func (e *evaluation) round(goOn ref.Val) ref.Val {
-	if !e.req.Meter.Spend(e.namespace, roundSteps) {
-		return types.False
+func (e *evaluation) spend(steps int) bool {
+	if !e.req.Meter.Spend(e.namespace, steps) {
+		return false
 	}
 	if e.charged == 0 && e.req.Meter.Paced() {
 		e.charged = pacedCost
 		e.req.Account.Charge(pacedCost)
 	}
+	return true
+}
+
+func (e *evaluation) round(goOn ref.Val) ref.Val {
+	if !e.spend(roundSteps) {
+		return types.False
+	}
 	return goOn
+}
+
+// text passes on the first argument of a slow function, if that can take it.
+func (e *evaluation) text(value ref.Val, weight types.Int) ref.Val {
+	text, _ := value.(types.String)
+	steps := len(text) * int(weight)
+	e.overrun = e.overrun || steps > maxText || !e.spend(steps)
+	if e.overrun {
+		return types.NewErr("the text is too long")
+	}
+	return value
 }
 
 func (e *evaluation) matches(text, pattern types.String) ref.Val {
@@ -84,6 +116,20 @@ func pace(tree *ast.AST, namespace string) (patterns map[types.String]*table.Reg
 			e.SetKindCase(factory.NewComprehension(e.ID(), loop.IterRange(), loop.IterVar(), loop.AccuVar(), loop.AccuInit(),
 				call(roundFunction, loop.LoopCondition()), loop.LoopStep(), loop.Result()))
 		}
+		if slow := e.AsCall(); slices.Contains(slowFunctions, slow.FunctionName()) {
+			args, longest := slices.Clone(operands(slow)), 0.0
+			for _, arg := range args[1:] {
+				length, _ := literalLength(arg)
+				longest = max(longest, length)
+			}
+			id++
+			args[0] = call(textFunction, args[0], factory.NewLiteral(id, types.Int(1+longest/constantStep)))
+			if slow.IsMemberFunction() {
+				e.SetKindCase(factory.NewMemberCall(e.ID(), slow.FunctionName(), args[0], args[1:]...))
+			} else {
+				e.SetKindCase(factory.NewCall(e.ID(), slow.FunctionName(), args...))
+			}
+		}
 		if e.Kind() != ast.CallKind || e.AsCall().FunctionName() != overloads.Matches || err != nil {
 			return
 		}
@@ -105,10 +151,7 @@ func pace(tree *ast.AST, namespace string) (patterns map[types.String]*table.Reg
 // textCosts charges for the text that a call has handled, which CEL does not see where a type is known only at run time.
 type textCosts struct{}
 
-var textFunctions = []string{
-	"_+_", "size", "string", "bytes", "queryMap", "charAt", "format", "indexOf", "join", "lastIndexOf", "lowerAscii", "replace", "reverse",
-	"split", "strings.quote", "substring", "trim", "upperAscii",
-}
+var textFunctions = append([]string{"_+_", "size", "string", "bytes", "format", "join", "trim"}, slowFunctions...)
 
 // CallCost implements interpreter.ActualCostEstimator.
 func (textCosts) CallCost(function, _ string, args []ref.Val, result ref.Val) *uint64 {

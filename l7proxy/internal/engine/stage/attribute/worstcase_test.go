@@ -122,6 +122,30 @@ func TestWhatIsAcceptedTakesLittleMemoryOnALargeRequest(t *testing.T) {
 	}
 }
 
+func TestASlowFunctionIsNotGivenALongText(t *testing.T) {
+	for source, longest := range map[string]int{
+		"request.path.replace('a', 'bb') == ''":                              maxText,
+		"request.path.replace('a', '" + strings.Repeat("b", 16) + "') == ''": maxText / 2,
+		"request.path.indexOf('z') > 0":                                      maxText,
+		"request.path.split('/').size() == 0":                                maxText,
+		"request.path.lowerAscii() == '' && false || request.path == ''":     maxText,
+		"strings.quote(request.path) == ''":                                  maxText,
+		"'z' in queryMap(request.path)":                                      maxText,
+	} {
+		condition, err := NewCatalog(nil).Predicate(source)
+		if err != nil {
+			t.Fatalf("%s: %v", source, err)
+		}
+		for length, counted := range map[int]bool{longest: false, longest + 1: true} {
+			req := &message.Request{Conn: new(message.Conn), Path: []byte("/" + strings.Repeat("a", length-1))}
+			if got := condition(req); got != counted {
+				t.Errorf("%s is %t for a path of %d bytes", source, got, length)
+			}
+			req.Meter.Rest()
+		}
+	}
+}
+
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
