@@ -54,6 +54,13 @@ func neighbourPolicy(apiVersion, kind, route, spec string) string {
  spec: {targetRef: {group: gateway.networking.k8s.io, kind: HTTPRoute, name: %[3]s}, %s}}`, apiVersion, kind, route, spec)
 }
 
+// wantBusy expects that the neighbour's clients have had answers, which the checks' own requests could not account for.
+func wantBusy(t *testing.T, n *neighbour) {
+	if answers := n.sum(t, "weft_proxy_requests_total{.*neighbour/") + n.sum(t, "weft_proxy_failures_total"); answers < 100 {
+		t.Errorf("the neighbour has had only %.0f answers", answers)
+	}
+}
+
 func wantStatus(t *testing.T, n *neighbour, host, path string, want int) {
 	t.Helper()
 	if got := n.status(host, path); got != want {
@@ -79,6 +86,7 @@ func predicates() abuse {
 			n.ask(16, 0, get(within, long[:16<<10]))
 		},
 		check: func(t *testing.T, n *neighbour) {
+			wantBusy(t, n)
 			wantStatus(t, n, within, "/a", http.StatusTooManyRequests)
 			wantStatus(t, n, past, "/a", http.StatusInternalServerError)
 		},
@@ -111,6 +119,7 @@ func expressions() abuse {
 			n.ask(16, 0, get(within, long))
 		},
 		check: func(t *testing.T, n *neighbour) {
+			wantBusy(t, n)
 			wantStatus(t, n, within, "/z", http.StatusOK)
 			wantStatus(t, n, past, "/z", http.StatusNotFound)
 			wantStatus(t, n, "x00.bench.test", "/f0-0", http.StatusOK)
@@ -159,6 +168,9 @@ func wantHeld(t *testing.T, n *neighbour, name string) {
 	held := n.sum(t, "weft_proxy_client_memory_bytes") / (1 << 20)
 	shed, own := n.sum(t, "weft_proxy_shed_total"), n.sum(t, `weft_proxy_shed_total{namespace="neighbour"`)
 	t.Logf("%.0f MiB held, %.0f shed, %.0f of them the neighbour's", held, shed, own)
+	if shed != own {
+		t.Error("another namespace was shed")
+	}
 	if held < 16 || strings.HasSuffix(name, "_past") && own == 0 {
 		t.Error("the neighbour did not get as far as it was meant to")
 	}

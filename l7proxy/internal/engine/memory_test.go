@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
+	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
 
 const smallBudget = 8 << 20
@@ -103,14 +103,6 @@ func pours(t *testing.T, open *atomic.Int64) *table.Backend {
 	}))
 }
 
-func liveMemory() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // for what pools held
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // Not parallel: it measures the whole process's heap.
 func TestStreamsWithoutAWindowStayInsideTheBudget(t *testing.T) {
 	page := pattern(900_000)
@@ -118,9 +110,9 @@ func TestStreamsWithoutAWindowStayInsideTheBudget(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rule := answer(page)
 			rule.Stages = stages
-			c, before := newCrowd(t, rule), liveMemory()
+			c, before := newCrowd(t, rule), proxytest.LiveHeap()
 			c.sparesTheModest(func() { c.openWithoutWindows(8) })
-			eventually(t, "the heap to be within the budget", func() bool { return liveMemory()-before < smallBudget })
+			eventually(t, "the heap to be within the budget", func() bool { return proxytest.LiveHeap()-before < smallBudget })
 		})
 	}
 }

@@ -1,4 +1,5 @@
-// Package proxytest issues certificates and reserves loopback ports for the proxy's tests. It touches only those ports.
+// Package proxytest issues certificates, reserves loopback ports and measures the heap for the proxy's tests.
+// It touches only those ports.
 package proxytest
 
 import (

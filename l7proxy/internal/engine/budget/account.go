@@ -246,7 +246,8 @@ func (a *Account) add(size int64) {
 type shard struct {
 	mu    sync.Mutex
 	first *Account
-	_     [48]byte // a cache line to itself
+	count int
+	_     [40]byte // a cache line to itself
 }
 
 func (s *shard) add(a *Account) {
@@ -257,6 +258,7 @@ func (s *shard) add(a *Account) {
 		s.first.previous = a
 	}
 	s.first = a
+	s.count++
 }
 
 func (s *shard) remove(a *Account) {
@@ -271,6 +273,13 @@ func (s *shard) remove(a *Account) {
 		s.first = a.next
 	}
 	a.previous, a.next = nil, nil
+	s.count--
+}
+
+func (s *shard) len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.count
 }
 
 func (s *shard) each(yield func(*Account) bool) {

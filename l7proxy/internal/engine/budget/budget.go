@@ -37,7 +37,6 @@ type Budget struct {
 	shards            [16]shard
 
 	shedding sync.Mutex
-	scanned  int // how many Accounts the last shedding read
 	refused  atomic.Pointer[refusals]
 
 	mu      sync.Mutex

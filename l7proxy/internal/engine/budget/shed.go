@@ -48,25 +48,41 @@ func (b *Budget) relieve(asker *Account) bool {
 		b.shedding.Lock()
 	}
 	if b.used.Load() > b.mark(shedAbove) {
-		b.shed(func(held int64) int64 { return held + b.lent.Load() - b.mark(shedDownTo) })
+		b.shedAndUnlock(func(held int64) int64 { return held + b.lent.Load() - b.mark(shedDownTo) })
+	} else {
+		b.shedding.Unlock()
 	}
-	b.shedding.Unlock()
 	return asker.change(0, 0)
 }
 
 // MakeRoom sheds about a sixty-fourth of what is held, for when something other than memory has run out.
 func (b *Budget) MakeRoom() {
-	b.shedding.Lock()
-	defer b.shedding.Unlock()
-	if b.dying.Load() < b.used.Load()/128+1 {
-		b.shed(func(held int64) int64 { return held/64 + 1 })
+	if b.dying.Load() <= b.used.Load()/128 && b.shedding.TryLock() {
+		b.shedAndUnlock(func(held int64) int64 { return held/64 + 1 })
+	}
+}
+
+// shedAndUnlock spares its caller, who may be a bystander, a long choice while there is room.
+func (b *Budget) shedAndUnlock(need func(held int64) int64) {
+	accounts := 0
+	for i := range b.shards {
+		accounts += b.shards[i].len()
+	}
+	run := func() {
+		defer b.shedding.Unlock()
+		b.shed(accounts, need)
+	}
+	if accounts > stepsPerTurn && b.used.Load() <= b.Limit() {
+		go run()
+	} else {
+		run()
 	}
 }
 
 // shed needs b.shedding. It reads every Account, so its callers have it free much at once.
 // need goes by what the Accounts held when they were read, or bystanders would make up for one that has closed meanwhile.
-func (b *Budget) shed(need func(held int64) int64) {
-	all := make([]candidate, 0, b.scanned+b.scanned/8)
+func (b *Budget) shed(accounts int, need func(held int64) int64) {
+	all := make([]candidate, 0, accounts+accounts/16)
 	var held int64
 	for i := range b.shards {
 		for a := range b.shards[i].each {
@@ -77,11 +93,10 @@ func (b *Budget) shed(need func(held int64) int64) {
 			}
 			a.mu.Unlock()
 		}
-		if len(all) > stepsPerTurn {
+		if accounts > stepsPerTurn {
 			relief.yield(struct{}{})
 		}
 	}
-	b.scanned = len(all)
 	candidates := make([]*candidate, len(all))
 	for i := range all {
 		candidates[i] = &all[i]
@@ -98,8 +113,10 @@ func (b *Budget) shed(need func(held int64) int64) {
 	b.refused.Store(refused)
 	// Whoever asked for memory may hold a lock that a Holder needs.
 	go func() {
-		for _, c := range victims {
-			c.holder.Shed(c.activity == Idle)
+		for few := range slices.Chunk(victims, 4) {
+			for _, c := range few {
+				c.holder.Shed(c.activity == Idle)
+			}
 			relief.yield(struct{}{})
 		}
 	}()

@@ -105,3 +105,25 @@ func TestNobodyIsShedForMemoryThatHasJustComeBack(t *testing.T) {
 	r.used.Add(2 * limit) // as a shedder sees an Account that closes before it is read
 	equal(t, "spared", r.relieve(bystander), true)
 }
+
+func TestAmongManyAccountsTheHeaviestTenantIsShedBesideTheRequests(t *testing.T) {
+	const each, crowd = 1 << 10, 4 * stepsPerTurn
+	b := New(crowd * each)
+	heavy, light := &Tenant{Namespace: "heavy", budget: b}, &Tenant{Namespace: "light", budget: b}
+	shed := make(chan *Tenant, 2*crowd)
+	for i := range crowd + crowd/4 {
+		tenant, account := heavy, new(Account)
+		if i%16 == 0 {
+			tenant = light
+		}
+		b.Open(account, HolderFunc(func(bool) { account.Close(); shed <- tenant }), tenant, Client{})
+		account.Keep(each)
+		account.YieldIfCrowded()
+		if used := b.used.Load(); used > b.Limit()+each {
+			t.Fatalf("%d bytes are in use", used)
+		}
+	}
+	for range crowd / 4 {
+		equal(t, "whose was shed", (<-shed).Namespace, "heavy")
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
 
 func whole(t *testing.T, source string) *Regexp {
@@ -62,23 +63,15 @@ func TestTheSizeIsNotBelowThatOfTheProgram(t *testing.T) {
 	}
 }
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestTheCostIsNotBelowTheMemoryThatIsKept(t *testing.T) {
 	for _, source := range kinds {
 		kept := make([]*Regexp, 50)
-		before := liveHeap()
+		before := proxytest.LiveHeap()
 		for i := range kept {
 			kept[i] = whole(t, source)
 			kept[i].compiled()
 		}
-		if took := (liveHeap() - before) / int64(len(kept)); took > kept[0].Cost() {
+		if took := (proxytest.LiveHeap() - before) / int64(len(kept)); took > kept[0].Cost() {
 			t.Errorf("%.60s takes %d bytes, and its cost is %d", source, took, kept[0].Cost())
 		}
 		runtime.KeepAlive(kept)

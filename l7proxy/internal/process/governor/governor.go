@@ -28,6 +28,9 @@ const (
 	// of their memory, the heap may grow further between two, up to the limit.
 	crowded, usualPercent, crowdedPercent = 8, 100, 400
 
+	// The kernel's own records of the sockets are taken to be one part in socketsPart of what clients hold.
+	socketsPart = 8
+
 	interval = 250 * time.Millisecond
 	// rereadEvery lets the limit follow a container that is resized.
 	rereadEvery = 40
@@ -71,7 +74,7 @@ func Run(ctx context.Context, asked int64, clients *budget.Budget) {
 			cycles, unexplained = now, max(live-max(held, heldBefore), 0)
 		}
 		heldBefore = held
-		forHeap, forClients := divide(limit, live, unexplained, inKernel)
+		forHeap, forClients := divide(limit, live, unexplained, inKernel+held/socketsPart)
 		debug.SetMemoryLimit(forHeap)
 		clients.SetLimit(forClients)
 		// Any other percentage is that of a reload.

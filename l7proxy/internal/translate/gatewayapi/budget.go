@@ -104,6 +104,9 @@ func closedGuards(attachments []attachment) (closed []attachment) {
 		for _, rule := range rules {
 			if rule.Respond != nil || stage.CountLimits(rule.Stages) > 0 {
 				guard := &table.Rule{Name: rule.Name, Route: rule.Route, Namespace: rule.Namespace, Matches: convert(rule.Matches, widened)}
+				if rule.Traffic != nil {
+					guard.Traffic = &table.Traffic{Upgrades: rule.Traffic.Upgrades} // which say whether it takes CONNECT
+				}
 				closeRule(guard)
 				a.http.Rules = append(a.http.Rules, guard)
 			}

@@ -16,7 +16,6 @@ import (
 	"github.com/google/cel-go/interpreter"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
-	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // costLimit keeps one tenant's expression from taking the proxy's CPU. It allows a few loops over the headers.
@@ -137,11 +136,12 @@ func (c *Catalog) compile(source string, results ...types.Kind) (reader, error) 
 }
 
 // plan makes the program of an expression whose worst case is within the limits.
-func (c *Catalog) plan(env *cel.Env, checked *cel.Ast) (cel.Program, map[types.String]*table.Regexp, error) {
-	if err := c.checkWorstCase(checked.NativeRep()); err != nil {
+func (c *Catalog) plan(env *cel.Env, checked *cel.Ast) (cel.Program, regexps, error) {
+	worst, err := c.checkWorstCase(checked.NativeRep())
+	if err != nil {
 		return nil, nil, err
 	}
-	patterns, rewritten, err := pace(checked.NativeRep(), c.namespace)
+	patterns, rewritten, err := pace(checked.NativeRep(), c.namespace, worst.beside)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/google/cel-go/common/overloads"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
@@ -30,21 +31,27 @@ const (
 	// pacedCost is the memory that an evaluation can have gathered, within costLimit, while it waits for its turn.
 	pacedCost = 256 << 10
 	// maxText is the most that one of slowFunctions is given, since nothing interrupts a call.
-	// The text counts once more for each constantStep bytes of a constant beside it.
-	maxText, constantStep = budget.StepsPerSlice, 16
+	// The text counts once more for each besideStep bytes of another argument. MaxValue bounds longer ones.
+	maxText, besideStep, maxWeight = budget.StepsPerSlice, 16, 5
+	// elementBytes is what an element of a list counts for.
+	elementBytes = 8
 )
 
-// slowFunctions take their first argument a character at a time.
+// slowFunctions take their first argument a character or an element at a time.
 var slowFunctions = []string{
-	"queryMap", "charAt", "indexOf", "lastIndexOf", "lowerAscii", "replace", "reverse", "split", "strings.quote", "substring", "upperAscii",
+	"queryMap", "charAt", "indexOf", "join", "lastIndexOf", "lowerAscii", "replace", "reverse", "split", "strings.quote", "substring",
+	"upperAscii",
 }
+
+// regexps are by their source.
+type regexps map[types.String]*table.Regexp
 
 // evaluation is one run of an expression, as a CEL value.
 type evaluation struct {
 	ref.Val
 	req       *message.Request
 	namespace string
-	patterns  map[types.String]*table.Regexp
+	patterns  regexps
 	charged   int64
 	overrun   bool
 }
@@ -84,6 +91,10 @@ func (e *evaluation) round(goOn ref.Val) ref.Val {
 func (e *evaluation) text(value ref.Val, weight types.Int) ref.Val {
 	text, _ := value.(types.String)
 	steps := len(text) * int(weight)
+	if list, ok := value.(traits.Lister); ok {
+		length, _ := list.Size().(types.Int)
+		steps = int(length*weight) * elementBytes
+	}
 	e.overrun = e.overrun || steps > maxText || !e.spend(steps)
 	if e.overrun {
 		return types.NewErr("the text is too long")
@@ -104,8 +115,8 @@ func matchCost(text, pattern types.String) uint64 {
 }
 
 // pace rewrites a tree, and returns its regular expressions. It reports whether there was anything to rewrite.
-func pace(tree *ast.AST, namespace string) (patterns map[types.String]*table.Regexp, rewritten bool, err error) {
-	patterns = map[types.String]*table.Regexp{}
+func pace(tree *ast.AST, namespace string, beside map[int64]float64) (patterns regexps, rewritten bool, err error) {
+	patterns = regexps{}
 	factory, id := ast.NewExprFactory(), ast.MaxID(tree)
 	call := func(function string, args ...ast.Expr) ast.Expr {
 		id, rewritten = id+2, true
@@ -117,13 +128,9 @@ func pace(tree *ast.AST, namespace string) (patterns map[types.String]*table.Reg
 				call(roundFunction, loop.LoopCondition()), loop.LoopStep(), loop.Result()))
 		}
 		if slow := e.AsCall(); slices.Contains(slowFunctions, slow.FunctionName()) {
-			args, longest := slices.Clone(operands(slow)), 0.0
-			for _, arg := range args[1:] {
-				length, _ := literalLength(arg)
-				longest = max(longest, length)
-			}
+			args, weight := slices.Clone(operands(slow)), min(1+beside[e.ID()]/besideStep, maxWeight)
 			id++
-			args[0] = call(textFunction, args[0], factory.NewLiteral(id, types.Int(1+longest/constantStep)))
+			args[0] = call(textFunction, args[0], factory.NewLiteral(id, types.Int(weight)))
 			if slow.IsMemberFunction() {
 				e.SetKindCase(factory.NewMemberCall(e.ID(), slow.FunctionName(), args[0], args[1:]...))
 			} else {
@@ -151,7 +158,7 @@ func pace(tree *ast.AST, namespace string) (patterns map[types.String]*table.Reg
 // textCosts charges for the text that a call has handled, which CEL does not see where a type is known only at run time.
 type textCosts struct{}
 
-var textFunctions = append([]string{"_+_", "size", "string", "bytes", "format", "join", "trim"}, slowFunctions...)
+var textFunctions = append([]string{"_+_", "size", "string", "bytes", "format", "trim"}, slowFunctions...)
 
 // CallCost implements interpreter.ActualCostEstimator.
 func (textCosts) CallCost(function, _ string, args []ref.Val, result ref.Val) *uint64 {

@@ -75,6 +75,8 @@ type worstCase struct {
 	largest float64
 	culprit string
 	loops   int
+	// beside is, for each call, the longest that a text after its first argument can be.
+	beside map[int64]float64
 }
 
 type variables map[string]extent
@@ -104,17 +106,17 @@ func (c *Catalog) checkShape(tree *ast.AST) error {
 	return c.pay(loopCost * int64(len(loops)))
 }
 
-func (c *Catalog) checkWorstCase(tree *ast.AST) error {
-	w := &worstCase{tree: tree, catalog: c}
+func (c *Catalog) checkWorstCase(tree *ast.AST) (*worstCase, error) {
+	w := &worstCase{tree: tree, catalog: c, beside: map[int64]float64{}}
 	_, steps := w.bound(tree.Expr(), variables{})
 	switch {
 	case w.largest > MaxValue:
-		return fmt.Errorf("for a large request, %s could take %.3g bytes or steps, and the limit is %d; give it a constant argument, "+
+		return nil, fmt.Errorf("for a large request, %s could take %.3g bytes or steps, and the limit is %d; give it a constant argument, "+
 			"or simplify the expression", w.culprit, w.largest, MaxValue)
 	case steps > MaxSteps:
-		return fmt.Errorf("for a large request it could take %.3g steps, and the limit is %d; use fewer loops", steps, MaxSteps)
+		return nil, fmt.Errorf("for a large request it could take %.3g steps, and the limit is %d; use fewer loops", steps, MaxSteps)
 	}
-	return nil
+	return w, nil
 }
 
 func (w *worstCase) note(culprit string, amount float64) {
@@ -195,6 +197,11 @@ func (w *worstCase) call(e ast.Expr, scope variables) (extent, float64) {
 	name, written := e.AsCall().FunctionName(), operands(e.AsCall())
 	args, steps := w.boundAll(written, scope)
 	value, own := growth(name, args, written)
+	for i := 1; i < len(args); i++ {
+		if w.tree.GetType(written[i].ID()).Kind() != types.IntKind {
+			w.beside[e.ID()] = max(w.beside[e.ID()], args[i].size)
+		}
+	}
 	switch w.tree.GetType(e.ID()).Kind() {
 	case types.BoolKind, types.IntKind, types.UintKind, types.DoubleKind, types.TimestampKind, types.DurationKind:
 		value = scalar

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
 
 func TestAnExpressionThatALargeRequestWouldBlowUpIsRefused(t *testing.T) {
@@ -124,13 +125,15 @@ func TestWhatIsAcceptedTakesLittleMemoryOnALargeRequest(t *testing.T) {
 
 func TestASlowFunctionIsNotGivenALongText(t *testing.T) {
 	for source, longest := range map[string]int{
-		"request.path.replace('a', 'bb') == ''":                              maxText,
-		"request.path.replace('a', '" + strings.Repeat("b", 16) + "') == ''": maxText / 2,
-		"request.path.indexOf('z') > 0":                                      maxText,
-		"request.path.split('/').size() == 0":                                maxText,
-		"request.path.lowerAscii() == '' && false || request.path == ''":     maxText,
-		"strings.quote(request.path) == ''":                                  maxText,
-		"'z' in queryMap(request.path)":                                      maxText,
+		"request.path.split('').join('') == ''":                                   maxText / elementBytes,
+		"request.path.substring(0, 1) == ''":                                      maxText,
+		"request.path.replace('z', 'bb') == ''":                                   maxText,
+		"request.path.replace('z', '" + strings.Repeat("b", 16) + "' + '') == ''": maxText / 2,
+		"request.path.indexOf('z') > 0":                                           maxText,
+		"request.path.split('/').size() == 0":                                     maxText,
+		"request.path.lowerAscii() == '' && false || request.path == ''":          maxText,
+		"strings.quote(request.path) == ''":                                       maxText,
+		"'z' in queryMap(request.path)":                                           maxText,
 	} {
 		condition, err := NewCatalog(nil).Predicate(source)
 		if err != nil {
@@ -144,14 +147,6 @@ func TestASlowFunctionIsNotGivenALongText(t *testing.T) {
 			req.Meter.Rest()
 		}
 	}
-}
-
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
 }
 
 func TestAnExpressionPaysForTheMemoryThatItKeeps(t *testing.T) {
@@ -169,7 +164,7 @@ func TestAnExpressionPaysForTheMemoryThatItKeeps(t *testing.T) {
 		var before int64
 		for i := range kept {
 			if i == 1 { // the first fills the parser's caches
-				before, paid = liveHeap(), 0
+				before, paid = proxytest.LiveHeap(), 0
 			}
 			var err error
 			kept[i], err = catalog.Predicate(source)
@@ -177,7 +172,7 @@ func TestAnExpressionPaysForTheMemoryThatItKeeps(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if took := liveHeap() - before; took > paid {
+		if took := proxytest.LiveHeap() - before; took > paid {
 			t.Errorf("ten of %.60s take %d bytes, and paid for %d", source, took, paid)
 		}
 		runtime.KeepAlive(kept)

@@ -155,6 +155,8 @@ func (c *conn) takeData(f *http2.DataFrame) error {
 		return streamError(id, http2.ErrCodeFlowControl, nil)
 	case s.left >= 0 && int64(len(data)) > s.left:
 		return streamError(id, http2.ErrCodeProtocol, errBodyLength)
+	case s.account.WasShed():
+		return streamError(id, http2.ErrCodeEnhanceYourCalm, errCancelled)
 	}
 	s.receiveWindow -= int(f.Length)
 	s.renew(int(f.Length) - len(data)) // padding

@@ -159,7 +159,7 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 		return errProtocol
 	}
 	s.lastID = b.id
-	if s.closing || len(s.streams) >= MaxStreams || s.calls >= 2*MaxStreams {
+	if s.closing || len(s.streams) >= MaxStreams || s.calls >= 2*MaxStreams || s.Account.WasShed() {
 		return streamError(b.id, http2.ErrCodeRefusedStream, nil)
 	}
 	call := s.newCall()

@@ -2,6 +2,7 @@ package policytest
 
 import (
 	"fmt"
+	"net/http"
 	"runtime"
 	"slices"
 	"strings"
@@ -162,6 +163,14 @@ func TestARefusedRoutesGuardedRulesFailClosed(t *testing.T) {
 }
 
 // Not parallel: it counts what the process allocates.
+func TestARefusedRoutesGuardStillTakesConnect(t *testing.T) {
+	t.Parallel()
+	const upgrade, guarded = "httpUpgrade: [{type: CONNECT}]", "{name: guarded, backendRefs: [{name: web, port: 80}], matches: [{method: CONNECT}]}"
+	newProxy(t, switching(t, "HTTP/1.1 200 OK")).serve(traffic(routeA, upgrade), regexpRoute("new", 20, "/#"+heavy, guarded),
+		traffic("HTTPRoute/new/guarded", upgrade+", "+limits("local", "{limit: {requests: 1, unit: Year}}")),
+	).tunnel(connect, http.StatusInternalServerError)
+}
+
 func TestThousandsOfOrdinaryExpressionsOnOneHostCostLinearly(t *testing.T) {
 	allocations := func(routes int) uint64 {
 		var documents []string

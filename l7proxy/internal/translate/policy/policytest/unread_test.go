@@ -3,20 +3,13 @@ package policytest
 import (
 	"io"
 	"net/http"
-	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
 
 // These tests are not parallel: they measure the process's heap.
-
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 // smallProxy has 64 MiB for its clients.
 func smallProxy(t *testing.T) *proxy {
@@ -30,7 +23,7 @@ func (p *proxy) leaveUnread(streams, status int, line string, headers ...string)
 	p.t.Helper()
 	client := newClient(p.t, "127.0.0.1", true)
 	client.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 16}
-	before := liveHeap()
+	before := proxytest.LiveHeap()
 	for range streams {
 		resp, err := client.Do(p.request(line, "", headers...))
 		check(p.t, err)
@@ -40,7 +33,7 @@ func (p *proxy) leaveUnread(streams, status int, line string, headers ...string)
 		check(p.t, err)
 		unread = append(unread, resp)
 	}
-	if took := liveHeap() - before; took > 32<<20 {
+	if took := proxytest.LiveHeap() - before; took > 32<<20 {
 		p.t.Errorf("%d unread responses take %d MiB", streams, took>>20)
 	}
 	return unread
