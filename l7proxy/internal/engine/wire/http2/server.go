@@ -233,7 +233,7 @@ func (s *ServerStream) Close(refusal error) (reusable bool) {
 	s.aborter = nil
 	shed := s.own.Close()
 	server.calls--
-	if s.writeErr != errSent {
+	if !errors.Is(s.writeErr, errSent) {
 		server.proven = server.calls
 	}
 	if server.calls == 0 {
