@@ -11,8 +11,9 @@ rm -rf "$earlier"
 mkdir -p "$earlier"
 git archive "$commit" | tar -x -C "$earlier"
 make --no-print-directory -C "$earlier" build VERSION="${commit:0:7}"
-# weft-lab installs the checkout that it lies in. This one sets up the hosts as the test expects them.
+# weft-lab installs the checkout that it lies in. This one sets up the hosts as the test expects them, with the tools that it needs.
 cp bin/weft-lab "$earlier/bin/weft-lab"
+cp -r hack/tools.sh hack/tools "$earlier/hack/"
 if [[ ! -e $earlier/bin/portmap ]]; then
 	# That release expects its nodes to have these plugins.
 	export WEFT_LAB_CNI_PLUGINS=$earlier/plugins

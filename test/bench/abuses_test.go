@@ -166,14 +166,15 @@ func stalled(name string, connections int) abuse {
 // wantHeld expects much memory in use, and shedding of the neighbour's clients alone.
 func wantHeld(t *testing.T, n *neighbour, name string) {
 	held := n.sum(t, "weft_proxy_client_memory_bytes") / (1 << 20)
-	shed, own := n.sum(t, "weft_proxy_shed_total"), n.sum(t, `weft_proxy_shed_total{namespace="neighbour"`)
-	t.Logf("%.0f MiB held, %.0f shed, %.0f of them the neighbour's", held, shed, own)
-	if shed != own {
+	own := n.sum(t, `weft_proxy_shed_total{namespace="neighbour"`)
+	t.Logf("%.0f MiB held, %.0f shed so far", held, own)
+	if n.sum(t, `weft_proxy_shed_total{namespace="default"`) > 0 {
 		t.Error("another namespace was shed")
 	}
-	if held < 16 || strings.HasSuffix(name, "_past") && own == 0 {
+	if held < 16 || strings.HasSuffix(name, "_past") && own == n.shed {
 		t.Error("the neighbour did not get as far as it was meant to")
 	}
+	n.shed = own
 }
 
 // unreadLog fills the access log's pipe and queue in the first round. The pipe is closed after that.

@@ -3,6 +3,7 @@ package bench
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -20,6 +21,7 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+	"golang.org/x/sys/unix"
 )
 
 // neighbour is a tenant with a namespace, a backend and a client address of its own, on a proxy that it shares.
@@ -28,9 +30,18 @@ type neighbour struct {
 	backend, metrics int
 	// accessLog is the far end of the proxy's standard output, if that is not a file.
 	accessLog *os.File
+	// shed is the proxy's count after the last round.
+	shed float64
 }
 
-var neighboursDialer = &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
+var neighboursDialer = &net.Dialer{
+	LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)},
+	// Otherwise earlier rounds' connections, in TIME_WAIT, would use up the ports.
+	Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		failure := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) })
+		return errors.Join(failure, err)
+	},
+}
 
 // roleVariable makes this program the neighbour's backend or its clients. It holds the role, and the three ports.
 const roleVariable = "WEFT_BENCH_NEIGHBOUR"

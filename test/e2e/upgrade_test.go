@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"os"
@@ -18,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/lab"
 )
 
@@ -41,7 +43,8 @@ func TestUpgradeAndRollback(t *testing.T) {
 		c.Kubectl("apply", "--server-side", "--force-conflicts", "--filename", c.Repository("deploy/chart/crds"))
 		// Another size makes each agent replace its flow map.
 		c.Helm("upgrade", "weft", c.Repository("deploy/chart"), "--reset-then-reuse-values", "--wait",
-			"--set", "image.tag="+nextTag+",ovn.image="+c.Lab.OVNImage()+",fastPathFlows=131072,leader.nodes={node1,node2}")
+			"--set", "image.tag="+nextTag+",ovn.image="+c.Lab.OVNImage()+",fastPathFlows=131072,leader.nodes={node1,node2}",
+			"--set", "policies.counterStore.image="+lab.WeftImage) // a new pod would have a new address
 	}
 	t.Cleanup(func() {
 		c.Must(c.Lab.Upgrade(c.Context()))
@@ -52,8 +55,18 @@ func TestUpgradeAndRollback(t *testing.T) {
 		w.rollUnderLoad(c, nextTag, upgrade)
 		wantUntouched(c, untouched)
 		c.Eventually("the same addresses", func() error {
-			now := state{}
-			return errors.Join(now.addAddresses(c), now.differences(before.only("IP", "Subnet")))
+			now, want := state{}, before.only("IP", "Subnet")
+			err := now.addAddresses(c)
+			// An earlier release may have had no counter store.
+			ofStore := func(line string, _ int) bool {
+				return strings.HasPrefix(line, "IP: weft-counters-") || strings.HasPrefix(line, "Subnet: ovn-default ")
+			}
+			maps.DeleteFunc(now, ofStore)
+			maps.DeleteFunc(want, ofStore)
+			return errors.Join(err, now.differences(want))
+		})
+		c.Eventually("a node to reach the counter store", func() error {
+			return connects(c.Host(lab.Node1), c.AwaitPods(lab.Namespace, nameLabel, "weft-counters", 1)[0].IPv4, network.CounterStorePort)
 		})
 	})
 	c.Run("rollback", func(c *Cluster) {
