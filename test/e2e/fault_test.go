@@ -101,6 +101,12 @@ func (s *faultSuite) try(c *Cluster, f fault) {
 		c.AwaitGateway(s.egress)
 		if f.renews {
 			before := s.fresh
+			// A Subnet's status follows its addresses later than two readings are apart.
+			c.Eventually("the Subnets' counts to return", func() error {
+				now := state{}
+				err := now.addAddresses(c)
+				return errors.Join(err, now.only("Subnet").differences(before.only("Subnet")))
+			})
 			s.fresh = steadyState(c)
 			c.Must(ofRemainingNodes(s.fresh).differences(ofRemainingNodes(before)))
 		}

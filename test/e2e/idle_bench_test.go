@@ -107,9 +107,13 @@ func (n idleNode) probeShare(background float64) (share float64) {
 				if probe.Exec == nil {
 					n.c.T.Fatalf("%s has a probe that is no command, which this benchmark cannot price", container.Name)
 				}
+				command := probe.Exec.Command
+				if command[0] == "rm" {
+					command = append(slices.Clone(command), "--force") // the file comes back only once a second
+				}
 				before := n.read()
 				for range probeRuns {
-					n.c.Kubectl(append([]string{"exec", "--namespace", lab.Namespace, pod.Name, "--container", container.Name, "--"}, probe.Exec.Command...)...)
+					n.c.Kubectl(append([]string{"exec", "--namespace", lab.Namespace, pod.Name, "--container", container.Name, "--"}, command...)...)
 				}
 				after := n.read()
 				spent := (after.outside - before.outside).Seconds() - background*after.at.Sub(before.at).Seconds()
