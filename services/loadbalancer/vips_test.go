@@ -21,20 +21,23 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
-func TestElection(t *testing.T) {
-	start := time.Unix(0, 0)
-	untilTaken := func(c *election) time.Duration {
-		for elapsed := time.Duration(0); elapsed < time.Minute; elapsed += retryInterval {
-			if c.tick(start.Add(elapsed)) == take {
-				return elapsed
-			}
+var start = time.Unix(0, 0)
+
+// untilTaken ticks from start on, and returns -1 if the address is not taken within a minute.
+func untilTaken(c *election, step time.Duration) time.Duration {
+	for elapsed := time.Duration(0); elapsed < time.Minute; elapsed += step {
+		if c.tick(start.Add(elapsed)) == take {
+			return elapsed
 		}
-		return -1
 	}
+	return -1
+}
+
+func TestElection(t *testing.T) {
 	for rank, want := range []time.Duration{1800 * time.Millisecond, 3600 * time.Millisecond, 5400 * time.Millisecond, -1} {
 		c := &election{rank: rank, unanswered: 3}
 		c.heard(start, true)
-		if untilTaken(c) != want {
+		if untilTaken(c, retryInterval) != want {
 			t.Errorf("rank %d does not take over %v after the last answer", rank, want)
 		}
 	}
@@ -48,15 +51,6 @@ func TestElection(t *testing.T) {
 }
 
 func TestAVacancyHurriesEveryFitCandidateInItsOrder(t *testing.T) {
-	start := time.Unix(0, 0)
-	untilTaken := func(c *election) time.Duration {
-		for elapsed := time.Duration(0); elapsed < time.Minute; elapsed += vacancyInterval {
-			if c.tick(start.Add(elapsed)) == take {
-				return elapsed
-			}
-		}
-		return -1
-	}
 	told := func(rank int, state fitness) *election {
 		c := &election{rank: rank, fitness: state}
 		c.heard(start, true)
@@ -64,11 +58,11 @@ func TestAVacancyHurriesEveryFitCandidateInItsOrder(t *testing.T) {
 		return c
 	}
 	for rank := range standbys + 2 {
-		if got, want := untilTaken(told(rank, fit)), time.Duration(rank+1)*200*time.Millisecond; got != want {
+		if got, want := untilTaken(told(rank, fit), vacancyInterval), time.Duration(rank+1)*200*time.Millisecond; got != want {
 			t.Errorf("rank %d takes over after %v, want %v", rank, got, want)
 		}
 	}
-	if untilTaken(told(0, doubtful)) != -1 || untilTaken(told(0, unfit)) != -1 {
+	if untilTaken(told(0, doubtful), vacancyInterval) != -1 || untilTaken(told(0, unfit), vacancyInterval) != -1 {
 		t.Error("a node whose proxy may be down takes the address")
 	}
 	if misled := told(0, fit); misled.tick(start) != probe {

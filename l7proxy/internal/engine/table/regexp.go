@@ -30,8 +30,10 @@ type Regexp struct {
 
 // WholeRegexp returns an expression that must cover a whole value. An error names the remedy.
 func WholeRegexp(namespace, source string) (*Regexp, error) {
-	return newRegexp(namespace, source, `^(?:`+source+`)$`)
+	return newRegexp(namespace, source, anchor(source))
 }
+
+func anchor(source string) string { return `^(?:` + source + `)$` }
 
 // SearchRegexp returns an expression that may match anywhere in a value.
 func SearchRegexp(namespace, source string) (*Regexp, error) {
@@ -109,7 +111,7 @@ func (r *Regexp) Widened() *Regexp {
 // WidenedRegexp is WholeRegexp and Widened, for a source that is not worth any effort.
 func WidenedRegexp(namespace, source string) *Regexp {
 	if parsingEffort(source) == 0 {
-		if r, err := parseRegexp(namespace, source, `^(?:`+source+`)$`); err == nil {
+		if r, err := parseRegexp(namespace, source, anchor(source)); err == nil {
 			return r.Widened()
 		}
 	}
