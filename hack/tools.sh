@@ -74,6 +74,7 @@ group_proxy-bench() {
 	packages util-linux
 	need "HAProxy" debian_programs bookworm haproxy haproxy
 	need "nginx" debian_programs bookworm nginx nginx
+	need "HAProxy 3.0 and nginx 1.26" install_newer_proxies trixie
 	need "wrk" debian_programs bookworm wrk wrk
 	need "h2load" debian_programs bookworm nghttp2-client h2load
 	need "Traefik $TRAEFIK_VERSION" install_traefik

@@ -164,6 +164,16 @@ install_frr() {
 	debian_programs bookworm frr zebra bgpd bfdd staticd vtysh
 }
 
+# install_newer_proxies SUITE: puts haproxy3 and nginx126 in bin/, beside the older builds.
+install_newer_proxies() {
+	local root=$tools/debian/proxies
+	unpack "$1" "$root" haproxy nginx libnginx-mod-stream
+	grep -q '^Version: 3\.0\.' "$root/var/lib/dpkg/status.d/haproxy" || die "Debian $1 no longer has HAProxy 3.0"
+	grep -q '^Version: 1\.26\.' "$root/var/lib/dpkg/status.d/nginx" || die "Debian $1 no longer has nginx 1.26"
+	wrap "$root" "$root/usr/sbin/haproxy" "$tools/bin/haproxy3"
+	wrap "$root" "$root/usr/sbin/nginx" "$tools/bin/nginx126"
+}
+
 # install_firewalld SUITE: a root that runs firewalld and a D-Bus for it.
 install_firewalld() {
 	unpack "$1" "$tools/debian/firewalld" firewalld dbus-daemon nftables netbase gir1.2-{glib-2.0,girepository-2.0} \

@@ -46,10 +46,10 @@ var neighboursDialer = &net.Dialer{
 // roleVariable makes this program the neighbour's backend or its clients. It holds the role, and the three ports.
 const roleVariable = "WEFT_BENCH_NEIGHBOUR"
 
-func TestMain(m *testing.M) {
+func playNeighbour() {
 	n, role := &neighbour{proxy: new(server)}, ""
 	if _, err := fmt.Sscan(os.Getenv(roleVariable), &role, &n.proxy.plain, &n.proxy.tls, &n.backend); err != nil {
-		os.Exit(m.Run())
+		return
 	}
 	for _, abuse := range abuses() {
 		if abuse.name == role {
@@ -83,7 +83,7 @@ func newNeighbour(t *testing.T, s *site, abuse abuse) *neighbour {
  addressType: IPv4, ports: [{name: http, port: %d}], endpoints: [{addresses: [127.0.0.1]}]}`, n.backend)
 	cmd := command(t, s.proxyCPU, "../../bin/weft", "proxy", "--address=127.0.0.1", "--memory-limit=512Mi",
 		fmt.Sprint("--metrics-address=127.0.0.1:", n.metrics), fmt.Sprint("--access-log=", abuse.logs),
-		"-f", s.render(t, "weft.yaml", s.settings(t, n.proxy, commonRoutes)),
+		"-f", s.render(t, "weft.yaml", s.settings(t, n.proxy, setup{})),
 		"-f", s.write(t, abuse.name+"-neighbour.yaml", strings.Join(append(abuse.objects, own), "\n---\n")))
 	if abuse.logs {
 		unread, output, err := os.Pipe()

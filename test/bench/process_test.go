@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -100,8 +101,20 @@ func newServer(t *testing.T, name string) *server {
 	return &server{name: name, plain: ports[0], tls: ports[1]}
 }
 
+// key names a figure of this proxy. Weft's have no suffix.
+func (s *server) key(figure string) string {
+	return strings.TrimSuffix(figure+"_"+s.name, "_weft")
+}
+
 // start runs the server until the test ends, and returns once it answers for the first route.
 func (s *server) start(t *testing.T, m *machine, cmd *exec.Cmd) *server {
+	return s.startUntil(t, m, cmd, func() error {
+		_, _, err := s.fetch(plainHTTP1, small)
+		return err
+	})
+}
+
+func (s *server) startUntil(t *testing.T, m *machine, cmd *exec.Cmd, ready func() error) *server {
 	log, err := os.Create(filepath.Join(m.dir, s.name+".log"))
 	must(t, err)
 	defer log.Close()
@@ -109,8 +122,8 @@ func (s *server) start(t *testing.T, m *machine, cmd *exec.Cmd) *server {
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
 	s.pid = cmd.Process.Pid
-	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		_, err = s.fetch()
+	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
+		err = ready()
 		if err == nil {
 			return s
 		}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -16,11 +17,14 @@ import (
 	"time"
 )
 
-const (
-	smallReply = 64
-	largeReply = 1_000_000
-	// commonRoutes is the size of the table that every proxy gets.
-	commonRoutes = 20
+// commonRoutes is the size of the table that every proxy gets.
+const commonRoutes = 20
+
+// The peers, by the names that hack/tools.sh gives their programs.
+var (
+	newerPeers = []string{"haproxy3", "nginx126"}
+	fastPeers  = append([]string{"haproxy", "nginx"}, newerPeers...)
+	allPeers   = append([]string{"traefik"}, fastPeers...)
 )
 
 // route is one hostname and path prefix. Every ten share a hostname and a Service.
@@ -36,33 +40,43 @@ type site struct {
 	certificate, key string // PEM
 }
 
+// setup is how a proxy's configuration differs from the usual one.
+type setup struct {
+	routes   int
+	GRPC     int // the port of a gRPC backend
+	Policies bool
+}
+
 // settings are what the files in testdata are filled in with.
 type settings struct {
+	setup
 	Dir, Name           string
 	Plain, TLS, Backend int
 	Routes              []route
 	Services            []route // the first route of each
 	Certificate, Key    string  // base64
-	Policies            bool
 }
 
 func newSite(t *testing.T) *site {
 	s := &site{machine: newMachine(t), backend: newServer(t, "backend")}
 	s.certificate, s.key = selfSigned(t)
 	s.write(t, "tls.pem", s.certificate+s.key)
-	s.write(t, "large", strings.Repeat("x", largeReply))
-	s.backend.start(t, s.machine, s.nginxCommand(t, s.loadCPU, s.render(t, "backend.conf", s.settings(t, s.backend, 1))))
+	for _, r := range []reply{medium, megabyte, mebibyte} {
+		s.write(t, r.name, string(r.body))
+	}
+	config := s.render(t, "backend.conf", s.settings(t, s.backend, setup{routes: 1}))
+	s.backend.start(t, s.machine, s.nginxCommand(t, s.loadCPU, "nginx", config))
 	return s
 }
 
-func (s *site) settings(t *testing.T, proxy *server, routes int) settings {
+func (s *site) settings(t *testing.T, proxy *server, with setup) settings {
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	values := settings{
-		Dir: s.dir, Name: proxy.name, Plain: proxy.plain, TLS: proxy.tls, Backend: s.backend.plain,
+		setup: with, Dir: s.dir, Name: proxy.name, Plain: proxy.plain, TLS: proxy.tls, Backend: s.backend.plain,
 		Certificate: encode(s.certificate), Key: encode(s.key),
 	}
 	var requests strings.Builder
-	for i := range routes {
+	for i := range cmp.Or(with.routes, commonRoutes) {
 		r := route{i, i / 10}
 		values.Routes = append(values.Routes, r)
 		if i%10 == 0 {
@@ -82,28 +96,42 @@ func (s *site) render(t *testing.T, file string, values settings) string {
 	return s.write(t, values.Name+"-"+file, text.String())
 }
 
-func (s *site) weft(t *testing.T, name string, routes int, policies bool) *server {
+// start returns Weft and then the peers.
+func (s *site) start(t *testing.T, with setup, peers ...string) []*server {
+	proxies := []*server{s.weft(t, "weft", with)}
+	for _, name := range peers {
+		switch {
+		case strings.HasPrefix(name, "haproxy"):
+			proxies = append(proxies, s.haproxy(t, name, with))
+		case strings.HasPrefix(name, "nginx"):
+			proxies = append(proxies, s.nginx(t, name, with))
+		default:
+			proxies = append(proxies, s.traefik(t))
+		}
+	}
+	return proxies
+}
+
+func (s *site) weft(t *testing.T, name string, with setup) *server {
 	proxy := newServer(t, name)
-	values := s.settings(t, proxy, routes)
-	values.Policies = policies
-	return proxy.start(t, s.machine, command(t, s.proxyCPU, "../../bin/weft", "proxy", "-f", s.render(t, "weft.yaml", values), "--address", "127.0.0.1"))
+	config := s.render(t, "weft.yaml", s.settings(t, proxy, with))
+	return proxy.start(t, s.machine, command(t, s.proxyCPU, "../../bin/weft", "proxy", "-f", config, "--address", "127.0.0.1"))
 }
 
-func (s *site) haproxy(t *testing.T) *server {
-	proxy := newServer(t, "haproxy")
-	values := s.settings(t, proxy, commonRoutes)
+func (s *site) haproxy(t *testing.T, program string, with setup) *server {
+	proxy := newServer(t, program)
+	values := s.settings(t, proxy, with)
 	s.render(t, "routes.map", values)
-	config := s.render(t, "haproxy.cfg", values)
-	return proxy.start(t, s.machine, command(t, s.proxyCPU, "haproxy", "-db", "-f", config))
+	return proxy.start(t, s.machine, command(t, s.proxyCPU, program, "-db", "-f", s.render(t, "haproxy.cfg", values)))
 }
 
-func (s *site) nginx(t *testing.T) *server {
-	proxy := newServer(t, "nginx")
-	return proxy.start(t, s.machine, s.nginxCommand(t, s.proxyCPU, s.render(t, "nginx.conf", s.settings(t, proxy, commonRoutes))))
+func (s *site) nginx(t *testing.T, program string, with setup) *server {
+	proxy := newServer(t, program)
+	return proxy.start(t, s.machine, s.nginxCommand(t, s.proxyCPU, program, s.render(t, "nginx.conf", s.settings(t, proxy, with))))
 }
 
-func (s *site) nginxCommand(t *testing.T, cpu int, config string) *exec.Cmd {
-	return command(t, cpu, "nginx", "-e", "stderr", "-p", s.dir, "-c", config, "-g", "daemon off; master_process off; pid "+config+".pid;")
+func (s *site) nginxCommand(t *testing.T, cpu int, program, config string) *exec.Cmd {
+	return command(t, cpu, program, "-e", "stderr", "-p", s.dir, "-c", config, "-g", "daemon off; master_process off; pid "+config+".pid;")
 }
 
 func (s *site) traefik(t *testing.T) *server {
@@ -112,7 +140,7 @@ func (s *site) traefik(t *testing.T) *server {
 		"--global.checkNewVersion=false", "--global.sendAnonymousUsage=false",
 		fmt.Sprint("--entryPoints.plain.address=127.0.0.1:", proxy.plain),
 		fmt.Sprint("--entryPoints.tls.address=127.0.0.1:", proxy.tls), "--entryPoints.tls.http.tls=true",
-		"--providers.file.filename="+s.render(t, "traefik.yaml", s.settings(t, proxy, commonRoutes))))
+		"--providers.file.filename="+s.render(t, "traefik.yaml", s.settings(t, proxy, setup{}))))
 }
 
 func selfSigned(t *testing.T) (certificate, key string) {

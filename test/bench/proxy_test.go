@@ -5,31 +5,52 @@ import "testing"
 func TestBenchProxy(t *testing.T) {
 	Select(t, "proxy")
 	s := newSite(t)
-	weft := s.weft(t, "weft", commonRoutes, false)
-	all := []*server{weft, s.haproxy(t), s.nginx(t), s.traefik(t)}
+	// cost records Weft's CPU time per request and its ratio to each peer, and returns that to the best.
+	cost := func(t *testing.T, prefix string, load workload, rounds int, proxies []*server) float64 {
+		measured := compare(t, s.machine, load, rounds, proxies...)
+		Record(t, prefix+"_cpu_us", Median(measured[proxies[0]]))
+		return measured.versus(t, prefix, proxies)
+	}
 
+	var largeHTTP2 []float64
 	for _, test := range []struct {
 		name, prefix string
 		load         workload
 		rounds       int
+		peers        []string
 	}{
-		{"small", "proxy_", plaintext("small"), 7},
-		{"large", "proxy_1mb_", plaintext("large"), 3},
-		{"tls", "proxy_tls_", encrypted("http/1.1", "--h1", "-c16"), 3},
-		{"http2", "proxy_h2_", encrypted("h2", "-c8", "-m8"), 3},
+		{"h1", "proxy", everyRoute(small, "keep-alive"), 5, allPeers},
+		{"16k", "proxy_16k", everyRoute(medium, "keep-alive"), 5, fastPeers},
+		{"1mb", "proxy_1mb", everyRoute(megabyte, "keep-alive"), 3, allPeers},
+		{"connect", "proxy_connect", everyRoute(small, "close"), 5, fastPeers},
+		{"tls", "proxy_tls", h2load{protocol: tlsHTTP1, connections: 16, streams: 1, reply: small, length: usualLength}.run, 3, allPeers},
+		{"h2", "proxy_h2", usualLoad(tlsHTTP2, small).run, 5, allPeers},
+		{"h2_16k", "proxy_h2_16k", usualLoad(tlsHTTP2, medium).run, 5, fastPeers},
+		{"h2_1mib", "proxy_h2_1mib", usualLoad(tlsHTTP2, mebibyte).run, 5, fastPeers},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			measured := compare(t, s.machine, test.load, test.rounds, all...)
-			Record(t, test.prefix+"cpu_us", Median(measured[weft]))
-			for _, peer := range all[1:] {
-				Record(t, test.prefix+"vs_"+peer.name, measured.ratio(weft, peer))
+			best := cost(t, test.prefix, test.load, test.rounds, s.start(t, setup{}, test.peers...))
+			Record(t, "proxy_"+test.name+"_vs_best", best)
+			if test.name == "h2_16k" || test.name == "h2_1mib" {
+				largeHTTP2 = append(largeHTTP2, best)
 			}
 		})
 	}
+	if len(largeHTTP2) == 2 {
+		Record(t, "proxy_h2_large_vs_best", min(largeHTTP2[0], largeHTTP2[1]))
+	}
+	t.Run("grpc", func(t *testing.T) {
+		proxies := s.start(t, setup{GRPC: s.goBackend(t, "grpc")}, fastPeers...)
+		Record(t, "proxy_grpc_vs_best", cost(t, "proxy_grpc", unaryCalls, 5, proxies))
+	})
+
+	t.Run("idle", func(t *testing.T) { s.idleConnections(t, "proxy_idle", plainHTTP1, 5000) })
+	t.Run("idle_tls", func(t *testing.T) { s.idleConnections(t, "proxy_idle_tls", tlsHTTP1, 2000) })
+	t.Run("idle_h2", func(t *testing.T) { s.idleConnections(t, "proxy_idle_h2", tlsHTTP2, 2000) })
 
 	t.Run("routes", func(t *testing.T) {
-		one, many := s.weft(t, "weft-1", 1, false), s.weft(t, "weft-5000", 5000, false)
-		Record(t, "proxy_5k_vs_one_route", compare(t, s.machine, plaintext("small"), 7, one, many).ratio(many, one))
+		one, many := s.weft(t, "weft-1", setup{routes: 1}), s.weft(t, "weft-5000", setup{routes: 5000})
+		Record(t, "proxy_5k_vs_one_route", compare(t, s.machine, everyRoute(small, "keep-alive"), 7, one, many).ratio(many, one))
 		Record(t, "proxy_rss_mib_5k", many.mebibytes(t, "VmRSS"))
 		Record(t, "proxy_peak_rss_mib_5k", many.mebibytes(t, "VmHWM"))
 	})
@@ -38,9 +59,11 @@ func TestBenchProxy(t *testing.T) {
 func TestBenchPolicies(t *testing.T) {
 	Select(t, "policies")
 	s := newSite(t)
-	plain, guarded := s.weft(t, "weft", commonRoutes, false), s.weft(t, "weft-policies", commonRoutes, true)
-	if header, err := guarded.fetch(); err != nil || header.Get("X-Ratelimit-Limit") == "" {
-		t.Fatalf("the policy is not in force: %v %v", header, err)
+	plain, guarded := s.weft(t, "weft", setup{}), s.weft(t, "weft-policies", setup{Policies: true})
+	resp, _, err := guarded.fetch(plainHTTP1, small)
+	must(t, err)
+	if resp.Header.Get("X-Ratelimit-Limit") == "" {
+		t.Fatalf("the policy is not in force: %v", resp.Header)
 	}
-	Record(t, "policies_vs_plain", compare(t, s.machine, plaintext("small"), 7, plain, guarded).ratio(guarded, plain))
+	Record(t, "policies_vs_plain", compare(t, s.machine, everyRoute(small, "keep-alive"), 7, plain, guarded).ratio(guarded, plain))
 }
