@@ -17,16 +17,18 @@ const Stdin = "-"
 // those below it, it reads the .yaml, .yml and .json files in the order of
 // their names, and leaves out whatever is hidden.
 func Load(paths []string, stdin io.Reader) *Set {
-	return load(paths, stdin, func(path string) (io.ReadCloser, error) { return os.Open(path) })
+	return load(paths, stdin, func(path string) (io.ReadCloser, error) { return os.Open(path) }, nil)
 }
 
 // LoadThrough is Load with no standard input, and with each file's content from open.
-func LoadThrough(paths []string, open func(path string) (io.ReadCloser, error)) *Set {
-	return load(paths, nil, open)
+// It calls each as soon as an object is parsed, so that a large input need never be held whole.
+// That includes objects that a later one replaces.
+func LoadThrough(paths []string, open func(path string) (io.ReadCloser, error), each func(*Object)) *Set {
+	return load(paths, nil, open, each)
 }
 
-func load(paths []string, stdin io.Reader, open func(string) (io.ReadCloser, error)) *Set {
-	l := loader{set: &Set{}, seen: make(map[string]bool), open: open}
+func load(paths []string, stdin io.Reader, open func(string) (io.ReadCloser, error), each func(*Object)) *Set {
+	l := loader{set: &Set{}, seen: make(map[string]bool), open: open, each: each}
 	for _, path := range paths {
 		if path == Stdin && stdin != nil {
 			l.read("<stdin>", stdin, false)
@@ -41,6 +43,7 @@ func load(paths []string, stdin io.Reader, open func(string) (io.ReadCloser, err
 type loader struct {
 	set  *Set
 	open func(string) (io.ReadCloser, error)
+	each func(*Object)
 	seen map[string]bool // real paths, so that links neither loop nor repeat a file
 }
 
@@ -104,7 +107,7 @@ func (l *loader) read(name string, r io.Reader, inFolder bool) {
 		l.fail(name, err)
 		return
 	}
-	l.set.add(name, data, inFolder)
+	l.set.add(name, data, inFolder, l.each)
 }
 
 func (l *loader) fail(path string, err error) {

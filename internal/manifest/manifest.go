@@ -102,21 +102,27 @@ func (o *Object) Discard() { o.root = nil }
 // Parse reads the objects in data, which came from the file called name.
 func Parse(name string, data []byte) *Set {
 	set := &Set{}
-	set.add(name, data, false)
+	set.add(name, data, false, nil)
 	set.dropReplaced()
 	return set
 }
 
-func (s *Set) add(file string, data []byte, inFolder bool) {
+// add shows each object to seen, if there is one.
+func (s *Set) add(file string, data []byte, inFolder bool, seen func(*Object)) {
 	s.Files = append(s.Files, file)
-	documents, errs := parseFile(data)
-	for _, document := range documents {
+	var kindErrs []*Error
+	errs := scanFile(data, func(document *value) {
 		if inFolder && document.get("kind") == nil && document.get("metadata") == nil && document.get("spec") == nil {
 			s.Foreign = append(s.Foreign, Position{File: file, Line: document.line})
-			continue
+			return
 		}
-		errs = append(errs, s.addDocument(file, document, schema.GroupVersionKind{})...)
-	}
+		first := len(s.Objects)
+		kindErrs = append(kindErrs, s.addDocument(file, document, schema.GroupVersionKind{})...)
+		for i := first; seen != nil && i < len(s.Objects); i++ {
+			seen(s.Objects[i])
+		}
+	})
+	errs = append(errs, kindErrs...)
 	slices.SortStableFunc(errs, func(a, b *Error) int { return a.Line - b.Line })
 	for _, err := range errs {
 		err.File = file

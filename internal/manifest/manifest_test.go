@@ -136,7 +136,8 @@ block: |
 	if err := kubectlyaml.Unmarshal([]byte(document), &want); err != nil {
 		t.Fatal(err)
 	}
-	documents, errs := parseFile([]byte(document))
+	var documents []*value
+	errs := scanFile([]byte(document), func(parsed *value) { documents = append(documents, parsed) })
 	if len(errs) > 0 {
 		t.Fatal(errs)
 	}

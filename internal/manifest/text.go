@@ -8,18 +8,26 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// parseFile returns the documents that are not empty.
-func parseFile(data []byte) ([]*value, []*Error) {
+// scanFile hands over the documents that are not empty.
+func scanFile(data []byte, take func(*value)) []*Error {
 	if len(data) > MaxFileSize {
-		return nil, []*Error{errorAt(0, "the file is larger than %d MiB; split it", MaxFileSize>>20)}
+		return []*Error{errorAt(0, "the file is larger than %d MiB; split it", MaxFileSize>>20)}
 	}
 	text, err := toText(data)
 	if err != nil {
-		return nil, []*Error{err}
+		return []*Error{err}
 	}
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
-		return parseYAML(text)
+		return scanYAML(text, take)
 	}
+	documents, errs := parseBraces(text)
+	for _, document := range documents {
+		take(document)
+	}
+	return errs
+}
+
+func parseBraces(text string) ([]*value, []*Error) {
 	documents, jsonErr := parseJSON(text)
 	if jsonErr == nil {
 		return documents, nil

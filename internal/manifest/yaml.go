@@ -20,18 +20,26 @@ type yamlParser struct {
 }
 
 func parseYAML(text string) (documents []*value, errs []*Error) {
+	errs = scanYAML(text, func(document *value) { documents = append(documents, document) })
+	return documents, errs
+}
+
+// scanYAML hands over each document before it parses the next.
+func scanYAML(text string, take func(*value)) (errs []*Error) {
 	var p yamlParser
 	// YAML lets every document start with a byte-order mark, and the library allows only the first to.
 	text = strings.ReplaceAll(text, "\n\ufeff", "\n")
 	for _, chunk := range splitDocuments(text) {
 		parsed, err := p.parse(chunk)
-		documents = append(documents, parsed...)
+		for _, document := range parsed {
+			take(document)
+		}
 		if err != nil {
 			errs = append(errs, err)
 		}
 		p.linesBefore += strings.Count(chunk, "\n")
 	}
-	return documents, errs
+	return errs
 }
 
 // splitDocuments cuts before each "---" line, so that each document is parsed

@@ -29,9 +29,8 @@ const (
 	settleTime  = 30 * time.Millisecond
 	removalTime = time.Second
 
-	loadingGCPercent = 20
-	// Beyond manyObjects, syntax trees are discarded before translation, and a problem found
-	// there is logged with its object's line rather than its field's.
+	// Beyond manyObjects, a syntax tree is discarded once it is decoded, and a problem found in
+	// translation is logged with its object's line rather than its field's.
 	manyObjects = 1000
 )
 
@@ -41,9 +40,8 @@ type Source struct {
 	translator *gatewayapi.Translator
 	log        *slog.Logger
 
-	loaded  fingerprint
-	objects map[problem.Ref]*gatewayapi.Object
-	logged  map[problem.Problem]bool
+	loaded fingerprint
+	logged map[problem.Problem]bool
 	// stale is set while something in the files has been refused, and an earlier version is served in its place.
 	stale atomic.Bool
 }
@@ -93,7 +91,7 @@ func (s *Source) Follow(ctx context.Context, apply func(*gatewayapi.Result)) {
 // change is a state of the files that has been read, and is not yet believed.
 type change struct {
 	seen fingerprint
-	set  *manifest.Set
+	set  *decodedSet
 	err  error
 	// doubt is the error or the objects that would go. It has to stay the same until due, whatever else changes.
 	doubt string
@@ -131,8 +129,23 @@ func (s *Source) load(c change, apply func(*gatewayapi.Result)) {
 	apply(s.adopt(c.set))
 }
 
-func (s *Source) read() (*manifest.Set, error) {
-	set := manifest.LoadThrough(s.files.paths, s.files.open)
+// decodedSet is what the files hold. Only the objects of kinds that the proxy reads are decoded.
+type decodedSet struct {
+	*manifest.Set
+	decoded map[*manifest.Object]*gatewayapi.Object
+}
+
+func (s *Source) read() (*decodedSet, error) {
+	set := &decodedSet{decoded: map[*manifest.Object]*gatewayapi.Object{}}
+	set.Set = manifest.LoadThrough(s.files.paths, s.files.open, func(source *manifest.Object) {
+		object := gatewayapi.FromManifest(source)
+		if object != nil {
+			set.decoded[source] = object
+		}
+		if len(set.decoded) > manyObjects && object != nil && len(object.Problems) == 0 {
+			source.Discard()
+		}
+	})
 	var errs []error
 	for _, err := range set.Errors {
 		errs = append(errs, err)
@@ -144,10 +157,10 @@ func (s *Source) read() (*manifest.Set, error) {
 }
 
 // losses names the objects that set lacks.
-func (s *Source) losses(set *manifest.Set) string {
+func (s *Source) losses(set *decodedSet) string {
 	var lost []string
 	kept := sources(set)
-	for ref := range s.objects {
+	for _, ref := range s.translator.Refs() {
 		if kept[ref] == nil {
 			lost = append(lost, ref.String())
 		}
@@ -156,53 +169,42 @@ func (s *Source) losses(set *manifest.Set) string {
 	return strings.Join(lost, " ")
 }
 
-func sources(set *manifest.Set) map[problem.Ref]*manifest.Object {
+func sources(set *decodedSet) map[problem.Ref]*manifest.Object {
 	byRef := make(map[problem.Ref]*manifest.Object, len(set.Objects))
 	for _, source := range set.Objects {
-		if _, ok := gatewayapi.FindKind(source.GVK.Group, source.GVK.Kind); ok {
+		if set.decoded[source] != nil {
 			byRef[source.Ref()] = source
 		}
 	}
 	return byRef
 }
 
-func (s *Source) adopt(set *manifest.Set) *gatewayapi.Result {
+func (s *Source) adopt(set *decodedSet) *gatewayapi.Result {
 	byRef := sources(set)
-	large := len(byRef) > manyObjects
-	if large {
-		// The objects made here live long. Allocated among garbage, they would keep its pages from being returned.
-		defer debug.SetGCPercent(debug.SetGCPercent(loadingGCPercent))
-	}
-	objects := make(map[problem.Ref]*gatewayapi.Object, len(byRef))
 	stale := false
-	// In the files' order, each page of syntax trees empties before it is used again.
 	for _, source := range set.Objects {
 		ref := source.Ref()
 		if byRef[ref] != source {
 			continue
 		}
-		object := gatewayapi.FromManifest(source)
+		object := set.decoded[source]
 		refusal := object.Refusal()
-		if old := s.objects[ref]; refusal != nil && old != nil && old.Refusal() == nil {
+		if old := s.translator.Get(ref); refusal != nil && old != nil && old.Refusal() == nil {
 			s.log.Error("keeping the last good version",
 				"at", source.Locate(refusal.Field).String(), "object", ref.String(), "error", refusal.Detail())
 			object, stale = old, true
 		}
-		objects[ref] = s.translator.Set(object)
-		if large && len(object.Problems) == 0 {
-			source.Discard()
-		}
+		s.translator.Set(object)
 	}
-	for ref := range s.objects {
-		if objects[ref] == nil {
+	for _, ref := range s.translator.Refs() {
+		if byRef[ref] == nil {
 			s.translator.Delete(ref)
 		}
 	}
-	s.objects = objects
 	s.stale.Store(stale)
 	result := s.translator.Translate()
-	s.logNew(append(result.Problems(), gatewayapi.NearMisses(set)...), byRef)
-	s.log.Info("configuration loaded", "files", len(set.Files), "objects", len(objects), "listeners", len(result.Table.Listeners))
+	s.logNew(append(result.Problems(), gatewayapi.NearMisses(set.Set)...), byRef)
+	s.log.Info("configuration loaded", "files", len(set.Files), "objects", len(byRef), "listeners", len(result.Table.Listeners))
 	if len(result.Table.Listeners) == 0 {
 		s.log.Warn("nothing is served: the files hold no Gateway with a valid listener")
 	}

@@ -13,7 +13,11 @@ import (
 
 func TestProblemsInALargeSetAreStillLocated(t *testing.T) {
 	var text, log strings.Builder
-	text.WriteString(`apiVersion: gateway.networking.k8s.io/v1
+	for i := range manyObjects {
+		fmt.Fprintf(&text, "---\napiVersion: v1\nkind: Service\nmetadata: {name: s%d}\nspec: {ports: [{port: 80}]}\n", i)
+	}
+	text.WriteString(`---
+apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
 metadata: {name: g}
 spec: {gatewayClassName: weft, listeners: [{name: http, protocol: HTTP, port: 8080}]}
@@ -23,9 +27,6 @@ kind: HTTPRoute
 metadata: {name: r}
 spec: {parentRefs: [{name: g}], rules: [{backendRefs: [{name: absent, port: 80}]}]}
 `)
-	for i := range manyObjects {
-		fmt.Fprintf(&text, "---\n{apiVersion: v1, kind: Service, metadata: {name: s%d}, spec: {ports: [{port: 80}]}}\n", i)
-	}
 	path := filepath.Join(t.TempDir(), "all.yaml")
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
 		t.Fatal(err)
@@ -33,7 +34,7 @@ spec: {parentRefs: [{name: g}], rules: [{backendRefs: [{name: absent, port: 80}]
 	if _, _, err := Open([]string{path}, gatewayapi.New(gatewayapi.Settings{}), slog.New(slog.NewTextHandler(&log, nil))); err != nil {
 		t.Fatal(err)
 	}
-	if !strings.Contains(log.String(), "all.yaml:6 ") {
+	if !strings.Contains(log.String(), fmt.Sprintf("all.yaml:%d ", 5*manyObjects+7)) {
 		t.Errorf("the route's line is not in the log:\n%s", log.String())
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/klauspost/compress/flate"
+
 	"github.com/weftnet/weft/internal/manifest"
 )
 
@@ -33,7 +35,7 @@ type file struct {
 	changed time.Time
 	// read is the stamp that data or err belongs to.
 	read   string
-	data   []byte
+	data   []byte // compressed, since it is needed only when the files change
 	digest fingerprint
 	err    error
 }
@@ -71,8 +73,16 @@ func (f *file) update(path, stamp string, settle time.Duration) {
 	}
 	data, err := readFile(path)
 	if settle == 0 || stampOf(path) == stamp {
-		f.read, f.data, f.digest, f.err = stamp, data, sha256.Sum256(data), err
+		f.read, f.data, f.digest, f.err = stamp, deflate(data), sha256.Sum256(data), err
 	}
+}
+
+func deflate(data []byte) []byte {
+	var packed bytes.Buffer
+	w := flate.NewStatelessWriter(&packed)
+	_, _ = w.Write(data) // A Buffer takes everything.
+	_ = w.Close()
+	return bytes.Clone(packed.Bytes())
 }
 
 func readFile(path string) ([]byte, error) {
@@ -87,10 +97,10 @@ func readFile(path string) ([]byte, error) {
 // open is how the manifests are loaded. A file that has yet to settle for the first time is empty.
 func (s *snapshot) open(path string) (io.ReadCloser, error) {
 	f := s.files[path]
-	if f == nil {
-		f = new(file)
+	if f == nil || f.read == "" {
+		return io.NopCloser(strings.NewReader("")), nil
 	}
-	return io.NopCloser(bytes.NewReader(f.data)), f.err
+	return flate.NewReader(bytes.NewReader(f.data)), f.err
 }
 
 func stampOf(path string) string {

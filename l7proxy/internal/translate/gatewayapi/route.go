@@ -19,6 +19,7 @@ import (
 type route struct {
 	report
 	object      metav1.Object
+	source      *dependency
 	version     *Version
 	parents     []parent
 	attachments []attachment
@@ -65,7 +66,7 @@ func (r *route) tableName() string {
 }
 
 func (v view) translateRoute(object *Object) *route {
-	r := &route{report: newReport(object), object: object.Value, version: new(Version)}
+	r := &route{report: newReport(object), object: object.Value, source: v.reader, version: new(Version)}
 	common, hostnames := routeBasics(object.Value)
 	for i, ref := range common.ParentRefs {
 		v.attach(r, index("spec.parentRefs", i), ref, hostnames)

@@ -120,8 +120,9 @@ func (b *ruleBuilder) rules(u upstream) []*table.Rule {
 		if spec.Name != nil {
 			suffix = "/name/" + string(*spec.Name)
 		}
+		full := name + suffix
 		rules[i] = &table.Rule{
-			Name: name + suffix, Route: name, Namespace: b.route.ref.Namespace, Sender: u.sender, Matches: matches,
+			Name: full, Route: full[:len(name)], Namespace: b.route.ref.Namespace, Sender: u.sender, Matches: matches,
 			Timeouts: timeoutsOf(spec.Timeouts), Retry: retryOf(spec.Retry), Session: b.session(i),
 		}
 		b.fillActions(rules[i], field, spec, u)

@@ -9,6 +9,7 @@ package gatewayapi
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -109,6 +110,12 @@ func (t *Translator) Set(object *Object) *Object {
 	return object
 }
 
+// Get returns the object that was set, or nil.
+func (t *Translator) Get(ref problem.Ref) *Object { return t.objects[ref] }
+
+// Refs names all the objects, in no order.
+func (t *Translator) Refs() []problem.Ref { return slices.Collect(maps.Keys(t.objects)) }
+
 // Delete removes an object, if it is there.
 func (t *Translator) Delete(ref problem.Ref) {
 	object := t.objects[ref]
@@ -131,6 +138,10 @@ func (t *Translator) touch(ref problem.Ref) {
 		if input := t.inputs[key]; input != nil {
 			input.discard()
 		}
+	}
+	// A route's own object is not among the inputs, where each has a set of readers.
+	if r := t.routes[ref]; r != nil {
+		r.source.discard()
 	}
 	if isRoute(ref.Kind) {
 		t.pending[ref] = struct{}{}
@@ -167,8 +178,7 @@ func (t *Translator) translatePendingRoutes() (changed bool) {
 		if object == nil {
 			continue
 		}
-		v := view{t, &dependency{pinned: true, forget: func() { t.pending[ref] = struct{}{} }}}
-		v.depend(ref)
+		v := view{t, &dependency{pinned: true, forget: func() { t.pending[object.Ref] = struct{}{} }}}
 		r := v.translateRoute(object)
 		t.routes[ref] = r
 		if r.relevant() {
