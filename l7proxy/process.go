@@ -36,6 +36,8 @@ type process struct {
 	// store is nil without a shared one, and files in a cluster.
 	store *counter.Redis
 	files *files.Source
+	// loaded is called whenever a table has been applied.
+	loaded func()
 }
 
 func (p *process) register(registry prometheus.Registerer, config Config) {

@@ -30,13 +30,15 @@ func Run(ctx context.Context, config Config) error {
 		}
 	}
 	limit := governor.Limit(config.MemoryLimit)
-	p := &process{memory: budget.New(governor.ForClients(limit))}
+	p := &process{memory: budget.New(governor.ForClients(limit)), loaded: func() {}}
 	// These go on through the drain.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stop()
 	if config.OwnsProcess {
+		p.loaded = governor.Loading()
+		defer p.loaded()
 		background.Go(func() { governor.Run(running, config.MemoryLimit, p.memory) })
 	}
 	if config.AliveFile != "" {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +30,7 @@ type server struct {
 	metrics *prometheus.Registry
 	state   atomic.Pointer[serverState]
 	applied time.Time
+	loaded  func()
 	extras  []*http.Server
 	// refusals is nil outside a cluster.
 	refusals func() []agentapi.Refusal
@@ -51,7 +51,7 @@ func engineConfig(config Config) engine.Config {
 }
 
 func newServer(config Config, p *process, settings engine.Config) (*server, error) {
-	s := &server{config: config, metrics: prometheus.NewRegistry()}
+	s := &server{config: config, loaded: p.loaded, metrics: prometheus.NewRegistry()}
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.state.Store(&serverState{})
 	p.register(s.metrics, config)
@@ -80,10 +80,7 @@ func (s *server) apply(result *gatewayapi.Result) map[string]error {
 			s.config.Logger.Error("cannot open a listener; retrying", "listener", name, "error", err)
 		}
 	}
-	if previous.result == nil {
-		// Loading takes several times the memory that serving does.
-		debug.FreeOSMemory()
-	}
+	s.loaded()
 	return bindErrors
 }
 

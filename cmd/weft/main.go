@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,6 +24,9 @@ var commands []func() *cobra.Command
 
 // errReported makes the process exit 1 after a command has printed its own verdict.
 var errReported = errors.New("failure already reported")
+
+// Nothing reads the heap's profile, and its table takes over 1 MiB.
+func init() { runtime.MemProfileRate = 0 }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/router"
@@ -70,10 +71,10 @@ type streamRoute struct {
 // compile groups t's listeners by socket. Those that cannot share theirs are added to failed.
 func (g *generation) compile(t *table.Table, failed map[string]error) map[portKey]*portConfig {
 	g.listeners = t.Listeners
-	ports := map[portKey]*portConfig{}
+	ports, routers := map[portKey]*portConfig{}, map[*table.Rule]builtRouter{}
 	for i := range t.Listeners {
 		config := &t.Listeners[i]
-		l := g.compileListener(config)
+		l := g.compileListener(config, routers)
 		for _, address := range config.Addresses {
 			key := portKey{netip.AddrPortFrom(address, config.Port), config.Protocol == table.UDP, config.Audience != nil}
 			if ports[key] == nil {
@@ -109,25 +110,16 @@ func (p *portConfig) add(l *listener, hostname string) error {
 	return nil
 }
 
-func (g *generation) compileListener(config *table.Listener) *listener {
+func (g *generation) compileListener(config *table.Listener, routers map[*table.Rule]builtRouter) *listener {
 	l := &listener{
 		Name:     config.Name,
 		protocol: config.Protocol,
 		security: config.TLS,
 		tls:      serverConfig(config),
 		tenant:   g.tenant(config.Namespace),
-		routes:   router.New[*rule](len(config.Routes)),
+		routes:   g.router(config.Routes, routers),
 		stats:    g.engine.metrics.listener(g.lease, config.Name),
 	}
-	for _, route := range config.Routes {
-		for _, ruleConfig := range route.Rules {
-			r := g.rule(ruleConfig)
-			for _, hostname := range router.OrAnyHostname(route.Hostnames) {
-				l.routes.Add(hostname, ruleConfig.Matches, r.takesConnect, r)
-			}
-		}
-	}
-	l.routes.Build()
 	for i := range config.Streams {
 		route := &config.Streams[i]
 		compiled := &streamRoute{route.Name, g.engine.upstream.Streams(g.lease, route), g.tenant(route.Namespace)}
@@ -136,6 +128,37 @@ func (g *generation) compileListener(config *table.Listener) *listener {
 		}
 	}
 	return l
+}
+
+type builtRouter struct {
+	routes []table.Route
+	router *router.Router[*rule]
+}
+
+// router lets listeners with the same routes, as a Gateway's HTTP and HTTPS often are, share one. built has them by their first rule.
+func (g *generation) router(routes []table.Route, built map[*table.Rule]builtRouter) *router.Router[*rule] {
+	var first *table.Rule
+	if len(routes) > 0 && len(routes[0].Rules) > 0 {
+		first = routes[0].Rules[0]
+	}
+	same := func(a, b table.Route) bool {
+		return slices.Equal(a.Rules, b.Rules) && slices.Equal(a.Hostnames, b.Hostnames)
+	}
+	if earlier, ok := built[first]; ok && slices.EqualFunc(earlier.routes, routes, same) {
+		return earlier.router
+	}
+	fresh := router.New[*rule](len(routes))
+	for _, route := range routes {
+		for _, config := range route.Rules {
+			r := g.rule(config)
+			for _, hostname := range router.OrAnyHostname(route.Hostnames) {
+				fresh.Add(hostname, config.Matches, r.takesConnect, r)
+			}
+		}
+	}
+	fresh.Build()
+	built[first] = builtRouter{routes, fresh}
+	return fresh
 }
 
 func (g *generation) tenant(namespace string) *budget.Tenant {

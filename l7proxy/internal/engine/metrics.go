@@ -53,58 +53,18 @@ var durationBounds = [...]time.Duration{
 
 // metrics is a prometheus.Collector over plain counters, which cost a route a few words.
 type metrics struct {
-	engine    *Engine
-	unrouted  *listenerStats // under the empty listener name
-	listeners registry[*listenerStats]
-	routes    registry[*routeStats]
+	engine   *Engine
+	unrouted *listenerStats // under the empty listener name
 }
 
 func newMetrics(e *Engine) *metrics { return &metrics{engine: e, unrouted: newListenerStats()} }
 
-// registry lists the live values that the state store holds for the collector.
-type registry[T any] struct {
-	mu   sync.Mutex
-	live map[string]T
-}
-
-type registration[T any] struct {
-	registry *registry[T]
-	name     string
-	value    T
-}
-
-func (r *registry[T]) lease(lease *state.Lease, name string, create func() T) T {
-	name = strings.ToValidUTF8(name, "?")
-	return state.Get(lease, name, func() *registration[T] {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.live == nil {
-			r.live = map[string]T{}
-		}
-		r.live[name] = create()
-		return &registration[T]{r, name, r.live[name]}
-	}).value
-}
-
-// Stop implements state.Stopper.
-func (r *registration[T]) Stop() {
-	r.registry.mu.Lock()
-	defer r.registry.mu.Unlock()
-	delete(r.registry.live, r.name)
-}
-
-func (r *registry[T]) snapshot() map[string]T {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return maps.Clone(r.live)
-}
-
 func (m *metrics) listener(lease *state.Lease, name string) *listenerStats {
-	return m.listeners.lease(lease, name, newListenerStats)
+	return state.Get(lease, strings.ToValidUTF8(name, "?"), newListenerStats)
 }
 
 func (m *metrics) route(lease *state.Lease, name string) *routeStats {
-	return m.routes.lease(lease, name, func() *routeStats { return new(routeStats) })
+	return state.Get(lease, strings.ToValidUTF8(name, "?"), func() *routeStats { return new(routeStats) })
 }
 
 type routeStats struct {
@@ -197,10 +157,10 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(shedDesc, prometheus.CounterValue, float64(busy[namespace]), namespace, "busy")
 	}
 	m.unrouted.collect(out, "")
-	for name, s := range m.listeners.snapshot() {
+	for name, s := range state.All[*listenerStats](&m.engine.store) {
 		s.collect(out, name)
 	}
-	for name, s := range m.routes.snapshot() {
+	for name, s := range state.All[*routeStats](&m.engine.store) {
 		for class := range s.byClass {
 			count(out, requestsDesc, s.byClass[class].Load(), name, strconv.Itoa(class+1)+"xx")
 		}

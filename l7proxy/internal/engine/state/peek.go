@@ -7,8 +7,8 @@ func Peek[T any](l *Lease, name string) (value T, found bool) {
 	defer l.store.mu.Unlock()
 	for _, e := range l.held {
 		if e.key == (entryKey{kindOf[T]{}, name}) {
-			b, _ := e.value.(*box[T]) // the key carries T
-			return b.value, true
+			value, _ = e.value.(T) // the key carries T
+			return value, true
 		}
 	}
 	return value, false

@@ -32,19 +32,9 @@ func (kindOf[T]) isKind() {}
 
 type entry struct {
 	key     entryKey
-	holders int
+	holders int32
 	once    sync.Once
-	value   stoppable
-}
-
-type stoppable interface{ stop() }
-
-type box[T any] struct{ value T }
-
-func (b *box[T]) stop() {
-	if s, ok := any(b.value).(Stopper); ok {
-		s.Stop()
-	}
+	value   any // of the key's kind, or nil until it is made; set under the Store's lock
 }
 
 // Lease is one user's hold on values in a Store. It is safe for concurrent use.
@@ -70,9 +60,27 @@ func (l *Lease) Store() *Store { return l.store }
 // Anything that should reset the value when it changes belongs in name.
 func Get[T any](l *Lease, name string, create func() T) T {
 	e := l.hold(entryKey{kindOf[T]{}, name})
-	e.once.Do(func() { e.value = &box[T]{create()} })
-	b, _ := e.value.(*box[T]) // the key carries T
-	return b.value
+	e.once.Do(func() {
+		value := create()
+		l.store.mu.Lock()
+		defer l.store.mu.Unlock()
+		e.value = value
+	})
+	value, _ := e.value.(T) // the key carries T
+	return value
+}
+
+// All returns the live values of type T, by name.
+func All[T any](s *Store) map[string]T {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := map[string]T{}
+	for key, e := range s.entries {
+		if value, made := e.value.(T); made && key.kind == (kindOf[T]{}) {
+			all[key.name] = value
+		}
+	}
+	return all
 }
 
 func (l *Lease) hold(key entryKey) *entry {
@@ -106,6 +114,8 @@ func (l *Lease) Release() {
 	l.held = nil
 	l.store.mu.Unlock()
 	for _, e := range unused {
-		e.value.stop()
+		if s, ok := e.value.(Stopper); ok {
+			s.Stop()
+		}
 	}
 }

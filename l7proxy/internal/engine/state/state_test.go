@@ -27,3 +27,20 @@ func TestValueLivesWhileAnyLeaseHoldsIt(t *testing.T) {
 		t.Fatal("a stopped value came back")
 	}
 }
+
+func TestAllListsTheLiveValuesOfOneType(t *testing.T) {
+	var store Store
+	kept, dropped := store.NewLease(), store.NewLease()
+	value := Get(kept, "kept", func() *counter {
+		if all := All[*counter](&store); len(all) != 0 {
+			t.Errorf("a value that is being made is listed: %v", all)
+		}
+		return new(counter)
+	})
+	Get(kept, "interface", func() Stopper { return new(counter) })
+	Get(dropped, "dropped", func() *counter { return new(counter) })
+	dropped.Release()
+	if all := All[*counter](&store); len(all) != 1 || all["kept"] != value {
+		t.Errorf("got %v, want only the one that is kept", all)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -27,6 +28,9 @@ const (
 	// A collection reads every goroutine's stack, and delays all requests meanwhile. So once clients hold one part in crowded
 	// of their memory, the heap may grow further between two, up to the limit.
 	crowded, usualPercent, crowdedPercent = 8, 100, 400
+
+	// What is loaded lives long, and keeps every page that it shares with garbage. So there is little garbage meanwhile.
+	loadingPercent = 20
 
 	// The kernel's own records of the sockets are taken to be one part in socketsPart of what clients hold.
 	socketsPart = 8
@@ -54,6 +58,15 @@ func ForClients(limit int64) int64 { return limit / 2 }
 // ForConfiguration returns the most of a limit that tenants' expressions, templates and pages may take.
 func ForConfiguration(limit int64) int64 { return limit / 4 }
 
+// Loading has the collector run often, until done is called.
+func Loading() (done func()) {
+	before := debug.SetGCPercent(loadingPercent)
+	return sync.OnceFunc(func() {
+		debug.FreeOSMemory()
+		debug.SetGCPercent(before)
+	})
+}
+
 // Run governs until ctx ends. asked is as for Limit.
 func Run(ctx context.Context, asked int64, clients *budget.Budget) {
 	samples := []metrics.Sample{
@@ -77,7 +90,7 @@ func Run(ctx context.Context, asked int64, clients *budget.Budget) {
 		forHeap, forClients := divide(limit, live, unexplained, inKernel+held/socketsPart)
 		debug.SetMemoryLimit(forHeap)
 		clients.SetLimit(forClients)
-		// Any other percentage is that of a reload.
+		// Any other percentage is that of Loading.
 		switch percent := samples[3].Value.Uint64(); {
 		case os.Getenv("GOGC") != "":
 		case percent == usualPercent && held > forClients/crowded:
