@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
@@ -44,6 +45,9 @@ var (
 	shedDesc = prometheus.NewDesc("weft_proxy_shed_total",
 		"Connections, streams and flows that were ended or refused for lack of memory or descriptors, by state: idle or busy.",
 		[]string{"namespace", "state"}, nil)
+	refusedDesc = prometheus.NewDesc("weft_proxy_borrowing_refused_total",
+		"Times that a feature did without memory that it asked to borrow, by pool: traffic, counters or hash_tables.",
+		[]string{"namespace", "pool"}, nil)
 )
 
 var durationBounds = [...]time.Duration{
@@ -134,6 +138,7 @@ func failureOf(result message.Result) message.Failure {
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		requestsDesc, retriesDesc, durationDesc, failuresDesc, streamsDesc, connectionsDesc, memoryDesc, budgetDesc, shedDesc,
+		refusedDesc,
 	} {
 		out <- desc
 	}
@@ -143,19 +148,7 @@ func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(connectionsDesc, prometheus.GaugeValue, float64(m.engine.clients.count()), "client")
 	out <- prometheus.MustNewConstMetric(connectionsDesc, prometheus.GaugeValue, float64(m.engine.upstream.Connections()), "backend")
-	memory := m.engine.config.Budget
-	out <- prometheus.MustNewConstMetric(memoryDesc, prometheus.GaugeValue, float64(memory.Used()))
-	out <- prometheus.MustNewConstMetric(budgetDesc, prometheus.GaugeValue, float64(memory.Limit()))
-	// An engine that drains has Tenants of its own. The busy count starts at zero, so that an alert sees the first.
-	idle, busy := map[string]uint64{}, map[string]uint64{}
-	for _, tenant := range memory.Tenants() {
-		idle[tenant.Namespace] += tenant.ShedIdle.Load()
-		busy[tenant.Namespace] += tenant.ShedBusy.Load()
-	}
-	for namespace := range idle {
-		count(out, shedDesc, idle[namespace], namespace, "idle")
-		out <- prometheus.MustNewConstMetric(shedDesc, prometheus.CounterValue, float64(busy[namespace]), namespace, "busy")
-	}
+	collectMemory(out, m.engine.config.Budget)
 	m.unrouted.collect(out, "")
 	for name, s := range state.All[*listenerStats](&m.engine.store) {
 		s.collect(out, name)
@@ -165,6 +158,31 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			count(out, requestsDesc, s.byClass[class].Load(), name, strconv.Itoa(class+1)+"xx")
 		}
 		count(out, retriesDesc, s.retries.Load(), name)
+	}
+}
+
+func collectMemory(out chan<- prometheus.Metric, memory *budget.Budget) {
+	out <- prometheus.MustNewConstMetric(memoryDesc, prometheus.GaugeValue, float64(memory.Used()))
+	out <- prometheus.MustNewConstMetric(budgetDesc, prometheus.GaugeValue, float64(memory.Limit()))
+	type borrower struct {
+		namespace string
+		pool      budget.Pool
+	}
+	// An engine that drains has Tenants of its own. The busy count starts at zero, so that an alert sees the first.
+	idle, busy, refused := map[string]uint64{}, map[string]uint64{}, map[borrower]uint64{}
+	for _, tenant := range memory.Tenants() {
+		idle[tenant.Namespace] += tenant.ShedIdle.Load()
+		busy[tenant.Namespace] += tenant.ShedBusy.Load()
+		for pool := range tenant.Refused {
+			refused[borrower{tenant.Namespace, budget.Pool(pool)}] += tenant.Refused[pool].Load()
+		}
+	}
+	for namespace := range idle {
+		count(out, shedDesc, idle[namespace], namespace, "idle")
+		out <- prometheus.MustNewConstMetric(shedDesc, prometheus.CounterValue, float64(busy[namespace]), namespace, "busy")
+	}
+	for b, n := range refused {
+		count(out, refusedDesc, n, b.namespace, b.pool.String())
 	}
 }
 

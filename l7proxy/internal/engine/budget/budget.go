@@ -2,7 +2,7 @@
 //
 // Whatever a client makes the proxy hold is charged to an Account. When the sum nears the limit, the
 // Accounts of those who hold the most are shed. Memory that the proxy can do without, such as a
-// compressor, is borrowed by a Tenant, and refused when there is little. Long computations take turns, by a Meter.
+// compressor, is borrowed by a Tenant from a Pool, and refused when there is little. Long computations take turns, by a Meter.
 //
 // A nil Account or Tenant grants everything. The package touches nothing outside the process.
 package budget
@@ -24,15 +24,34 @@ const (
 	shedAbove   = 14
 	// ceiling includes what has been shed and is not yet free. Above it, the Tenants that hold such memory get no more.
 	ceiling = 20
-	// lendable is the most that Tenants borrow together.
-	lendable = 8
 )
+
+// Pool is memory that Tenants borrow for one purpose. What is taken from one leaves the others as they are.
+type Pool uint8
+
+// Traffic is part of the limit, and follows it. The others lie outside it, and keep the size that the first limit gave them.
+const (
+	Traffic Pool = iota
+	Counters
+	HashTables
+	pools
+)
+
+var (
+	poolNames = [pools]string{"traffic", "counters", "hash_tables"}
+	// lendable is the most that Tenants borrow together, in sixteenths of the limit.
+	lendable = [pools]int64{Traffic: 8, Counters: 3, HashTables: 4}
+)
+
+func (p Pool) String() string { return poolNames[p] }
 
 // Budget is one proxy's memory for its clients. It is safe for concurrent use.
 type Budget struct {
-	sixteenth atomic.Int64
-	// used leaves out dying, which the Accounts that have been shed still hold. It includes lent.
+	sixteenth      atomic.Int64
+	firstSixteenth int64
+	// used leaves out dying, which the Accounts that have been shed still hold. It includes lent, which is for Traffic.
 	used, dying, lent atomic.Int64
+	lentOutside       [pools]atomic.Int64
 	inKernel          atomic.Int64
 	shards            [16]shard
 
@@ -45,7 +64,7 @@ type Budget struct {
 
 // New returns a Budget of limit bytes.
 func New(limit int64) *Budget {
-	b := &Budget{tenants: map[*Tenant]struct{}{}}
+	b := &Budget{firstSixteenth: limit / 16, tenants: map[*Tenant]struct{}{}}
 	b.SetLimit(limit)
 	return b
 }
@@ -77,10 +96,12 @@ func (b *Budget) Ping() {
 type Tenant struct {
 	Namespace string
 	budget    *Budget
-	borrowed  atomic.Int64
+	borrowed  [pools]atomic.Int64
 	dying     atomic.Int64 // its part of the Budget's
 	// Shed counts the Accounts that were shed or refused memory, by whether they were idle.
 	ShedIdle, ShedBusy atomic.Uint64
+	// Refused counts the loans that it did not get, by Pool.
+	Refused [pools]atomic.Uint64
 }
 
 // Tenant returns a namespace's Tenant, which is the same for as long as some lease holds it.
@@ -108,26 +129,45 @@ func (t *Tenant) Stop() {
 	delete(t.budget.tenants, t)
 }
 
-// Borrow asks for memory that the caller can do without. A Tenant may have twice what is left to lend, so some always is.
-func (t *Tenant) Borrow(size int64) bool {
+// Borrow is BorrowFrom for Traffic.
+func (t *Tenant) Borrow(size int64) bool { return t.BorrowFrom(Traffic, size) }
+
+// Return is ReturnTo for Traffic.
+func (t *Tenant) Return(size int64) { t.ReturnTo(Traffic, size) }
+
+// BorrowFrom asks for memory that the caller can do without. A Tenant may have twice what is left to lend, so some always is.
+func (t *Tenant) BorrowFrom(pool Pool, size int64) bool {
 	if t == nil {
 		return true
 	}
-	b := t.budget
-	b.used.Add(size)
-	own, all := t.borrowed.Add(size), b.lent.Add(size)
-	if own > 2*(b.mark(lendable)-all) {
-		t.Return(size)
+	own, all := t.owe(pool, size)
+	if own > 2*(t.budget.size(pool)-all) {
+		t.owe(pool, -size)
+		t.Refused[pool].Add(1)
 		return false
 	}
 	return true
 }
 
-// Return gives back what was borrowed.
-func (t *Tenant) Return(size int64) {
+// ReturnTo gives back what was borrowed.
+func (t *Tenant) ReturnTo(pool Pool, size int64) {
 	if t != nil && size != 0 {
-		t.borrowed.Add(-size)
-		t.budget.lent.Add(-size)
-		t.budget.used.Add(-size)
+		t.owe(pool, -size)
 	}
+}
+
+func (t *Tenant) owe(pool Pool, more int64) (own, all int64) {
+	lent := &t.budget.lentOutside[pool]
+	if pool == Traffic {
+		lent = &t.budget.lent
+		t.budget.used.Add(more)
+	}
+	return t.borrowed[pool].Add(more), lent.Add(more)
+}
+
+func (b *Budget) size(pool Pool) int64 {
+	if pool == Traffic {
+		return b.mark(lendable[pool])
+	}
+	return lendable[pool] * b.firstSixteenth
 }

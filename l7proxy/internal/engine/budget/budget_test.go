@@ -56,6 +56,25 @@ func TestNoTenantCanBorrowEverything(t *testing.T) {
 	equal(t, "a loan once another is repaid", r.tenant("third").Borrow(100), true)
 }
 
+func TestEachPoolIsBoundedWhateverTrafficDoes(t *testing.T) {
+	r := newRig()
+	exhaust := func(namespace string, pool Pool) (loan int64) {
+		for r.tenant(namespace).BorrowFrom(pool, 1) {
+			loan++
+		}
+		return loan
+	}
+	traffic := exhaust("first", Traffic)
+	r.SetLimit(limit / 2)
+	equal(t, "counters, of 300", exhaust("first", Counters), 200)
+	equal(t, "another's counters", exhaust("second", Counters), 66)
+	equal(t, "hash tables, of 400", exhaust("first", HashTables), 266)
+	equal(t, "used", r.Used(), traffic)
+	r.tenant("first").ReturnTo(Counters, 50)
+	equal(t, "counters once some are repaid", exhaust("first", Counters), 6)
+	equal(t, "refusals", r.tenant("first").Refused[Counters].Load(), 2)
+}
+
 func TestATenantLastsAsLongAsItsLeases(t *testing.T) {
 	r := newRig()
 	other := r.lease.Store().NewLease()

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,12 +10,14 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weftnet/weft/internal/maglev"
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
 // maglevTable returns a lookup table whose slots hold indexes of members.
-// It depends only on the set of endpoints, so every proxy computes the same one, unless its tenant can borrow no memory for it.
+// It depends only on the set of endpoints, so every proxy computes the same one, unless its tenant has configured too many.
 func (c *cluster) maglevTable(size int) []int32 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -25,18 +28,32 @@ func (c *cluster) maglevTable(size int) []int32 {
 		if c.maglevs == nil {
 			c.maglevs = map[int][]int32{}
 		}
-		const slotBytes, slotsPerMember = 4, 16
-		slots := size
-		granted := c.tenant.Borrow(slotBytes * int64(size))
-		if granted {
-			c.borrowed += slotBytes * int64(size)
-		} else {
-			slots = min(size, slotsPerMember*len(c.serving))
-		}
-		c.maglevs[size] = c.fillMaglev(maglev.Size(slots))
+		// The clusters of one backend have the same members, and so share a table.
+		key := fmt.Sprintf("%p|%d|%s", c.config, size, c.tenant.Namespace)
+		c.maglevs[size] = state.Get(c.lease, key, func() *hashTable { return c.newHashTable(size) }).slots
 	}
 	return c.maglevs[size]
 }
+
+type hashTable struct {
+	slots    []int32
+	tenant   *budget.Tenant
+	borrowed int64
+}
+
+func (c *cluster) newHashTable(size int) *hashTable {
+	const slotBytes, slotsPerMember = 4, 16
+	t := &hashTable{tenant: c.tenant, borrowed: slotBytes * int64(size)}
+	granted := c.tenant.BorrowFrom(budget.HashTables, t.borrowed)
+	if !granted {
+		t.borrowed, size = 0, min(size, slotsPerMember*len(c.serving))
+	}
+	t.slots = c.fillMaglev(maglev.Size(size))
+	return t
+}
+
+// Stop implements state.Stopper.
+func (t *hashTable) Stop() { t.tenant.ReturnTo(budget.HashTables, t.borrowed) }
 
 func (c *cluster) fillMaglev(size int) []int32 {
 	keys := make([]string, len(c.members))

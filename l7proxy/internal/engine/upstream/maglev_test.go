@@ -53,3 +53,35 @@ func TestMaglevChoicesMatchEarlierReleases(t *testing.T) {
 		}
 	}
 }
+
+func TestATablesSizeDependsOnConfigurationAlone(t *testing.T) {
+	// A namespace then has room for two tables.
+	memory, store := budget.New(4<<20), new(state.Store)
+	u, tenant := New(Options{Budget: memory}), memory.Tenant(store.NewLease(), "shop")
+	for tenant.Borrow(1 << 10) {
+	}
+	memory.SetLimit(1 << 20)
+	newConfig := func() *table.Backend {
+		return &table.Backend{Endpoints: []table.Endpoint{
+			{Address: netip.MustParseAddrPort("10.16.0.1:80")}, {Address: netip.MustParseAddrPort("10.16.0.2:80")},
+		}}
+	}
+	expect := func(name string, config *table.Backend, full bool) *state.Lease {
+		t.Helper()
+		// A breaker gives each rule a cluster of its own.
+		traffic := &table.Traffic{Balancer: table.Balancer{Algorithm: table.Maglev}, Breaker: new(table.DefaultBreaker())}
+		lease := store.NewLease()
+		settings := u.newRuleSettings(lease, &table.Rule{Name: name, Namespace: "shop", Traffic: traffic}, timeouts{})
+		if slots := len(u.newBackend(lease, settings, config).maglev); (slots == table.DefaultTableSize) != full {
+			t.Errorf("%s has %d slots", name, slots)
+		}
+		return lease
+	}
+	first := newConfig()
+	expect("the first", first, true)
+	second := expect("the second", newConfig(), true)
+	expect("another rule for the first", first, true)
+	expect("one too many", newConfig(), false)
+	second.Release()
+	expect("one in the second's place", newConfig(), true)
+}

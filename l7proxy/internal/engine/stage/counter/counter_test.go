@@ -10,7 +10,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/stage/counter/redistest"
+	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 )
 
 // century is a window that no test sees the end of.
@@ -162,6 +164,30 @@ func TestBucketsAreBounded(t *testing.T) {
 	}
 	if n := buckets.recent.lru.Len(); n != bucketsPerLimit {
 		t.Errorf("%d buckets are held, want %d", n, bucketsPerLimit)
+	}
+}
+
+func TestCountersAreKeptWhileTrafficHasBorrowedAllItCan(t *testing.T) {
+	tenant := budget.New(16<<20).Tenant(new(state.Store).NewLease(), "shop")
+	for tenant.Borrow(1 << 10) {
+	}
+	buckets, windows, once := NewBuckets(), new(Memory), Rate{Limit: 1, Period: century}
+	ask := func(client int) (bucketFull, windowFull bool) {
+		value := Value{}.With([]byte(strconv.Itoa(client)))
+		window := take(t, windows, Hit{Name: "each", Value: value, Rate: once, Cost: 1, Tenant: tenant})[0]
+		return buckets.Take(time.Now(), value, once, 1, tenant).Full, window.Full
+	}
+	for client := range 1000 {
+		ask(client)
+	}
+	if bucketFull, windowFull := ask(0); !bucketFull || !windowFull {
+		t.Errorf("the first client is refused by its bucket: %t, and by its window: %t", bucketFull, windowFull)
+	}
+	for client := range 8000 {
+		ask(client)
+	}
+	if kept := buckets.recent.lru.Len(); kept >= 8000 || tenant.Refused[budget.Counters].Load() == 0 {
+		t.Errorf("%d buckets are kept, which is more than the namespace has room for", kept)
 	}
 }
 

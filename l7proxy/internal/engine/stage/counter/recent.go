@@ -50,7 +50,7 @@ func (r *recent) get(value Value, tenant *budget.Tenant, now time.Time) *usage {
 		if r.blocks == 0 {
 			r.tenant = tenant
 		}
-		granted := r.tenant.Borrow(blockCost)
+		granted := r.tenant.BorrowFrom(budget.Counters, blockCost)
 		if granted {
 			r.blocks++
 		} else {
@@ -76,7 +76,7 @@ func (r *recent) sweep(now time.Time, limit int) {
 // repay gives back the blocks beyond those to keep.
 func (r *recent) repay(keep int) {
 	if r.blocks > keep {
-		r.tenant.Return(int64(r.blocks-keep) * blockCost)
+		r.tenant.ReturnTo(budget.Counters, int64(r.blocks-keep)*blockCost)
 		r.blocks = keep
 	}
 }
