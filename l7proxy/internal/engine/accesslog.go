@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"io"
 	"log/slog"
 	"net/netip"
@@ -10,19 +9,11 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
-func newAccessLog(w io.Writer) *slog.Logger {
-	dropLevel := func(_ []string, attr slog.Attr) slog.Attr {
-		if attr.Key == slog.LevelKey {
-			return slog.Attr{}
-		}
-		return attr
-	}
-	return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{ReplaceAttr: dropLevel}))
-}
+func newAccessLog(io.Writer) *slog.Logger { return slog.New(slog.DiscardHandler) }
 
 func (e *Engine) logWhenDone(req *message.Request) {
 	if e.accessLog != nil {
-		req.OnDone(e.logRequest)
+		req.OnDone(e.metrics.logRequest)
 	}
 }
 
@@ -36,27 +27,24 @@ func (e *Engine) rejected(result message.Result) {
 
 // logRequest leaves out the query, which often holds credentials.
 func (e *Engine) logRequest(result message.Result) {
-	req := result.Request
-	attrs := []slog.Attr{
-		slog.String("client", req.Client.String()),
-		slog.String("method", req.Method),
-		slog.String("host", string(req.Host)),
-		slog.String("path", string(req.Path)),
-		slog.String("protocol", string(req.Version)),
-		slog.Int("status", result.Response.Status),
-		slog.Int64("bytesSent", result.BytesSent),
-		milliseconds(time.Since(req.Start)),
-		slog.Int("attempts", req.Attempts),
-	}
-	attrs = appendPresent(attrs, "listener", req.Route.Listener)
-	attrs = appendPresent(attrs, "rule", req.Route.Rule)
-	if req.Endpoint.IsValid() {
-		attrs = append(attrs, slog.String("endpoint", req.Endpoint.String()))
-	}
-	attrs = appendPresent(attrs, "requestID", string(req.Header.Get("x-request-id")))
-	attrs = appendPresent(attrs, "userAgent", string(req.Header.Get("user-agent")))
-	attrs = appendPresent(attrs, "failure", string(failureOf(result)))
-	e.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "request", attrs...)
+	req, now := result.Request, time.Now()
+	line := startLine(now, "request")
+	line.address("client", req.Client)
+	logText(line, "method", req.Method)
+	logText(line, "host", req.Host)
+	logText(line, "path", req.Path)
+	logText(line, "protocol", req.Version)
+	line.number("status", int64(result.Response.Status))
+	line.number("bytesSent", result.BytesSent)
+	line.milliseconds("durationMs", now.Sub(req.Start))
+	line.number("attempts", int64(req.Attempts))
+	logPresent(line, "listener", req.Route.Listener)
+	logPresent(line, "rule", req.Route.Rule)
+	line.optionalEndpoint("endpoint", req.Endpoint)
+	logPresent(line, "requestID", req.Header.Get("x-request-id"))
+	logPresent(line, "userAgent", req.Header.Get("user-agent"))
+	logPresent(line, "failure", failureOf(result))
+	line.end(e.config.AccessLog)
 }
 
 // streamEntry describes a TLS or TCP connection, or a UDP flow.
@@ -77,28 +65,17 @@ func (e *Engine) streamEnded(entry *streamEntry) {
 	if e.accessLog == nil {
 		return
 	}
-	attrs := []slog.Attr{
-		slog.String("client", entry.client.Addr().String()),
-		slog.String("protocol", string(entry.listener.protocol)),
-		slog.Int64("bytesSent", entry.sent),
-		milliseconds(time.Since(entry.start)),
-		slog.String("listener", entry.listener.Name),
-	}
-	attrs = appendPresent(attrs, "rule", entry.route)
 	if entry.err != nil {
 		entry.failure = message.Reset
 	}
-	attrs = appendPresent(attrs, "failure", string(entry.failure))
-	e.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "stream", attrs...)
-}
-
-func milliseconds(d time.Duration) slog.Attr {
-	return slog.Float64("durationMs", float64(d.Microseconds())/1000)
-}
-
-func appendPresent(attrs []slog.Attr, key, value string) []slog.Attr {
-	if value == "" {
-		return attrs
-	}
-	return append(attrs, slog.String(key, value))
+	now := time.Now()
+	line := startLine(now, "stream")
+	line.address("client", entry.client.Addr())
+	logText(line, "protocol", entry.listener.protocol)
+	line.number("bytesSent", entry.sent)
+	line.milliseconds("durationMs", now.Sub(entry.start))
+	logText(line, "listener", entry.listener.Name)
+	logPresent(line, "rule", entry.route)
+	logPresent(line, "failure", entry.failure)
+	line.end(e.config.AccessLog)
 }
