@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/internal/kube/policyview"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/vpcdial"
 )
@@ -70,6 +71,9 @@ func (a *access) Dial(ctx context.Context, protocol string) (net.Conn, func(), e
 		return nil, nil, table.ErrDenied
 	}
 	conn, err := e.config.Dial(ctx, a.call.VPC, protocol, a.call.Address, verdict.TTL())
+	if err == nil && protocol == "tcp" {
+		conn, err = netio.Wrap(conn) // as the engine would, which leaves the first one closed
+	}
 	if err != nil {
 		return nil, nil, err
 	}

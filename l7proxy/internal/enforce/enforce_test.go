@@ -27,6 +27,7 @@ import (
 	"github.com/weftnet/weft/internal/network/networktest"
 	"github.com/weftnet/weft/l7proxy/internal/engine"
 	"github.com/weftnet/weft/l7proxy/internal/engine/health"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/vpcdial"
 )
@@ -132,6 +133,9 @@ func (r *rig) serveEndpoints() func(context.Context, string, string, netip.AddrP
 	servers := map[string]net.Addr{"tcp": listener.Addr(), "udp": packets.LocalAddr()}
 	return func(_ context.Context, _, protocol string, address netip.AddrPort, ttl int) (net.Conn, error) {
 		conn, err := net.Dial(protocol, servers[protocol].String())
+		if err == nil && protocol == "tcp" {
+			conn, err = netio.Wrap(conn) // so that it is the one that stays open
+		}
 		if err != nil {
 			return nil, err
 		}

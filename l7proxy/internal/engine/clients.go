@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"net"
 	"sync"
 	"time"
 
@@ -15,22 +14,22 @@ const abortWait = time.Second
 // clientSet tracks the open client connections of all ports, including ports that have been closed.
 type clientSet struct {
 	mu      sync.Mutex
-	open    map[net.Conn]struct{}
+	open    map[*netio.Socket]struct{}
 	emptied chan struct{} // closed once a drain has nothing left
 }
 
 // add returns how many are open, with conn.
-func (s *clientSet) add(conn net.Conn) int {
+func (s *clientSet) add(conn *netio.Socket) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open == nil {
-		s.open = map[net.Conn]struct{}{}
+		s.open = map[*netio.Socket]struct{}{}
 	}
 	s.open[conn] = struct{}{}
 	return len(s.open)
 }
 
-func (s *clientSet) remove(conn net.Conn) {
+func (s *clientSet) remove(conn *netio.Socket) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.open, conn)
@@ -66,7 +65,7 @@ func (s *clientSet) drain(ctx context.Context) error {
 	}
 	s.mu.Lock()
 	for conn := range s.open {
-		netio.Reset(conn)
+		conn.Reset()
 	}
 	s.mu.Unlock()
 	select {

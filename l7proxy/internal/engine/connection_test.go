@@ -15,6 +15,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
@@ -150,11 +151,15 @@ func TestUseClientProtocol(t *testing.T) {
 
 func TestSocketOptions(t *testing.T) {
 	t.Parallel()
-	dialled := make(chan *net.TCPConn, 1)
+	dialled := make(chan *netio.Socket, 1)
 	r := newHarness(t, Config{Dial: func(_ context.Context, _, network string, address netip.AddrPort) (net.Conn, error) {
 		conn, err := net.DialTCP(network, nil, net.TCPAddrFromAddrPort(address))
-		dialled <- conn
-		return conn, err
+		if err != nil {
+			return nil, err
+		}
+		socket, err := netio.Wrap(conn)
+		dialled <- socket
+		return socket, err
 	}})
 	r.route(tuned(newOrigin(t, says("")).backend(), table.Traffic{Connection: table.Connection{
 		KeepAlive:    net.KeepAliveConfig{Enable: true, Idle: 77 * time.Second, Interval: 11 * time.Second, Count: 3},

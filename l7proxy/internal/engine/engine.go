@@ -80,7 +80,11 @@ func New(config Config) (*Engine, error) {
 func (c Config) withDefaults() Config {
 	c.Limits = c.Limits.withDefaults()
 	if c.Listen == nil {
-		c.Listen = func(address netip.AddrPort) (net.Listener, error) { return net.Listen("tcp", address.String()) }
+		var opener net.ListenConfig
+		opener.SetMultipathTCP(false)
+		c.Listen = func(address netip.AddrPort) (net.Listener, error) {
+			return opener.Listen(context.Background(), "tcp", address.String())
+		}
 	}
 	if c.ListenPacket == nil {
 		c.ListenPacket = func(address netip.AddrPort) (*net.UDPConn, error) {

@@ -20,7 +20,7 @@ type forwarding struct {
 }
 
 func newForwarding(peer netip.Addr, proxies []netip.Prefix) forwarding {
-	f := forwarding{peer: peer.AppendTo(nil), proxies: proxies}
+	f := forwarding{peer: peer.AppendTo(make([]byte, 0, len("255.255.255.255"))), proxies: proxies}
 	f.trusted = f.trusts(peer)
 	return f
 }
@@ -32,6 +32,9 @@ func (f *forwarding) trusts(address netip.Addr) bool {
 var (
 	nameForwardedFor   = []byte("x-forwarded-for")
 	nameForwardedProto = []byte("x-forwarded-proto")
+	nameRequestID      = []byte("x-request-id")
+	valueHTTP          = []byte("http")
+	valueHTTPS         = []byte("https")
 	nameTE             = []byte("te")
 	valueTrailers      = []byte("trailers")
 )
@@ -40,32 +43,40 @@ func (f *forwarding) apply(req *message.Request) {
 	header := &req.Header
 	chain, forwarded := header.Joined("x-forwarded-for")
 	takesTrailers := header.HasToken("te", "trailers")
-	header.DelFunc(f.drops)
+	if forwarded {
+		header.Del("x-forwarded-for")
+	}
+	header.Del("te")
+	for i := 0; !f.trusted && i < len(claims); i++ {
+		header.Del(claims[i])
+	}
 	if req.Body != nil {
 		req.Trailer.Bar(ownFields)
 	}
 	if takesTrailers {
-		header.Adopt(nameTE, valueTrailers)
+		header.Adopt(nameTE, valueTrailers, 0)
 	}
 	if forwarded && len(chain) > 0 {
 		var room [256]byte
 		header.AddBytes("x-forwarded-for", append(append(append(room[:0], chain...), ','), f.peer...))
 	} else {
-		header.Adopt(nameForwardedFor, f.peer)
+		header.Adopt(nameForwardedFor, f.peer, 0)
 	}
 	if f.trusted {
 		req.Client = f.client(chain, req.Client)
 	}
 	if !f.trusted || !header.Has("x-forwarded-proto") {
-		header.Adopt(nameForwardedProto, schemes[req.Conn.TLS != nil])
+		scheme := valueHTTPS
+		if req.Conn.TLS == nil {
+			scheme = valueHTTP
+		}
+		header.Adopt(nameForwardedProto, scheme, 0)
 	}
 	if !f.trusted || !header.Has("x-request-id") {
 		id := newRequestID()
-		header.AddBytes("x-request-id", id[:])
+		header.Adopt(nameRequestID, header.Keep(id[:]), 0)
 	}
 }
-
-var schemes = map[bool][]byte{false: []byte("http"), true: []byte("https")}
 
 // claims are the header fields that are kept only if a trusted proxy sent them.
 var claims = [...]string{"forwarded", "x-forwarded-host", "x-forwarded-port", "x-forwarded-proto", "x-real-ip", "x-request-id"}
@@ -77,10 +88,10 @@ var ownFields = append([]string{
 
 // dropTwins removes the fields that a backend could take for another, by reading their underscores as hyphens.
 func dropTwins(req *message.Request) {
-	hasUnderscore := func(f message.Field) bool { return bytes.IndexByte(f.Name, '_') >= 0 }
-	if !slices.ContainsFunc(req.Header.Fields(), hasUnderscore) {
+	if !req.Header.Underscored() {
 		return
 	}
+	hasUnderscore := func(f message.Field) bool { return bytes.IndexByte(f.Name, '_') >= 0 }
 	hyphenated := make(map[string]bool, len(req.Header.Fields()))
 	for _, f := range req.Header.Fields() {
 		hyphenated[strings.ToLower(string(f.Name))] = !hasUnderscore(f)
@@ -89,18 +100,6 @@ func dropTwins(req *message.Request) {
 		twin := strings.ReplaceAll(strings.ToLower(string(f.Name)), "_", "-")
 		return hasUnderscore(f) && (hyphenated[twin] || slices.Contains(ownFields, twin))
 	})
-}
-
-func (f *forwarding) drops(field message.Field) bool {
-	if message.EqualFold(field.Name, "x-forwarded-for") || message.EqualFold(field.Name, "te") {
-		return true // written afresh
-	}
-	for i := 0; !f.trusted && i < len(claims); i++ {
-		if message.EqualFold(field.Name, claims[i]) {
-			return true
-		}
-	}
-	return false
 }
 
 // client walks back along X-Forwarded-For to the first address that is not a trusted proxy.

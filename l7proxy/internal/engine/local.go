@@ -2,14 +2,11 @@ package engine
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"sync"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
-	"github.com/weftnet/weft/l7proxy/internal/engine/downstream"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
-	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
 
@@ -46,9 +43,8 @@ func (p *portConfig) narrowest(client table.Audience) *portConfig {
 
 // localPort accepts connections for the listeners that have audiences.
 type localPort struct {
-	engine  *Engine
-	socket  net.Listener
-	stopped chan struct{}
+	engine *Engine
+	acceptor
 
 	mu     sync.Mutex
 	config *portConfig
@@ -65,13 +61,8 @@ func (e *Engine) openLocal(address netip.AddrPort, config *portConfig) (port, er
 	if e.config.ListenLocal == nil || e.config.Identify == nil {
 		return nil, errors.New("this proxy has no local clients")
 	}
-	socket, err := e.config.ListenLocal(address)
-	if err != nil {
-		return nil, err
-	}
-	p := &localPort{engine: e, socket: socket, stopped: make(chan struct{}), config: config, groups: map[table.Audience]*clientGroup{}}
-	go e.accept(socket, p.tenant, p.serve, p.stopped)
-	return p, nil
+	p := &localPort{engine: e, config: config, groups: map[table.Audience]*clientGroup{}}
+	return p, p.open(e, e.config.ListenLocal, address, p)
 }
 
 // configure lets a group that has lost its listener finish under the old routes, and reconnect to the plain Service.
@@ -90,8 +81,7 @@ func (p *localPort) configure(config *portConfig) {
 }
 
 func (p *localPort) close() {
-	p.socket.Close()
-	<-p.stopped
+	p.stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, group := range p.groups {
@@ -138,33 +128,24 @@ func (p *localPort) leave(client table.Audience, group *clientGroup) {
 	}
 }
 
-func (p *localPort) serve(socket net.Conn, account *budget.Account) {
+func (p *localPort) serve(c *connection) {
 	e := p.engine
-	peer := netio.AddrPort(socket.RemoteAddr())
-	client, err := e.config.Identify(peer.Addr())
+	client, err := e.config.Identify(c.info.Remote.Addr())
 	var group *clientGroup
 	if err != nil {
-		e.config.Logger.Warn("cannot tell which pod has connected", "address", socket.LocalAddr(), "error", err)
+		e.config.Logger.Warn("cannot tell which pod has connected", "address", c.info.Local, "error", err)
 	} else {
 		group = p.join(client.Audience)
 	}
 	if group == nil {
 		e.metrics.unrouted.fail(message.NoRoute)
-		netio.Reset(socket)
+		c.stream.Abort()
+		c.Ended()
 		return
 	}
-	defer p.leave(client.Audience, group)
-	info := &message.Conn{
-		ID:     e.lastID.Add(1),
-		Remote: netip.AddrPortFrom(client.Address, peer.Port()),
-		Local:  netio.AddrPort(socket.LocalAddr()),
-		Origin: client.Origin,
-	}
-	defer info.Closed.Store(true)
-	account.Assign(group.config.Load().tenant(), info.Payer(client.Address))
+	c.left = func() { p.leave(client.Audience, group) }
+	c.info.Remote, c.info.Origin = netip.AddrPortFrom(client.Address, c.info.Remote.Port()), client.Origin
+	c.account.Assign(group.tenant(), c.info.Payer(client.Address))
 	// The client's forwarded headers pass, as they would with no route, but the proxy itself believes none.
-	handler := &httpClient{
-		port: &group.tcpPort, info: info, account: account, forwarding: forwarding{peer: client.Address.AppendTo(nil), trusted: true},
-	}
-	group.http.Serve(&downstream.Client{Conn: socket, Socket: socket, Info: info, Account: account, Handler: handler, Rejected: e.rejected})
+	group.serveHTTP(c, forwarding{peer: client.Address.AppendTo(nil), trusted: true})
 }

@@ -19,11 +19,11 @@ import (
 // httpClient routes the requests of one connection, each by the table of the moment.
 type httpClient struct {
 	port       *tcpPort
-	info       *message.Conn
+	info       message.Conn
 	forwarding forwarding
 	serverName []byte
 	// account is the connection's, which follows its latest request to that one's tenant.
-	account *budget.Account
+	account budget.Account
 	tenant  atomic.Pointer[budget.Tenant]
 	// verifiedBy is the last set of CAs that the client's certificate passed.
 	verifiedBy atomic.Pointer[x509.CertPool]
@@ -71,7 +71,7 @@ func (c *httpClient) route(req *message.Request) *message.Response {
 
 func (c *httpClient) assign(req *message.Request, tenant *budget.Tenant) {
 	req.Route.Namespace = tenant.Namespace
-	if req.Account != c.account && c.tenant.Load() != tenant {
+	if req.Account != &c.account && c.tenant.Load() != tenant {
 		c.tenant.Store(tenant)
 		c.account.Assign(tenant, c.info.Payer(c.info.Remote.Addr()))
 	}

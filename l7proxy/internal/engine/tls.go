@@ -1,16 +1,13 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
-	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/router"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
@@ -70,11 +67,11 @@ type handshake struct {
 
 	listener *listener
 	route    *streamRoute
-	stream   *netio.Stream
-	state    *tls.ConnectionState // nil when passed through
 }
 
-func (s handshaker) run(config *portConfig, socket net.Conn, account *budget.Account) (*handshake, error) {
+// run leaves c's stream ready for what follows the handshake, or for the whole connection if that is passed through.
+func (s handshaker) run(config *portConfig, c *connection) (*handshake, error) {
+	socket, account := c.stream.Socket, &c.account
 	if err := socket.SetDeadline(time.Now().Add(s.timeout)); err != nil {
 		return nil, err
 	}
@@ -85,14 +82,13 @@ func (s handshaker) run(config *portConfig, socket net.Conn, account *budget.Acc
 	err := conn.Handshake()
 	switch {
 	case errors.Is(err, errPassthrough):
-		h.stream = netio.NewStream(socket, socket)
-		h.stream.From = io.MultiReader(bytes.NewReader(h.recorded), socket)
+		c.stream.Unread(h.recorded)
 	case err != nil:
 		return nil, err
 	default:
 		state := conn.ConnectionState()
-		h.stream = netio.NewStream(conn, socket)
-		h.state = &state
+		c.stream.Init(socket, conn)
+		c.info.TLS = &state
 	}
 	account.End()
 	h.config, h.recorded, h.account = nil, nil, nil

@@ -11,7 +11,6 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
@@ -158,9 +157,9 @@ func TestSurplusFromABackendIsNotTheNextResponse(t *testing.T) {
 	t.Parallel()
 	ca := proxytest.NewCA(t)
 	config := &tls.Config{Certificates: []tls.Certificate{ca.Issue("a.test")}, DynamicRecordSizingDisabled: true}
-	// The response fills the proxy's buffer exactly, which leaves the surplus inside crypto/tls.
-	const head = "HTTP/1.1 200 OK\r\nContent-Length: 4055\r\n\r\n"
-	body := pattern(netio.SmallBuffer - len(head))
+	// The body ends within a second record, and is read to the byte, which leaves the surplus inside crypto/tls.
+	const head = "HTTP/1.1 200 OK\r\nContent-Length: 30000\r\n\r\n"
+	body := pattern(30000)
 	backend := backendOf(rawOrigin(t, func(socket *net.TCPConn) {
 		conn := tls.Server(socket, config)
 		for in := bufio.NewReader(conn); ; {

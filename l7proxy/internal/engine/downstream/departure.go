@@ -24,7 +24,7 @@ const (
 // something is written to them. So the watch writes the bytes that every response starts with:
 // the first kind answers with a reset, and the second reads them as the start of its response.
 type departureWatch struct {
-	conn *http1Conn
+	call *http1Call
 
 	mu       sync.Mutex
 	timer    *time.Timer
@@ -34,11 +34,11 @@ type departureWatch struct {
 	stopped  chan struct{}
 }
 
-// begin costs no timer operation on a busy connection: the timer is left to run, and checks when it fires.
+// begin costs no timer operation on a busy proxy: the timer is left to run, and checks when it fires.
 func (w *departureWatch) begin() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.since = netio.At(w.conn.req.Start)
+	w.since = netio.At(w.call.req.Start)
 	if w.armed {
 		return
 	}
@@ -58,7 +58,7 @@ func (w *departureWatch) end() {
 	w.mu.Unlock()
 	if stopping != nil {
 		close(stopping)
-		w.conn.setReadDeadline(netio.LongAgo)
+		w.call.Stream.Socket.ReadUntil(netio.LongAgo)
 		<-stopped
 	}
 }
@@ -70,8 +70,7 @@ func (w *departureWatch) fire() {
 	}
 	defer close(stopped)
 	if w.clientLeft(stopping) {
-		w.conn.cancel()
-		w.conn.leave()
+		w.call.leave()
 	}
 }
 
@@ -81,13 +80,13 @@ func (w *departureWatch) start() (stopping, stopped chan struct{}) {
 	switch {
 	case w.since == 0:
 		w.armed = false
-	case netio.Now().Sub(w.since) < watchAfter, w.conn.body.unread.Load():
+	case netio.Now().Sub(w.since) < watchAfter, w.call.body.unread.Load():
 		w.timer.Reset(watchAfter) // whoever reads the body notices a departure
 	default:
 		w.armed = false
 		w.stopping = make(chan struct{})
 		w.stopped = make(chan struct{})
-		w.conn.setReadDeadline(time.Time{})
+		w.call.Stream.Socket.ReadUntil(0)
 		return w.stopping, w.stopped
 	}
 	return nil, nil
@@ -96,7 +95,7 @@ func (w *departureWatch) start() (stopping, stopped chan struct{}) {
 func (w *departureWatch) clientLeft(stopping <-chan struct{}) bool {
 	var err error
 	for err == nil {
-		err = w.conn.in.Fill() // keeps pipelined requests
+		err = w.call.Stream.Fill() // keeps pipelined requests
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, io.ErrShortBuffer):
@@ -111,7 +110,7 @@ func (w *departureWatch) clientLeft(stopping <-chan struct{}) bool {
 			return false
 		case <-time.After(pause):
 		}
-		if netio.Broken(w.conn.client.Socket) || (!probed && w.conn.writer.silentFor(halfClosedSilence)) {
+		if socket := w.call.Stream.Socket; socket.Broken() || (!probed && socket.SilentFor(halfClosedSilence)) {
 			return true
 		}
 	}
@@ -119,13 +118,13 @@ func (w *departureWatch) clientLeft(stopping <-chan struct{}) bool {
 
 // probe sends the start of the response ahead, unless the response has begun.
 func (w *departureWatch) probe() bool {
-	c := w.conn
+	c := w.call
 	c.outMu.Lock()
 	defer c.outMu.Unlock()
 	if c.responding {
 		return false
 	}
-	_, err := io.WriteString(&c.writer, http1.StatusPrefix)
+	_, err := io.WriteString(c.Stream, http1.StatusPrefix)
 	c.probed = true
 	return err == nil
 }

@@ -1,19 +1,20 @@
 // Package downstream speaks HTTP to clients, and hands their requests to a message.Handler.
 //
-// HTTP/1.1 is served on the connection's own goroutine, and each stream of HTTP/2 on one of its own.
+// A connection has a goroutine only while it has something to do. Each stream of HTTP/2 has one of its own.
 //
 // It touches only the client connections that it is given.
 package downstream
 
 import (
+	"context"
 	"log/slog"
-	"net"
 	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
 // Options are the limits of a Server. None may be zero.
@@ -28,13 +29,19 @@ type Options struct {
 
 // Client is one accepted connection.
 type Client struct {
-	Conn    net.Conn // after any TLS handshake
-	Socket  net.Conn // beneath any TLS
+	Stream  *netio.Stream // after any TLS handshake
 	Info    *message.Conn
 	Account *budget.Account
-	Handler message.Handler
-	// Rejected is told of requests that were too malformed to reach Handler.
-	Rejected func(message.Result)
+	Handler Handler
+}
+
+// Handler is what a Client's requests go to.
+type Handler interface {
+	message.Handler
+	// Rejected is told of requests that were too malformed to be served.
+	Rejected(message.Result)
+	// Ended is called once nothing more is done with the connection, and closes it.
+	Ended()
 }
 
 // Server serves the HTTP connections of one port.
@@ -54,19 +61,18 @@ func NewServer(options Options) *Server {
 	return &Server{options: options, conns: map[drainer]struct{}{}}
 }
 
-// Serve serves client until its connection ends. Closing client.Socket makes it return.
-func (s *Server) Serve(client *Client) {
+// Serve returns when the connection ends or first falls idle. Closing its socket ends it.
+func (s *Server) Serve(client Client) {
+	client.Stream.Account = client.Account
+	client.Stream.Socket.LimitWrites(s.options.StreamIdle)
 	if tls := client.Info.TLS; tls != nil && tls.NegotiatedProtocol == "h2" {
-		s.serveHTTP2(client, client.Conn)
+		s.serveHTTP2(client)
 		return
 	}
-	c := newHTTP1Conn(&s.options, client)
+	c := &http1Conn{server: s, Client: client}
+	client.Account.Hold(c)
 	s.track(c, true)
-	outcome := c.serve()
-	s.track(c, false)
-	if outcome == priorKnowledge {
-		s.serveHTTP2(client, c.in)
-	}
+	c.Run()
 }
 
 func (s *Server) track(c drainer, open bool) {
@@ -115,6 +121,21 @@ type binding struct {
 	mu       sync.Mutex
 	exchange message.Exchange
 	gone     bool
+	ctx      context.Context // made on demand
+	cancel   context.CancelFunc
+}
+
+// Context implements message.Caller.
+func (b *binding) Context() context.Context {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ctx == nil {
+		b.ctx, b.cancel = context.WithCancel(context.Background())
+	}
+	if b.gone {
+		b.cancel()
+	}
+	return b.ctx
 }
 
 // Bind implements message.Caller.
@@ -138,6 +159,9 @@ func (b *binding) leave() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.gone = true
+	if b.cancel != nil {
+		b.cancel()
+	}
 	if b.exchange != nil {
 		b.exchange.Abort()
 	}

@@ -2,12 +2,10 @@ package downstream
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"net/http"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
@@ -16,102 +14,49 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 )
 
-const (
-	// drainGrace is how long an idle connection stays open in a drain, since its client may be sending right now.
-	drainGrace = time.Second
-	// lingerTime is how long unread input is discarded before a close, which would otherwise
-	// reset the connection and destroy the response.
-	lingerTime = 2 * time.Second
-)
+// requestCost is a goroutine, an http1Call and two small buffers.
+const requestCost = 16 << 10
 
-// next is what becomes of a connection after a request.
-type next uint8
+var http1Calls = sync.Pool{New: func() any {
+	c := new(http1Call)
+	c.body.call, c.watch.call = c, c
+	return c
+}}
 
-const (
-	keepAlive next = iota
-	closeNow
-	closeLingering
-	priorKnowledge // the client has started HTTP/2
-)
-
-// http1Conn serves one connection. Its requests share all storage.
-type http1Conn struct {
-	binding
+// http1Call is one request on an HTTP/1 connection.
+type http1Call struct {
+	*http1Conn
 	options *Options
-	client  *Client
-	ctx     context.Context
-	cancel  context.CancelFunc
 
-	in     *http1.Reader
-	head   []byte
-	req    message.Request
-	body   requestBody
-	watch  departureWatch
-	served bool
+	head  []byte
+	req   message.Request
+	body  requestBody
+	watch departureWatch
 
 	// outMu guards the start of a response against "100 Continue" and the departure probe.
 	outMu        sync.Mutex
-	out          *http1.Writer
-	writer       stallWriter
+	out          http1.Writer
 	responding   bool
 	probed       bool // http1.StatusPrefix has been sent ahead of its response
 	owesContinue bool
-
-	draining atomic.Bool
-	idleMu   sync.Mutex
-	idle     bool
-	// idleUntil is the read deadline if it was last set for waiting between requests, else zero.
-	idleUntil netio.Instant
 }
 
-func newHTTP1Conn(options *Options, client *Client) *http1Conn {
-	c := &http1Conn{options: options, client: client, in: http1.NewReader(client.Conn)}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.writer = stallWriter{conn: client.Conn, limit: options.StreamIdle}
-	c.out = http1.NewWriter(&c.writer)
-	c.out.Account = client.Account
-	c.body.conn, c.watch.conn = c, c
-	client.Account.Hold(c)
-	return c
-}
-
-// Shed implements budget.Holder.
-func (c *http1Conn) Shed(idle bool) {
-	netio.Shed(c.client.Socket, idle)
-	c.cancel()
-	c.leave()
-}
-
-func (c *http1Conn) serve() next {
-	defer c.cancel()
-	for {
-		outcome := c.serveRequest()
-		c.client.Account.End()
-		switch outcome {
-		case keepAlive:
-			c.served = true
-		case closeLingering:
-			c.linger()
-			return outcome
-		default:
-			return outcome
-		}
+// serve takes a request whose first byte has arrived, and leaves c as it found it.
+func (c *http1Call) serve(conn *http1Conn) next {
+	c.http1Conn, c.options, c.out.To, c.out.Account = conn, &conn.server.options, conn.Stream, conn.Account
+	outcome := c.serveRequest()
+	c.req.Reset()
+	c.http1Conn, c.out, c.body.decoder, c.head = nil, http1.Writer{}, http1.Body{}, c.head[:0]
+	c.responding, c.probed, c.owesContinue = false, false, false
+	if cap(c.head) > 2*netio.SmallBuffer {
+		c.head = nil
 	}
+	return outcome
 }
 
-func (c *http1Conn) serveRequest() next {
-	if c.awaitRequest() != nil {
-		return closeNow
-	}
+func (c *http1Call) serveRequest() next {
 	req := &c.req
-	req.Reset()
-	req.Conn = c.client.Info
-	req.Client = c.client.Info.Remote.Addr()
-	req.Caller = c
-	req.Account = c.client.Account
-	req.Start = time.Now()
-	c.responding, c.owesContinue = false, false
-
+	req.Conn, req.Client, req.Caller, req.Account, req.Start = c.Info, c.Info.Remote.Addr(), c, c.Account, time.Now()
 	if !c.served && c.startsHTTP2() {
 		return priorKnowledge
 	}
@@ -121,7 +66,7 @@ func (c *http1Conn) serveRequest() next {
 	}
 	req.Account.Begin(budget.Busy) // a head that is still arriving counts as idle
 	c.watch.begin()
-	resp := c.serveGuarded(c.client.Handler, req, c.options.Logger)
+	resp := c.serveGuarded(c.Handler, req, c.options.Logger)
 	if resp.Tunnel != nil {
 		return c.tunnel(resp)
 	}
@@ -136,78 +81,27 @@ func (c *http1Conn) serveRequest() next {
 	return outcome
 }
 
-// awaitRequest waits for the first byte of a request.
-func (c *http1Conn) awaitRequest() error {
-	if cap(c.head) > 2*netio.SmallBuffer {
-		c.head = nil
-		c.req.Reset()
-	}
-	if len(c.in.Buffered()) > 0 {
-		return nil
-	}
-	c.setIdle(true)
-	defer c.setIdle(false)
-	return c.in.Fill()
-}
-
-func (c *http1Conn) setIdle(idle bool) {
-	c.idleMu.Lock()
-	defer c.idleMu.Unlock()
-	c.idle = idle
-	if !idle {
-		return
-	}
-	limit := c.options.IdleTimeout
-	if !c.served {
-		limit = c.options.HeaderTimeout
-	}
-	if c.draining.Load() {
-		limit = min(limit, drainGrace)
-		c.idleUntil = 0
-	}
-	// Moving a deadline is not free, so it is set a little late and moved seldom.
-	if due := netio.Now().Add(limit); c.idleUntil < due || c.idleUntil > due.Add(limit/16) {
-		c.idleUntil = due.Add(limit / 16)
-		_ = c.client.Conn.SetReadDeadline(c.idleUntil.Time()) // the read reports a closed socket
-	}
-}
-
-// setReadDeadline sets a deadline for anything but waiting between requests.
-func (c *http1Conn) setReadDeadline(deadline time.Time) {
-	c.idleMu.Lock()
-	defer c.idleMu.Unlock()
-	c.idleUntil = 0
-	_ = c.client.Conn.SetReadDeadline(deadline) // the read reports a closed socket
-}
-
-func (c *http1Conn) drain() {
-	c.draining.Store(true)
-	c.idleMu.Lock()
-	defer c.idleMu.Unlock()
-	if c.idle {
-		c.idleUntil = 0
-		_ = c.client.Conn.SetReadDeadline(time.Now().Add(drainGrace)) // the read reports a closed socket
-	}
-}
-
-func (c *http1Conn) startsHTTP2() bool {
+func (c *http1Call) startsHTTP2() bool {
 	preface := []byte("PRI * HTTP/2.0\r\n")
-	if c.client.Info.TLS != nil {
+	if c.Info.TLS != nil {
 		return false
 	}
-	for len(c.in.Buffered()) < len(preface) && bytes.HasPrefix(preface, c.in.Buffered()) {
-		if c.in.Fill() != nil {
+	for len(c.Stream.Buffered()) < len(preface) && bytes.HasPrefix(preface, c.Stream.Buffered()) {
+		c.Stream.Socket.ReadUntil(netio.At(c.req.Start).Add(c.options.HeaderTimeout))
+		if c.Stream.Fill() != nil {
 			return false
 		}
 	}
-	return bytes.HasPrefix(c.in.Buffered(), preface)
+	return bytes.HasPrefix(c.Stream.Buffered(), preface)
 }
 
-func (c *http1Conn) readRequest() (framing http1.Framing, err error) {
-	if !c.in.HasHead() {
-		c.setReadDeadline(c.req.Start.Add(c.options.HeaderTimeout))
+func (c *http1Call) readRequest() (framing http1.Framing, err error) {
+	var arrived bool
+	c.head, arrived = http1.TakeHead(&c.Stream.Reader, c.head, c.options.HeaderBytes)
+	if !arrived {
+		c.Stream.Socket.ReadUntil(netio.At(c.req.Start).Add(c.options.HeaderTimeout))
+		c.head, err = http1.ReadHead(&c.Stream.Reader, c.head, c.options.HeaderBytes, c.Account)
 	}
-	c.head, err = c.in.ReadHead(c.head[:0], c.options.HeaderBytes, c.client.Account)
 	if err != nil {
 		return framing, err
 	}
@@ -220,7 +114,7 @@ func (c *http1Conn) readRequest() (framing http1.Framing, err error) {
 }
 
 // reject answers a request that could not be read.
-func (c *http1Conn) reject(err error) next {
+func (c *http1Call) reject(err error) next {
 	var resp *message.Response
 	if errors.Is(err, http1.ErrNotHTTP) && !c.served {
 		return closeNow // it may be meant as HTTP/2, whose client could not read an answer
@@ -233,12 +127,12 @@ func (c *http1Conn) reject(err error) next {
 	}
 	c.body.unread.Store(true)
 	outcome, result := c.respond(resp, true)
-	c.req.OnDone(c.client.Rejected)
+	c.req.OnDone(c.Handler.Rejected)
 	c.req.Finish(result)
 	return outcome
 }
 
-func (c *http1Conn) respond(resp *message.Response, closing bool) (next, message.Result) {
+func (c *http1Call) respond(resp *message.Response, closing bool) (next, message.Result) {
 	result := message.Result{Response: resp}
 	if resp.Failure == message.ClientGone {
 		return closeNow, result
@@ -252,6 +146,7 @@ func (c *http1Conn) respond(resp *message.Response, closing bool) (next, message
 	mustReconnect := c.draining.Load() || resp.Failure == message.Misdirected
 	closing = closing || bodyInDoubt || endsByClose || mustReconnect
 	c.startResponse(resp.Status, &resp.Header, length, c.connectionOption(closing), nil)
+	c.out.Last = closing
 	c.outMu.Unlock()
 
 	if hasBody {
@@ -261,18 +156,18 @@ func (c *http1Conn) respond(resp *message.Response, closing bool) (next, message
 	}
 	switch {
 	case result.Err != nil && length == http1.UntilClose:
-		netio.Reset(c.client.Socket) // an orderly close would pass for the end of the body
+		c.Stream.Abort() // an orderly close would pass for the end of the body
 		return closeNow, result
 	case result.Err == nil && !closing:
 		return keepAlive, result
-	case c.body.unread.Load() || !netio.Quiet(c.client.Socket):
+	case c.body.unread.Load() || c.Stream.Socket.HasInput():
 		return closeLingering, result
 	}
 	return closeNow, result
 }
 
 // responseLength chooses the framing.
-func (c *http1Conn) responseLength(resp *message.Response) (length int64, hasBody bool) {
+func (c *http1Call) responseLength(resp *message.Response) (length int64, hasBody bool) {
 	describesBody := c.req.Method == http.MethodHead || resp.Status == http.StatusNotModified
 	switch {
 	case resp.Status == http.StatusNoContent, describesBody && resp.ContentLength < 0:
@@ -289,7 +184,7 @@ func (c *http1Conn) responseLength(resp *message.Response) (length int64, hasBod
 	return http1.Chunked, true
 }
 
-func (c *http1Conn) connectionOption(closing bool) string {
+func (c *http1Call) connectionOption(closing bool) string {
 	switch {
 	case closing:
 		return "close"
@@ -300,7 +195,7 @@ func (c *http1Conn) connectionOption(closing bool) string {
 }
 
 // startResponse buffers a head. The caller holds outMu.
-func (c *http1Conn) startResponse(status int, header *message.Header, length int64, connection string, upgrade []byte) {
+func (c *http1Call) startResponse(status int, header *message.Header, length int64, connection string, upgrade []byte) {
 	c.out.Response(status, header, length, connection, upgrade)
 	if c.probed {
 		c.out.Skip(len(http1.StatusPrefix))
@@ -309,33 +204,24 @@ func (c *http1Conn) startResponse(status int, header *message.Header, length int
 	c.responding = status >= http.StatusOK || status == http.StatusSwitchingProtocols
 }
 
-func (c *http1Conn) tunnel(resp *message.Response) next {
+func (c *http1Call) tunnel(resp *message.Response) next {
 	c.watch.end()
 	c.outMu.Lock()
 	c.startResponse(resp.Status, &resp.Header, http1.UntilClose, "", resp.Upgrade)
 	c.outMu.Unlock()
 	result := message.Result{Response: resp, Err: c.out.Flush()}
 	if result.Err == nil {
-		_ = c.client.Conn.SetDeadline(time.Time{}) // the relay reports a closed socket
-		client := &netio.Stream{Conn: c.client.Conn, From: c.in, Socket: c.client.Socket}
-		result.BytesSent, result.Err = netio.Relay(client, resp.Tunnel, c.options.TunnelIdle, c.req.Account)
+		c.Stream.Socket.ReadUntil(0)
+		c.Stream.Socket.LimitWrites(0)
+		result.BytesSent, result.Err = netio.Relay(c.Stream, resp.Tunnel, c.options.TunnelIdle, c.req.Account)
 	}
 	c.req.Finish(result)
 	resp.Close()
 	return closeNow
 }
 
-func (c *http1Conn) linger() {
-	if netio.NewStream(c.client.Conn, c.client.Socket).CloseWrite() == nil {
-		netio.Linger(c.client.Socket, lingerTime)
-	}
-}
-
-// Context implements message.Caller.
-func (c *http1Conn) Context() context.Context { return c.ctx }
-
 // Inform implements message.Caller.
-func (c *http1Conn) Inform(status int, header *message.Header) {
+func (c *http1Call) Inform(status int, header *message.Header) {
 	c.outMu.Lock()
 	defer c.outMu.Unlock()
 	if c.responding || c.req.Version == message.HTTP10 {
@@ -352,4 +238,4 @@ func (c *http1Conn) Inform(status int, header *message.Header) {
 }
 
 // StopReading implements message.Caller.
-func (c *http1Conn) StopReading() { c.body.stop() }
+func (c *http1Call) StopReading() { c.body.stop() }

@@ -3,7 +3,6 @@ package downstream
 import (
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -28,7 +27,7 @@ var errStopped = errors.New("the request's body is no longer wanted")
 
 // requestBody is the body of the current request. The upstream exchange may read it on another goroutine.
 type requestBody struct {
-	conn    *http1Conn
+	call    *http1Call
 	decoder http1.Body
 	early   []byte // what came with the head, decoded
 	whole   message.Bytes
@@ -41,8 +40,8 @@ type requestBody struct {
 
 // attach sets the request's Body. One that has wholly arrived needs no second goroutine to forward it.
 func (b *requestBody) attach(framing http1.Framing) error {
-	req := &b.conn.req
-	b.decoder.Reset(b.conn.in, framing.Length, &req.Trailer.Header)
+	req := &b.call.req
+	b.decoder.Reset(&b.call.Stream.Reader, framing.Length, &req.Trailer.Header)
 	b.started, b.stopped = false, false
 	b.unread.Store(false)
 	if framing.Length == 0 {
@@ -71,7 +70,7 @@ func (b *requestBody) readEarly() error {
 				return nil
 			}
 			waited = true
-			b.conn.setReadDeadline(time.Now().Add(bodyWait))
+			b.call.readFor(bodyWait)
 		}
 		n, err := b.decoder.Read(b.early[len(b.early):cap(b.early)])
 		b.early = b.early[:len(b.early)+n]
@@ -101,20 +100,20 @@ func (b *requestBody) Read(p []byte) (int, error) {
 }
 
 func (b *requestBody) prepare() error {
-	var deadline time.Time
-	if !b.conn.forwarding() {
-		deadline = time.Now().Add(b.conn.options.StreamIdle)
+	var deadline netio.Instant
+	if !b.call.forwarding() {
+		deadline = netio.Now().Add(b.call.options.StreamIdle)
 	}
 	if !b.started {
 		b.started = true
-		b.conn.Inform(http.StatusContinue, &message.Header{})
+		b.call.Inform(http.StatusContinue, &message.Header{})
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.stopped {
 		return errStopped
 	}
-	b.conn.setReadDeadline(deadline)
+	b.call.Stream.Socket.ReadUntil(deadline)
 	return nil
 }
 
@@ -123,7 +122,7 @@ func (b *requestBody) stop() {
 	defer b.mu.Unlock()
 	b.stopped = true
 	if b.unread.Load() {
-		b.conn.setReadDeadline(netio.LongAgo)
+		b.call.Stream.Socket.ReadUntil(netio.LongAgo)
 	}
 }
 
@@ -132,36 +131,7 @@ func (b *requestBody) discardRest() bool {
 	if !b.unread.Load() {
 		return true
 	}
-	b.conn.setReadDeadline(time.Now().Add(lingerTime))
+	b.call.readFor(lingerTime)
 	_, _ = io.CopyN(io.Discard, &b.decoder, maxDiscard) // Done tells how it went
 	return b.decoder.Done()
-}
-
-// stallWriter fails a write that the client takes too long to accept.
-type stallWriter struct {
-	conn      net.Conn
-	limit     time.Duration
-	deadline  netio.Instant
-	lastWrite atomic.Int64 // a netio.Instant; zero while a write is under way
-}
-
-func (w *stallWriter) Write(p []byte) (int, error) {
-	now := netio.Now()
-	if due := now.Add(w.limit); w.deadline < due {
-		w.deadline = due.Add(w.limit / 16)
-		_ = w.conn.SetWriteDeadline(w.deadline.Time()) // the write reports a closed socket
-	}
-	w.lastWrite.Store(0)
-	n, err := w.conn.Write(p)
-	if len(p) > netio.SmallBuffer {
-		now = netio.Now()
-	}
-	w.lastWrite.Store(int64(now))
-	return n, err
-}
-
-// silentFor reports whether nothing has been written for d.
-func (w *stallWriter) silentFor(d time.Duration) bool {
-	last := netio.Instant(w.lastWrite.Load())
-	return last != 0 && netio.Now().Sub(last) > d
 }

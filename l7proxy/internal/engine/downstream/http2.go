@@ -17,28 +17,36 @@ import (
 // What a client may send ahead of its backend.
 const streamWindow, connectionWindow = 256 << 10, 1 << 20
 
-type http2Conn struct{ *http2.Server }
-
-func (c http2Conn) drain() { c.Drain(drainGrace) }
+type http2Conn struct {
+	*http2.Server
+	Client
+	server *Server
+}
 
 // serveHTTP2 reads the connection from its preface on.
-func (s *Server) serveHTTP2(client *Client, from io.Reader) {
-	options := &s.options
-	c := http2Conn{http2.NewServer(
-		http2.Transport{Conn: client.Conn, From: from, Socket: client.Socket, Account: client.Account},
-		http2.Settings{
-			HeaderBytes: options.HeaderBytes, HeaderTimeout: options.HeaderTimeout, WriteTimeout: options.StreamIdle,
-			StreamWindow: streamWindow, ConnectionWindow: connectionWindow,
-		},
-		options.IdleTimeout,
-		func() http2.Call {
-			call, _ := http2Calls.Get().(*http2Call)
-			call.options, call.client = options, client
-			return call
-		})}
+func (s *Server) serveHTTP2(client Client) {
+	c := &http2Conn{Client: client, server: s}
+	c.Server = http2.NewServer(client.Stream, http2.Settings{
+		HeaderBytes: s.options.HeaderBytes, HeaderTimeout: s.options.HeaderTimeout, WriteTimeout: s.options.StreamIdle,
+		StreamWindow: streamWindow, ConnectionWindow: connectionWindow,
+	}, s.options.IdleTimeout, c)
 	s.track(c, true)
-	defer s.track(c, false)
-	c.Serve()
+	c.Run()
+}
+
+func (c *http2Conn) drain() { c.Drain(drainGrace) }
+
+// NewCall implements http2.Owner.
+func (c *http2Conn) NewCall() http2.Call {
+	call, _ := http2Calls.Get().(*http2Call)
+	call.options, call.client = &c.server.options, &c.Client
+	return call
+}
+
+// Ended implements http2.Owner.
+func (c *http2Conn) Ended() {
+	c.server.track(c, false)
+	c.Handler.Ended()
 }
 
 var http2Calls = sync.Pool{New: func() any { return new(http2Call) }}
@@ -54,23 +62,21 @@ type http2Call struct {
 	early        []byte
 	whole        message.Bytes
 	owesContinue bool
-
-	// ctx and cancel are made on demand, and guarded by the binding's lock.
-	ctx    context.Context
-	cancel context.CancelFunc
 }
 
 // Parts implements http2.Call.
 func (c *http2Call) Parts() (*http2.ServerStream, *message.Request) { return &c.stream, &c.req }
 
-// Serve implements http2.Call.
-func (c *http2Call) Serve(refusal error) {
-	req := &c.req
+// Run implements http2.Call.
+func (c *http2Call) Run() {
+	req, refusal := &c.req, c.stream.Refusal()
 	req.Conn, req.Client, req.Caller, req.Start = c.client.Info, c.client.Info.Remote.Addr(), c, time.Now()
 	var resp *message.Response
 	if fault, ok := errors.AsType[*message.Error](refusal); ok {
 		resp = message.Reply(fault.Status, message.BadRequest, fault.Reason)
-		req.OnDone(c.client.Rejected)
+		req.OnDone(c.client.Handler.Rejected)
+	} else if req.Upgrade != nil {
+		resp = c.serveUpgrade()
 	} else {
 		c.attachBody()
 		resp = c.serveGuarded(c.client.Handler, req, c.options.Logger)
@@ -83,7 +89,7 @@ func (c *http2Call) Serve(refusal error) {
 	}
 	req.Finish(result)
 	resp.Close()
-	reusable := c.stream.Close(refusal)
+	reusable := c.stream.Close()
 	if c.cancel != nil {
 		c.cancel()
 	}
@@ -137,31 +143,12 @@ func (c *http2Call) respond(resp *message.Response) (sent int64, err error) {
 	case !hasBody:
 		return 0, nil
 	}
-	return netio.Copy(resp.Body, c.req.Account, func(p []byte, end bool) error { return c.stream.Write(p, end, &resp.Trailer) })
+	write := func(p []byte, end bool) error { return c.stream.Write(p, end, &resp.Trailer) }
+	return netio.CopyBulk(resp.Body, length > netio.SmallBuffer, c.req.Account, write)
 }
 
 // Abort implements http2.Call.
-func (c *http2Call) Abort() {
-	c.leave()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.cancel != nil {
-		c.cancel()
-	}
-}
-
-// Context implements message.Caller.
-func (c *http2Call) Context() context.Context {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx == nil {
-		c.ctx, c.cancel = context.WithCancel(context.Background())
-	}
-	if c.gone {
-		c.cancel()
-	}
-	return c.ctx
-}
+func (c *http2Call) Abort() { c.leave() }
 
 // Inform implements message.Caller.
 func (c *http2Call) Inform(status int, header *message.Header) {

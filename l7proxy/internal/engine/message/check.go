@@ -31,7 +31,7 @@ func Malformed(reason string) error { return &Error{http.StatusBadRequest, reaso
 var ErrHeadTooLarge = &Error{http.StatusRequestHeaderFieldsTooLarge, "header section is too large"}
 
 // ParseLength reads a Content-Length. earlier is that of a field before it, or negative.
-func ParseLength[T string | []byte](value T, earlier int64) (int64, error) {
+func ParseLength(value []byte, earlier int64) (int64, error) {
 	length, ok := ParseDecimal(value)
 	if !ok || earlier >= 0 {
 		return 0, Malformed("invalid or repeated Content-Length")
@@ -40,7 +40,7 @@ func ParseLength[T string | []byte](value T, earlier int64) (int64, error) {
 }
 
 // ParseDecimal takes digits and nothing else.
-func ParseDecimal[T string | []byte](digits T) (n int64, ok bool) {
+func ParseDecimal(digits []byte) (n int64, ok bool) {
 	for i := range len(digits) {
 		if digits[i] < '0' || digits[i] > '9' {
 			return 0, false
@@ -53,29 +53,24 @@ func ParseDecimal[T string | []byte](digits T) (n int64, ok bool) {
 // TakeFields moves Host and Expect out of the header. authority is what the request names apart from Host, if anything.
 // r's Version must be set.
 func (r *Request) TakeFields(authority []byte) (err error) {
-	hosts := 0
-	r.Header.DelFunc(func(f Field) bool {
-		switch {
-		case EqualFold(f.Name, "host"):
-			r.Host = f.Value
-			hosts++
-		case !EqualFold(f.Name, "expect"):
-			return false
-		case EqualFold(f.Value, "100-continue"):
+	host, hasHost := r.Header.Take("host")
+	r.Host = host
+	for value := range r.Header.Values("expect") {
+		if EqualFold(value, "100-continue") {
 			r.Expects = true
-		default:
+		} else {
 			err = &Error{http.StatusExpectationFailed, "unsupported expectation"}
 		}
-		return true
-	})
+	}
+	r.Header.Del("expect")
 	required := r.Version == HTTP11 || r.Version == HTTP2 && authority == nil
 	switch {
-	case hosts > 1, hosts == 0 && required:
+	case r.Header.Has("host"), !hasHost && required:
 		return Malformed("a request needs exactly one Host")
-	case hosts == 1 && !IsHost(r.Host), authority != nil && !IsHost(authority):
+	case hasHost && !IsHost(r.Host), authority != nil && !IsHost(authority):
 		return Malformed("invalid Host")
 	case authority == nil:
-	case hosts == 1 && r.Version == HTTP2 && !EqualFold(r.Host, authority):
+	case hasHost && r.Version == HTTP2 && !EqualFold(r.Host, authority):
 		return Malformed("Host differs from :authority")
 	default:
 		r.Host = authority

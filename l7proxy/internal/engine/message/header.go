@@ -14,20 +14,55 @@ type Field struct{ Name, Value []byte }
 // Once warm it allocates nothing. The zero Header is empty.
 //
 // Add and Set copy their arguments and replace control characters with spaces,
-// so no value can start a new line on the wire.
+// so no value can start a new line on the wire. They pass over the fields for which IsHopField is true.
 type Header struct {
 	fields []Field
 	arena  []byte
+	// marks has a bit for each name that has been added, so that most searches for another end at once.
+	marks    [4]uint64
+	spelling Spelling
 }
+
+// mark does not depend on case.
+func mark[T string | []byte](name T) (word int, bit uint64) {
+	if len(name) == 0 {
+		return 0, 1
+	}
+	hash := uint8(len(name))*41 + (name[0]|0x20)*11 + (name[len(name)-1] | 0x20)
+	return int(hash >> 6), 1 << (hash & 63)
+}
+
+// candidates returns no fields if none is called name.
+func (h *Header) candidates(name string) []Field {
+	if word, bit := mark(name); h.marks[word]&bit == 0 {
+		return nil
+	}
+	return h.fields
+}
+
+func (h *Header) index(name string) int {
+	fields := h.candidates(name)
+	for i := range fields {
+		if EqualFold(fields[i].Name, name) {
+			return i
+		}
+	}
+	return -1
+}
+
+// Underscored reports whether some name may have an underscore.
+func (h *Header) Underscored() bool { return h.spelling&Underscored != 0 }
 
 // The most that Reset keeps for reuse.
 const maxIdleArena, maxIdleFields = 4 << 10, 64
 
 // Reset empties h and invalidates every slice obtained from it.
 func (h *Header) Reset() {
+	if h.spelling == 0 && len(h.fields) == 0 && len(h.arena) == 0 {
+		return
+	}
 	clear(h.fields)
-	h.fields = h.fields[:0]
-	h.arena = h.arena[:0]
+	h.fields, h.arena, h.marks, h.spelling = h.fields[:0], h.arena[:0], [4]uint64{}, 0
 	if cap(h.arena) > maxIdleArena || cap(h.fields) > maxIdleFields {
 		*h = Header{}
 	}
@@ -47,20 +82,33 @@ func (h *Header) Excess() int64 {
 	return int64(3*max(cap(h.arena)-maxIdleArena, 0) + perField*max(cap(h.fields)-maxIdleFields, 0))
 }
 
-// Keep returns a copy of text that lasts as long as h's fields.
-func (h *Header) Keep(text string) []byte { return keep(h, text) }
+// Keep returns a copy of text that lasts as long as h's fields. When the arena grows, earlier copies stay on the old array.
+func (h *Header) Keep(text []byte) []byte {
+	start := len(h.arena)
+	h.arena = append(h.arena, text...)
+	return slices.Clip(h.arena[start:])
+}
 
 // Fields returns the fields in order. The caller must not change them.
 func (h *Header) Fields() []Field { return h.fields }
 
 // Lookup returns the first value of name.
 func (h *Header) Lookup(name string) ([]byte, bool) {
-	for i := range h.fields {
-		if EqualFold(h.fields[i].Name, name) {
-			return h.fields[i].Value, true
-		}
+	if at := h.index(name); at >= 0 {
+		return h.fields[at].Value, true
 	}
 	return nil, false
+}
+
+// Take removes the first field called name, and returns its value.
+func (h *Header) Take(name string) ([]byte, bool) {
+	at := h.index(name)
+	if at < 0 {
+		return nil, false
+	}
+	value := h.fields[at].Value
+	h.fields = slices.Delete(h.fields, at, at+1)
+	return value, true
 }
 
 // Get returns the first value of name, or nil.
@@ -70,16 +118,14 @@ func (h *Header) Get(name string) []byte {
 }
 
 // Has reports whether name is present.
-func (h *Header) Has(name string) bool {
-	_, ok := h.Lookup(name)
-	return ok
-}
+func (h *Header) Has(name string) bool { return h.index(name) >= 0 }
 
 // Values yields every value of name.
 func (h *Header) Values(name string) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for i := range h.fields {
-			if EqualFold(h.fields[i].Name, name) && !yield(h.fields[i].Value) {
+		fields := h.candidates(name)
+		for i := range fields {
+			if EqualFold(fields[i].Name, name) && !yield(fields[i].Value) {
 				return
 			}
 		}
@@ -103,7 +149,7 @@ func (h *Header) Joined(name string) (joined []byte, ok bool) {
 func (h *Header) HasToken(name, token string) bool {
 	for value := range h.Values(name) {
 		for item := range bytes.SplitSeq(value, []byte(",")) {
-			if EqualFold(bytes.Trim(item, " \t"), token) {
+			if EqualFold(TrimSpace(item), token) {
 				return true
 			}
 		}
@@ -125,13 +171,36 @@ func (h *Header) Cookie(name string) ([]byte, bool) {
 }
 
 // Add appends a field.
-func (h *Header) Add(name, value string) { h.Adopt(keep(h, name), keep(h, value)) }
+func (h *Header) Add(name, value string) { h.add([]byte(name), []byte(value)) }
 
 // AddBytes appends a field.
-func (h *Header) AddBytes(name string, value []byte) { h.Adopt(keep(h, name), keep(h, value)) }
+func (h *Header) AddBytes(name string, value []byte) { h.add([]byte(name), value) }
 
-// Adopt appends a field without copying or checking it. It is for parsers.
-func (h *Header) Adopt(name, value []byte) { h.fields = append(h.fields, Field{name, value}) }
+func (h *Header) add(name, value []byte) {
+	if IsHopField(name) {
+		return
+	}
+	spelling := tokenByte
+	if bytes.IndexByte(name, '_') >= 0 {
+		spelling |= Underscored
+	}
+	h.Adopt(blankControls(h.Keep(name)), blankControls(h.Keep(value)), spelling)
+}
+
+func blankControls(text []byte) []byte {
+	for at := ScanValue(text); at < len(text); at += ScanValue(text[at:]) {
+		text[at] = ' '
+	}
+	return text
+}
+
+// Adopt appends a field without copying or checking it. It is for parsers, which have the name's spelling from ScanToken.
+func (h *Header) Adopt(name, value []byte, spelling Spelling) {
+	word, bit := mark(name)
+	h.marks[word] |= bit
+	h.spelling |= spelling
+	h.fields = append(h.fields, Field{name, value})
+}
 
 // Set replaces all fields called name with one.
 func (h *Header) Set(name, value string) {
@@ -173,21 +242,8 @@ func (h *Header) DelFunc(drop func(Field) bool) {
 // CopyFrom appends copies of src's fields.
 func (h *Header) CopyFrom(src *Header) {
 	for _, f := range src.fields {
-		h.Adopt(keep(h, f.Name), keep(h, f.Value))
+		h.Adopt(h.Keep(f.Name), h.Keep(f.Value), src.spelling)
 	}
-}
-
-// keep copies text into the arena. When the arena grows, earlier slices stay on the old array.
-func keep[T string | []byte](h *Header, text T) []byte {
-	start := len(h.arena)
-	h.arena = append(h.arena, text...)
-	kept := slices.Clip(h.arena[start:])
-	for i, c := range kept {
-		if (c < ' ' && c != '\t') || c == 0x7f {
-			kept[i] = ' '
-		}
-	}
-	return kept
 }
 
 // EqualFold reports whether a and b are equal, ignoring ASCII case.

@@ -2,12 +2,14 @@ package message
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math/bits"
+	"net/http"
 )
 
 const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 var (
-	tokenBytes = byteSet(alphanumeric + "!#$%&'*+-.^_`|~")
 	hostBytes  = byteSet(alphanumeric + "-._~")
 	ipv6Bytes  = byteSet("0123456789abcdefABCDEF:.")
 	digitBytes = byteSet("0123456789")
@@ -21,7 +23,7 @@ func byteSet(members string) *[256]bool {
 	return &set
 }
 
-func allIn[T string | []byte](set *[256]bool, text T) bool {
+func allIn(set *[256]bool, text []byte) bool {
 	for i := range len(text) {
 		if !set[text[i]] {
 			return false
@@ -30,17 +32,95 @@ func allIn[T string | []byte](set *[256]bool, text T) bool {
 	return true
 }
 
-// IsToken reports whether text can be a method or a field name.
-func IsToken[T string | []byte](text T) bool { return len(text) > 0 && allIn(tokenBytes, text) }
+// Spelling says what a token has among its characters.
+type Spelling uint8
 
-// IsFieldValue reports whether text is free of control characters other than tab.
-func IsFieldValue[T string | []byte](text T) bool {
-	for i := range len(text) {
-		if c := text[i]; (c < ' ' && c != '\t') || c == 0x7f {
-			return false
+// The bits of a Spelling.
+const (
+	tokenByte Spelling = 1 << iota
+	Underscored
+	Capitalised
+)
+
+var spellings = func() (table [256]Spelling) {
+	for _, c := range []byte(alphanumeric + "!#$%&'*+-.^_`|~") {
+		table[c] = tokenByte
+		if Lower(c) != c {
+			table[c] |= Capitalised
 		}
 	}
-	return true
+	table['_'] |= Underscored
+	return table
+}()
+
+// ScanToken returns the length of the token that text starts with.
+func ScanToken(text []byte) (n int, spelling Spelling) {
+	for i, c := range text {
+		if spellings[c] == 0 {
+			return i, spelling
+		}
+		spelling |= spellings[c]
+	}
+	return len(text), spelling
+}
+
+// IsToken reports whether text can be a method or a field name.
+func IsToken(text []byte) bool {
+	n, _ := ScanToken(text)
+	return n > 0 && n == len(text)
+}
+
+// ScanValue returns the offset of text's first control character other than tab, or its length.
+func ScanValue(text []byte) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	rest := text
+	for len(rest) >= 8 {
+		// A subtraction borrows from each byte below a space, and from each DEL once that has been made zero.
+		word := binary.LittleEndian.Uint64(rest)
+		controls := ((word - ' '*ones) | ((word ^ 0x7f*ones) - ones)) &^ word & highs
+		if controls == 0 {
+			rest = rest[8:]
+			continue
+		}
+		rest = rest[bits.TrailingZeros64(controls)/8:]
+		if rest[0] != '\t' {
+			return len(text) - len(rest)
+		}
+		rest = rest[1:]
+	}
+	for len(rest) > 0 && (rest[0] >= ' ' && rest[0] != 0x7f || rest[0] == '\t') {
+		rest = rest[1:]
+	}
+	return len(text) - len(rest)
+}
+
+// IsFieldValue reports whether text is free of control characters other than tab.
+func IsFieldValue(text []byte) bool { return ScanValue(text) == len(text) }
+
+// TrimSpace removes spaces and tabs from both ends.
+func TrimSpace(text []byte) []byte {
+	for len(text) > 0 && (text[0] == ' ' || text[0] == '\t') {
+		text = text[1:]
+	}
+	for n := len(text); n > 0 && (text[n-1] == ' ' || text[n-1] == '\t'); n-- {
+		text = text[:n-1]
+	}
+	return text
+}
+
+var commonMethods = [...]string{
+	http.MethodGet, http.MethodPost, http.MethodPut, http.MethodHead,
+	http.MethodDelete, http.MethodPatch, http.MethodOptions, http.MethodConnect,
+}
+
+// Method returns text as a string, and allocates none for the common methods.
+func Method(text []byte) string {
+	for _, common := range commonMethods {
+		if string(text) == common {
+			return common
+		}
+	}
+	return string(text)
 }
 
 // IsTarget reports whether text can be a request target: no space, control character or fragment.
@@ -73,17 +153,23 @@ func IsHost(text []byte) bool {
 // IsHopField reports whether a field describes one connection or one message's framing.
 // The proxy writes such fields itself and never copies them.
 func IsHopField(name []byte) bool {
-	switch len(name) {
-	case len("upgrade"):
-		return EqualFold(name, "upgrade")
-	case len("connection"):
-		return EqualFold(name, "connection") || EqualFold(name, "keep-alive")
-	case len("content-length"):
-		return EqualFold(name, "content-length")
-	case len("proxy-connection"):
+	const lengths = 1<<len("upgrade") | 1<<len("connection") | 1<<len("content-length") | 1<<len("proxy-connection") |
+		1<<len("transfer-encoding")
+	return uint32(lengths)>>len(name)&1 != 0 && isHopField(name)
+}
+
+func isHopField(name []byte) bool {
+	switch name[0] | 0x20 {
+	case 'c':
+		return EqualFold(name, "connection") || EqualFold(name, "content-length")
+	case 'k':
+		return EqualFold(name, "keep-alive")
+	case 'p':
 		return EqualFold(name, "proxy-connection")
-	case len("transfer-encoding"):
+	case 't':
 		return EqualFold(name, "transfer-encoding")
+	case 'u':
+		return EqualFold(name, "upgrade")
 	}
 	return false
 }

@@ -3,6 +3,7 @@ package message
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -20,11 +21,14 @@ func (t *Trailer) Bar(names []string) { t.barred = append(t.barred, names) }
 // Passed returns the fields to pass on. Those that only a header may have are never among them.
 func (t *Trailer) Passed() *Header {
 	t.DelFunc(func(f Field) bool {
-		hyphenated := string(bytes.ReplaceAll(f.Name, []byte("_"), []byte("-")))
-		return !httpguts.ValidTrailerHeader(hyphenated) ||
-			slices.ContainsFunc(t.barred, func(names []string) bool { return Resembles(f.Name, names) })
+		return isHeaderOnly(f.Name) || slices.ContainsFunc(t.barred, func(names []string) bool { return Resembles(f.Name, names) })
 	})
 	return &t.Header
+}
+
+func isHeaderOnly(name []byte) bool {
+	// gRPC's end every call, and are spared the copies.
+	return !bytes.HasPrefix(name, []byte("grpc-")) && !httpguts.ValidTrailerHeader(strings.ReplaceAll(string(name), "_", "-"))
 }
 
 // Reset empties t and lifts its bars.

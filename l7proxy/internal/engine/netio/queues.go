@@ -1,7 +1,6 @@
 package netio
 
 import (
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,12 +25,8 @@ type queues struct {
 	timer    *time.Timer
 }
 
-// Bill has conn's queues charged to account from now on, or to nobody.
-func Bill(conn net.Conn, account *budget.Account) {
-	s, ok := conn.(*Socket)
-	if !ok {
-		return
-	}
+// Bill has the queues of s charged to account from now on, or to nobody.
+func (s *Socket) Bill(account *budget.Account) {
 	q := &s.queues
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -80,39 +75,36 @@ func (s *Socket) measure() {
 
 // queued returns zero for a closed socket.
 func (s *Socket) queued(queue uint) (size int64) {
-	_ = s.raw.Control(func(fd uintptr) {
-		n, _ := unix.IoctlGetInt(int(fd), queue)
+	_ = s.control(func(fd int) error {
+		n, _ := unix.IoctlGetInt(fd, queue)
 		size = int64(n)
 		if n > 0 && queue == unix.SIOCOUTQ {
 			// What a reset has discarded is still counted.
-			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+			info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 			if err != nil || info.State == unix.BPF_TCP_CLOSE {
 				size = 0
 			}
 		}
+		return nil
 	})
 	return size
 }
 
 // Sending reports whether the peer has yet to take some of what was written.
-func Sending(conn net.Conn) bool {
-	s, ok := conn.(*Socket)
-	return ok && s.queued(unix.SIOCOUTQ) > 0
-}
+func (s *Socket) Sending() bool { return s.queued(unix.SIOCOUTQ) > 0 }
 
-// CloseWhenSent closes conn once its peer has taken most of what was written, or resets it after limit.
+// CloseWhenSent closes s once its peer has taken most of what was written, or resets it after limit.
 // The kernel would keep the data of a closed socket, at nobody's expense.
-func CloseWhenSent(conn net.Conn, limit time.Duration) {
-	defer conn.Close()
-	s, ok := conn.(*Socket)
-	if !ok || !s.queues.watched.Load() {
+func (s *Socket) CloseWhenSent(limit time.Duration) {
+	defer s.Close()
+	if !s.queues.watched.Load() {
 		return
 	}
 	_ = s.CloseWrite() // a socket that has failed has nothing queued
 	deadline := Now().Add(limit)
 	for pause := time.Millisecond; s.queued(unix.SIOCOUTQ) > LargeBuffer; pause = min(2*pause, time.Second/4) {
 		if Now() > deadline {
-			Reset(s)
+			s.Reset()
 		}
 		time.Sleep(pause)
 	}

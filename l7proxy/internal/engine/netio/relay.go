@@ -14,8 +14,11 @@ import (
 // ErrIdle ends a relay that carried nothing for too long.
 var ErrIdle = errors.New("idle timeout")
 
-// relayCost is a second goroutine and two small buffers.
-const relayCost = 16 << 10
+// relayCost is two goroutines, each with a small buffer.
+const relayCost = 24 << 10
+
+// Toucher is a backend's stream that is told of a relay's progress.
+type Toucher interface{ Touch() }
 
 // Relay copies both ways until both directions have ended, passing half-closes on.
 // If either stream fails it aborts both. It returns the number of bytes sent to the client.
@@ -51,15 +54,23 @@ type relay struct {
 	err   error
 }
 
-func (r *relay) copy(dst, src message.Stream) int64 {
-	n, err := Copy(src, r.account, func(p []byte, _ bool) error {
-		if len(p) == 0 {
-			return nil
-		}
-		r.active.Store(int64(Now()))
-		_, err := dst.Write(p)
-		return err
-	})
+func (r *relay) touch() {
+	r.active.Store(int64(Now()))
+	if backend, ok := r.streams[1].(Toucher); ok {
+		backend.Touch()
+	}
+}
+
+// onSocket is a *Stream, or what embeds one.
+type onSocket interface{ stream() *Stream }
+
+func (r *relay) copy(dst, src message.Stream) (n int64) {
+	var err error
+	if from, ok := src.(onSocket); ok {
+		n, err = (&socketCopy{r, from.stream()}).to(dst)
+	} else {
+		n, err = Copy(src, r.account, func(p []byte, _ bool) error { return r.write(dst, p) })
+	}
 	if err != nil {
 		r.fail(err)
 		return n
@@ -67,6 +78,53 @@ func (r *relay) copy(dst, src message.Stream) int64 {
 	// If dst is gone, the other direction finds out by reading.
 	_ = dst.CloseWrite()
 	return n
+}
+
+func (r *relay) write(dst io.Writer, p []byte) error {
+	if len(p) == 0 {
+		return nil
+	}
+	r.touch()
+	_, err := dst.Write(p)
+	return err
+}
+
+// socketCopy is a direction that starts at a socket, and so needs no buffer while it is quiet.
+type socketCopy struct {
+	*relay
+	src *Stream
+}
+
+func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
+	defer c.src.Release()
+	to, splices := dst.(onSocket)
+	for err == nil {
+		c.src.Settle()
+		p := c.src.Buffered()
+		if err := c.write(dst, p); err != nil {
+			return total, err
+		}
+		c.src.Release()
+		total += int64(len(p))
+		if splices && len(p) >= SpliceAbove {
+			n, err := to.stream().SpliceFrom(c, c.account)
+			total += n
+			if err != nil {
+				return total, err
+			}
+		}
+		err = c.src.Fill()
+	}
+	if errors.Is(err, io.EOF) {
+		return total, nil
+	}
+	return total, err
+}
+
+// Splice implements Splicer.
+func (c *socketCopy) Splice(pipe *Pipe) (int, error) {
+	c.touch()
+	return c.src.SpliceUpTo(pipe, pipeSize)
 }
 
 func (r *relay) checkIdle() {
@@ -94,43 +152,6 @@ func (r *relay) fail(err error) {
 			aborter.Abort()
 		} else {
 			stream.Close()
-		}
-	}
-}
-
-var smallBuffers = sync.Pool{New: func() any { return new([SmallBuffer]byte) }}
-
-// Copy hands everything that src yields to write, whose last call has end set. A quiet stream holds only a small buffer.
-func Copy(src io.Reader, account *budget.Account, write func(p []byte, end bool) error) (total int64, err error) {
-	small, _ := smallBuffers.Get().(*[SmallBuffer]byte)
-	var large *[LargeBuffer]byte
-	defer func() {
-		smallBuffers.Put(small)
-		Repay(large, account)
-	}()
-	for {
-		buf := small[:]
-		if large != nil {
-			buf = large[:]
-		}
-		n, readErr := src.Read(buf)
-		end := errors.Is(readErr, io.EOF)
-		if n > 0 || end {
-			if err := write(buf[:n], end); err != nil {
-				return total, err
-			}
-			total += int64(n)
-		}
-		switch {
-		case end:
-			return total, nil
-		case readErr != nil:
-			return total, readErr
-		case n < SmallBuffer:
-			Repay(large, account)
-			large = nil
-		case large == nil:
-			large = BorrowOn(account)
 		}
 	}
 }

@@ -4,195 +4,200 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// Socket is a TCP connection that costs less per call than a net.TCPConn.
+type wouldBlock struct{}
+
+func (wouldBlock) Error() string { return "there is nothing to read yet" }
+
+// crypto/tls can be read again after an error that is temporary.
+func (wouldBlock) Timeout() bool   { return true }
+func (wouldBlock) Temporary() bool { return true }
+
+// ErrWouldBlock is from a read that was not to wait.
+var ErrWouldBlock error = wouldBlock{}
+
+// Socket is a TCP connection that costs less per call than a net.TCPConn, and can be idle without a goroutine.
+// It is freed only by Close. One goroutine may read while others write.
 //
 // Its descriptor never blocks, so it makes raw system calls. Ordinary ones tell the scheduler that
 // they might, which wakes its monitor thread and hands the processor from thread to thread.
-// Waiting and deadlines are still left to the runtime's poller.
 type Socket struct {
-	*net.TCPConn
-	raw syscall.RawConn
+	Local, Remote netip.AddrPort
 
-	// Each call's arguments are kept here and its function is bound once, so that no closure is allocated.
-	receiving, sending, peeking call
-	peek                        func(fd uintptr)
+	in, out side
+	// hurried makes Read fail rather than wait. It is the reading goroutine's.
+	hurried bool
+	// coming is how much a TLS connection has yet to write, so that its records share packets.
+	coming  atomic.Int64
+	watched atomic.Bool
+	unnoted int // bytes written since queues last heard; guarded by out
 
-	queues  queues
-	unnoted int // bytes written since queues last heard; guarded by sending
+	mu         sync.Mutex
+	fd         int  // negative once closed; a change takes the locks of both sides too
+	shared     bool // there are other descriptors for it
+	writeLimit time.Duration
 
-	muted   bool
-	holding bool
-	held    []byte
+	queues queues
 }
 
-type call struct {
-	mu    sync.Mutex
-	step  func(fd uintptr) (done bool)
-	buf   []byte
-	n     int
-	errno syscall.Errno
-}
-
-// Wrap returns conn as a *Socket if it is a TCP connection, and otherwise unchanged.
-func Wrap(conn net.Conn) net.Conn {
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok {
-		return conn
-	}
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		return conn
-	}
-	s := &Socket{TCPConn: tcp, raw: raw}
-	s.receiving.step, s.sending.step = s.receive, s.send
+func newSocket(fd int) *Socket {
+	s := &Socket{fd: fd}
+	s.in.state.Store(ready)
 	return s
 }
 
-func transfer(trap, fd uintptr, buf []byte, flags uintptr) (int, syscall.Errno) {
-	for {
-		n, _, errno := unix.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags|unix.MSG_DONTWAIT, 0, 0)
-		switch errno {
-		case 0:
-			return int(n), 0
-		case unix.EINTR:
-		default:
-			return 0, errno
-		}
+// Wrap closes conn, and returns a Socket in its place. It returns a Socket as it is.
+func Wrap(conn net.Conn) (*Socket, error) {
+	if s, ok := conn.(*Socket); ok {
+		return s, nil
 	}
+	defer conn.Close()
+	raw, _ := conn.(syscall.Conn)
+	s, err := duplicate(raw)
+	if err == nil {
+		s.Local, s.Remote = AddrPort(conn.LocalAddr()), AddrPort(conn.RemoteAddr())
+	}
+	return s, err
 }
 
-func (s *Socket) Read(p []byte) (int, error) {
+func duplicate(conn syscall.Conn) (*Socket, error) {
+	if conn == nil {
+		return nil, errors.New("the connection has no socket")
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var copied int
+	controlErr := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err := errors.Join(controlErr, os.NewSyscallError("fcntl", err)); err != nil {
+		return nil, err
+	}
+	return newSocket(copied), nil
+}
+
+func transfer(trap uintptr, fd int, buf []byte, flags uintptr) (int, syscall.Errno) {
+	n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags|unix.MSG_DONTWAIT, 0, 0)
+	return int(n), errno
+}
+
+func (s *Socket) Read(p []byte) (n int, err error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	if s.muted {
-		return 0, os.ErrDeadlineExceeded
+	s.in.mu.Lock()
+	for n, err = s.receive(p); errors.Is(err, ErrWouldBlock) && !s.hurried; n, err = s.receive(p) {
+		s.await(&s.in)
 	}
-	c := &s.receiving
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.buf, c.n, c.errno = p, 0, 0
-	err := s.raw.Read(c.step)
-	c.buf = nil
-	switch {
-	case err != nil:
-		return 0, err
-	case c.errno != 0:
-		return 0, os.NewSyscallError("read", c.errno)
-	case c.n == 0:
-		return 0, io.EOF
-	case c.n == len(p) || c.n >= SmallBuffer:
-		s.noteBulk()
-	}
-	return c.n, nil
+	s.in.mu.Unlock()
+	return n, err
 }
 
-func (s *Socket) receive(fd uintptr) (done bool) {
-	c := &s.receiving
-	if s.holding {
-		s.holding = false
-		// The poller is watching already, so the answer cannot be missed.
-		if _, err := s.Write(s.held); err != nil {
-			c.errno = unix.EPIPE
-		}
-		return c.errno != 0
+func (s *Socket) receive(p []byte) (int, error) {
+	d := &s.in
+	if !d.due() {
+		return 0, ErrWouldBlock
 	}
-	c.n, c.errno = transfer(unix.SYS_RECVFROM, fd, c.buf, 0)
-	return c.errno != unix.EAGAIN
+	d.state.Store(drained)
+	err := d.failure()
+	if err == nil {
+		switch n, errno := transfer(unix.SYS_RECVFROM, s.fd, p, 0); {
+		case errno == unix.EAGAIN:
+			return 0, ErrWouldBlock
+		case errno != 0:
+			err = os.NewSyscallError("read", errno)
+		case n == 0:
+			err = io.EOF
+		default:
+			if n == len(p) {
+				d.state.Store(ready)
+			}
+			if n == len(p) || n >= SmallBuffer {
+				s.noteBulk()
+			}
+			return n, nil
+		}
+	}
+	d.state.Store(ready)
+	return 0, err
 }
 
 func (s *Socket) Write(p []byte) (int, error) {
-	if s.holding {
-		s.held = append(s.held, p...)
-		return len(p), nil
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if s.coming.Load() > 0 && s.coming.Add(-int64(len(p))) > 0 {
+		flags |= unix.MSG_MORE
 	}
-	c := &s.sending
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s.unnoted += len(p)
+	return s.send(len(p), func(sent int) (int, syscall.Errno) { return transfer(unix.SYS_SENDTO, s.fd, p[sent:], flags) })
+}
+
+// send repeats call until it has sent size bytes.
+func (s *Socket) send(size int, call func(sent int) (int, syscall.Errno)) (sent int, err error) {
+	d, limited := &s.out, false
+	d.mu.Lock()
+	s.unnoted += size
 	if s.unnoted >= LargeBuffer/2 {
 		s.unnoted = 0
 		s.noteBulk()
 	}
-	c.buf, c.n, c.errno = p, 0, 0
-	err := s.raw.Write(c.step)
-	c.buf = nil
-	if err == nil && c.errno != 0 {
-		err = os.NewSyscallError("write", c.errno)
-	}
-	return c.n, err
-}
-
-func (s *Socket) send(fd uintptr) (done bool) {
-	c := &s.sending
-	for c.n < len(c.buf) {
-		var n int
-		n, c.errno = transfer(unix.SYS_SENDTO, fd, c.buf[c.n:], unix.MSG_NOSIGNAL)
-		if c.errno != 0 {
+	for err = d.failure(); sent < size && err == nil; {
+		switch n, errno := call(sent); errno {
+		case 0:
+			sent += n
+		case unix.EAGAIN:
 			s.noteBulk()
-			return c.errno != unix.EAGAIN
+			limited = limited || s.startWriteLimit()
+			s.await(d)
+			d.state.Store(drained)
+			err = d.failure()
+		default:
+			err = os.NewSyscallError("write", errno)
 		}
-		c.n += n
 	}
-	return true
+	if limited && err == nil {
+		s.setDeadline(d, 0)
+	}
+	d.mu.Unlock()
+	return sent, err
 }
 
-// HoldWrites keeps what is written until the next Read, which sends it and then waits for the
-// answer, saving the read that would find nothing yet. The peer must have nothing to say before then,
-// and until then only the calling goroutine may read or write.
-func HoldWrites(conn net.Conn) {
-	if s, ok := conn.(*Socket); ok {
-		s.holding = true
-		s.held = s.held[:0]
+// Close makes the calls under way return. It may be called again.
+func (s *Socket) Close() error {
+	s.in.raise(closed)
+	s.out.raise(closed)
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.out.mu.Lock()
+	defer s.out.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fd < 0 {
+		return net.ErrClosed
 	}
+	for _, timer := range [...]*time.Timer{s.in.timer, s.out.timer} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	if s.watched.Load() {
+		forget(s)
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(s.fd), 0, 0) // the descriptor is freed whatever it says
+	s.fd = -1
+	return nil
 }
 
-// Drained reports whether secure, a TLS connection over socket, has buffered nothing that it has
-// yet to return. It consumes a byte if not, and makes no system call. Nobody else may be reading.
-func Drained(secure, socket net.Conn) bool {
-	s, ok := socket.(*Socket)
-	if !ok || secure == socket {
-		return true
-	}
-	s.muted = true
-	n, err := secure.Read(make([]byte, 1))
-	s.muted = false
-	return n == 0 && errors.Is(err, os.ErrDeadlineExceeded)
-}
+// LocalAddr implements net.Conn.
+func (s *Socket) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(s.Local) }
 
-// Quiet reports whether a socket is open and has nothing to read. It never blocks.
-func Quiet(conn net.Conn) bool {
-	s, ok := conn.(*Socket)
-	if !ok {
-		return true
-	}
-	c := &s.peeking
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s.peek == nil {
-		c.buf = make([]byte, 1)
-		s.peek = func(fd uintptr) { _, c.errno = transfer(unix.SYS_RECVFROM, fd, c.buf, unix.MSG_PEEK) }
-	}
-	return s.raw.Control(s.peek) == nil && c.errno == unix.EAGAIN
-}
-
-// Broken reports whether the peer has reset the socket.
-func Broken(conn net.Conn) bool {
-	s, ok := conn.(*Socket)
-	if !ok {
-		return false
-	}
-	pending := 0
-	err := s.raw.Control(func(fd uintptr) {
-		pending, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR)
-	})
-	return err != nil || pending != 0
-}
+// RemoteAddr implements net.Conn.
+func (s *Socket) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(s.Remote) }

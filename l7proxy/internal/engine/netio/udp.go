@@ -25,9 +25,10 @@ func ReadDatagram(conn net.Conn, use func(datagram []byte)) error {
 			return err
 		}
 	}
-	buf := Borrow()
-	defer Return(buf)
-	n, err := conn.Read(buf[:])
+	buffer := Borrow(true)
+	defer buffer.Return()
+	buf := buffer.Bytes()
+	n, err := conn.Read(buf)
 	if err == nil {
 		use(buf[:n])
 	}

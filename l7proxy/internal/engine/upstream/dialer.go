@@ -37,8 +37,7 @@ type dialer struct {
 
 // link is an established connection.
 type link struct {
-	net.Conn          // TLS, if any
-	socket   net.Conn // beneath any TLS
+	netio.Stream
 	alpn     string
 	upstream *Upstream
 	release  func()
@@ -48,13 +47,13 @@ type link struct {
 // Close closes the socket. It sends no TLS alert, which could block.
 func (l *link) Close() error {
 	l.closed.Do(l.forget)
-	return l.socket.Close()
+	return l.Stream.Close()
 }
 
 // Abort resets the connection, so that the backend does not take what it has had for all, and the kernel drops the rest.
 func (l *link) Abort() {
 	l.closed.Do(l.forget)
-	netio.Reset(l.socket)
+	l.Stream.Abort()
 }
 
 func (l *link) forget() {
@@ -74,9 +73,14 @@ func (d *dialer) dial(ctx context.Context, client *message.Conn, alpn []string) 
 	if err != nil {
 		return nil, err
 	}
+	socket, err := netio.Wrap(conn)
+	if err != nil {
+		release()
+		return nil, err
+	}
 	d.upstream.open.Add(1)
-	socket := netio.Wrap(conn)
-	l := &link{Conn: socket, socket: socket, upstream: d.upstream, release: release}
+	l := &link{upstream: d.upstream, release: release}
+	l.Init(socket, nil)
 	if err := d.establish(ctx, l, client, alpn); err != nil {
 		l.Close()
 		return nil, fmt.Errorf("connect to %s: %w", d.endpoint.Address, err)
@@ -85,35 +89,30 @@ func (d *dialer) dial(ctx context.Context, client *message.Conn, alpn []string) 
 }
 
 func (d *dialer) establish(ctx context.Context, l *link, client *message.Conn, alpn []string) error {
-	if socket, ok := l.socket.(*netio.Socket); ok {
-		if err := d.tune(socket.TCPConn); err != nil {
-			return fmt.Errorf("set socket options: %w", err)
-		}
+	if err := d.tune(l.Socket); err != nil {
+		return fmt.Errorf("set socket options: %w", err)
 	}
 	if d.settings.ProxyProtocol != 0 {
-		if _, err := preamble(byte(d.settings.ProxyProtocol), client).WriteTo(l.socket); err != nil {
+		if _, err := preamble(byte(d.settings.ProxyProtocol), client).WriteTo(l.Socket); err != nil {
 			return fmt.Errorf("send PROXY header: %w", err)
 		}
 	}
 	if d.tls == nil {
 		return nil
 	}
-	secure := tls.Client(l.socket, clientConfig(d.tls, alpn))
+	secure := tls.Client(l.Socket, clientConfig(d.tls, alpn))
 	if err := secure.HandshakeContext(ctx); err != nil {
 		return err
 	}
-	l.Conn = secure
+	l.Init(l.Socket, secure)
 	l.alpn = secure.ConnectionState().NegotiatedProtocol
 	return nil
 }
 
-func (d *dialer) tune(conn *net.TCPConn) error {
-	err := conn.SetKeepAlive(false)
-	if d.settings.KeepAlive.Enable {
-		err = conn.SetKeepAliveConfig(d.settings.KeepAlive)
-	}
+func (d *dialer) tune(socket *netio.Socket) error {
+	err := socket.SetKeepAlive(d.settings.KeepAlive)
 	if size := d.settings.SocketBuffer; size > 0 {
-		err = errors.Join(err, conn.SetReadBuffer(size), conn.SetWriteBuffer(size))
+		err = errors.Join(err, socket.SetBuffers(size))
 	}
 	return err
 }
@@ -125,7 +124,7 @@ func (d *dialer) probe(ctx context.Context, alpn ...string) (net.Conn, error) {
 		return nil, err
 	}
 	l.forget()
-	return l.Conn, nil
+	return l.Conn(), nil
 }
 
 func preamble(version byte, client *message.Conn) *proxyproto.Header {

@@ -37,6 +37,7 @@ type exchange struct {
 	head   []byte
 	inline message.Bytes
 	body   http1.Body
+	spare  *http2.Stream // one that has ended, to be used again
 	try
 }
 
@@ -257,10 +258,11 @@ func (x *exchange) openRawTunnel() outcome {
 		return x.connectFailed(err)
 	}
 	x.tunnel = l
-	netio.Bill(l.socket, x.req.Account)
+	l.Account = x.req.Account
+	l.Socket.Bill(x.req.Account)
 	x.watchdog.guard(l)
 	x.resp.Status = http.StatusOK
-	x.resp.Tunnel = &tunnel{*netio.NewStream(l.Conn, l.socket), &x.watchdog}
+	x.resp.Tunnel = &tunnel{&l.Stream, &x.watchdog}
 	return outcome{}
 }
 
@@ -293,9 +295,26 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 		n, err = x.body.Read(p)
 	}
 	x.seat.reading.Store(false)
+	return n, x.afterRead(err)
+}
+
+// Splice implements netio.Splicer.
+func (x *exchange) Splice(pipe *netio.Pipe) (int, error) {
+	if x.readErr != nil || x.conn.http1 == nil {
+		return 0, nil
+	}
+	n, err := x.body.Splice(pipe)
+	if x.body.Done() {
+		_ = x.afterRead(io.EOF) // which the next Read returns
+		return n, nil
+	}
+	return n, x.afterRead(err)
+}
+
+func (x *exchange) afterRead(err error) error {
 	if err == nil {
 		x.watchdog.touch()
-		return n, nil
+		return nil
 	}
 	if errors.Is(err, io.EOF) {
 		x.takeLoadReport(&x.resp.Trailer.Header)
@@ -305,7 +324,7 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 	}
 	x.readErr = err
 	x.endTry(finished)
-	return n, err
+	return err
 }
 
 // Ready implements message.ReadyReader.
@@ -342,9 +361,9 @@ func (x *exchange) dropConnection(intact bool) {
 	case x.conn.http1 != nil:
 		x.dropHTTP1(intact)
 	case x.conn.http2 != nil:
-		x.dropHTTP2()
+		x.dropHTTP2(intact)
 	case x.tunnel != nil:
-		netio.Bill(x.tunnel.socket, nil)
+		x.tunnel.Socket.Bill(nil)
 		x.tunnel.Close()
 	}
 	if x.upload != nil {

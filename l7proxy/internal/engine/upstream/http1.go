@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
-	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
@@ -21,7 +20,8 @@ func (x *exchange) sendHTTP1() outcome {
 	c := x.conn.http1
 	c.requests++
 	x.watchdog.guard(c.link)
-	netio.Bill(c.link.socket, x.req.Account)
+	c.link.Account = x.req.Account
+	c.link.Socket.Bill(x.req.Account)
 	if err := x.writeRequest(c); err != nil {
 		return outcome{failure: message.Reset, unsent: true, stale: x.conn.pooled && x.notAborted()}
 	}
@@ -62,9 +62,6 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 		}(req.ContentLength)
 		return nil
 	}
-	if x.conn.pooled && x.repeatable() {
-		netio.HoldWrites(c.link.socket) // if it then fails, the request is sent again
-	}
 	whole, ok := req.Body.(*message.Bytes)
 	if !ok {
 		return c.out.Flush()
@@ -75,7 +72,7 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 }
 
 func (x *exchange) readHead(c *http1Conn) (framing http1.Framing, err error) {
-	x.head, err = c.in.ReadHead(x.head[:0], c.link.upstream.options.HeaderBytes, x.req.Account)
+	x.head, err = http1.ReadHead(&c.link.Reader, x.head[:0], c.link.upstream.options.HeaderBytes, x.req.Account)
 	if err != nil {
 		return framing, err
 	}
@@ -90,11 +87,11 @@ func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
 		return outcome{failure: message.ProtocolError}
 	}
 	if switched || (connect && resp.Status < http.StatusMultipleChoices) {
-		resp.Tunnel = &tunnel{netio.Stream{Conn: c.link.Conn, From: c.in, Socket: c.link.socket}, &x.watchdog}
+		resp.Tunnel = &tunnel{&c.link.Stream, &x.watchdog}
 		return outcome{}
 	}
 	x.reusable = !framing.Close && !connect
-	x.body.Reset(c.in, framing.Length, &resp.Trailer.Header)
+	x.body.Reset(&c.link.Reader, framing.Length, &resp.Trailer.Header)
 	if framing.Length != 0 {
 		resp.Body = x
 	}
@@ -110,21 +107,19 @@ func sameProtocol(got, asked []byte) bool {
 
 func (x *exchange) dropHTTP1(intact bool) {
 	c := x.conn.http1
-	netio.Bill(c.link.socket, nil)
+	// Anything past the end of the response would be taken for the answer to the next client's request.
+	reusable := intact && x.reusable && x.body.Done() && x.uploadSucceeded() && c.link.Drained()
+	c.link.Release()
+	c.link.Account = nil
+	c.link.Socket.Bill(nil)
 	switch {
-	case intact && x.reusable && x.body.Done() && x.uploadSucceeded() && c.drained():
+	case reusable:
 		x.member.pool.put(c)
-	case x.uploaded != nil && netio.Sending(c.link.socket):
+	case x.uploaded != nil && c.link.Socket.Sending():
 		c.link.Abort()
 	default:
 		c.link.Close()
 	}
-}
-
-// drained reports whether the backend stopped at the end of its response. Anything more would be
-// taken for the answer to the next client's request.
-func (c *http1Conn) drained() bool {
-	return len(c.in.Buffered()) == 0 && netio.Drained(c.link.Conn, c.link.socket)
 }
 
 func (x *exchange) uploadSucceeded() bool {

@@ -13,15 +13,15 @@ import (
 )
 
 func (x *exchange) sendHTTP2() outcome {
-	request := http2.Request{Request: x.req, Scheme: "http", Authority: string(x.host()), Expect: x.expects()}
-	if x.backend.cluster.config.TLS != nil {
-		request.Scheme = "https"
+	request := http2.Request{Request: x.req, Secure: x.backend.cluster.config.TLS != nil, Authority: x.host(), Expect: x.expects()}
+	stream := x.spare
+	if stream == nil {
+		stream = new(http2.Stream)
 	}
-	var err error
-	x.stream, err = x.conn.http2.client.Open(request)
-	if err != nil {
+	if err := x.conn.http2.client.Open(stream, request); err != nil {
 		return x.classifyHTTP2(err)
 	}
+	x.stream, x.spare = stream, nil
 	x.watchdog.guard(x.stream)
 	x.writeHTTP2Body()
 	for range http2.MaxInterimResponses {
@@ -92,9 +92,12 @@ func (x *exchange) classifyHTTP2(err error) outcome {
 	return outcome{failure: message.Reset, unsent: unsent, stale: stale && x.notAborted()}
 }
 
-func (x *exchange) dropHTTP2() {
+func (x *exchange) dropHTTP2(intact bool) {
 	if x.stream != nil {
 		x.stream.Abort()
+	}
+	if x.stream != nil && intact && x.uploaded == nil { // else the watchdog or the upload may still have it
+		x.spare = x.stream
 	}
 	x.stream = nil
 	x.member.pool.releaseStream(x.conn.http2)

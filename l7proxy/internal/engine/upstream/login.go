@@ -43,6 +43,9 @@ var connectionSchemes = [...]string{"ntlm", "negotiate", "nego2", "kerberos"}
 
 // noteLogin gives a client's connection backend connections of its own, from the first request with such a login on.
 func noteLogin(req *message.Request) {
+	if header := &req.Header; !header.Has("authorization") && !header.Has("proxy-authorization") && !header.Underscored() {
+		return
+	}
 	for _, f := range req.Header.Fields() {
 		if !message.EqualFold(f.Name, "authorization") && !message.Spells(f.Name, "proxy-authorization") {
 			continue

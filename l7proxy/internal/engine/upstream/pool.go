@@ -3,8 +3,6 @@ package upstream
 import (
 	"cmp"
 	"context"
-	"errors"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,7 +17,7 @@ import (
 
 const (
 	maxIdle = 1024
-	// connectionCost is the buffers of a connection, and tlsCost those that TLS adds.
+	// connectionCost is a connection, with a small buffer while it is in use, and tlsCost the buffers that TLS adds.
 	connectionCost, tlsCost = 12 << 10, 28 << 10
 	sweepInterval           = 5 * time.Second
 	// ownedIdleTimeout applies under the PROXY protocol, where only one client can reuse a connection.
@@ -56,8 +54,7 @@ type lifetime struct {
 type http1Conn struct {
 	lifetime
 	link *link
-	in   *http1.Reader
-	out  *http1.Writer
+	out  http1.Writer
 }
 
 // connection is one of the two kinds.
@@ -112,7 +109,7 @@ func (p *pool) reuse(protocol table.BackendProtocol, req *message.Request, repea
 		if c == nil {
 			return connection{}, false
 		}
-		trusted := repeatable && now.Sub(c.idleSince) < trustedFor
+		trusted := repeatable && now.Sub(c.idleSince) < trustedFor && !c.link.Socket.Stirred()
 		if !p.expired(&c.lifetime, now) && (trusted || c.alive()) {
 			return connection{http1: c, pooled: true}, true
 		}
@@ -134,16 +131,14 @@ func (p *pool) takeIdle(owner owner) *http1Conn {
 
 // alive reports whether an idle connection is open and has received nothing unasked.
 func (c *http1Conn) alive() bool {
-	if netio.Quiet(c.link.socket) {
+	if c.link.Socket.Quiet() {
 		return true
 	}
-	if c.link.Conn == c.link.socket {
+	if !c.link.Secure() {
 		return false
 	}
 	// What is waiting may be no more than TLS session tickets.
-	_ = c.link.SetReadDeadline(time.Now().Add(time.Millisecond)) // Fill reports a closed socket
-	err := c.in.Fill()
-	return errors.Is(err, os.ErrDeadlineExceeded) && c.link.SetReadDeadline(time.Time{}) == nil
+	return c.link.Drained()
 }
 
 var alpnFor = map[table.BackendProtocol][]string{
@@ -215,7 +210,7 @@ func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, req *me
 		c, err := p.startHTTP2(l, life, req)
 		return connection{http2: c}, err
 	}
-	return connection{http1: &http1Conn{lifetime: life, link: l, in: http1.NewReader(l.Conn), out: http1.NewWriter(l.Conn)}}, nil
+	return connection{http1: &http1Conn{lifetime: life, link: l, out: http1.Writer{To: &l.Stream}}}, nil
 }
 
 // put takes back a connection that is between exchanges.
@@ -277,8 +272,8 @@ func (p *pool) sweep() {
 	now := netio.Now()
 	p.idle = slices.DeleteFunc(p.idle, func(c *http1Conn) bool {
 		// Under TLS an unused connection may have session tickets waiting, which alive deals with.
-		checkable := c.requests > 0 || c.link.Conn == c.link.socket
-		drop := p.stopped || p.expired(&c.lifetime, now) || (checkable && !netio.Quiet(c.link.socket))
+		checkable := c.requests > 0 || !c.link.Secure()
+		drop := p.stopped || p.expired(&c.lifetime, now) || (checkable && !c.link.Socket.Quiet())
 		if drop {
 			c.link.Close()
 		}

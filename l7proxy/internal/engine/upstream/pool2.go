@@ -29,16 +29,17 @@ func (p *pool) startHTTP2(l *link, life lifetime, req *message.Request) (*http2C
 	}
 	options.Budget.Open(account, budget.HolderFunc(func(bool) { l.Close() }), p.tenant, payer)
 	account.Keep(p.cost())
-	netio.Bill(l.socket, account)
+	l.Account = account
+	l.Socket.Bill(account)
 	client := http2.NewClient(
-		http2.Transport{Conn: l.Conn, From: l.Conn, Socket: l.socket, Account: account},
+		&l.Stream,
 		http2.Settings{
 			HeaderBytes: options.HeaderBytes, HeaderTimeout: options.HeaderTimeout, WriteTimeout: options.StreamIdle,
 			StreamWindow: cmp.Or(settings.StreamWindow, 64<<10), ConnectionWindow: cmp.Or(settings.ConnectionWindow, 1<<20),
 		},
 		func() {
-			netio.Bill(l.socket, nil)
-			netio.Shed(l.socket, true)
+			l.Socket.Bill(nil)
+			l.Socket.Shed(true)
 			l.Close()
 		})
 	if !client.Reserve() {

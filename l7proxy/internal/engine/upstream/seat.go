@@ -202,16 +202,9 @@ func (x *exchange) awaitsClient(p phase, sent bool) bool {
 
 // tunnel is a backend's end of one, which tells the watchdog of its progress.
 type tunnel struct {
-	netio.Stream
+	*netio.Stream
 	watchdog *watchdog
 }
 
-func (t *tunnel) Read(p []byte) (int, error) {
-	defer t.watchdog.touch()
-	return t.Stream.Read(p)
-}
-
-func (t *tunnel) Write(p []byte) (int, error) {
-	defer t.watchdog.touch()
-	return t.Stream.Write(p)
-}
+// Touch implements netio.Toucher.
+func (t *tunnel) Touch() { t.watchdog.touch() }

@@ -7,10 +7,12 @@ import (
 	"strconv"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
 const (
 	maxTrailerBytes = 16 << 10
+	maxLine         = 4 << 10
 	// maxExtensionBytes bounds chunk extensions, which are dropped, beyond the data that they came with.
 	maxExtensionBytes = 16 << 10
 )
@@ -28,7 +30,7 @@ const (
 // Body decodes one message's body. It returns io.EOF together with the last bytes where it can,
 // and after a timeout it can be read again. The zero Body is empty.
 type Body struct {
-	src       *Reader
+	src       *netio.Reader
 	trailer   *message.Header
 	framing   int64
 	state     bodyState
@@ -39,7 +41,7 @@ type Body struct {
 }
 
 // Reset starts a body whose Framing.Length is length. Its trailers go to trailer.
-func (b *Body) Reset(src *Reader, length int64, trailer *message.Header) {
+func (b *Body) Reset(src *netio.Reader, length int64, trailer *message.Header) {
 	*b = Body{src: src, trailer: trailer, framing: length, state: inData, left: length}
 	switch length {
 	case 0:
@@ -85,6 +87,19 @@ func (b *Body) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// Splice implements netio.Splicer, for a body of stated length.
+func (b *Body) Splice(pipe *netio.Pipe) (int, error) {
+	if b.framing <= 0 {
+		return 0, nil
+	}
+	n, err := b.src.SpliceUpTo(pipe, b.left)
+	b.left -= int64(n)
+	if b.left == 0 {
+		b.state = bodyDone
+	}
+	return n, err
+}
+
 func (b *Body) awaitData() error {
 	for {
 		b.advance()
@@ -96,10 +111,7 @@ func (b *Body) awaitData() error {
 		case b.state == inData:
 			return nil
 		}
-		err := b.src.Fill()
-		if errors.Is(err, io.ErrShortBuffer) {
-			b.err = message.Malformed("chunk size or trailer line is too long")
-		} else if err != nil {
+		if err := b.src.Fill(); err != nil {
 			return unexpected(err)
 		}
 	}
@@ -107,17 +119,24 @@ func (b *Body) awaitData() error {
 
 // advance consumes the chunk framing that has arrived, a whole line at a time.
 func (b *Body) advance() {
+	if b.state == inData || b.state == bodyDone {
+		return
+	}
+	defer b.src.Settle()
 	for b.err == nil && b.state != inData && b.state != bodyDone {
 		buffered := b.src.Buffered()
 		if b.state == atChunkEnd && len(buffered) > 0 && buffered[0] != '\r' {
 			b.err = errChunkOverrun
 			return
 		}
-		newline := bytes.IndexByte(buffered, '\n')
+		newline := bytes.IndexByte(buffered[:min(len(buffered), maxLine)], '\n')
 		if newline < 0 {
+			if len(buffered) >= maxLine {
+				b.err = message.Malformed("chunk size or trailer line is too long")
+			}
 			return
 		}
-		b.src.start += newline + 1
+		b.src.Discard(newline + 1)
 		if newline == 0 || buffered[newline-1] != '\r' {
 			b.err = errLineEnding
 			return

@@ -13,12 +13,13 @@ import (
 	"testing/iotest"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
 // parsed is a message as both parsers can describe it.
 type parsed struct{ start, host, probe, body, trailer, rest string }
 
-func readBody(in *Reader, length int64, trailer *message.Header, p *parsed) error {
+func readBody(in *netio.Reader, length int64, trailer *message.Header, p *parsed) error {
 	var body Body
 	body.Reset(in, length, trailer)
 	text, err := io.ReadAll(&body)
@@ -28,8 +29,8 @@ func readBody(in *Reader, length int64, trailer *message.Header, p *parsed) erro
 }
 
 func ourRequest(src io.Reader) (*message.Request, parsed, error) {
-	in, req := NewReader(src), new(message.Request)
-	head, err := in.ReadHead(nil, 1<<16, nil)
+	in, req := netio.NewReader(src), new(message.Request)
+	head, err := ReadHead(in, nil, 1<<16, nil)
 	if err != nil {
 		return nil, parsed{}, err
 	}
@@ -104,7 +105,7 @@ func FuzzRequest(f *testing.F) {
 
 func rewrite(t *testing.T, req *message.Request, body string) []byte {
 	var wire bytes.Buffer
-	w := NewWriter(&wire)
+	w := &Writer{To: &wire}
 	req.Body = strings.NewReader(body)
 	w.Request(req, req.Host, false)
 	if _, err := w.Body(req.Body, req.ContentLength, &req.Trailer); err != nil {
@@ -124,8 +125,8 @@ func FuzzResponse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte, toHead bool) {
 		method := map[bool]string{false: http.MethodGet, true: http.MethodHead}[toHead]
-		in, resp := NewReader(bytes.NewReader(data)), new(message.Response)
-		head, err := in.ReadHead(nil, 1<<16, nil)
+		in, resp := netio.NewReader(bytes.NewReader(data)), new(message.Response)
+		head, err := ReadHead(in, nil, 1<<16, nil)
 		if err != nil {
 			return
 		}
@@ -166,7 +167,7 @@ func TestBodyResumesAfterTimeouts(t *testing.T) {
 		trailer message.Header
 		got     bytes.Buffer
 	)
-	body.Reset(NewReader(&hiccups{Reader: strings.NewReader("a\r\n0123456789\r\n1\r\n!\r\n0\r\nT: u\r\n\r\n")}), Chunked, &trailer)
+	body.Reset(netio.NewReader(&hiccups{Reader: strings.NewReader("a\r\n0123456789\r\n1\r\n!\r\n0\r\nT: u\r\n\r\n")}), Chunked, &trailer)
 	for !body.Done() {
 		if _, err := got.ReadFrom(&body); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatal(err)
@@ -180,7 +181,7 @@ func TestBodyResumesAfterTimeouts(t *testing.T) {
 func TestWriterNeverSendsMoreThanItStated(t *testing.T) {
 	for _, body := range []string{"a", "abc"} {
 		var wire bytes.Buffer
-		_, err := NewWriter(&wire).Body(strings.NewReader(body), 2, nil)
+		_, err := (&Writer{To: &wire}).Body(strings.NewReader(body), 2, nil)
 		if !errors.Is(err, ErrBodyLength) || wire.Len() >= 2 {
 			t.Errorf("%q as 2 bytes: sent %q, %v", body, wire.String(), err)
 		}

@@ -32,7 +32,10 @@ type hopFields struct {
 
 // ParseRequest fills req, but for its Body, from what ReadHead returned. req then points into head.
 func ParseRequest(head []byte, req *message.Request) (Framing, error) {
-	line, rest := cutLine(head)
+	line, rest, err := cutLine(head)
+	if err != nil {
+		return Framing{}, err
+	}
 	authority, err := parseRequestLine(line, req)
 	if err != nil {
 		return Framing{}, err
@@ -78,7 +81,7 @@ func parseRequestLine(line []byte, req *message.Request) (authority []byte, err 
 	if err != nil {
 		return nil, err
 	}
-	req.Method = internMethod(method)
+	req.Method = message.Method(method)
 	switch {
 	case req.Method == http.MethodConnect:
 		return target, nil
@@ -117,23 +120,12 @@ func parseVersion(version []byte) (message.Version, error) {
 	return "", message.Malformed("invalid HTTP version")
 }
 
-var commonMethods = [...]string{
-	http.MethodGet, http.MethodPost, http.MethodPut, http.MethodHead,
-	http.MethodDelete, http.MethodPatch, http.MethodOptions, http.MethodConnect,
-}
-
-func internMethod(method []byte) string {
-	for _, common := range commonMethods {
-		if string(method) == common {
-			return common
-		}
-	}
-	return string(method)
-}
-
 // ParseResponse fills resp, but for its Body, from what ReadHead returned. resp then points into head.
 func ParseResponse(head []byte, method string, resp *message.Response) (Framing, error) {
-	line, rest := cutLine(head)
+	line, rest, err := cutLine(head)
+	if err != nil {
+		return Framing{}, err
+	}
 	versionText, line := cut(line, ' ')
 	code, reason := cut(line, ' ')
 	version, err := parseVersion(versionText)
@@ -173,25 +165,23 @@ func ParseResponse(head []byte, method string, resp *message.Response) (Framing,
 // parseFields adds a section's end-to-end fields to header and notes the others in hop.
 func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 	hop.length = -1
-	for count := 0; ; count++ {
-		var line []byte
-		line, section = cutLine(section)
-		if len(line) == 0 {
-			break
-		}
+	for count := 0; len(section) > 0 && !startsWithCRLF(section); count++ {
 		if count == message.MaxFields {
 			return message.ErrHeadTooLarge
 		}
-		name, value := cut(line, ':')
-		if len(name) == len(line) || !message.IsToken(name) {
+		n, spelling := message.ScanToken(section)
+		if n == 0 || n == len(section) || section[n] != ':' {
 			return message.Malformed("invalid field name")
 		}
-		value = trimSpace(value)
-		if !message.IsFieldValue(value) {
+		name, rest := section[:n:n], section[n+1:]
+		n = message.ScanValue(rest)
+		if !startsWithCRLF(rest[n:]) {
 			return message.Malformed("control character in a field value")
 		}
+		value := message.TrimSpace(rest[:n:n])
+		section = rest[n+len("\r\n"):]
 		if !message.IsHopField(name) {
-			header.Adopt(name, value)
+			header.Adopt(name, value, spelling)
 		} else if err := hop.note(name, value); err != nil {
 			return err
 		}
@@ -228,7 +218,7 @@ func (hop *hopFields) noteOptions(list []byte) error {
 	for len(list) > 0 {
 		var option []byte
 		option, list = cut(list, ',')
-		option = trimSpace(option)
+		option = message.TrimSpace(option)
 		switch {
 		case message.EqualFold(option, "close"):
 			hop.close = true
@@ -252,11 +242,15 @@ func (hop *hopFields) dropNominated(header *message.Header) {
 	}
 }
 
-// cutLine splits off a line that the Reader has checked to end in CRLF.
-func cutLine(text []byte) (line, rest []byte) {
+func startsWithCRLF(text []byte) bool { return len(text) >= 2 && text[0] == '\r' && text[1] == '\n' }
+
+func cutLine(text []byte) (line, rest []byte, err error) {
 	line, rest = cut(text, '\n')
-	end := max(len(line)-1, 0)
-	return line[:end:end], rest
+	end := len(line) - 1
+	if end < 0 || line[end] != '\r' {
+		return nil, nil, errLineEnding
+	}
+	return line[:end:end], rest, nil
 }
 
 func cut(text []byte, separator byte) (before, after []byte) {
@@ -264,14 +258,4 @@ func cut(text []byte, separator byte) (before, after []byte) {
 		return text[:i:i], text[i+1:]
 	}
 	return text, nil
-}
-
-func trimSpace(text []byte) []byte {
-	for len(text) > 0 && (text[0] == ' ' || text[0] == '\t') {
-		text = text[1:]
-	}
-	for n := len(text); n > 0 && (text[n-1] == ' ' || text[n-1] == '\t'); n-- {
-		text = text[:n-1]
-	}
-	return text
 }

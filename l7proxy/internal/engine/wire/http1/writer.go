@@ -17,24 +17,36 @@ const StatusPrefix = "HTTP/1.1 "
 // ErrBodyLength means that a body did not have the length stated for it.
 var ErrBodyLength = errors.New("body differs from its stated length")
 
-// Writer gathers a message into as few writes as it can without ever holding bytes back.
+// Writer gathers a message into as few writes as it can without ever holding bytes back. Between messages it has no buffer.
 type Writer struct {
+	// To is where messages go. Bodies may be spliced to a *netio.Stream.
+	To io.Writer
 	// Account, if set, pays for the larger buffer that a body in bulk takes.
 	Account *budget.Account
+	// Last has the sending direction of a *netio.Stream closed with the end of the message.
+	Last bool
 
-	dst io.Writer
-	own []byte
-	buf []byte // own, or a larger one for the time being
+	buffer netio.Buffer
+	buf    []byte // in buffer, unless a head has outgrown that
 }
 
-// NewWriter returns a Writer on dst.
-func NewWriter(dst io.Writer) *Writer {
-	own := make([]byte, 0, netio.SmallBuffer)
-	return &Writer{dst: dst, own: own, buf: own}
+// use moves what is buffered to a buffer of the other size, or to a first one.
+func (w *Writer) use(large bool) {
+	buffer := netio.Borrow(large)
+	buffer.Bill(w.Account)
+	w.buf = append(buffer.Bytes()[:0], w.buf...)
+	w.buffer.Return()
+	w.buffer = buffer
+}
+
+func (w *Writer) release() {
+	w.buf = nil
+	w.buffer.Return()
 }
 
 // Request buffers a request's head.
 func (w *Writer) Request(req *message.Request, host []byte, expects bool) {
+	w.use(false)
 	buf := append(append(w.buf, req.Method...), ' ')
 	if req.Method == http.MethodConnect {
 		buf = append(buf, host...)
@@ -55,6 +67,7 @@ func (w *Writer) Request(req *message.Request, host []byte, expects bool) {
 // Response buffers a response's head. length is a Framing.Length, where UntilClose states none;
 // connection is the value of Connection, if any.
 func (w *Writer) Response(status int, header *message.Header, length int64, connection string, upgrade []byte) {
+	w.use(false)
 	buf := strconv.AppendInt(append(w.buf, StatusPrefix...), int64(status), 10)
 	buf = append(append(append(buf, ' '), http.StatusText(status)...), "\r\n"...)
 	buf = appendUpgrade(appendFields(buf, header), upgrade)
@@ -74,14 +87,21 @@ func (w *Writer) Skip(n int) { w.buf = w.buf[:copy(w.buf, w.buf[n:])] }
 
 // Flush sends what is buffered.
 func (w *Writer) Flush() error {
-	err := w.send()
-	w.buf = w.own
+	err := w.sendEnd()
+	w.release()
 	return err
+}
+
+func (w *Writer) sendEnd() error {
+	if stream, ok := w.To.(*netio.Stream); ok && w.Last {
+		return stream.WriteLast(w.buf)
+	}
+	return w.send()
 }
 
 func (w *Writer) send() (err error) {
 	if len(w.buf) > 0 {
-		_, err = w.dst.Write(w.buf)
+		_, err = w.To.Write(w.buf)
 	}
 	w.buf = w.buf[:0]
 	return err
@@ -96,21 +116,26 @@ const (
 // Body sends the buffered head and then body, framed as length says. It returns the bytes of body sent.
 // If body fails, the message is left visibly incomplete.
 func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (total int64, err error) {
-	var large *[netio.LargeBuffer]byte
-	defer func() {
-		w.buf = w.own
-		netio.Repay(large, w.Account)
-	}()
+	defer w.release()
 	ready, _ := body.(message.ReadyReader)
 	bulk := length > netio.SmallBuffer
-	for {
+	for n := 0; ; {
 		if cap(w.buf)-len(w.buf) < minRoom || ready == nil || !ready.Ready() {
 			if err := w.send(); err != nil {
 				return total, err
 			}
 		}
-		large = w.resize(large, bulk)
-		n, filled, readErr := w.read(body, length == Chunked)
+		if n >= netio.SpliceAbove && length-total >= netio.SpliceAbove && len(w.buf) == 0 {
+			spliced, err := w.splice(body)
+			total += spliced
+			if err != nil {
+				return total, err
+			}
+		}
+		w.resize(bulk)
+		var filled bool
+		var readErr error
+		n, filled, readErr = w.read(body, length == Chunked)
 		total += int64(n)
 		bulk = filled || n >= netio.SmallBuffer
 		end := errors.Is(readErr, io.EOF)
@@ -121,24 +146,30 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (t
 			if length == Chunked {
 				w.buf = append(appendFields(append(w.buf, "0\r\n"...), trailer.Passed()), "\r\n"...)
 			}
-			return total, w.send()
+			return total, w.sendEnd()
 		case readErr != nil:
 			return total, errors.Join(readErr, w.send())
 		}
 	}
 }
 
-// resize moves to a borrowed buffer while data comes in bulk, and back when the stream turns quiet.
-func (w *Writer) resize(large *[netio.LargeBuffer]byte, bulk bool) *[netio.LargeBuffer]byte {
-	switch {
-	case bulk && large == nil && len(w.buf) < netio.LargeBuffer-minRoom:
-		large = netio.BorrowOn(w.Account)
-		w.buf = append(large[:0], w.buf...)
-	case !bulk && large != nil && len(w.buf) == 0:
-		netio.Repay(large, w.Account)
-		large, w.buf = nil, w.own
+func (w *Writer) splice(body io.Reader) (int64, error) {
+	from, splices := body.(netio.Splicer)
+	to, isStream := w.To.(*netio.Stream)
+	if !splices || !isStream {
+		return 0, nil
 	}
-	return large
+	return to.SpliceFrom(from, w.Account)
+}
+
+// resize moves to a large buffer while data comes in bulk, and back when the stream turns quiet.
+func (w *Writer) resize(bulk bool) {
+	switch large := w.buffer.Large(); {
+	case bulk && !large && len(w.buf) < netio.LargeBuffer-minRoom:
+		w.use(true)
+	case !bulk && large && len(w.buf) == 0, w.buf == nil:
+		w.use(false)
+	}
 }
 
 // read adds one Read of body to the buffer, and reports whether that took all the room there was.
@@ -161,10 +192,8 @@ func (w *Writer) read(body io.Reader, chunked bool) (n int, filled bool, err err
 
 func appendFields(buf []byte, header *message.Header) []byte {
 	for _, f := range header.Fields() {
-		if !message.IsHopField(f.Name) {
-			buf = append(append(buf, f.Name...), ": "...)
-			buf = append(append(buf, f.Value...), "\r\n"...)
-		}
+		buf = append(append(buf, f.Name...), ':', ' ')
+		buf = append(append(buf, f.Value...), '\r', '\n')
 	}
 	return buf
 }

@@ -26,28 +26,31 @@ var ErrUnprocessed = errors.New("the backend has not taken the request")
 // Client is the proxy's end of a connection to a backend. It is safe for concurrent use.
 type Client struct {
 	conn
+	closed func()
 	// reserved and retired are guarded by the lock.
 	reserved int
 	retired  bool // no further stream may be opened
 }
 
-// NewClient starts a connection, and calls closed once that has ended. It closes transport's Account.
-func NewClient(transport Transport, settings Settings, closed func()) *Client {
-	c := new(Client)
-	c.init(transport, settings, c, 2*maxFrame)
-	c.Account.Hold(c)
+// NewClient starts a connection, and calls closed once that has ended. It closes wire's Account.
+func NewClient(wire *netio.Stream, settings Settings, closed func()) *Client {
+	c := &Client{closed: closed}
+	c.init(wire, settings, c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.account.Hold(c)
 	c.peerStreams = assumedStreams
-	c.send([]byte(http2.ClientPreface))
+	c.reserve()
+	c.pending = append(c.pending, http2.ClientPreface...)
 	c.greet(http2.Setting{ID: http2.SettingEnablePush})
-	go func() {
-		c.read()
-		c.awaitFlush(lingerTime)
-		c.Account.Close()
-		closed()
-	}()
+	netio.Go(&c.conn)
 	return c
+}
+
+func (c *Client) ended() {
+	c.awaitFlush(lingerTime)
+	c.account.Close()
+	c.closed()
 }
 
 // Usable reports whether the connection may yet take a stream.
@@ -67,7 +70,7 @@ func (c *Client) Reserve() bool {
 	}
 	c.reserved++
 	if c.reserved == 1 {
-		c.Account.Begin(budget.Carrying)
+		c.account.Begin(budget.Carrying)
 	}
 	return true
 }
@@ -78,7 +81,7 @@ func (c *Client) Release() {
 	defer c.mu.Unlock()
 	c.reserved--
 	if c.reserved == 0 {
-		c.Account.End()
+		c.account.End()
 	}
 }
 
@@ -90,43 +93,55 @@ func (c *Client) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.fail(errClosed)
-	netio.Shed(c.Socket, true)
+	c.wire.Socket.Shed(true)
 }
 
 // Request is what a stream is opened with, beyond the message.
 type Request struct {
 	*message.Request
-	Scheme, Authority string
+	Secure    bool
+	Authority []byte
 	// Expect asks the backend for 100.
 	Expect bool
 }
 
-// Open sends a request's head, on a reserved stream. What arrives is charged to the request's Account until the stream is aborted.
-func (c *Client) Open(req Request) (*Stream, error) {
+var schemeHTTP, schemeHTTPS, nameExpect, valueContinue = []byte("http"), []byte("https"), []byte("expect"), []byte("100-continue")
+
+// Open sends a request's head on a reserved stream. s is new or has been aborted.
+// What arrives is charged to the request's Account until the stream is aborted.
+func (c *Client) Open(s *Stream, req Request) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.err != nil || c.retired {
-		return nil, ErrUnprocessed
+		return ErrUnprocessed
 	}
 	c.lastID += 2 - (c.lastID+1)%2
 	c.retired = c.lastID > lastUsableID
-	s := new(Stream)
 	s.open(&c.conn, c.lastID, req.Account)
 	s.bodiless, s.premature = req.Method == http.MethodHead, !c.greeted
-	c.encode(":method", req.Method)
-	c.encode(":scheme", req.Scheme)
-	c.encode(":authority", req.Authority)
-	c.encode(":path", string(req.AppendTarget(nil)))
-	c.encodeFields(&req.Header)
-	if req.Expect {
-		c.encode("expect", "100-continue")
+	start, target := c.beginBlock(), req.Path
+	c.encode(kindNames[method], append(c.digits[:0], req.Method...))
+	if req.Secure {
+		c.encode(kindNames[scheme], schemeHTTPS)
+	} else {
+		c.encode(kindNames[scheme], schemeHTTP)
 	}
-	c.encodeLength(req.StatedLength())
-	c.sendBlock(s.id, req.Body == nil)
+	c.encode(kindNames[authority], req.Authority)
+	if req.Query != nil {
+		buffer := netio.Borrow(false)
+		defer buffer.Return()
+		target = req.AppendTarget(buffer.Bytes()[:0])
+	}
+	c.encode(kindNames[path], target)
+	if req.Expect {
+		c.encode(nameExpect, valueContinue)
+	}
+	c.encodeFields(&req.Header, req.StatedLength())
+	c.sendBlock(start, s.id, req.Body == nil)
 	if req.Body == nil {
 		s.finish()
 	}
-	return s, nil
+	return nil
 }
 
 func (c *Client) goneAway(lastID uint32) {
@@ -139,26 +154,41 @@ func (c *Client) goneAway(lastID uint32) {
 	}
 }
 
-func (c *Client) takeHead(s *Stream, b *block) error {
+// head is the start of a response.
+type head struct {
+	status int
+	length int64
+	header message.Header
+}
+
+func (c *Client) takeHead(s *Stream, b *block) (err error) {
 	if c.isIdle(b.id) {
 		return errProtocol
 	}
 	if s == nil {
-		return nil // it crossed the reset
+		return c.skipBlock(nil) // it crossed the reset
 	}
-	h, err := b.parseResponse()
-	if err == nil && len(s.heads) >= MaxInterimResponses {
+	var fields section
+	h := &s.final
+	if err := c.decode(&fields, &h.header, ofResponse); err != nil {
+		return err
+	}
+	h.status, err = fields.asResponse(b.endsStream)
+	if err == nil && len(s.interim) >= MaxInterimResponses {
 		err = message.Malformed("too many interim responses")
 	}
 	if err != nil {
+		h.header.Reset()
 		return streamError(s.id, http2.ErrCodeProtocol, err)
 	}
 	c.countUsefulFrame()
 	s.account.Charge(h.header.Excess())
-	s.heads = append(s.heads, h)
-	s.headed = h.status >= http.StatusOK
 	s.changed.Broadcast()
-	if s.headed && !s.bodiless && message.StatusAllowsBody(h.status) {
+	h.length, s.headed = fields.length, h.status >= http.StatusOK
+	switch {
+	case !s.headed:
+		s.interim, s.final = append(s.interim, *h), head{}
+	case !s.bodiless && message.StatusAllowsBody(h.status):
 		s.left = h.length
 	}
 	if b.endsStream {
@@ -167,18 +197,21 @@ func (c *Client) takeHead(s *Stream, b *block) error {
 	return nil
 }
 
-// ReadHead waits for the next response, which may be an interim one, and fills resp but for its Body.
+// ReadHead waits for the next response, which may be an interim one, and fills an empty resp but for its Body.
 func (s *Stream) ReadHead(resp *message.Response) error {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	for len(s.heads) == 0 && s.readErr == nil {
+	for len(s.interim) == 0 && !s.headed && s.readErr == nil {
 		s.changed.Wait()
 	}
-	if len(s.heads) == 0 || errors.Is(s.readErr, message.ErrMalformed) {
+	h := &s.final
+	switch {
+	case len(s.interim) == 0 && !s.headed, errors.Is(s.readErr, message.ErrMalformed):
 		return s.readErr
+	case len(s.interim) > 0:
+		h, s.interim = &s.interim[0], s.interim[1:]
 	}
-	h := s.heads[0]
-	s.heads = s.heads[1:]
-	resp.Status, resp.ContentLength, resp.Header = h.status, h.length, h.header
+	resp.Status, resp.ContentLength = h.status, h.length
+	resp.Header, h.header = h.header, resp.Header
 	return nil
 }

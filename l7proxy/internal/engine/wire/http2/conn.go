@@ -1,6 +1,6 @@
 // Package http2 speaks HTTP/2 (RFC 9113) on the engine's own messages, to clients and to backends.
 //
-// A connection has one goroutine that reads, and one that writes while there is something to write. Only a stream's
+// A connection has one goroutine while there is something to read, and one while there is something to write. Only a stream's
 // window holds its sender back: the connection's is renewed on receipt, so a stream that stalls holds up no other.
 // Priorities are ignored.
 //
@@ -8,16 +8,13 @@
 package http2
 
 import (
-	"bufio"
+	"encoding/binary"
 	"errors"
-	"io"
 	"math"
-	"net"
 	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 	"golang.org/x/time/rate"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
@@ -37,7 +34,7 @@ const (
 	idleFrameBurst, idleFramesPerSecond = 1000, 100
 	// framesPerTurn are read before other connections are looked at.
 	framesPerTurn = 32
-	// connectionCost is the compression tables, and the buffers of the reader and the framer.
+	// connectionCost is the compression tables when they are full, and a small buffer.
 	connectionCost = 20 << 10
 )
 
@@ -51,17 +48,11 @@ type Settings struct {
 	StreamWindow, ConnectionWindow int
 }
 
-// Transport is what a connection runs over.
-type Transport struct {
-	Conn    net.Conn  // with any TLS
-	From    io.Reader // Conn, or what has read ahead of it
-	Socket  net.Conn
-	Account *budget.Account
-}
-
-// role is what a server and a client do differently. Its methods are called with the lock held.
+// role is what a server and a client do differently.
 type role interface {
-	// takeHead gets a header block other than trailers. s is nil for a stream that is not open.
+	// ended is called on the reading goroutine, without the lock, when that has stopped. The others have the lock.
+	ended()
+	// takeHead decodes a header block other than trailers. s is nil for a stream that is not open.
 	takeHead(s *Stream, b *block) error
 	goneAway(lastID uint32)
 }
@@ -70,14 +61,15 @@ var errClosed = errors.New("the HTTP/2 connection has ended")
 
 // conn is what both ends of a connection have.
 type conn struct {
-	Transport
+	wire     *netio.Stream
+	account  *budget.Account
 	settings Settings
 	role     role
 	isServer bool
 
 	// For the reading goroutine.
-	framer     *http2.Framer
-	decoder    *hpack.Decoder
+	preface    string // what is still to come of it
+	decoder    decoder
 	block      block
 	idleFrames *rate.Limiter
 	unrenewed  int // of the connection's window
@@ -96,83 +88,119 @@ type conn struct {
 	output
 }
 
-func (c *conn) init(transport Transport, settings Settings, r role, readBuffer int) {
-	c.Transport, c.settings, c.role = transport, settings, r
-	c.From = bufio.NewReaderSize(c.From, readBuffer)
-	c.framer = http2.NewFramer((*controlWriter)(c), c.From)
-	c.framer.SetMaxReadFrameSize(maxFrame)
-	c.framer.SetReuseFrames()
-	c.block.limit = settings.HeaderBytes
-	c.decoder = hpack.NewDecoder(tableSize, c.block.add)
-	c.decoder.SetMaxStringLength(c.block.wireLimit())
+func (c *conn) init(wire *netio.Stream, settings Settings, r role) {
+	c.wire, c.account, c.settings, c.role = wire, wire.Account, settings, r
+	wire.Socket.LimitWrites(settings.WriteTimeout)
+	c.decoder.limit, c.encoder.limit = tableSize, tableSize
 	c.idleFrames = rate.NewLimiter(idleFramesPerSecond, idleFrameBurst)
 	c.streams, c.peerWindow = map[uint32]*Stream{}, initialWindow
-	c.encoder, c.sendWindow, c.flushed.L = hpack.NewEncoder(&c.encoded), initialWindow, &c.mu
-	c.Account.Keep(connectionCost + int64(readBuffer))
+	c.sendWindow, c.flushed.L = initialWindow, &c.mu
+	c.account.Keep(connectionCost)
 }
 
 // greet sends this end's settings. It needs the lock.
-func (c *conn) greet(own http2.Setting) {
-	_ = c.framer.WriteSettings(own, // the framer writes to memory
+func (c *conn) greet(own ...http2.Setting) {
+	var payload []byte
+	for _, s := range append(own,
 		http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(c.settings.StreamWindow)},
-		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: uint32(c.settings.HeaderBytes)})
+		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: uint32(c.settings.HeaderBytes)}) {
+		payload = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(payload, uint16(s.ID)), s.Val)
+	}
+	c.sendFrame(http2.FrameSettings, 0, 0, payload)
 	c.grant(0, c.settings.ConnectionWindow-initialWindow)
 }
 
-// read takes frames until the connection fails.
-func (c *conn) read() {
-	for count := 1; ; count++ {
-		frame, err := c.nextFrame()
+// Run takes the frames that have arrived, and has itself run again when there are more.
+func (c *conn) Run() {
+	var err error
+	for left := framesPerTurn; ; {
 		c.mu.Lock()
-		err = c.take(frame, err)
-		c.mu.Unlock()
 		if err != nil {
-			return
+			c.fail(err)
 		}
-		if count%framesPerTurn == 0 || c.bursting {
-			c.bursting = false
-			c.Account.Yield()
+		for left > 0 && !c.bursting && c.err == nil && c.takeFrame() {
+			left--
+		}
+		failed := c.err != nil
+		c.mu.Unlock()
+		switch {
+		case failed:
+			c.wire.Release()
+			c.endBlock()
+			c.role.ended()
+			return
+		case left == 0, c.bursting:
+			left, c.bursting = framesPerTurn, false
+			c.wire.Settle()
+			c.account.Yield()
+			continue
+		}
+		for err = c.wire.TryFill(); errors.Is(err, netio.ErrWouldBlock); err = c.wire.TryFill() {
+			if c.wire.Socket.Park(c) {
+				return
+			}
 		}
 	}
 }
 
-func (c *conn) nextFrame() (http2.Frame, error) {
-	header, err := c.framer.ReadFrameHeader()
-	if errors.Is(err, http2.ErrFrameTooLarge) {
-		return nil, http2.ConnectionError(http2.ErrCodeFrameSize)
-	} else if err != nil {
-		return nil, err
+// takeFrame reports whether there was one. It needs the lock.
+func (c *conn) takeFrame() bool {
+	f, arrived, err := c.nextFrame()
+	if arrived {
+		err = c.dispatch(&f)
 	}
-	if !c.greeted && header.Type != http2.FrameSettings {
-		return nil, http2.ConnectionError(http2.ErrCodeProtocol)
+	if err != nil {
+		c.takeFault(err)
 	}
-	in, _ := c.From.(*bufio.Reader)
-	arrived := header.Flags.Has(http2.FlagHeadersEndHeaders) && in.Buffered() >= int(header.Length)
-	if header.Type == http2.FrameHeaders && !arrived {
+	// A client that does not read its answers gets to ask for no more. Two ends that both waited could do so forever.
+	for c.isServer && len(c.pending) > maxBacklog && c.err == nil {
+		c.wire.Settle()
+		c.flushed.Wait()
+	}
+	return arrived
+}
+
+func (c *conn) nextFrame() (f frame, arrived bool, err error) {
+	input := c.wire.Buffered()
+	if c.preface != "" {
+		n := min(len(input), len(c.preface))
+		if string(input[:n]) != c.preface[:n] {
+			return f, false, errProtocol
+		}
+		c.wire.Discard(n)
+		input, c.preface = input[n:], c.preface[n:]
+	}
+	if len(input) >= frameHeaderSize {
+		f = parseFrameHeader(input)
+		continues := f.kind == http2.FrameContinuation
+		if !c.greeted && f.kind != http2.FrameSettings || continues != (c.block.id != 0) || continues && f.id != c.block.id {
+			return f, false, errProtocol
+		}
+		if err := f.check(); err != nil {
+			return f, false, err
+		}
+	}
+	end := frameHeaderSize + f.length
+	if len(input) >= end {
+		f.payload = input[frameHeaderSize:end]
+		c.wire.Discard(end)
+		return f, true, nil
+	}
+	if (f.kind == http2.FrameHeaders || c.block.id != 0) && !c.block.timed {
 		c.block.timed = true
-		c.mu.Lock()
-		c.setReadDeadline(time.Now().Add(c.settings.HeaderTimeout))
-		c.mu.Unlock()
+		c.setReadDeadline(netio.Now().Add(c.settings.HeaderTimeout))
 	}
-	frame, err := c.framer.ReadFrameForHeader(header)
-	if err != nil && header.Type == http2.FrameHeaders {
-		err = http2.ConnectionError(http2.ErrCodeProtocol) // the compression state is lost with the block
-	}
-	return frame, err
+	return f, false, nil
 }
 
 // setReadDeadline needs the lock. It leaves alone the deadline by which fail stops the reader.
-func (c *conn) setReadDeadline(deadline time.Time) {
+func (c *conn) setReadDeadline(deadline netio.Instant) {
 	if c.err == nil {
-		_ = c.Conn.SetReadDeadline(deadline) // the read reports a closed socket
+		c.wire.Socket.ReadUntil(deadline)
 	}
 }
 
-// take acts on a frame, or on the failure to read one, and returns why the connection has ended if it has.
-func (c *conn) take(frame http2.Frame, err error) error {
-	if err == nil && c.err == nil {
-		err = c.dispatch(frame)
-	}
+func (c *conn) takeFault(err error) {
 	if fault, ok := errors.AsType[http2.StreamError](err); ok {
 		err = c.streamFault(fault)
 	}
@@ -182,11 +210,6 @@ func (c *conn) take(frame http2.Frame, err error) error {
 	if err != nil {
 		c.fail(err)
 	}
-	// A client that does not read its answers gets to ask for no more. Two ends that both waited could do so forever.
-	for c.isServer && len(c.pending) > maxBacklog && c.err == nil {
-		c.flushed.Wait()
-	}
-	return c.err
 }
 
 func (c *conn) streamFault(fault http2.StreamError) error {

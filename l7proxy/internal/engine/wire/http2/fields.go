@@ -1,57 +1,68 @@
 package http2
 
 import (
+	"bytes"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
-
-	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
-// block is a header block that is being read.
-type block struct {
-	limit int
-	paid  int
+// kind is what a field's name makes of it.
+type kind uint8
 
-	id            uint32
-	endsStream    bool
-	selfDependent bool
-	timed         bool // a read deadline runs
-	fields        []hpack.HeaderField
-	bytes         int // as HTTP/1.1 would write the fields
-	wireBytes     int
+const (
+	method kind = iota
+	scheme
+	authority
+	path
+	protocol
+	status
+
+	ordinary
+	underscored
+	cookie
+	contentLength
+	te
+	hop
+	badName
+
+	// badValue is added to any of the others.
+	badValue kind = 0x80
+)
+
+var kindNames = [...][]byte{
+	method: []byte(":method"), scheme: []byte(":scheme"), authority: []byte(":authority"), path: []byte(":path"),
+	protocol: []byte(":protocol"), status: []byte(":status"),
+	cookie: []byte("cookie"), contentLength: []byte("content-length"), te: []byte("te"),
 }
 
-// A block has at most this many fields. Each cookie may be a field of its own, and they are joined later.
+func kindOf(name []byte) kind {
+	known := slices.IndexFunc(kindNames[:], func(known []byte) bool { return bytes.Equal(known, name) })
+	n, spelling := message.ScanToken(name)
+	switch {
+	case len(name) > 0 && known >= 0:
+		return kind(known)
+	case n == 0, n < len(name), spelling&message.Capitalised != 0:
+		return badName
+	case message.IsHopField(name):
+		return hop
+	case spelling&message.Underscored != 0:
+		return underscored
+	}
+	return ordinary
+}
+
+// The pseudo-headers that each kind of section may have.
+const (
+	ofRequest  = 1<<method | 1<<scheme | 1<<authority | 1<<path | 1<<protocol
+	ofResponse = 1 << status
+	ofTrailer  = 0
+)
+
+// A block has at most this many fields. Each cookie may be a field of its own, and they are joined.
 const maxBlockFields = 4 * message.MaxFields
-
-// wireLimit is the most that is decoded only to answer 431.
-func (b *block) wireLimit() int { return 4 * b.limit }
-
-func (b *block) begin(f *http2.HeadersFrame) {
-	b.id, b.endsStream, b.selfDependent = f.StreamID, f.StreamEnded(), f.Priority.StreamDep == f.StreamID
-}
-
-func (b *block) add(f hpack.HeaderField) {
-	b.bytes += len(f.Name) + len(f.Value) + len(": \r\n")
-	if !b.tooLarge() {
-		b.fields = append(b.fields, f)
-	}
-}
-
-func (b *block) tooLarge() bool { return b.bytes > b.limit || len(b.fields) > maxBlockFields }
-
-func (b *block) end() {
-	clear(b.fields)
-	*b = block{limit: b.limit, paid: b.paid, fields: b.fields[:0]}
-	if cap(b.fields) > message.MaxFields/4 {
-		b.fields = nil
-	}
-}
 
 // Violation is a request that RFC 9113 calls malformed, whose stream must be reset.
 type Violation struct{ error }
@@ -60,177 +71,145 @@ func (v Violation) Unwrap() error { return v.error }
 
 func violation(reason string) error { return Violation{message.Malformed(reason)} }
 
-// split checks the syntax of the fields. It puts the value of each pseudo-header in names in its place in values, and returns the rest.
-func (b *block) split(names []string, values []string) (regular []hpack.HeaderField, err error) {
+// section takes the fields of one block.
+type section struct {
+	header  *message.Header // gets the end-to-end fields; nil to drop all
+	allowed uint8           // the pseudo-headers that may still come
+	room    int             // in bytes, as HTTP/1.1 would write the fields
+	count   int
+	fault   error
+
+	pseudo [ordinary][]byte
+	// cookies, if set, is where they are joined, as HTTP/1.1 needs (RFC 9113, section 8.2.3).
+	cookies            *bytes.Buffer
+	hasCookies         bool
+	length             int64 // -1 if there is none
+	lengthErr          error
+	connectionSpecific bool
+}
+
+func (s *section) take(f *field) {
+	s.room -= len(f.name) + len(f.value) + len(": \r\n")
+	s.count++
 	switch {
-	case b.tooLarge():
-		return nil, message.ErrHeadTooLarge
-	case b.selfDependent:
-		return nil, violation("the stream depends on itself")
+	case s.header == nil:
+	case s.room < 0, s.count > maxBlockFields:
+		s.fault, s.header = message.ErrHeadTooLarge, nil
+	case s.fault != nil:
+	case f.kind >= badValue:
+		s.fault = violation("control character in a field value")
+	case f.kind == badName:
+		s.fault = violation("invalid field name")
+	case f.kind >= ordinary:
+		s.allowed = 0
+		s.takeRegular(f.kind, f.name, message.TrimSpace(f.value))
+	case s.allowed&(1<<f.kind) == 0, len(f.value) == 0:
+		s.fault = violation("misplaced, repeated or empty pseudo-header")
+	default:
+		s.allowed &^= 1 << f.kind
+		s.pseudo[f.kind] = s.header.Keep(f.value)
 	}
-	regular = b.fields
-	for ; len(regular) > 0 && regular[0].IsPseudo(); regular = regular[1:] {
-		at := slices.Index(names, regular[0].Name)
-		if at < 0 || values[at] != "" || regular[0].Value == "" || !message.IsFieldValue(regular[0].Value) {
-			return nil, violation("unknown, repeated or invalid pseudo-header")
-		}
-		values[at] = regular[0].Value
-	}
-	for i, f := range regular {
-		if !message.IsToken(f.Name) || strings.ToLower(f.Name) != f.Name {
-			return nil, violation("invalid field name")
-		}
-		if !message.IsFieldValue(f.Value) {
-			return nil, violation("control character in a field value")
-		}
-		regular[i].Value = strings.Trim(f.Value, " \t")
-	}
-	return regular, nil
 }
 
-// contentLength returns -1 if there is none.
-func contentLength(fields []hpack.HeaderField) (length int64, err error) {
-	length = -1
-	for i := 0; i < len(fields) && err == nil; i++ {
-		if fields[i].Name == "content-length" {
-			length, err = message.ParseLength(fields[i].Value, length)
+func (s *section) takeRegular(kind kind, name, value []byte) {
+	var spelling message.Spelling
+	switch kind {
+	case underscored:
+		spelling = message.Underscored
+	case cookie:
+		if s.cookies == nil {
+			break
 		}
+		if s.hasCookies {
+			s.cookies.WriteString("; ")
+		}
+		s.cookies.Write(value)
+		s.hasCookies = true
+		return
+	case contentLength:
+		if s.lengthErr == nil {
+			s.length, s.lengthErr = message.ParseLength(value, s.length)
+		}
+		return
+	case te:
+		s.connectionSpecific = s.connectionSpecific || !message.EqualFold(value, "trailers")
+	case hop:
+		s.connectionSpecific = true
+		return
 	}
-	return length, err
+	s.header.Adopt(s.header.Keep(name), s.header.Keep(value), spelling)
 }
 
-// addEndToEnd returns false if there were too many.
-func addEndToEnd(header *message.Header, fields []hpack.HeaderField) bool {
-	for _, f := range fields {
-		if !message.IsHopField([]byte(f.Name)) {
-			header.Add(f.Name, f.Value)
+// end completes the header, and sets the fault if that is too large.
+func (s *section) end() {
+	if s.hasCookies {
+		if s.fault == nil {
+			s.header.Adopt(kindNames[cookie], s.header.Keep(s.cookies.Bytes()), 0)
 		}
+		s.cookies.Reset()
+		trim(s.cookies)
 	}
-	return len(header.Fields()) <= message.MaxFields
+	if s.fault == nil && s.header != nil && len(s.header.Fields()) > message.MaxFields {
+		s.fault = message.ErrHeadTooLarge
+	}
 }
 
-var requestNames = []string{":method", ":scheme", ":authority", ":path"}
-
-// parseRequest fills req, but for its Body. Its ContentLength is the one stated, or -1.
-func (b *block) parseRequest(req *message.Request) error {
+// asRequest fills req, but for its Body. Its ContentLength is the one stated, or -1.
+// An extended CONNECT becomes the upgrade that it stands for.
+func (s *section) asRequest(req *message.Request, endsStream bool) error {
 	req.Version = message.HTTP2
-	var pseudo [4]string
-	fields, err := b.split(requestNames, pseudo[:])
-	if err != nil {
-		return err
+	if s.fault != nil {
+		return s.fault
 	}
-	method, scheme, authority, path := pseudo[0], pseudo[1], pseudo[2], pseudo[3]
-	req.Method = method
-	connect := method == http.MethodConnect
-	if method == "" || connect != (scheme == "") || connect != (path == "") || connect && authority == "" {
-		return violation("a pseudo-header is missing, or does not go with the method")
-	}
-	req.ContentLength, err = contentLength(fields)
-	if err != nil {
-		return Violation{err}
-	}
-	if b.endsStream && req.ContentLength > 0 {
-		return Violation{errBodyLength}
-	}
-	if slices.ContainsFunc(fields, isConnectionSpecific) {
-		return violation("a field describes the connection")
-	}
-	target := req.Header.Keep(path)
-	if !message.IsToken(method) || !connect && !message.IsTarget(target) {
-		return message.Malformed("invalid method or path")
-	}
-	if !connect {
-		req.SetTarget(target)
-	}
-	if !addEndToEnd(&req.Header, joinCookies(fields)) {
-		return message.ErrHeadTooLarge
-	}
-	if authority == "" {
-		return req.TakeFields(nil)
-	}
-	return req.TakeFields(req.Header.Keep(authority))
-}
-
-func isConnectionSpecific(f hpack.HeaderField) bool {
-	if f.Name == "te" {
-		return !strings.EqualFold(f.Value, "trailers")
-	}
-	return f.Name != "content-length" && message.IsHopField([]byte(f.Name))
-}
-
-// joinCookies makes one field of them, as HTTP/1.1 needs (RFC 9113, section 8.2.3).
-func joinCookies(fields []hpack.HeaderField) []hpack.HeaderField {
-	var few [16]string
-	cookies := few[:0]
-	fields = slices.DeleteFunc(fields, func(f hpack.HeaderField) bool {
-		if f.Name == "cookie" {
-			cookies = append(cookies, f.Value)
-		}
-		return f.Name == "cookie"
-	})
-	if len(cookies) == 0 {
-		return fields
-	}
-	return append(fields, hpack.HeaderField{Name: "cookie", Value: strings.Join(cookies, "; ")})
-}
-
-// head is the start of a response.
-type head struct {
-	status int
-	length int64
-	header message.Header
-}
-
-var responseNames = []string{":status"}
-
-func (b *block) parseResponse() (h head, err error) {
-	var pseudo [1]string
-	fields, err := b.split(responseNames, pseudo[:])
-	if err != nil {
-		return h, err
-	}
-	status, ok := message.ParseDecimal(pseudo[0])
-	h.status = int(status)
-	interim := status < http.StatusOK
-	if !ok || len(pseudo[0]) != 3 || status < http.StatusContinue || status == http.StatusSwitchingProtocols || interim && b.endsStream {
-		return h, message.Malformed("invalid status")
-	}
-	if !addEndToEnd(&h.header, fields) {
-		return h, message.ErrHeadTooLarge
-	}
-	h.length, err = contentLength(fields)
-	return h, err
-}
-
-func (b *block) parseTrailer(trailer *message.Header) error {
-	fields, err := b.split(nil, nil)
+	req.Method, req.ContentLength = message.Method(s.pseudo[method]), s.length
+	connect, extended, target := req.Method == http.MethodConnect, s.pseudo[protocol] != nil, s.pseudo[path]
+	tunnel := connect && !extended
 	switch {
-	case err != nil:
-		return err
-	case !b.endsStream:
-		return message.Malformed("trailers do not end the stream")
-	case !addEndToEnd(trailer, fields):
-		return message.ErrHeadTooLarge
+	case req.Method == "", extended && !connect, tunnel != (s.pseudo[scheme] == nil), tunnel != (target == nil),
+		connect && s.pseudo[authority] == nil:
+		return violation("a pseudo-header is missing, or does not go with the method")
+	case s.lengthErr != nil:
+		return Violation{s.lengthErr}
+	case endsStream && s.length > 0:
+		return Violation{errBodyLength}
+	case s.connectionSpecific:
+		return violation("a field describes the connection")
+	case !message.IsToken(s.pseudo[method]), !tunnel && !message.IsTarget(target):
+		return message.Malformed("invalid method or path")
+	case extended && !message.IsToken(s.pseudo[protocol]):
+		return message.Malformed("invalid protocol")
+	case extended:
+		req.Method, req.Upgrade = http.MethodGet, s.pseudo[protocol]
 	}
-	return nil
+	req.SetTarget(target)
+	return req.TakeFields(s.pseudo[authority])
 }
 
-func (c *conn) encode(name, value string) {
-	// A credential stays out of the table, where its size would show to another client of a shared connection.
-	sensitive := name == "authorization" || name == "proxy-authorization" || name == "cookie" || name == "set-cookie"
-	_ = c.encoder.WriteField(hpack.HeaderField{Name: name, Value: value, Sensitive: sensitive}) // it writes to memory
+// asResponse returns the status.
+func (s *section) asResponse(endsStream bool) (int, error) {
+	if s.fault != nil {
+		return 0, s.fault
+	}
+	code, ok := message.ParseDecimal(s.pseudo[status])
+	interim := code < http.StatusOK
+	if !ok || len(s.pseudo[status]) != 3 || code < http.StatusContinue || code == http.StatusSwitchingProtocols || interim && endsStream {
+		return 0, message.Malformed("invalid status")
+	}
+	return int(code), s.lengthErr
 }
 
-func (c *conn) encodeFields(header *message.Header) {
+// encode adds a field to the block that has been begun.
+func (c *conn) encode(name, value []byte) { c.pending = c.encoder.field(c.pending, name, value) }
+
+func (c *conn) encodeNumber(name kind, n int64) {
+	c.encode(kindNames[name], strconv.AppendInt(c.digits[:0], n, 10))
+}
+
+func (c *conn) encodeFields(header *message.Header, length int64) {
 	for _, f := range header.Fields() {
-		if !message.IsHopField(f.Name) {
-			c.encode(strings.ToLower(string(f.Name)), strings.Trim(string(f.Value), " \t"))
-		}
+		c.encode(f.Name, message.TrimSpace(f.Value))
 	}
-}
-
-func (c *conn) encodeLength(length int64) {
 	if length >= 0 {
-		c.encode("content-length", strconv.FormatInt(length, 10))
+		c.encodeNumber(contentLength, length)
 	}
 }

@@ -1,7 +1,8 @@
 package http2
 
 import (
-	"time"
+	"encoding/binary"
+	"slices"
 
 	"golang.org/x/net/http2"
 
@@ -15,83 +16,74 @@ var (
 )
 
 // dispatch needs the lock, as does all that it calls.
-func (c *conn) dispatch(frame http2.Frame) error {
-	switch f := frame.(type) {
-	case *http2.DataFrame:
+func (c *conn) dispatch(f *frame) error {
+	switch f.kind {
+	case http2.FrameData:
 		return c.takeData(f)
-	case *http2.HeadersFrame:
-		c.block.begin(f)
-		c.decoder.SetEmitEnabled(true)
-		return c.takeFragment(f.HeaderBlockFragment(), f.HeadersEnded())
-	case *http2.ContinuationFrame:
-		if len(f.HeaderBlockFragment()) < maxFrame/16 && !f.HeadersEnded() {
-			if err := c.countIdleFrame(); err != nil {
-				return err
-			}
-		}
-		return c.takeFragment(f.HeaderBlockFragment(), f.HeadersEnded())
-	case *http2.WindowUpdateFrame:
-		return c.takeWindow(f.StreamID, int(f.Increment))
+	case http2.FrameHeaders:
+		return c.takeHeaders(f)
+	case http2.FrameContinuation:
+		return c.takeContinuation(f)
+	case http2.FrameWindowUpdate:
+		return c.takeWindow(f.id, int(uint31(f.payload)))
 	}
-	if err := c.takeControl(frame); err != nil {
+	if err := c.takeControl(f); err != nil {
 		return err
 	}
 	return c.countIdleFrame()
 }
 
-func (c *conn) takeControl(frame http2.Frame) error {
-	switch f := frame.(type) {
-	case *http2.SettingsFrame:
+func (c *conn) takeControl(f *frame) error {
+	switch f.kind {
+	case http2.FrameSettings:
 		return c.takeSettings(f)
-	case *http2.PingFrame:
-		if !f.IsAck() {
-			return c.framer.WritePing(true, f.Data)
+	case http2.FramePing:
+		if !f.flags.Has(http2.FlagPingAck) {
+			c.sendFrame(http2.FramePing, http2.FlagPingAck, 0, f.payload)
 		}
-	case *http2.RSTStreamFrame:
-		if c.isIdle(f.StreamID) {
+	case http2.FrameRSTStream:
+		if c.isIdle(f.id) {
 			return errProtocol
 		}
-		if s := c.streams[f.StreamID]; s != nil {
-			if s.premature && f.ErrCode == http2.ErrCodeRefusedStream && s.id/2 >= c.peerStreams {
+		if s, code := c.streams[f.id], http2.ErrCode(binary.BigEndian.Uint32(f.payload)); s != nil {
+			if s.premature && code == http2.ErrCodeRefusedStream && s.id/2 >= c.peerStreams {
 				s.end(ErrUnprocessed)
 			}
-			s.end(&ResetError{Code: f.ErrCode})
+			s.end(&ResetError{Code: code})
 			s.notify()
 		}
-	case *http2.PriorityFrame:
-		if f.StreamDep == f.StreamID {
-			return streamError(f.StreamID, http2.ErrCodeProtocol, nil)
+	case http2.FramePriority:
+		if uint31(f.payload) == f.id {
+			return streamError(f.id, http2.ErrCodeProtocol, nil)
 		}
-	case *http2.GoAwayFrame:
-		c.role.goneAway(f.LastStreamID)
-	case *http2.PushPromiseFrame:
-		return errProtocol
+	case http2.FrameGoAway:
+		c.role.goneAway(uint31(f.payload))
 	}
 	return nil
 }
 
-func (c *conn) takeSettings(f *http2.SettingsFrame) error {
-	if f.IsAck() {
+func (c *conn) takeSettings(f *frame) error {
+	if f.flags.Has(http2.FlagSettingsAck) {
 		return nil
 	}
 	if !c.greeted {
 		c.greeted = true
-		c.setReadDeadline(time.Time{})
+		c.setReadDeadline(0)
 	}
 	window := c.peerWindow
-	err := f.ForeachSetting(func(s http2.Setting) error {
+	for p := range slices.Chunk(f.payload, 6) {
+		s := http2.Setting{ID: http2.SettingID(binary.BigEndian.Uint16(p)), Val: binary.BigEndian.Uint32(p[2:])}
+		if err := s.Valid(); err != nil {
+			return err
+		}
 		switch s.ID {
 		case http2.SettingInitialWindowSize:
 			window = int(s.Val)
 		case http2.SettingMaxConcurrentStreams:
 			c.peerStreams = s.Val
 		case http2.SettingHeaderTableSize:
-			c.encoder.SetMaxDynamicTableSize(s.Val)
+			c.encoder.resize(int(min(s.Val, tableSize)))
 		}
-		return s.Valid()
-	})
-	if err != nil {
-		return err
 	}
 	for _, s := range c.streams {
 		s.sendWindow += window - c.peerWindow
@@ -101,10 +93,14 @@ func (c *conn) takeSettings(f *http2.SettingsFrame) error {
 		s.changed.Broadcast()
 	}
 	c.peerWindow = window
-	return c.framer.WriteSettingsAck()
+	c.sendFrame(http2.FrameSettings, http2.FlagSettingsAck, 0, nil)
+	return nil
 }
 
 func (c *conn) takeWindow(id uint32, increment int) error {
+	if increment == 0 {
+		return streamError(id, http2.ErrCodeProtocol, nil) // which for the connection's own window ends the connection
+	}
 	if id == 0 {
 		c.sendWindow += increment
 		if c.sendWindow > maxWindow {
@@ -126,19 +122,22 @@ func (c *conn) takeWindow(id uint32, increment int) error {
 	return nil
 }
 
-func (c *conn) takeData(f *http2.DataFrame) error {
-	id, data := f.StreamID, f.Data()
+func (c *conn) takeData(f *frame) error {
+	if err := f.unpad(0); err != nil {
+		return err
+	}
+	id, data, last := f.id, f.payload, f.flags.Has(http2.FlagDataEndStream)
 	if c.isIdle(id) {
 		return errProtocol
 	}
-	c.unrenewed += int(f.Length)
+	c.unrenewed += f.length
 	if c.unrenewed >= c.settings.ConnectionWindow/4 {
 		c.grant(0, c.unrenewed)
 		c.unrenewed = 0
 	}
 	if len(data) > 0 {
 		c.countUsefulFrame()
-	} else if !f.StreamEnded() {
+	} else if !last {
 		if err := c.countIdleFrame(); err != nil {
 			return err
 		}
@@ -151,15 +150,15 @@ func (c *conn) takeData(f *http2.DataFrame) error {
 		return streamError(id, http2.ErrCodeStreamClosed, nil)
 	case !s.headed:
 		return streamError(id, http2.ErrCodeProtocol, message.Malformed("data before the head"))
-	case int(f.Length) > s.receiveWindow:
+	case f.length > s.receiveWindow:
 		return streamError(id, http2.ErrCodeFlowControl, nil)
 	case s.left >= 0 && int64(len(data)) > s.left:
 		return streamError(id, http2.ErrCodeProtocol, errBodyLength)
 	case s.account.WasShed():
 		return streamError(id, http2.ErrCodeEnhanceYourCalm, errCancelled)
 	}
-	s.receiveWindow -= int(f.Length)
-	s.renew(int(f.Length) - len(data)) // padding
+	s.receiveWindow -= f.length
+	s.renew(f.length - len(data)) // padding
 	if s.left >= 0 {
 		s.left -= int64(len(data))
 	}
@@ -167,55 +166,10 @@ func (c *conn) takeData(f *http2.DataFrame) error {
 		s.inbox.write(data, s.account)
 		s.changed.Broadcast()
 	}
-	if f.StreamEnded() {
+	if last {
 		return s.takeEnd()
 	}
 	return nil
-}
-
-// takeFragment decodes a block that is too large as well, without keeping it, so that only its stream fails.
-func (c *conn) takeFragment(fragment []byte, last bool) error {
-	b := &c.block
-	b.wireBytes += len(fragment)
-	if b.wireBytes > b.wireLimit() {
-		return http2.ConnectionError(http2.ErrCodeEnhanceYourCalm)
-	}
-	// The framer and the decoder keep what they have grown to. Until the block ends, so do its fields.
-	if held := 3 * b.wireBytes; held > connectionCost/2+b.paid {
-		c.Account.Keep(int64(held - b.paid))
-		b.paid = held
-	}
-	_, err := c.decoder.Write(fragment)
-	if err == nil && last {
-		err = c.decoder.Close()
-	}
-	if err != nil {
-		return http2.ConnectionError(http2.ErrCodeCompression)
-	}
-	c.decoder.SetEmitEnabled(!b.tooLarge())
-	if !last {
-		return nil
-	}
-	defer b.end()
-	if b.timed {
-		c.setReadDeadline(time.Time{})
-	}
-	s := c.streams[b.id]
-	if s != nil && s.headed {
-		return s.takeTrailer(b)
-	}
-	return c.role.takeHead(s, b)
-}
-
-func (s *Stream) takeTrailer(b *block) error {
-	if s.received {
-		return streamError(s.id, http2.ErrCodeStreamClosed, nil)
-	}
-	if err := b.parseTrailer(&s.trailer); err != nil {
-		return streamError(s.id, http2.ErrCodeProtocol, err)
-	}
-	s.account.Charge(s.trailer.Excess())
-	return s.takeEnd()
 }
 
 func (s *Stream) takeEnd() error {

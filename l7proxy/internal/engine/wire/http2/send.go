@@ -1,7 +1,6 @@
 package http2
 
 import (
-	"bytes"
 	"encoding/binary"
 	"runtime"
 	"slices"
@@ -9,98 +8,115 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
 const (
-	// Data is added to a batch while one more frame fits in its buffer.
-	dataMark = netio.LargeBuffer - maxFrame - 1024
+	// Data fills a batch up to dataMark, which leaves room for the other frames. It is added while minData more would fit.
+	dataMark, minData = netio.LargeBuffer - netio.SmallBuffer, 1 << 10
 	// maxBacklog is how much may wait to be written before a server stops reading, and a client takes no new stream.
 	maxBacklog = 4 * netio.LargeBuffer
 )
 
 // output gathers the frames of all streams into few writes. It is guarded by the connection's lock.
 type output struct {
-	pending  []byte
-	borrowed *[netio.LargeBuffer]byte // where pending began
-	paid     int
-	flushing bool
-	broken   bool
-	flushed  sync.Cond
-	deadline netio.Instant // for the flushing goroutine
+	pending []byte
+	buffer  netio.Buffer // where pending began
+	paid    int
+	// A goroutine that is gathering lets others run before it writes, unless one is writing by then.
+	gathering, writing bool
+	broken             bool
+	flushed            sync.Cond
 
-	encoder *hpack.Encoder
-	encoded bytes.Buffer
+	encoder encoder
+	digits  [20]byte
 
 	sendWindow int
 	// waiting are the streams that have data and a window of their own, in the order in which they will send.
 	waiting []*Stream
 }
 
-// controlWriter is how the framer adds to the output.
-type controlWriter conn
-
-func (w *controlWriter) Write(p []byte) (int, error) {
-	(*conn)(w).send(p)
-	return len(p), nil
+// reserve precedes additions to pending, and send follows them.
+func (c *conn) reserve() {
+	if c.pending == nil {
+		c.buffer = netio.Borrow(true)
+		c.pending = c.buffer.Bytes()[:0]
+	}
 }
 
-func (c *conn) send(p []byte) {
+func (c *conn) send() {
 	if c.broken {
+		c.discard()
 		return
 	}
-	if c.borrowed == nil {
-		c.borrowed = netio.Borrow()
-		c.pending = c.borrowed[:0]
-	}
-	c.pending = append(c.pending, p...)
-	c.Account.Keep(int64(cap(c.pending) - c.paid))
+	c.account.Keep(int64(cap(c.pending) - c.paid))
 	c.paid = cap(c.pending)
-	if !c.flushing {
-		c.flushing = true
-		go c.flush()
+	switch {
+	case c.writing:
+	case c.full():
+		c.writing = true
+		netio.Go((*flusher)(c))
+	case !c.gathering:
+		c.gathering = true
+		netio.Go((*gatherer)(c))
 	}
 }
 
-// sendFrame spares a payload the framer's own copy.
-func (c *conn) sendFrame(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
-	var header [9]byte
-	binary.BigEndian.PutUint32(header[:], uint32(len(payload))<<8|uint32(kind))
-	header[4] = byte(flags)
-	binary.BigEndian.PutUint32(header[5:], id)
-	c.send(header[:])
-	c.send(payload)
+func (c *conn) discard() {
+	c.account.Keep(-int64(c.paid))
+	c.buffer.Return()
+	c.pending, c.paid = nil, 0
 }
 
-// sendBlock sends the fields that have been encoded.
-func (c *conn) sendBlock(id uint32, end bool) {
+func (c *conn) sendFrame(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
+	c.reserve()
+	c.pending = append(appendFrameHeader(c.pending, kind, flags, id, len(payload)), payload...)
+	c.send()
+}
+
+// sendWords sends a frame whose payload is numbers.
+func (c *conn) sendWords(kind http2.FrameType, id uint32, words ...uint32) {
+	c.reserve()
+	c.pending = appendFrameHeader(c.pending, kind, 0, id, 4*len(words))
+	for _, word := range words {
+		c.pending = binary.BigEndian.AppendUint32(c.pending, word)
+	}
+	c.send()
+}
+
+// beginBlock returns what sendBlock needs, once the fields have been encoded.
+func (c *conn) beginBlock() (start int) {
+	c.reserve()
+	start = len(c.pending)
+	c.pending = c.encoder.begin(append(c.pending, make([]byte, frameHeaderSize)...))
+	return start
+}
+
+func (c *conn) sendBlock(start int, id uint32, end bool) {
 	kind, flags := http2.FrameHeaders, http2.Flags(0)
 	if end {
 		flags = http2.FlagHeadersEndStream
 	}
-	for c.encoded.Len() > maxFrame {
-		c.sendFrame(kind, flags, id, c.encoded.Next(maxFrame))
-		kind, flags = http2.FrameContinuation, 0
+	for len(c.pending) > start+frameHeaderSize+maxFrame {
+		appendFrameHeader(c.pending[:start], kind, flags, id, maxFrame)
+		kind, flags, start = http2.FrameContinuation, 0, start+frameHeaderSize+maxFrame
+		c.pending = slices.Insert(c.pending, start, make([]byte, frameHeaderSize)...)
 	}
-	c.sendFrame(kind, flags|http2.FlagHeadersEndHeaders, id, c.encoded.Bytes())
-	c.encoded.Reset()
-	if c.encoded.Cap() > netio.SmallBuffer {
-		c.encoded = bytes.Buffer{}
-	}
+	appendFrameHeader(c.pending[:start], kind, flags|http2.FlagHeadersEndHeaders, id, len(c.pending)-start-frameHeaderSize)
+	c.send()
 	c.countUsefulFrame()
 }
 
 func (c *conn) grant(id uint32, increment int) {
 	if increment > 0 {
-		_ = c.framer.WriteWindowUpdate(id, uint32(increment)) // the framer writes to memory
+		c.sendWords(http2.FrameWindowUpdate, id, uint32(increment))
 	}
 }
 
 func (c *conn) sendReset(id uint32, code http2.ErrCode) {
 	c.lastReset = max(c.lastReset, id)
-	_ = c.framer.WriteRSTStream(id, code) // the framer writes to memory
+	c.sendWords(http2.FrameRSTStream, id, uint32(code))
 }
 
 func (c *conn) goAway(code http2.ErrCode) {
@@ -111,55 +127,71 @@ func (c *conn) goAway(code http2.ErrCode) {
 	if !c.isServer {
 		last = 0
 	}
-	_ = c.framer.WriteGoAway(last, code, nil) // the framer writes to memory
+	c.sendWords(http2.FrameGoAway, 0, last, uint32(code))
+}
+
+// gatherer writes a batch once the streams that are about to add to it have.
+type gatherer conn
+
+func (g *gatherer) Run() {
+	runtime.Gosched()
+	c := (*conn)(g)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.gathering = false
+	if !c.writing {
+		c.writing = true
+		c.flush()
+	}
+}
+
+// flusher writes a full batch at once, while the CPU's cache has it.
+type flusher conn
+
+func (f *flusher) Run() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	(*conn)(f).flush()
 }
 
 func (c *conn) flush() {
-	runtime.Gosched() // for the streams that are about to add theirs
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for c.borrowed != nil {
-		batch, borrowed, paid := c.pending, c.borrowed, c.paid
-		c.pending, c.borrowed, c.paid = nil, nil, 0
+	for c.pending != nil {
+		batch, buffer, paid := c.pending, c.buffer, c.paid
+		c.pending, c.buffer, c.paid = nil, netio.Buffer{}, 0
 		c.wakeNext()
 		c.flushed.Broadcast()
 		c.mu.Unlock()
-		err := c.write(batch)
-		netio.Return(borrowed)
-		c.Account.Keep(-int64(paid))
+		_, err := c.wire.Write(batch)
+		buffer.Return()
+		c.account.Keep(-int64(paid))
 		c.mu.Lock()
 		if err != nil {
-			c.broken, c.pending = true, c.pending[:0]
+			c.broken = true
+			c.discard()
 			c.fail(err)
-			netio.Reset(c.Socket)
+			c.wire.Abort()
 		}
 	}
-	c.flushing = false
+	c.writing = false
 	c.flushed.Broadcast()
 }
 
-func (c *conn) write(batch []byte) error {
-	limit := c.settings.WriteTimeout
-	if due := netio.Now().Add(limit); c.deadline < due {
-		c.deadline = due.Add(limit / 16)
-		_ = c.Conn.SetWriteDeadline(c.deadline.Time()) // the write reports a closed socket
-	}
-	_, err := c.Conn.Write(batch)
-	return err
-}
+func (c *conn) flushing() bool { return c.gathering || c.writing }
 
 // awaitFlush returns once nothing is left to write. The socket is reset if that takes longer than limit.
 func (c *conn) awaitFlush(limit time.Duration) {
-	defer time.AfterFunc(limit, func() { netio.Reset(c.Socket) }).Stop()
+	defer time.AfterFunc(limit, c.wire.Abort).Stop()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.flushing {
+	for c.flushing() {
 		c.flushed.Wait()
 	}
 	c.broken = true
 }
 
-func (c *conn) hasRoom() bool { return c.sendWindow > 0 && len(c.pending) < dataMark }
+func (c *conn) full() bool { return len(c.pending) > dataMark-minData }
+
+func (c *conn) hasRoom() bool { return c.sendWindow > 0 && !c.full() }
 
 func (c *conn) wakeNext() {
 	if len(c.waiting) > 0 && c.hasRoom() {

@@ -1,9 +1,10 @@
 package http2
 
 import (
+	"bytes"
 	"errors"
 	"io"
-	"strconv"
+	"net/http"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -28,16 +29,24 @@ const (
 type Call interface {
 	// Parts returns where the stream and its request are kept. The request is empty.
 	Parts() (*ServerStream, *message.Request)
-	// Serve runs on its own goroutine, and closes the stream. refusal is nil, or matches message.ErrMalformed.
-	Serve(refusal error)
+	// Run has a goroutine of its own, and closes the stream.
+	Run()
 	// Abort says that the stream has failed. It must not touch the stream.
 	Abort()
+}
+
+// Owner is what a Server works for.
+type Owner interface {
+	NewCall() Call
+	// Ended is called once the connection and all its calls have ended, and closes the connection.
+	Ended()
 }
 
 // Server is the proxy's end of a client's connection.
 type Server struct {
 	conn
-	newCall     func() Call
+	owner       Owner
+	cookies     bytes.Buffer // for the reading goroutine
 	idleTimeout time.Duration
 
 	// Guarded by the lock.
@@ -50,30 +59,23 @@ type Server struct {
 	closing   bool // no further stream is taken
 }
 
-// NewServer returns a Server, which does nothing before Serve.
-func NewServer(transport Transport, settings Settings, idleTimeout time.Duration, newCall func() Call) *Server {
-	s := &Server{newCall: newCall, idleTimeout: idleTimeout, idleSince: netio.Now()}
-	s.isServer = true
-	s.init(transport, settings, s, netio.SmallBuffer)
-	s.Account.Hold(s)
+// NewServer returns a Server, which reads nothing before Run. The connection is charged to wire's Account.
+func NewServer(wire *netio.Stream, settings Settings, idleTimeout time.Duration, owner Owner) *Server {
+	s := &Server{owner: owner, idleTimeout: idleTimeout, idleSince: netio.Now()}
+	s.isServer, s.preface = true, http2.ClientPreface
+	s.init(wire, settings, s)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.setReadDeadline(time.Now().Add(settings.HeaderTimeout))
-	s.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams})
+	s.account.Hold(s)
+	s.setReadDeadline(s.idleSince.Add(settings.HeaderTimeout))
+	s.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams}, http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1})
 	s.idleTimer = time.AfterFunc(idleTimeout, s.checkIdle)
 	return s
 }
 
-// Serve returns once the connection and all its calls have ended. The caller closes the connection.
-func (s *Server) Serve() {
-	preface := make([]byte, len(http2.ClientPreface))
-	_, err := io.ReadFull(s.From, preface)
-	if err == nil && string(preface) == http2.ClientPreface {
-		s.read()
-	}
+func (s *Server) ended() {
+	defer s.owner.Ended()
 	s.mu.Lock()
-	s.goAway(http2.ErrCodeProtocol)
-	s.fail(errProtocol)
 	s.idleTimer.Stop()
 	limit := lingerTime
 	if errors.Is(s.err, errClosed) {
@@ -84,9 +86,9 @@ func (s *Server) Serve() {
 	}
 	s.mu.Unlock()
 	s.awaitFlush(limit)
-	if !errors.Is(s.err, io.EOF) && netio.NewStream(s.Conn, s.Socket).CloseWrite() == nil {
-		for deadline := netio.Now().Add(limit); netio.Linger(s.Socket, lingerTime); {
-			if !netio.Sending(s.Socket) || netio.Now() > deadline {
+	if !errors.Is(s.err, io.EOF) && s.wire.CloseWrite() == nil {
+		for deadline := netio.Now().Add(limit); s.wire.Socket.Linger(lingerTime); {
+			if !s.wire.Socket.Sending() || netio.Now() > deadline {
 				break
 			}
 		}
@@ -101,7 +103,7 @@ func (s *Server) Drain(grace time.Duration) {
 		return
 	}
 	s.draining = true
-	_ = s.framer.WriteGoAway(maxWindow, http2.ErrCodeNo, nil) // the framer writes to memory
+	s.sendWords(http2.FrameGoAway, 0, maxWindow, uint32(http2.ErrCodeNo))
 	time.AfterFunc(grace, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -139,10 +141,10 @@ func (s *Server) checkIdle() {
 func (s *Server) Shed(idle bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if idle && s.err == nil && !s.flushing && !netio.Sending(s.Socket) {
+	if idle && s.err == nil && !s.flushing() && !s.wire.Socket.Sending() {
 		s.goAway(http2.ErrCodeNo)
 	} else {
-		netio.Reset(s.Socket)
+		s.wire.Abort()
 	}
 	s.fail(errCancelled)
 }
@@ -154,18 +156,22 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 	case b.id%2 == 0:
 		return errProtocol
 	case b.id <= s.lastID && b.id <= s.lastReset:
-		return s.countIdleFrame() // trailers that crossed the reset
+		return s.skipBlock(s.countIdleFrame()) // trailers that crossed the reset
 	case b.id <= s.lastID:
 		return errProtocol
 	}
 	s.lastID = b.id
-	if s.closing || len(s.streams) >= MaxStreams || s.calls >= 2*MaxStreams || s.Account.WasShed() {
-		return streamError(b.id, http2.ErrCodeRefusedStream, nil)
+	if s.closing || len(s.streams) >= MaxStreams || s.calls >= 2*MaxStreams || s.account.WasShed() {
+		return s.skipBlock(streamError(b.id, http2.ErrCodeRefusedStream, nil))
 	}
-	call := s.newCall()
+	call := s.owner.NewCall()
 	stream, req := call.Parts()
-	refusal := b.parseRequest(req)
-	stream.server, stream.responded, req.Account = s, false, &stream.own
+	fields := section{cookies: &s.cookies}
+	if err := s.decode(&fields, &req.Header, ofRequest); err != nil {
+		return err
+	}
+	refusal := fields.asRequest(req, b.endsStream)
+	stream.server, stream.refusal, stream.responded, req.Account = s, refusal, false, &stream.own
 	stream.open(&s.conn, b.id, req.Account)
 	stream.aborter, stream.stall, stream.headed, stream.received = call, s.settings.WriteTimeout, true, b.endsStream
 	if refusal == nil {
@@ -174,11 +180,11 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 	s.calls++
 	s.bursting, s.proven = s.calls > max(s.proven, unpacedStreams), max(s.proven, s.calls)
 	if s.calls == 1 {
-		s.Account.Begin(budget.Carrying)
+		s.account.Begin(budget.Carrying)
 	}
-	s.Account.OpenStream(req.Account, stream)
+	s.account.OpenStream(req.Account, stream)
 	req.Account.Charge(streamCost + req.Header.Excess())
-	go call.Serve(refusal)
+	netio.Go(call)
 	return nil
 }
 
@@ -187,22 +193,26 @@ type ServerStream struct {
 	Stream
 	server    *Server
 	own       budget.Account
+	refusal   error
 	responded bool
 }
 
+// Refusal returns nil for a request that can be served, and otherwise an error that matches message.ErrMalformed.
+func (s *ServerStream) Refusal() error { return s.refusal }
+
 // WriteHead sends an interim response, or the head of the final one. length is negative to state none.
-func (s *ServerStream) WriteHead(status int, header *message.Header, length int64, end bool) error {
+func (s *ServerStream) WriteHead(code int, header *message.Header, length int64, end bool) error {
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.writeErr != nil || s.responded {
 		return s.writeErr
 	}
-	s.responded = status >= 200
-	c.encode(":status", strconv.Itoa(status))
-	c.encodeFields(header)
-	c.encodeLength(length)
-	c.sendBlock(s.id, end)
+	s.responded = code >= http.StatusOK
+	start := c.beginBlock()
+	c.encodeNumber(status, int64(code))
+	c.encodeFields(header, length)
+	c.sendBlock(start, s.id, end)
 	if end {
 		s.finish()
 	}
@@ -217,14 +227,14 @@ func (s *ServerStream) Shed(bool) {
 	s.notify()
 }
 
-// Close resets a stream that is still open: as a failure unless its response is complete, and as a protocol error if refusal
+// Close resets a stream that is still open: as a failure unless its response is complete, and as a protocol error if its refusal
 // is a Violation. It reports whether the stream's storage may be used again.
-func (s *ServerStream) Close(refusal error) (reusable bool) {
+func (s *ServerStream) Close() (reusable bool) {
 	server := s.server
 	server.mu.Lock()
 	defer server.mu.Unlock()
 	code := http2.ErrCodeInternal
-	if _, violated := errors.AsType[Violation](refusal); violated {
+	if _, violated := errors.AsType[Violation](s.refusal); violated {
 		code = http2.ErrCodeProtocol
 	} else if errors.Is(s.writeErr, errSent) {
 		code = http2.ErrCodeNo
@@ -238,7 +248,7 @@ func (s *ServerStream) Close(refusal error) (reusable bool) {
 	}
 	if server.calls == 0 {
 		server.idleSince = netio.Now()
-		server.Account.End()
+		server.account.End()
 		server.flushed.Broadcast()
 	}
 	if server.closing {

@@ -37,11 +37,17 @@ type Stream struct {
 
 	// The rest is guarded by the connection's lock.
 	changed sync.Cond
+	trailer message.Header
+	final   head // the response to a client
+	progress
+}
 
+// progress is the part of a Stream that starts afresh when it is used again.
+type progress struct {
+	forgotten        bool  // by the connection
 	headed, received bool  // the peer's head, and its last frame, have come
 	left             int64 // of a body of known length, else negative
 	inbox            inbox
-	trailer          message.Header
 	receiveWindow    int
 	unrenewed        int
 	readErr          error // follows what is in the inbox
@@ -50,8 +56,8 @@ type Stream struct {
 	queued     bool
 	writeErr   error
 
-	// heads are a client's, and bodiless says that the response has none whatever its length.
-	heads    []head
+	// interim are a client's unread responses, and bodiless says that the final one has no body whatever its length.
+	interim  []head
 	bodiless bool
 	// premature says that it was opened before the backend had said how many it takes.
 	premature bool
@@ -60,9 +66,9 @@ type Stream struct {
 // open needs the lock.
 func (s *Stream) open(c *conn, id uint32, account *budget.Account) {
 	s.trailer.Reset()
-	*s = Stream{
-		conn: c, id: id, account: account, left: -1, trailer: s.trailer, receiveWindow: c.settings.StreamWindow, sendWindow: c.peerWindow,
-	}
+	s.final.header.Reset()
+	s.conn, s.id, s.account = c, id, account
+	s.progress = progress{left: -1, receiveWindow: c.settings.StreamWindow, sendWindow: c.peerWindow}
 	s.changed.L = &c.mu
 	c.streams[id] = s
 }
@@ -70,15 +76,22 @@ func (s *Stream) open(c *conn, id uint32, account *budget.Account) {
 // settle forgets a stream that has ended in both directions.
 func (s *Stream) settle() {
 	if s.received && s.writeErr != nil {
+		s.forget()
+	}
+}
+
+func (s *Stream) forget() {
+	if !s.forgotten {
+		s.forgotten = true
 		delete(s.conn.streams, s.id)
 	}
 }
 
-func (s *Stream) isOpen() bool { return s.conn.streams[s.id] == s }
+func (s *Stream) isOpen() bool { return !s.forgotten }
 
 // end leaves a message that has arrived whole to be read.
 func (s *Stream) end(cause error) {
-	delete(s.conn.streams, s.id)
+	s.forget()
 	s.conn.leaveQueue(s)
 	s.writeErr = cmp.Or(s.writeErr, cause)
 	if !s.received {
@@ -209,8 +222,9 @@ func (s *Stream) Write(p []byte, end bool, trailer *message.Trailer) error {
 		return err
 	}
 	if end && !endsWithData {
-		c.encodeFields(fields)
-		c.sendBlock(s.id, true)
+		start := c.beginBlock()
+		c.encodeFields(fields, -1)
+		c.sendBlock(start, s.id, true)
 	}
 	if end {
 		s.finish()
@@ -239,7 +253,7 @@ func (s *Stream) writeData(p []byte, end bool) error {
 			continue
 		}
 		for len(p) > 0 && s.sendWindow > 0 && c.hasRoom() {
-			n, flags := min(len(p), maxFrame, s.sendWindow, c.sendWindow), http2.Flags(0)
+			n, flags := min(len(p), maxFrame, s.sendWindow, c.sendWindow, dataMark-len(c.pending)), http2.Flags(0)
 			if end && n == len(p) {
 				flags = http2.FlagDataEndStream
 			}

@@ -1,0 +1,123 @@
+package downstream
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+const (
+	// drainGrace is how long an idle connection stays open in a drain, since its client may be sending right now.
+	drainGrace = time.Second
+	// lingerTime is how long unread input is discarded before a close, which would otherwise
+	// reset the connection and destroy the response.
+	lingerTime = 2 * time.Second
+)
+
+// next is what becomes of a connection after a request.
+type next uint8
+
+const (
+	keepAlive next = iota
+	closeNow
+	closeLingering
+	priorKnowledge // the client has started HTTP/2
+)
+
+// http1Conn is all that a connection holds between its requests.
+type http1Conn struct {
+	binding
+	Client
+	server *Server
+	served bool
+
+	draining atomic.Bool
+	idleMu   sync.Mutex
+	idle     bool
+}
+
+// Shed implements budget.Holder.
+func (c *http1Conn) Shed(idle bool) {
+	c.Stream.Socket.Shed(idle)
+	c.leave()
+}
+
+// Run serves the requests that have arrived.
+func (c *http1Conn) Run() {
+	outcome := keepAlive
+	for outcome == keepAlive {
+		var err error
+		if len(c.Stream.Buffered()) == 0 {
+			err = c.Stream.TryFill()
+		}
+		switch {
+		case err == nil:
+			outcome = c.serve()
+		case errors.Is(err, netio.ErrWouldBlock):
+			if !c.idle {
+				c.rest(c.server.options.HeaderTimeout)
+			}
+			if c.Stream.Socket.Park(c) {
+				return
+			}
+		default:
+			outcome = closeNow
+		}
+	}
+	c.end(outcome)
+}
+
+func (c *http1Conn) serve() next {
+	c.idleMu.Lock()
+	c.idle = false
+	c.idleMu.Unlock()
+	c.Account.Charge(requestCost)
+	call, _ := http1Calls.Get().(*http1Call)
+	outcome := call.serve(c)
+	http1Calls.Put(call)
+	c.Account.End()
+	if outcome == keepAlive {
+		c.served = true
+		c.rest(c.server.options.IdleTimeout)
+	}
+	return outcome
+}
+
+// rest starts the wait for a request.
+func (c *http1Conn) rest(limit time.Duration) {
+	c.idleMu.Lock()
+	defer c.idleMu.Unlock()
+	c.idle = true
+	if c.draining.Load() {
+		limit = min(limit, drainGrace)
+	}
+	c.readFor(limit)
+}
+
+func (c *http1Conn) readFor(limit time.Duration) { c.Stream.Socket.ReadUntil(netio.Now().Add(limit)) }
+
+func (c *http1Conn) drain() {
+	c.draining.Store(true)
+	c.idleMu.Lock()
+	defer c.idleMu.Unlock()
+	if c.idle {
+		c.readFor(drainGrace)
+	}
+}
+
+func (c *http1Conn) end(outcome next) {
+	c.leave()
+	c.server.track(c, false)
+	if outcome == priorKnowledge {
+		c.server.serveHTTP2(c.Client)
+		return
+	}
+	c.Stream.Release()
+	if outcome == closeLingering && c.Stream.CloseWrite() == nil {
+		c.Stream.Socket.Linger(lingerTime)
+	}
+	c.Handler.Ended()
+}

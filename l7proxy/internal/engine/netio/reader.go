@@ -1,0 +1,128 @@
+package netio
+
+import (
+	"errors"
+	"io"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
+)
+
+// maxFill leaves room for the head that a proxy puts before what it has read.
+const maxFill = LargeBuffer - SmallBuffer
+
+// Reader buffers a connection. It reads in large pieces, but while it waits it holds only what has not been consumed.
+// After a timeout it can be read again.
+type Reader struct {
+	// Account pays for what does not fit in a small buffer.
+	Account *budget.Account
+
+	src    io.Reader
+	socket *Socket // beneath src, unless that never waits
+	secure bool    // src is TLS, which has buffers of its own
+	buffer Buffer
+	unread []byte
+}
+
+// NewReader returns a Reader on a source that never waits.
+func NewReader(src io.Reader) *Reader { return &Reader{src: src} }
+
+// Buffered returns the bytes that have arrived and have not been consumed. They are valid until the next call other than Discard.
+func (r *Reader) Buffered() []byte { return r.unread }
+
+// Discard consumes n buffered bytes.
+func (r *Reader) Discard(n int) { r.unread = r.unread[n:] }
+
+// Unread gives an empty Reader bytes that were read past it. They are not copied, and must be consumed before the next Fill.
+func (r *Reader) Unread(p []byte) { r.unread = p }
+
+// Settle gives back the memory that is not needed, and has the Account pay for the rest.
+// Whoever has called Fill does so before waiting for anything else.
+func (r *Reader) Settle() {
+	switch {
+	case len(r.unread) == 0:
+		r.Release()
+	case len(r.unread) > SmallBuffer:
+		r.buffer.Bill(r.Account)
+	case r.buffer.Large():
+		r.moveTo(Borrow(false))
+	}
+}
+
+// Release drops what is buffered.
+func (r *Reader) Release() {
+	r.unread = nil
+	r.buffer.Return()
+}
+
+func (r *Reader) moveTo(buffer Buffer) {
+	r.unread = append(buffer.Bytes()[:0], r.unread...)
+	r.buffer.Return()
+	r.buffer = buffer
+}
+
+// TryFill adds the bytes that have arrived. It returns ErrWouldBlock if none have, and io.ErrShortBuffer if there is no room for any.
+func (r *Reader) TryFill() error {
+	err := ErrWouldBlock
+	if r.socket == nil || r.secure || r.socket.in.due() {
+		err = r.fill()
+	}
+	if err != nil {
+		r.Settle()
+	}
+	return err
+}
+
+func (r *Reader) fill() error {
+	switch {
+	case len(r.unread) >= maxFill:
+		return io.ErrShortBuffer
+	case !r.buffer.Large():
+		r.moveTo(Borrow(true))
+	case cap(r.unread) < LargeBuffer:
+		r.unread = append(r.buffer.Bytes()[:0], r.unread...)
+	}
+	if r.socket != nil {
+		r.socket.hurried = true
+	}
+	n, err := r.src.Read(r.unread[len(r.unread):maxFill])
+	if r.socket != nil {
+		r.socket.hurried = false
+	}
+	r.unread = r.unread[:len(r.unread)+n]
+	if n > 0 {
+		return nil
+	}
+	return err
+}
+
+// Fill is TryFill, but waits.
+func (r *Reader) Fill() error {
+	for {
+		err := r.TryFill()
+		if err == nil || !errors.Is(err, ErrWouldBlock) {
+			return err
+		}
+		r.socket.await(&r.socket.in)
+	}
+}
+
+func (r *Reader) Read(p []byte) (int, error) {
+	if len(r.unread) == 0 {
+		if len(p) > SmallBuffer {
+			r.Release()
+			return r.src.Read(p)
+		}
+		if err := r.Fill(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, r.unread)
+	r.Discard(n)
+	r.Settle()
+	return n, nil
+}
+
+// Drained reports whether all that has been taken from the socket has been consumed. It never waits.
+func (r *Reader) Drained() bool {
+	return len(r.unread) == 0 && (!r.secure || errors.Is(r.TryFill(), ErrWouldBlock))
+}

@@ -1,0 +1,111 @@
+package netio
+
+import (
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
+)
+
+const (
+	// SpliceAbove is the size of a read after which there is likely to be more, and below which a copy costs less than a splice.
+	SpliceAbove = 32 << 10
+	pipeSize    = 256 << 10
+	// maxPipes bounds their descriptors. While all are in use, data is copied.
+	maxPipes = 128
+)
+
+// Pipe carries data from one socket to another within the kernel.
+type Pipe struct {
+	fds  [2]int
+	held int
+}
+
+var (
+	pipes     = shelf[*Pipe]{discard: (*Pipe).close}
+	openPipes atomic.Int32
+)
+
+// borrowPipe returns nil if none can be had.
+func borrowPipe() *Pipe {
+	p, ok := pipes.take()
+	if ok {
+		return p
+	}
+	p = new(Pipe)
+	if openPipes.Add(1) > maxPipes || unix.Pipe2(p.fds[:], unix.O_NONBLOCK|unix.O_CLOEXEC) != nil {
+		openPipes.Add(-1)
+		return nil
+	}
+	_, _ = unix.FcntlInt(uintptr(p.fds[0]), unix.F_SETPIPE_SZ, pipeSize) // a smaller one takes more calls
+	return p
+}
+
+func (p *Pipe) close() {
+	unix.Close(p.fds[0])
+	unix.Close(p.fds[1])
+	openPipes.Add(-1)
+}
+
+func splice(from, to, size int) (int, syscall.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK)
+	return int(n), errno
+}
+
+// Splicer is a source of data that is, at times, a socket's own bytes.
+type Splicer interface {
+	// Splice moves what has arrived into an empty pipe. It never waits, and leaves the end of the data to be found by a Read.
+	Splice(pipe *Pipe) (int, error)
+}
+
+// SpliceUpTo is Splice for at most limit bytes. It moves nothing under TLS, or while something is buffered.
+func (r *Reader) SpliceUpTo(pipe *Pipe, limit int64) (int, error) {
+	if r.socket == nil || r.secure || len(r.unread) > 0 || limit <= 0 || !r.socket.in.due() {
+		return 0, nil
+	}
+	s := r.socket
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	if s.in.failure() != nil {
+		return 0, nil
+	}
+	// The side stays ready: splice stops at urgent data, and where the pipe is full, as it does where there is no more.
+	n, errno := splice(s.fd, pipe.fds[1], int(min(limit, pipeSize)))
+	switch errno {
+	case 0:
+		pipe.held = n
+		s.noteBulk()
+		return n, nil
+	case unix.EAGAIN:
+		return 0, nil
+	}
+	return 0, errno // the kernel tells of it only once
+}
+
+// SpliceFrom sends what src can move without waiting, unless s has TLS. account pays for the pipe meanwhile.
+func (s *Stream) SpliceFrom(src Splicer, account *budget.Account) (total int64, err error) {
+	if s.secure {
+		return 0, nil
+	}
+	pipe := borrowPipe()
+	if pipe == nil {
+		return 0, nil
+	}
+	account.KeepInKernel(pipeSize)
+	defer account.KeepInKernel(-pipeSize)
+	for socket := s.Socket; ; {
+		n, err := src.Splice(pipe)
+		if n == 0 {
+			pipes.put(pipe)
+			return total, err
+		}
+		n, err = socket.send(pipe.held, func(sent int) (int, syscall.Errno) { return splice(pipe.fds[0], socket.fd, pipe.held-sent) })
+		total += int64(n)
+		if err != nil {
+			pipe.close()
+			return total, err
+		}
+	}
+}

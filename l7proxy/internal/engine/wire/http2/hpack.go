@@ -1,0 +1,324 @@
+package http2
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/maphash"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
+	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
+)
+
+// This is HPACK (RFC 7541) on bytes. x/net's works on strings, so it allocates for every field that is not in a table.
+
+const (
+	entryOverhead = 32
+	maxEntries    = tableSize / entryOverhead
+	staticEntries = 61
+)
+
+// The first byte of each representation.
+const (
+	indexed      = 0x80
+	toIndex      = 0x40
+	sizeUpdate   = 0x20
+	neverIndexed = 0x10
+	unindexed    = 0x00
+)
+
+// field is a name and a value, with what checking them has shown. One from a table is not checked again.
+type field struct {
+	name, value []byte
+	kind        kind
+}
+
+var staticTable = func() (table [staticEntries]field) {
+	for i := range table {
+		f, _ := hpack.NewDecoder(0, nil).DecodeFull([]byte{indexed | byte(i+1)}) // the index is in range
+		table[i] = field{[]byte(f[0].Name), []byte(f[0].Value), kindOf([]byte(f[0].Name))}
+	}
+	return table
+}()
+
+// table is a dynamic table.
+type table struct {
+	text    []byte // the names and values, oldest first, after those that have been evicted
+	entries [maxEntries]struct {
+		start, middle, end uint16
+		kind               kind
+	}
+	added, count uint // entries is a ring, and added%maxEntries its next slot
+	size, limit  int
+}
+
+// at returns the entry that age others have followed. It is valid until the next add.
+func (t *table) at(age uint) field {
+	e := &t.entries[(t.added-1-age)%maxEntries]
+	return field{t.text[e.start:e.middle], t.text[e.middle:e.end], e.kind}
+}
+
+func (t *table) shrinkTo(size int) {
+	for ; t.count > 0 && t.size > size; t.count-- {
+		e := &t.entries[(t.added-t.count)%maxEntries]
+		t.size -= int(e.end-e.start) + entryOverhead
+	}
+}
+
+func (t *table) setLimit(limit int) {
+	t.limit = limit
+	t.shrinkTo(limit)
+}
+
+// add takes a field that is not in t's own memory.
+func (t *table) add(f field) {
+	length := len(f.name) + len(f.value)
+	t.shrinkTo(t.limit - length - entryOverhead)
+	if length+entryOverhead > t.limit {
+		return
+	}
+	if len(t.text)+length > tableSize+tableSize/4 {
+		t.compact()
+	}
+	e := &t.entries[t.added%maxEntries]
+	e.start, e.middle, e.end, e.kind = uint16(len(t.text)), uint16(len(t.text)+len(f.name)), uint16(len(t.text)+length), f.kind
+	t.text = append(append(t.text, f.name...), f.value...)
+	t.added, t.count, t.size = t.added+1, t.count+1, t.size+length+entryOverhead
+}
+
+func (t *table) compact() {
+	evicted := uint16(len(t.text) - (t.size - int(t.count)*entryOverhead))
+	t.text = t.text[:copy(t.text, t.text[evicted:])]
+	for i := range t.entries {
+		e := &t.entries[i]
+		e.start, e.middle, e.end = e.start-evicted, e.middle-evicted, e.end-evicted
+	}
+}
+
+var errCompression error = http2.ConnectionError(http2.ErrCodeCompression)
+
+type decoder struct {
+	table
+	scratch bytes.Buffer
+}
+
+// decode hands a whole block's fields to s.
+func (d *decoder) decode(block []byte, s *section) error {
+	defer trim(&d.scratch)
+	for len(block) > 0 && block[0]&0xe0 == sizeUpdate {
+		var limit uint
+		limit, block = cutInteger(block, 0x1f)
+		if block == nil || limit > tableSize {
+			return errCompression
+		}
+		d.setLimit(int(limit))
+	}
+	for len(block) > 0 {
+		var f field
+		switch first := block[0]; {
+		case first >= indexed:
+			f, block = d.cutIndexed(block, 0x7f)
+		case first >= toIndex:
+			f, block = d.cutLiteral(block, 0x3f)
+			if block != nil {
+				d.scratch.Write(f.name) // its own entry may be about to go
+				f.name = d.scratch.Bytes()[d.scratch.Len()-len(f.name):]
+				d.add(f)
+			}
+		case first >= sizeUpdate:
+			return errCompression
+		default:
+			f, block = d.cutLiteral(block, 0x0f)
+		}
+		if block == nil {
+			return errCompression
+		}
+		s.take(&f)
+	}
+	return nil
+}
+
+// trim lets go of a buffer that an unusual message has grown.
+func trim(buffer *bytes.Buffer) {
+	if buffer.Cap() > netio.SmallBuffer {
+		*buffer = bytes.Buffer{}
+	}
+}
+
+// cutInteger, like the other functions that cut, returns a nil rest if it fails.
+func cutInteger(text []byte, mask byte) (n uint, rest []byte) {
+	if len(text) == 0 {
+		return 0, nil
+	}
+	if text[0]&mask != mask {
+		return uint(text[0] & mask), text[1:]
+	}
+	more, size := binary.Uvarint(text[1:])
+	if size <= 0 || more > maxWindow {
+		return 0, nil
+	}
+	return uint(mask) + uint(more), text[1+size:]
+}
+
+func (d *decoder) cutIndexed(block []byte, mask byte) (field, []byte) {
+	index, rest := cutInteger(block, mask)
+	switch {
+	case index == 0, index > staticEntries+d.count:
+		return field{}, nil
+	case index <= staticEntries:
+		return staticTable[index-1], rest
+	}
+	return d.at(index - staticEntries - 1), rest
+}
+
+func (d *decoder) cutLiteral(block []byte, mask byte) (f field, rest []byte) {
+	d.scratch.Reset()
+	if block[0]&mask == 0 {
+		f.name, rest = d.cutString(block[1:])
+		f.kind = kindOf(f.name)
+	} else {
+		f, rest = d.cutIndexed(block, mask)
+		f.kind &^= badValue
+	}
+	f.value, rest = d.cutString(rest)
+	if !message.IsFieldValue(f.value) {
+		f.kind |= badValue
+	}
+	return f, rest
+}
+
+func (d *decoder) cutString(block []byte) (text, rest []byte) {
+	const huffman = 0x80
+	length, rest := cutInteger(block, 0x7f)
+	if rest == nil || length > uint(len(rest)) {
+		return nil, nil
+	}
+	if block[0]&huffman == 0 {
+		return rest[:length], rest[length:]
+	}
+	n, err := hpack.HuffmanDecode(&d.scratch, rest[:length])
+	if err != nil {
+		return nil, nil
+	}
+	return d.scratch.Bytes()[d.scratch.Len()-n:], rest[length:]
+}
+
+// encoder writes no Huffman codes: what repeats is in the table, and the rest is not worth both ends' time.
+type encoder struct {
+	table
+	tags [maxEntries]byte // by slot, a hash of the entry
+	// lowest is the least that the limit has been since the peer was last told, if resized is set.
+	lowest  int
+	resized bool
+	scratch bytes.Buffer
+}
+
+// habit is how fields of one name are written.
+type habit struct {
+	index byte // of the name in the static table, or zero
+	form  byte
+}
+
+var habits = func() map[string]habit {
+	habits := map[string]habit{}
+	for i, f := range staticTable {
+		habits[string(f.name)] = habit{byte(i + 1), toIndex}
+	}
+	for form, names := range map[byte][]string{
+		// A credential stays out of the table, where its size would show to another client of a shared connection.
+		neverIndexed: {"authorization", "proxy-authorization", "cookie", "set-cookie"},
+		// These seldom repeat, and would push out those that do.
+		unindexed: {":path", "content-length", "etag", "x-request-id", "grpc-timeout", "traceparent"},
+	} {
+		for _, name := range names {
+			habits[name] = habit{habits[name].index, form}
+		}
+	}
+	return habits
+}()
+
+var tagSeed = maphash.MakeSeed()
+
+func (e *encoder) resize(limit int) {
+	if limit == e.limit {
+		return
+	}
+	if !e.resized || limit < e.lowest {
+		e.lowest, e.resized = limit, true
+	}
+	e.setLimit(limit)
+}
+
+// begin appends what must start a block.
+func (e *encoder) begin(dst []byte) []byte {
+	trim(&e.scratch)
+	if !e.resized {
+		return dst
+	}
+	e.resized = false
+	if e.lowest < e.limit {
+		dst = appendInteger(dst, sizeUpdate, 0x1f, e.lowest)
+	}
+	return appendInteger(dst, sizeUpdate, 0x1f, e.limit)
+}
+
+// field appends one, with its name in lower case.
+func (e *encoder) field(dst, name, value []byte) []byte {
+	tag := byte(maphash.Bytes(tagSeed, value)) + byte(len(name))
+	if age, ok := e.find(tag, name, value); ok {
+		return appendInteger(dst, indexed, 0x7f, staticEntries+1+int(age))
+	}
+	e.scratch.Reset()
+	e.scratch.Write(name)
+	lower := e.scratch.Bytes()
+	for i, c := range lower {
+		lower[i] = message.Lower(c)
+	}
+	h, known := habits[string(lower)]
+	if !known {
+		h.form = toIndex
+	}
+	if h.form == toIndex && len(name)+len(value)+entryOverhead > e.limit*3/4 {
+		h.form = unindexed
+	}
+	mask := byte(0x0f)
+	if h.form == toIndex {
+		mask, e.tags[e.added%maxEntries] = 0x3f, tag
+		e.add(field{name: lower, value: value})
+	}
+	dst = appendInteger(dst, h.form, mask, int(h.index))
+	if h.index == 0 {
+		dst = appendString(dst, lower)
+	}
+	return appendString(dst, value)
+}
+
+func (e *encoder) find(tag byte, name, value []byte) (age uint, ok bool) {
+	for slot := 0; ; slot++ {
+		skipped := bytes.IndexByte(e.tags[slot:min(e.added, maxEntries)], tag)
+		if skipped < 0 {
+			return 0, false
+		}
+		slot += skipped
+		age = (e.added - 1 - uint(slot)) % maxEntries
+		if age >= e.count {
+			continue
+		}
+		if f := e.at(age); bytes.Equal(f.value, value) && message.EqualFold(name, f.name) {
+			return age, true
+		}
+	}
+}
+
+func appendInteger(dst []byte, first, mask byte, n int) []byte {
+	if n < int(mask) {
+		return append(dst, first|byte(n))
+	}
+	return binary.AppendUvarint(append(dst, first|mask), uint64(n-int(mask)))
+}
+
+func appendString(dst, text []byte) []byte {
+	return append(appendInteger(dst, 0, 0x7f, len(text)), text...)
+}
