@@ -19,6 +19,9 @@ const (
 // runnable, so a few that compute would hold up every request. A Meter costs a short computation nothing. A long one
 // runs in slices, namespace by namespace, with a look at the network in between. The zero Meter is ready to use.
 type Meter struct {
+	// Grace is how far a call may go past its slice without delaying the next.
+	Grace time.Duration
+
 	steps        int
 	since, until time.Duration // the present slice; zero before the first
 	spent        time.Duration
@@ -62,7 +65,7 @@ func (m *Meter) check(namespace string, long bool) {
 // Rest ends a stretch of computation.
 func (m *Meter) Rest() {
 	if m.turn != nil {
-		m.turn.overran = now() - m.until
+		m.turn.overran = now() - m.until - m.Grace
 		processors.pass(m.turn)
 	}
 	m.turn, m.since, m.steps = nil, 0, 0

@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"iter"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
+	"time"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/gzip"
@@ -21,9 +22,10 @@ import (
 
 // Encoding is a content coding, with a pool of its encoders.
 type Encoding struct {
-	token string
-	cost  int64 // the memory of one encoder
-	pool  sync.Pool
+	token  string
+	cost   int64 // the memory of one encoder
+	create func() encoder
+	pool   sync.Pool
 }
 
 type encoder interface {
@@ -32,11 +34,15 @@ type encoder interface {
 	Reset(io.Writer)
 }
 
-// The codings. Windows are small, because every response in flight holds one.
+// The codings. Levels are low, because the same text is compressed for each client. Windows are small,
+// because every response in flight holds one.
 var (
-	Gzip   = newEncoding("gzip", 1300<<10, func() encoder { return gzip.NewWriter(nil) })
+	Gzip = newEncoding("gzip", 1000<<10, func() encoder {
+		w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for a level out of range
+		return w
+	})
 	Brotli = newEncoding("br", 3<<20, func() encoder {
-		return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 3, LGWin: 18})
+		return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 2, LGWin: 18})
 	})
 	Zstd = newEncoding("zstd", 1500<<10, func() encoder {
 		w, _ := zstd.NewWriter(nil, // fails only for options out of range
@@ -47,7 +53,7 @@ var (
 )
 
 func newEncoding(token string, cost int64, create func() encoder) *Encoding {
-	return &Encoding{token: token, cost: cost, pool: sync.Pool{New: func() any { return &compressor{encoder: create()} }}}
+	return &Encoding{token: token, cost: cost, create: create}
 }
 
 // compressibleTypes leaves out text/event-stream and gRPC on purpose.
@@ -73,7 +79,7 @@ type Compress []Offer
 func (c Compress) Build(_ *state.Lease, next message.Handler) message.Handler {
 	return message.HandlerFunc(func(req *message.Request) *message.Response {
 		accepted, _ := req.Header.Joined("accept-encoding")
-		offer := c.negotiate(string(accepted))
+		offer := c.negotiate(accepted)
 		resp := next.Serve(req)
 		if !compressible(resp) || req.IsGRPC() {
 			return resp
@@ -89,21 +95,19 @@ func (c Compress) Build(_ *state.Lease, next message.Handler) message.Handler {
 }
 
 // negotiate returns the offer with the highest q; between equals, the one that the client lists first.
-func (c Compress) negotiate(accepted string) (best Offer) {
+func (c Compress) negotiate(accepted []byte) (best Offer) {
 	var bestQ float64
-	items := strings.SplitN(strings.ToLower(accepted), ",", maxCodings)
-	for _, item := range items {
-		token, q := parseCoding(item)
+	for token, q := range codings(accepted) {
 		if q <= bestQ {
 			continue
 		}
 		i := slices.IndexFunc(c, func(o Offer) bool {
-			return o.Encoding.token == token || token == "*" && !listsCoding(items, o.Encoding.token)
+			return message.EqualFold(token, o.Encoding.token) || string(token) == "*" && !listsCoding(accepted, o.Encoding.token)
 		})
 		if i >= 0 {
 			best = c[i]
 			bestQ = q
-		} else if token == "identity" {
+		} else if message.EqualFold(token, "identity") {
 			best = Offer{}
 			bestQ = q
 		}
@@ -111,23 +115,43 @@ func (c Compress) negotiate(accepted string) (best Offer) {
 	return best
 }
 
-func listsCoding(items []string, token string) bool {
-	return slices.ContainsFunc(items, func(item string) bool {
-		listed, _ := parseCoding(item)
-		return listed == token
-	})
+func listsCoding(accepted []byte, token string) bool {
+	for listed := range codings(accepted) {
+		if message.EqualFold(listed, token) {
+			return true
+		}
+	}
+	return false
 }
 
-func parseCoding(item string) (token string, q float64) {
-	token, parameter, weighted := strings.Cut(item, ";")
-	if !weighted {
-		return strings.TrimSpace(token), 1
+// codings yields the first tokens of an Accept-Encoding header, each with its weight.
+func codings(accepted []byte) iter.Seq2[[]byte, float64] {
+	return func(yield func([]byte, float64) bool) {
+		rest := accepted
+		for n := 0; n < maxCodings && len(rest) > 0; n++ {
+			var item []byte
+			item, rest, _ = bytes.Cut(rest, []byte(","))
+			if !yield(parseCoding(item)) {
+				return
+			}
+		}
 	}
-	q, err := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(parameter), "q="), 64)
+}
+
+func parseCoding(item []byte) (token []byte, q float64) {
+	token, parameter, weighted := bytes.Cut(item, []byte(";"))
+	if !weighted {
+		return bytes.TrimSpace(token), 1
+	}
+	parameter = bytes.TrimSpace(parameter)
+	if len(parameter) > 2 && message.EqualFold(parameter[:2], "q=") {
+		parameter = parameter[2:]
+	}
+	q, err := strconv.ParseFloat(string(parameter), 64)
 	if valid := err == nil && q >= 0 && q <= 1; !valid {
 		q = 0
 	}
-	return strings.TrimSpace(token), q
+	return bytes.TrimSpace(token), q
 }
 
 func compressible(resp *message.Response) bool {
@@ -138,12 +162,14 @@ func compressible(resp *message.Response) bool {
 		return false
 	}
 	media, _, _ := bytes.Cut(resp.Header.Get("content-type"), []byte(";"))
-	return slices.ContainsFunc(compressibleTypes, func(t string) bool { return message.EqualFold(bytes.TrimSpace(media), t) })
+	media = bytes.TrimSpace(media)
+	return slices.ContainsFunc(compressibleTypes, func(t string) bool { return message.EqualFold(media, t) })
 }
 
 // encode leaves the response as it is if there is no memory for an encoder.
 func encode(req *message.Request, resp *message.Response, encoding *Encoding) {
 	body := &encodedBody{source: resp.Body, encoding: encoding, tenant: req.Account.Tenant(), namespace: req.Route.Namespace}
+	body.gathers, body.meter.Grace = resp.ContentLength > maxFlushedLength, blockTime
 	granted := body.tenant.Borrow(encoding.cost)
 	if !granted {
 		return
@@ -161,20 +187,51 @@ func encode(req *message.Request, resp *message.Response, encoding *Encoding) {
 // compressor is the reusable part of an encodedBody.
 type compressor struct {
 	encoder encoder
-	in      [16 << 10]byte
+	in      [32 << 10]byte
 	out     bytes.Buffer
 }
 
-// encodedBody compresses as it is read, and holds nothing back while its source waits.
+const (
+	// A body that states a greater length is no stream of events, and each flush would cost time and size.
+	maxFlushedLength = 4 << 10
+	// longestPreamble is what an encoder may write before it has compressed anything.
+	longestPreamble = 32
+	// blockTime is about the most that an encoder takes over one block, which cannot be interrupted.
+	blockTime = time.Millisecond
+)
+
+// encodedBody compresses as it is read. Unless it gathers, it holds nothing back while its source waits.
 type encodedBody struct {
 	source     io.Reader
 	encoding   *Encoding
 	tenant     *budget.Tenant
 	namespace  string
 	compressor *compressor // nil until the first Read, and once released
+	gathers    bool
 	released   bool
 	meter      budget.Meter
 	err        error
+}
+
+// Ready lets the head and the body go out in one write. What a ready source gives is flushed, unless more is ready.
+func (b *encodedBody) Ready() bool {
+	return b.released || b.err != nil || b.compressor != nil && b.compressor.out.Len() > 0 || !b.gathers && b.sourceReady()
+}
+
+func (b *encodedBody) sourceReady() bool {
+	ready, ok := b.source.(message.ReadyReader)
+	return ok && ready.Ready()
+}
+
+func (b *encodedBody) newCompressor() *compressor {
+	c, reused := b.encoding.pool.Get().(*compressor)
+	if !reused {
+		b.meter.Spend(b.namespace, 2*budget.StepsPerSlice)
+		defer b.meter.Rest()
+		c = &compressor{encoder: b.encoding.create()}
+	}
+	c.encoder.Reset(&c.out)
+	return c
 }
 
 func (b *encodedBody) Read(p []byte) (int, error) {
@@ -182,14 +239,12 @@ func (b *encodedBody) Read(p []byte) (int, error) {
 		return 0, b.err
 	}
 	if b.compressor == nil {
-		b.meter.Spend(b.namespace, 2*budget.StepsPerSlice)
-		b.compressor = b.encoding.pool.Get().(*compressor)
-		b.compressor.encoder.Reset(&b.compressor.out)
-		b.meter.Rest()
+		b.compressor = b.newCompressor()
 	}
 	c := b.compressor
-	for c.out.Len() == 0 && b.err == nil {
+	for enough := c.out.Len() > 0; !enough && b.err == nil; {
 		b.err = b.fill(c)
+		enough = c.out.Len() > longestPreamble || c.out.Len() > 0 && !b.gathers && !b.sourceReady()
 	}
 	n, _ := c.out.Read(p)
 	if c.out.Len() > 0 {
@@ -225,7 +280,7 @@ func (b *encodedBody) fill(c *compressor) error {
 	finish := c.encoder.Flush
 	if errors.Is(readErr, io.EOF) {
 		finish = c.encoder.Close
-	} else if ready, ok := b.source.(message.ReadyReader); ok && readErr == nil && ready.Ready() {
+	} else if readErr == nil && (b.gathers || b.sourceReady()) {
 		return nil
 	}
 	if err := finish(); err != nil {

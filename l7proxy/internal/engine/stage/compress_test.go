@@ -1,11 +1,15 @@
 package stage
 
 import (
+	"bytes"
 	"io"
 	"math/rand/v2"
 	"runtime"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/proxytest"
 )
 
@@ -39,6 +43,55 @@ func TestACompressorTakesNoMoreThanIsBorrowedForIt(t *testing.T) {
 				t.Errorf("%s takes %d KiB on %d symbols, and borrows %d", encoding.token, took>>10, source.symbols, encoding.cost>>10)
 			}
 			runtime.KeepAlive(body)
+		}
+	}
+}
+
+// trickle gives one piece to each Read, and is never ready.
+type trickle [][]byte
+
+func (s *trickle) Read(p []byte) (int, error) {
+	if len(*s) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, (*s)[0])
+	*s = (*s)[1:]
+	return n, nil
+}
+
+func TestOnlyALongBodyOfStatedLengthIsHeldBack(t *testing.T) {
+	piece := bytes.Repeat([]byte("text "), 500)
+	for _, encoding := range []*Encoding{Gzip, Brotli, Zstd} {
+		for _, test := range []struct {
+			pieces int
+			stated bool
+			left   int // after one Read
+		}{{3, false, 2}, {3, true, 0}} {
+			source := trickle(slices.Repeat([][]byte{piece}, test.pieces))
+			resp := &message.Response{Body: &source, ContentLength: -1}
+			if test.stated {
+				resp.ContentLength = int64(test.pieces * len(piece))
+			}
+			encode(new(message.Request), resp, encoding)
+			if resp.Body.(message.ReadyReader).Ready() {
+				t.Errorf("%s is ready, and its source is not", encoding.token)
+			}
+			if n, _ := resp.Body.Read(make([]byte, 1<<10)); n == 0 || len(source) != test.left {
+				t.Errorf("%s, %+v: got %d bytes, with %d pieces left", encoding.token, test, n, len(source))
+			}
+		}
+	}
+}
+
+func TestNegotiation(t *testing.T) {
+	offers := Compress{{Encoding: Gzip}, {Encoding: Brotli}}
+	for accepted, want := range map[string]*Encoding{
+		"": nil, "deflate": nil, "gzip;q=0": nil, "gzip;q=x": nil, "gzip;q=0.5, Identity": nil,
+		"GZip, br": Gzip, " br , gzip": Brotli, "br;Q=0.2,gzip; q=0.3": Gzip, "*": Gzip, "*, GZIP;q=0": Brotli, ",,br": Brotli,
+		strings.Repeat("x,", maxCodings) + "gzip": nil,
+	} {
+		if got := offers.negotiate([]byte(accepted)).Encoding; got != want {
+			t.Errorf("%q: got %v, want %v", accepted, got, want)
 		}
 	}
 }
