@@ -100,8 +100,8 @@ func (t *tightest) advertise(resp *message.Response, windows []byte) {
 			return
 		}
 	}
-	var digits [20]byte
-	resp.Header.SetBytes("x-ratelimit-limit", append(strconv.AppendInt(digits[:0], t.limit.Rate.Limit, 10), windows...))
+	var few [64]byte
+	resp.Header.SetBytes("x-ratelimit-limit", append(strconv.AppendInt(few[:0], t.limit.Rate.Limit, 10), windows...))
 	resp.Header.SetInt("x-ratelimit-remaining", t.result.Remaining)
 	resp.Header.SetInt("x-ratelimit-reset", WholeSeconds(t.result.Reset))
 }

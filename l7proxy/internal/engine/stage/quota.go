@@ -50,7 +50,8 @@ func (l LocalLimits) Quotas(_ context.Context, lease *state.Lease, req *message.
 
 // Quotas implements Limiter. With an error, the quotas lack what is left.
 func (g *GlobalLimits) Quotas(ctx context.Context, lease *state.Lease, req *message.Request) ([]Quota, error) {
-	c := g.matching(req)
+	var c matchedLimits
+	c.match(g.Limits, req)
 	for i := range c.hits {
 		c.hits[i].Cost = 0
 	}

@@ -74,7 +74,7 @@ type Result struct {
 
 // Store keeps fixed windows.
 type Store interface {
-	// Take judges and charges the hits of one request, and returns a Result for each.
+	// Take judges and charges the hits of one request, and returns a Result for each. It does not keep hits.
 	Take(ctx context.Context, hits []Hit) ([]Result, error)
 }
 

@@ -25,7 +25,7 @@ type limitID struct {
 // Take implements Store, and never fails. It mirrors take.lua.
 func (m *Memory) Take(_ context.Context, hits []Hit) ([]Result, error) {
 	results := make([]Result, len(hits))
-	windows := make([]*usage, len(hits))
+	windows := make([]*usage, 0, 8)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
@@ -33,7 +33,7 @@ func (m *Memory) Take(_ context.Context, hits []Hit) ([]Result, error) {
 
 	refused := false
 	for i, hit := range hits {
-		windows[i] = m.window(hit, now)
+		windows = append(windows, m.window(hit, now))
 		results[i].Full = hit.Mode != Debit && int64(windows[i].used)+max(hit.Cost, 1) > hit.Rate.Limit
 		refused = refused || results[i].Full && hit.Mode != Shadow
 	}
