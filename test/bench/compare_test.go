@@ -6,12 +6,12 @@ import (
 	"testing"
 )
 
-// costs holds a figure of each proxy by round. Less is better.
-type costs map[*server][]float64
+// results holds each proxy's rounds, without the warm-up.
+type results map[*server][]round
 
 // takeTurns warms the proxies up and then gives them turns, starting each round with another.
-func takeTurns(t *testing.T, m *machine, load workload, rounds int, proxies ...*server) map[*server][]round {
-	done, last := map[*server][]round{}, map[*server]round{}
+func takeTurns(t *testing.T, m *machine, load workload, rounds int, proxies ...*server) results {
+	done, last := results{}, map[*server]round{}
 	for turn := range Runs(t, rounds) + 1 {
 		for i := range proxies {
 			proxy := proxies[(turn+i)%len(proxies)]
@@ -27,36 +27,48 @@ func takeTurns(t *testing.T, m *machine, load workload, rounds int, proxies ...*
 	return done
 }
 
-// compare returns CPU microseconds per request.
-func compare(t *testing.T, m *machine, load workload, rounds int, proxies ...*server) costs {
-	measured, done := costs{}, takeTurns(t, m, load, rounds, proxies...)
+// compare is takeTurns, and prints what each round cost.
+func compare(t *testing.T, m *machine, load workload, rounds int, proxies ...*server) results {
+	done := takeTurns(t, m, load, rounds, proxies...)
 	for _, proxy := range proxies {
-		var rates []float64
-		for _, r := range done[proxy] {
-			measured[proxy] = append(measured[proxy], r.cpu.Seconds()*1e6/float64(r.requests))
-			rates = append(rates, r.perSecond())
-		}
-		t.Logf("%-14s µs per request: %.1f, at %.0f a second", proxy.name, measured[proxy], Median(rates))
+		t.Logf("%-14s µs per request: %.1f, at %.0f a second", proxy.name, done.each(proxy, round.cost), done.rate(proxy))
 	}
-	return measured
+	return done
 }
 
-// ratio returns how many times cheaper a is than b: the median over the rounds.
-func (c costs) ratio(a, b *server) float64 {
-	ratios := make([]float64, len(c[a]))
-	for round := range ratios {
-		ratios[round] = c[b][round] / c[a][round]
+func (r results) each(proxy *server, figure func(round) float64) (figures []float64) {
+	for _, one := range r[proxy] {
+		figures = append(figures, figure(one))
+	}
+	return figures
+}
+
+func (r results) cost(proxy *server) float64 { return Median(r.each(proxy, round.cost)) }
+func (r results) rate(proxy *server) float64 { return Median(r.each(proxy, round.rate)) }
+
+// ratio returns a's requests per CPU-second as a multiple of b's: the median over the rounds.
+func (r results) ratio(a, b *server) float64 {
+	ratios := make([]float64, len(r[a]))
+	for i := range ratios {
+		ratios[i] = r[b][i].cost() / r[a][i].cost()
 	}
 	return Median(ratios)
 }
 
-// versus records the ratio of Weft, which comes first, to each peer. It returns that to the peer with the least median cost.
-func (c costs) versus(t *testing.T, prefix string, proxies []*server) float64 {
+// recordCost records the cost of Weft, which comes first, and its ratio to each peer. It returns the ratio to the cheapest.
+func (r results) recordCost(t *testing.T, prefix string, proxies []*server) float64 {
 	weft, peers := proxies[0], proxies[1:]
+	Record(t, prefix+"_cpu_us", r.cost(weft))
 	for _, peer := range peers {
-		Record(t, prefix+"_vs_"+peer.name, c.ratio(weft, peer))
+		Record(t, prefix+"_vs_"+peer.name, r.ratio(weft, peer))
 	}
-	best := slices.MinFunc(peers, func(a, b *server) int { return cmp.Compare(Median(c[a]), Median(c[b])) })
+	best := slices.MinFunc(peers, func(a, b *server) int { return cmp.Compare(r.cost(a), r.cost(b)) })
 	t.Logf("the best peer is %s", best.name)
-	return c.ratio(weft, best)
+	return r.ratio(weft, best)
+}
+
+func (r results) recordRates(t *testing.T, prefix string, proxies []*server) {
+	for _, proxy := range proxies {
+		Record(t, proxy.key(prefix+"_rps"), r.rate(proxy))
+	}
 }

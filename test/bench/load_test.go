@@ -25,7 +25,9 @@ type round struct {
 	took, cpu time.Duration
 }
 
-func (r round) perSecond() float64 { return float64(r.requests) / r.took.Seconds() }
+// rate is in requests a second, and cost in CPU microseconds a request.
+func (r round) rate() float64 { return float64(r.requests) / r.took.Seconds() }
+func (r round) cost() float64 { return r.cpu.Seconds() * 1e6 / float64(r.requests) }
 
 // workload loads a proxy for one round. It gets the proxy's last round, which is zero for the warm-up.
 // A failed request, or a reply of the wrong size, fails the test.
@@ -81,14 +83,22 @@ func usualLoad(p protocol, r reply) h2load {
 }
 
 func (l h2load) run(t *testing.T, m *machine, proxy *server, last round) round {
-	requests := min(4000, 200<<20/(len(l.reply.body)+len(l.upload)))
-	if last.requests > 0 {
-		requests = max(l.connections*l.streams, int(last.perSecond()*l.length.Seconds()))
-	} else if l.url == "" {
+	if last.requests == 0 && l.upload == nil {
 		_, _, err := proxy.fetch(l.protocol, l.reply)
 		must(t, err)
 	}
-	done, received := l.send(t, m, proxy, requests)
+	return l.sendChecked(t, m, proxy, l.requestsAfter(last))
+}
+
+func (l h2load) requestsAfter(last round) int {
+	if last.requests == 0 {
+		return min(4000, 200<<20/(len(l.reply.body)+len(l.upload)))
+	}
+	return max(l.connections*l.streams, int(last.rate()*l.length.Seconds()))
+}
+
+func (l h2load) sendChecked(t *testing.T, m *machine, proxy *server, requests int, options ...string) round {
+	done, received := l.send(t, m, proxy, requests, options...)
 	if received != requests*len(l.reply.body) {
 		t.Fatalf("%s sent %d bytes in %d bodies, want %d in each", proxy.name, received, requests, len(l.reply.body))
 	}
@@ -97,9 +107,10 @@ func (l h2load) run(t *testing.T, m *machine, proxy *server, last round) round {
 
 // send also returns the size of all the replies' bodies.
 func (l h2load) send(t *testing.T, m *machine, proxy *server, requests int, options ...string) (done round, received int) {
+	// Given a choice, the proxies would pick different ciphers and groups.
 	const cipher = "TLS_AES_128_GCM_SHA256"
 	args := append(options, "-t1", fmt.Sprint("-n", requests), fmt.Sprint("-c", l.connections), fmt.Sprint("-m", l.streams),
-		"--connection-inactivity-timeout=30", "--tls13-ciphers="+cipher, "--connect-to="+l.protocol.address(proxy))
+		"--connection-inactivity-timeout=30", "--tls13-ciphers="+cipher, "--groups=X25519", "--connect-to="+l.protocol.address(proxy))
 	if l.protocol == tlsHTTP2 {
 		args = append(args, "--window-bits=23", "--connection-window-bits=24", "--header-table-size=64K") // near Chrome's
 	} else {
@@ -114,7 +125,7 @@ func (l h2load) send(t *testing.T, m *machine, proxy *server, requests int, opti
 	if l.upload != nil {
 		args = append(args, "-d", m.write(t, "upload", string(l.upload)))
 	}
-	args = append(args, cmp.Or(l.url, l.protocol.scheme+"://"+route{}.Host()+route{}.Prefix()+"/"+l.reply.name))
+	args = append(args, cmp.Or(l.url, l.protocol.url(l.reply)))
 
 	pattern := fmt.Sprintf(`Application protocol: %s\n.*finished in \S+ ([\d.]+) req/s.* %d succeeded, 0 failed.*codes: %[2]d 2xx.*\((\d+)\) data`,
 		l.protocol.alpn, requests)

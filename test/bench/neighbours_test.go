@@ -21,7 +21,7 @@ const (
 func TestBenchProxyNeighbours(t *testing.T) {
 	Select(t, "neighbours", "proxy-neighbours")
 	s := newSite(t)
-	pinSelf(t, s.loadCPU)
+	pinSelf(t, s.loadCPU[0])
 	var worst, worstWindow, peak float64
 	for _, abuse := range abuses() {
 		t.Run(abuse.name, func(t *testing.T) {

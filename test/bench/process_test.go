@@ -24,8 +24,10 @@ import (
 // machine is two CPUs: one for the proxy under test, and one for its clients and backend.
 type machine struct {
 	dir               string
-	proxyCPU, loadCPU int
+	proxyCPU, loadCPU cpus
 }
+
+type cpus []int
 
 func newMachine(t *testing.T) *machine {
 	if out, err := exec.Command("../../hack/tools.sh", "proxy-bench").CombinedOutput(); err != nil {
@@ -33,18 +35,18 @@ func newMachine(t *testing.T) *machine {
 	}
 	var allowed unix.CPUSet
 	must(t, unix.SchedGetaffinity(0, &allowed))
-	var cpus []int
-	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
+	var all cpus
+	for cpu := 0; len(all) < allowed.Count(); cpu++ {
 		if allowed.IsSet(cpu) {
-			cpus = append(cpus, cpu)
+			all = append(all, cpu)
 		}
 	}
-	if len(cpus) < 2 {
+	if len(all) < 2 {
 		t.Fatal("the proxy benchmarks need two CPUs")
 	}
 	load, _ := os.ReadFile("/proc/loadavg")
-	t.Logf("%d CPUs, %s, load average %.14s", len(cpus), runtime.Version(), load)
-	return &machine{dir: t.TempDir(), proxyCPU: cpus[len(cpus)-1], loadCPU: cpus[0]}
+	t.Logf("%d CPUs, %s, load average %.14s", len(all), runtime.Version(), load)
+	return &machine{dir: t.TempDir(), proxyCPU: all[len(all)-1:], loadCPU: all[:1]}
 }
 
 func (m *machine) write(t *testing.T, name, content string) string {
@@ -53,12 +55,16 @@ func (m *machine) write(t *testing.T, name, content string) string {
 	return path
 }
 
-// command runs one of the installed tools, or a path, on one CPU.
-func command(t *testing.T, cpu int, program string, args ...string) *exec.Cmd {
+// command runs one of the installed tools, or a path, on those CPUs.
+func command(t *testing.T, on cpus, program string, args ...string) *exec.Cmd {
 	if filepath.Base(program) == program {
 		program = testenv.Program(program)
 	}
-	cmd := exec.CommandContext(t.Context(), "taskset", append([]string{"-c", strconv.Itoa(cpu), program}, args...)...)
+	var list []string
+	for _, cpu := range on {
+		list = append(list, strconv.Itoa(cpu))
+	}
+	cmd := exec.CommandContext(t.Context(), "taskset", append([]string{"-c", strings.Join(list, ","), program}, args...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
@@ -86,6 +92,7 @@ type server struct {
 	name       string
 	plain, tls int
 	pid        int
+	output     string // the file of its standard output and error
 	requests   string // a file of "host path" lines: the requests that it is sent
 }
 
@@ -109,7 +116,7 @@ func (s *server) key(figure string) string {
 // start runs the server until the test ends, and returns once it answers for the first route.
 func (s *server) start(t *testing.T, m *machine, cmd *exec.Cmd) *server {
 	return s.startUntil(t, m, cmd, func() error {
-		_, _, err := s.fetch(plainHTTP1, small)
+		_, _, err := s.fetch(plainHTTP1, small, "Accept-Encoding: identity")
 		return err
 	})
 }
@@ -121,7 +128,7 @@ func (s *server) startUntil(t *testing.T, m *machine, cmd *exec.Cmd, ready func(
 	cmd.Stdout, cmd.Stderr = cmp.Or(cmd.Stdout, io.Writer(log)), log
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
-	s.pid = cmd.Process.Pid
+	s.pid, s.output = cmd.Process.Pid, log.Name()
 	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		err = ready()
 		if err == nil {
@@ -155,6 +162,15 @@ func (s *server) mebibytes(t *testing.T, field string) float64 {
 	kibibytes, err := strconv.ParseFloat(s.status(field), 64)
 	must(t, err)
 	return kibibytes / 1024
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(10 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain for %s", what)
+		}
+	}
 }
 
 func must(t *testing.T, err error) {

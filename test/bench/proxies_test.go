@@ -12,9 +12,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"text/template"
 	"time"
+
+	"github.com/weftnet/weft/test/testenv"
 )
 
 // commonRoutes is the size of the table that every proxy gets.
@@ -42,9 +45,12 @@ type site struct {
 
 // setup is how a proxy's configuration differs from the usual one.
 type setup struct {
-	routes   int
-	GRPC     int // the port of a gRPC backend
-	Policies bool
+	routes              int
+	Uploads             int  // the port of a backend for them, which replaces the site's
+	GRPC                int  // the port of a gRPC backend
+	RateLimit           int  // requests a second for each client address
+	TCP                 bool // on the plain port
+	Gzip, Log, Policies bool
 }
 
 // settings are what the files in testdata are filled in with.
@@ -52,13 +58,17 @@ type settings struct {
 	setup
 	Dir, Name           string
 	Plain, TLS, Backend int
+	Threads             int
+	NginxModules        string
 	Routes              []route
 	Services            []route // the first route of each
 	Certificate, Key    string  // base64
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{machine: newMachine(t), backend: newServer(t, "backend")}
+func newSite(t *testing.T) *site { return newSiteOn(t, newMachine(t)) }
+
+func newSiteOn(t *testing.T, m *machine) *site {
+	s := &site{machine: m, backend: newServer(t, "backend")}
 	s.certificate, s.key = selfSigned(t)
 	s.write(t, "tls.pem", s.certificate+s.key)
 	for _, r := range []reply{medium, megabyte, mebibyte} {
@@ -72,7 +82,8 @@ func newSite(t *testing.T) *site {
 func (s *site) settings(t *testing.T, proxy *server, with setup) settings {
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	values := settings{
-		setup: with, Dir: s.dir, Name: proxy.name, Plain: proxy.plain, TLS: proxy.tls, Backend: s.backend.plain,
+		setup: with, Dir: s.dir, Name: proxy.name, Plain: proxy.plain, TLS: proxy.tls, Backend: cmp.Or(with.Uploads, s.backend.plain),
+		Threads: len(s.proxyCPU), NginxModules: filepath.Join(testenv.Tools(), "debian/proxies/usr/lib/nginx/modules"),
 		Certificate: encode(s.certificate), Key: encode(s.key),
 	}
 	var requests strings.Builder
@@ -115,7 +126,8 @@ func (s *site) start(t *testing.T, with setup, peers ...string) []*server {
 func (s *site) weft(t *testing.T, name string, with setup) *server {
 	proxy := newServer(t, name)
 	config := s.render(t, "weft.yaml", s.settings(t, proxy, with))
-	return proxy.start(t, s.machine, command(t, s.proxyCPU, "../../bin/weft", "proxy", "-f", config, "--address", "127.0.0.1"))
+	return proxy.start(t, s.machine, command(t, s.proxyCPU, "../../bin/weft", "proxy", "-f", config,
+		"--address=127.0.0.1", fmt.Sprint("--access-log=", with.Log)))
 }
 
 func (s *site) haproxy(t *testing.T, program string, with setup) *server {
@@ -130,8 +142,12 @@ func (s *site) nginx(t *testing.T, program string, with setup) *server {
 	return proxy.start(t, s.machine, s.nginxCommand(t, s.proxyCPU, program, s.render(t, "nginx.conf", s.settings(t, proxy, with))))
 }
 
-func (s *site) nginxCommand(t *testing.T, cpu int, program, config string) *exec.Cmd {
-	return command(t, cpu, program, "-e", "stderr", "-p", s.dir, "-c", config, "-g", "daemon off; master_process off; pid "+config+".pid;")
+func (s *site) nginxCommand(t *testing.T, on cpus, program, config string) *exec.Cmd {
+	cmd := command(t, on, program, "-e", "stderr", "-p", s.dir, "-c", config, "-g", "daemon off; pid "+config+".pid;")
+	// Workers would outlive a master that was killed.
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	return cmd
 }
 
 func (s *site) traefik(t *testing.T) *server {

@@ -5,13 +5,6 @@ import "testing"
 func TestBenchProxy(t *testing.T) {
 	Select(t, "proxy")
 	s := newSite(t)
-	// cost records Weft's CPU time per request and its ratio to each peer, and returns that to the best.
-	cost := func(t *testing.T, prefix string, load workload, rounds int, proxies []*server) float64 {
-		measured := compare(t, s.machine, load, rounds, proxies...)
-		Record(t, prefix+"_cpu_us", Median(measured[proxies[0]]))
-		return measured.versus(t, prefix, proxies)
-	}
-
 	var largeHTTP2 []float64
 	for _, test := range []struct {
 		name, prefix string
@@ -29,7 +22,8 @@ func TestBenchProxy(t *testing.T) {
 		{"h2_1mib", "proxy_h2_1mib", usualLoad(tlsHTTP2, mebibyte).run, 5, fastPeers},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			best := cost(t, test.prefix, test.load, test.rounds, s.start(t, setup{}, test.peers...))
+			proxies := s.start(t, setup{}, test.peers...)
+			best := compare(t, s.machine, test.load, test.rounds, proxies...).recordCost(t, test.prefix, proxies)
 			Record(t, "proxy_"+test.name+"_vs_best", best)
 			if test.name == "h2_16k" || test.name == "h2_1mib" {
 				largeHTTP2 = append(largeHTTP2, best)
@@ -41,16 +35,30 @@ func TestBenchProxy(t *testing.T) {
 	}
 	t.Run("grpc", func(t *testing.T) {
 		proxies := s.start(t, setup{GRPC: s.goBackend(t, "grpc")}, fastPeers...)
-		Record(t, "proxy_grpc_vs_best", cost(t, "proxy_grpc", unaryCalls, 5, proxies))
+		Record(t, "proxy_grpc_vs_best", compare(t, s.machine, unaryCalls, 5, proxies...).recordCost(t, "proxy_grpc", proxies))
 	})
 
 	t.Run("idle", func(t *testing.T) { s.idleConnections(t, "proxy_idle", plainHTTP1, 5000) })
-	t.Run("idle_tls", func(t *testing.T) { s.idleConnections(t, "proxy_idle_tls", tlsHTTP1, 2000) })
-	t.Run("idle_h2", func(t *testing.T) { s.idleConnections(t, "proxy_idle_h2", tlsHTTP2, 2000) })
+	t.Run("idle_tls", func(t *testing.T) { s.idleConnections(t, "proxy_idle_tls", tlsHTTP1, 1000) })
+	t.Run("idle_h2", func(t *testing.T) { s.idleConnections(t, "proxy_idle_h2", tlsHTTP2, 1000) })
+
+	t.Run("latency", func(t *testing.T) { s.latency(t, "proxy_latency", plainHTTP1) })
+	t.Run("latency_h2", func(t *testing.T) { s.latency(t, "proxy_latency_h2", tlsHTTP2) })
+	t.Run("cores", func(t *testing.T) { s.bothCores(t, "proxy_cores", plainHTTP1) })
+	t.Run("cores_h2", func(t *testing.T) { s.bothCores(t, "proxy_cores_h2", tlsHTTP2) })
+	t.Run("tcp", func(t *testing.T) { s.tcpRoute(t, "proxy_tcp", small) })
+	t.Run("tcp_1mib", func(t *testing.T) { s.tcpRoute(t, "proxy_tcp_1mib", mebibyte) })
+	t.Run("upload_4k", func(t *testing.T) { s.uploads(t, "proxy_upload_4k", plainHTTP1, 4<<10) })
+	t.Run("upload_1mib", func(t *testing.T) { s.uploads(t, "proxy_upload_1mib", plainHTTP1, 1<<20) })
+	t.Run("upload_h2_4k", func(t *testing.T) { s.uploads(t, "proxy_upload_h2_4k", tlsHTTP2, 4<<10) })
+	t.Run("upload_h2_1mib", func(t *testing.T) { s.uploads(t, "proxy_upload_h2_1mib", tlsHTTP2, 1<<20) })
+	t.Run("gzip", s.compression)
+	t.Run("limit", s.rateLimit)
+	t.Run("log", s.accessLogs)
 
 	t.Run("routes", func(t *testing.T) {
 		one, many := s.weft(t, "weft-1", setup{routes: 1}), s.weft(t, "weft-5000", setup{routes: 5000})
-		Record(t, "proxy_5k_vs_one_route", compare(t, s.machine, everyRoute(small, "keep-alive"), 7, one, many).ratio(many, one))
+		Record(t, "proxy_5k_vs_one_route", compare(t, s.machine, everyRoute(small, "keep-alive"), 5, one, many).ratio(many, one))
 		Record(t, "proxy_rss_mib_5k", many.mebibytes(t, "VmRSS"))
 		Record(t, "proxy_peak_rss_mib_5k", many.mebibytes(t, "VmHWM"))
 	})

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -46,6 +45,11 @@ func (p protocol) address(s *server) string {
 		return fmt.Sprint("127.0.0.1:", s.plain)
 	}
 	return fmt.Sprint("127.0.0.1:", s.tls)
+}
+
+// url is that of a reply on the first route.
+func (p protocol) url(r reply) string {
+	return p.scheme + "://" + route{}.Host() + route{}.Prefix() + "/" + r.name
 }
 
 // browserHeaders are those with which Chrome follows a link. In HTTP/2 it gives each cookie a field of its own.
@@ -113,13 +117,17 @@ func (s *server) connect(p protocol) (b *browser, err error) {
 
 // get asks the first route for a reply, and returns the body as it came.
 func (b *browser) get(r reply, headers ...string) (*http.Response, []byte, error) {
-	req, err := http.NewRequest(http.MethodGet, b.protocol.scheme+"://"+route{}.Host()+route{}.Prefix()+"/"+r.name, nil)
+	req, err := http.NewRequest(http.MethodGet, b.protocol.url(r), nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, line := range slices.Concat(b.protocol.browserHeaders(), headers) {
+	for _, line := range b.protocol.browserHeaders() {
 		name, value, _ := strings.Cut(line, ": ")
 		req.Header.Add(name, value)
+	}
+	for _, line := range headers {
+		name, value, _ := strings.Cut(line, ": ")
+		req.Header.Set(name, value)
 	}
 	resp, err := b.RoundTrip(req)
 	if err != nil {
