@@ -72,7 +72,7 @@ func (p *localPort) configure(config *portConfig) {
 	p.config = config
 	for audience, group := range p.groups {
 		if own := config.narrowest(audience); own != nil {
-			group.configure(own)
+			group.config.Store(own)
 		} else {
 			group.http.Drain()
 			delete(p.groups, audience)
@@ -106,7 +106,7 @@ func (p *localPort) join(client table.Audience) *clientGroup {
 			return nil
 		}
 		group = &clientGroup{tcpPort: tcpPort{engine: p.engine, http: p.engine.newHTTPServer()}}
-		group.configure(config)
+		group.config.Store(config)
 		p.groups[client] = group
 		select {
 		case <-p.stopped:

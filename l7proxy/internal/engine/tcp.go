@@ -24,8 +24,12 @@ type tcpPort struct {
 
 func (e *Engine) openTCP(address netip.AddrPort, config *portConfig) (port, error) {
 	p := &tcpPort{engine: e, http: e.newHTTPServer(), handshake: newHandshaker(e.config.Limits.HeaderTimeout)}
+	p.config.Store(config)
+	if err := p.open(e, e.config.Listen, address, p); err != nil {
+		return nil, err
+	}
 	p.configure(config)
-	return p, p.open(e, e.config.Listen, address, p)
+	return p, nil
 }
 
 func (e *Engine) newHTTPServer() *downstream.Server {
@@ -40,7 +44,10 @@ func (e *Engine) newHTTPServer() *downstream.Server {
 	})
 }
 
-func (p *tcpPort) configure(config *portConfig) { p.config.Store(config) }
+func (p *tcpPort) configure(config *portConfig) {
+	p.config.Store(config)
+	p.socket.AwaitData(config.kind != table.TCP) // where the server may speak first
+}
 
 func (p *tcpPort) close() {
 	p.stop()

@@ -96,16 +96,18 @@ func (c *http1Call) startsHTTP2() bool {
 }
 
 func (c *http1Call) readRequest() (framing http1.Framing, err error) {
-	var arrived bool
-	c.head, arrived = http1.TakeHead(&c.Stream.Reader, c.head, c.options.HeaderBytes)
-	if !arrived {
+	in := &c.Stream.Reader
+	peeked := http1.PeekHead(in, c.options.HeaderBytes)
+	c.head = append(c.head, peeked...)
+	if peeked == nil {
 		c.Stream.Socket.ReadUntil(netio.At(c.req.Start).Add(c.options.HeaderTimeout))
-		c.head, err = http1.ReadHead(&c.Stream.Reader, c.head, c.options.HeaderBytes, c.Account)
+		c.head, err = http1.ReadHead(in, c.head, c.options.HeaderBytes, c.Account)
 	}
-	if err != nil {
-		return framing, err
+	if err == nil {
+		framing, err = http1.ParseRequest(c.head, &c.req)
 	}
-	framing, err = http1.ParseRequest(c.head, &c.req)
+	in.Discard(len(peeked) - framing.Surplus)
+	in.Settle()
 	if err != nil {
 		return framing, err
 	}

@@ -199,7 +199,9 @@ func (h *Header) Adopt(name, value []byte, spelling Spelling) {
 	word, bit := mark(name)
 	h.marks[word] |= bit
 	h.spelling |= spelling
-	h.fields = append(h.fields, Field{name, value})
+	h.fields = append(h.fields, Field{})
+	f := &h.fields[len(h.fields)-1] // a literal would be built on the stack and copied, which stalls the CPU
+	f.Name, f.Value = name, value
 }
 
 // Set replaces all fields called name with one.

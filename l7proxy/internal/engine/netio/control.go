@@ -67,6 +67,9 @@ func (s *Socket) SetBuffers(size int) error {
 
 // CloseWrite ends the sending direction.
 func (s *Socket) CloseWrite() error {
+	if err := s.flush(); err != nil {
+		return err
+	}
 	return s.control(func(fd int) error {
 		if _, _, errno := unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0); errno != 0 {
 			return os.NewSyscallError("shutdown", errno)
@@ -93,8 +96,9 @@ func (s *Socket) peek() (input, ended bool) {
 	return input, ended
 }
 
-// Quiet reports whether s is open and has nothing to read.
+// Quiet reports whether s is open and has nothing to read. Nobody else may be reading.
 func (s *Socket) Quiet() bool {
+	s.in.state.Store(drained)
 	input, ended := s.peek()
 	return !input && !ended
 }
@@ -121,7 +125,7 @@ func (s *Socket) Broken() bool {
 	return s.control(func(fd int) (err error) {
 		pending, err = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
 		return err
-	}) != nil || pending != 0
+	}) != nil || pending != 0 || s.posted.errno.Load() != 0
 }
 
 // Linger discards the input for a while, and reports whether the peer has yet to close.

@@ -38,6 +38,15 @@ func Listen(original net.Listener) (*Listener, error) {
 	return l, nil
 }
 
+// AwaitData has a connection accepted only once its client has sent something, or after a second. That saves a wait for most.
+func (l *Listener) AwaitData(on bool) {
+	seconds := 0
+	if on {
+		seconds = 1
+	}
+	_ = l.socket.setOption(unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, seconds) // fails only once l is closed
+}
+
 // Address returns what l is bound to.
 func (l *Listener) Address() netip.AddrPort { return l.socket.Local }
 

@@ -80,6 +80,7 @@ func poll(raw syscall.RawConn) {
 			if errno != 0 {
 				panic(errno) // with no timeout it cannot be interrupted
 			}
+			noteReady(int(n))
 			poller.mu.Lock()
 			for i, event := range events[:n] {
 				sockets[i] = poller.sockets[event.Fd]

@@ -29,9 +29,11 @@ type queues struct {
 func (s *Socket) Bill(account *budget.Account) {
 	q := &s.queues
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.account.KeepInKernel(-q.charged)
+	if q.charged != 0 {
+		q.account.KeepInKernel(-q.charged)
+	}
 	q.account, q.charged = account, 0
+	q.mu.Unlock()
 }
 
 func (s *Socket) noteBulk() {
@@ -97,6 +99,12 @@ func (s *Socket) Sending() bool { return s.queued(unix.SIOCOUTQ) > 0 }
 // The kernel would keep the data of a closed socket, at nobody's expense.
 func (s *Socket) CloseWhenSent(limit time.Duration) {
 	defer s.Close()
+	if s.posted.waiting.Load() {
+		s.LimitWrites(limit)
+		if s.flush() != nil {
+			s.Reset()
+		}
+	}
 	if !s.queues.watched.Load() {
 		return
 	}

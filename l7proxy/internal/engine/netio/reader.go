@@ -7,14 +7,17 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 )
 
-// maxFill leaves room for the head that a proxy puts before what it has read.
-const maxFill = LargeBuffer - SmallBuffer
+// These leave room for the head that a proxy puts before what it has read.
+const maxFill, sparingFill = LargeBuffer - SmallBuffer, SmallBuffer - 1<<10
 
 // Reader buffers a connection. It reads in large pieces, but while it waits it holds only what has not been consumed.
 // After a timeout it can be read again.
 type Reader struct {
 	// Account pays for what does not fit in a small buffer.
 	Account *budget.Account
+
+	// Sparing keeps a first read small, for a message that is likely to be, or whose body may be spliced.
+	Sparing bool
 
 	src    io.Reader
 	socket *Socket // beneath src, unless that never waits
@@ -73,9 +76,13 @@ func (r *Reader) TryFill() error {
 }
 
 func (r *Reader) fill() error {
+	end := maxFill
 	switch {
 	case len(r.unread) >= maxFill:
 		return io.ErrShortBuffer
+	case r.Sparing && len(r.unread) == 0:
+		r.moveTo(Borrow(false))
+		end = sparingFill
 	case !r.buffer.Large():
 		r.moveTo(Borrow(true))
 	case cap(r.unread) < LargeBuffer:
@@ -84,7 +91,7 @@ func (r *Reader) fill() error {
 	if r.socket != nil {
 		r.socket.hurried = true
 	}
-	n, err := r.src.Read(r.unread[len(r.unread):maxFill])
+	n, err := r.src.Read(r.unread[len(r.unread):end])
 	if r.socket != nil {
 		r.socket.hurried = false
 	}

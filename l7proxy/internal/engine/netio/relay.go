@@ -106,12 +106,13 @@ func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
 		}
 		c.src.Release()
 		total += int64(len(p))
-		if splices && len(p) >= SpliceAbove {
-			n, err := to.stream().SpliceFrom(c, c.account)
-			total += n
+		for more := splices && len(p) == maxFill; more; {
+			n, err := to.stream().SpliceFrom(nil, c, c.account)
+			total += int64(n)
 			if err != nil {
 				return total, err
 			}
+			more = n > 0
 		}
 		err = c.src.Fill()
 	}

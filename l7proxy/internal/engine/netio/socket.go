@@ -47,6 +47,7 @@ type Socket struct {
 	shared     bool // there are other descriptors for it
 	writeLimit time.Duration
 
+	posted posted
 	queues queues
 }
 
@@ -96,7 +97,7 @@ func (s *Socket) Read(p []byte) (n int, err error) {
 		return 0, nil
 	}
 	s.in.mu.Lock()
-	for n, err = s.receive(p); errors.Is(err, ErrWouldBlock) && !s.hurried; n, err = s.receive(p) {
+	for n, err = s.receive(p); !s.hurried && errors.Is(err, ErrWouldBlock); n, err = s.receive(p) {
 		s.await(&s.in)
 	}
 	s.in.mu.Unlock()
@@ -116,6 +117,8 @@ func (s *Socket) receive(p []byte) (int, error) {
 			return 0, ErrWouldBlock
 		case errno != 0:
 			err = os.NewSyscallError("read", errno)
+		case n == 0 && syscall.Errno(s.posted.errno.Load()) == unix.ECONNRESET:
+			err = os.NewSyscallError("read", unix.ECONNRESET)
 		case n == 0:
 			err = io.EOF
 		default:
@@ -133,40 +136,55 @@ func (s *Socket) receive(p []byte) (int, error) {
 }
 
 func (s *Socket) Write(p []byte) (int, error) {
-	flags := uintptr(unix.MSG_NOSIGNAL)
 	if s.coming.Load() > 0 && s.coming.Add(-int64(len(p))) > 0 {
-		flags |= unix.MSG_MORE
+		return s.write(p, unix.MSG_MORE)
 	}
-	return s.send(len(p), func(sent int) (int, syscall.Errno) { return transfer(unix.SYS_SENDTO, s.fd, p[sent:], flags) })
+	posted := s.postCopy(p)
+	if posted {
+		return len(p), nil
+	}
+	return s.write(p, 0)
 }
 
-// send repeats call until it has sent size bytes.
-func (s *Socket) send(size int, call func(sent int) (int, syscall.Errno)) (sent int, err error) {
+func (s *Socket) write(p []byte, flags uintptr) (sent int, err error) {
+	s.out.mu.Lock()
+	err = s.deliver(true)
+	if err == nil {
+		sent, err = s.repeat(len(p), true, func(sent int) (int, syscall.Errno) {
+			return transfer(unix.SYS_SENDTO, s.fd, p[sent:], flags|unix.MSG_NOSIGNAL)
+		})
+	}
+	s.out.mu.Unlock()
+	return sent, err
+}
+
+// repeat calls until size bytes have been sent. It needs the sending side's lock.
+func (s *Socket) repeat(size int, patient bool, call func(sent int) (int, syscall.Errno)) (sent int, err error) {
 	d, limited := &s.out, false
-	d.mu.Lock()
 	s.unnoted += size
 	if s.unnoted >= LargeBuffer/2 {
 		s.unnoted = 0
 		s.noteBulk()
 	}
 	for err = d.failure(); sent < size && err == nil; {
-		switch n, errno := call(sent); errno {
-		case 0:
+		switch n, errno := call(sent); {
+		case errno == 0:
 			sent += n
-		case unix.EAGAIN:
+		case errno != unix.EAGAIN:
+			err = os.NewSyscallError("write", errno)
+		case !patient:
+			err = ErrWouldBlock
+		default:
 			s.noteBulk()
 			limited = limited || s.startWriteLimit()
 			s.await(d)
 			d.state.Store(drained)
 			err = d.failure()
-		default:
-			err = os.NewSyscallError("write", errno)
 		}
 	}
 	if limited && err == nil {
 		s.setDeadline(d, 0)
 	}
-	d.mu.Unlock()
 	return sent, err
 }
 
@@ -182,6 +200,9 @@ func (s *Socket) Close() error {
 	defer s.mu.Unlock()
 	if s.fd < 0 {
 		return net.ErrClosed
+	}
+	if s.posted.waiting.Load() {
+		s.abandonPosted()
 	}
 	for _, timer := range [...]*time.Timer{s.in.timer, s.out.timer} {
 		if timer != nil {

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// SpliceAbove is the size of a read after which there is likely to be more, and below which a copy costs less than a splice.
-	SpliceAbove = 32 << 10
+	// SpliceAbove is the size below which a copy costs less than a splice.
+	SpliceAbove = 8 << 10
 	pipeSize    = 256 << 10
 	// maxPipes bounds their descriptors. While all are in use, data is copied.
 	maxPipes = 128
@@ -19,8 +19,7 @@ const (
 
 // Pipe carries data from one socket to another within the kernel.
 type Pipe struct {
-	fds  [2]int
-	held int
+	fds [2]int
 }
 
 var (
@@ -75,7 +74,6 @@ func (r *Reader) SpliceUpTo(pipe *Pipe, limit int64) (int, error) {
 	n, errno := splice(s.fd, pipe.fds[1], int(min(limit, pipeSize)))
 	switch errno {
 	case 0:
-		pipe.held = n
 		s.noteBulk()
 		return n, nil
 	case unix.EAGAIN:
@@ -84,28 +82,37 @@ func (r *Reader) SpliceUpTo(pipe *Pipe, limit int64) (int, error) {
 	return 0, errno // the kernel tells of it only once
 }
 
-// SpliceFrom sends what src can move without waiting, unless s has TLS. account pays for the pipe meanwhile.
-func (s *Stream) SpliceFrom(src Splicer, account *budget.Account) (total int64, err error) {
+// SpliceFrom sends a piece that src can move without waiting, unless s has TLS. If there is one, before goes first, in the same packet.
+// account pays for the pipe meanwhile.
+func (s *Stream) SpliceFrom(before []byte, src Splicer, account *budget.Account) (n int, err error) {
 	if s.secure {
 		return 0, nil
 	}
-	pipe := borrowPipe()
-	if pipe == nil {
+	p := parcel{pipe: borrowPipe(), data: before}
+	if p.pipe == nil {
 		return 0, nil
 	}
-	account.KeepInKernel(pipeSize)
-	defer account.KeepInKernel(-pipeSize)
-	for socket := s.Socket; ; {
-		n, err := src.Splice(pipe)
-		if n == 0 {
-			pipes.put(pipe)
-			return total, err
-		}
-		n, err = socket.send(pipe.held, func(sent int) (int, syscall.Errno) { return splice(pipe.fds[0], socket.fd, pipe.held-sent) })
-		total += int64(n)
-		if err != nil {
-			pipe.close()
-			return total, err
+	n, err = src.Splice(p.pipe)
+	p.piped = n
+	if n > 0 && n <= maxPostedSplice && worthPosting(before) {
+		p.buffer = Borrow(false)
+		p.data = append(p.buffer.Bytes()[:0], before...)
+		posted := s.Socket.post(&p)
+		if posted {
+			return n, nil
 		}
 	}
+	defer p.release()
+	if n == 0 {
+		return 0, err
+	}
+	account.KeepInKernel(int64(n))
+	defer account.KeepInKernel(-int64(n))
+	s.Socket.out.mu.Lock()
+	defer s.Socket.out.mu.Unlock()
+	if err := s.Socket.deliver(true); err != nil {
+		return 0, err
+	}
+	err = s.Socket.sendParcel(&p, true)
+	return n - p.piped, err
 }

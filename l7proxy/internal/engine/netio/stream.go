@@ -43,6 +43,19 @@ func (s *Stream) Write(p []byte) (int, error) {
 	return s.tls.Write(p)
 }
 
+// WriteBorrowed is Write for data in buffer, which it may take and leave zero.
+func (s *Stream) WriteBorrowed(data []byte, buffer *Buffer) error {
+	if s.tls == nil && !buffer.Large() && len(data) > 0 && worthPosting(data) {
+		posted := s.Socket.post(&parcel{buffer: *buffer, data: data})
+		if posted {
+			*buffer = Buffer{}
+			return nil
+		}
+	}
+	_, err := s.Write(data)
+	return err
+}
+
 // WriteLast is Write and CloseWrite, in one packet where they fit.
 func (s *Stream) WriteLast(p []byte) error {
 	s.Socket.coming.Store(math.MaxInt64)
@@ -56,6 +69,10 @@ func (s *Stream) WriteLast(p []byte) error {
 // CloseWrite ends the sending direction.
 func (s *Stream) CloseWrite() error {
 	if s.tls != nil {
+		if err := s.Socket.flush(); err != nil {
+			return err
+		}
+		s.Socket.coming.Store(math.MaxInt64)
 		if err := s.tls.CloseWrite(); err != nil {
 			return err
 		}

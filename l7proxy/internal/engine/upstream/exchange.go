@@ -381,7 +381,9 @@ func (x *exchange) Abort() { x.watchdog.fail(message.ClientGone) }
 
 // Release implements message.Releaser.
 func (x *exchange) Release() {
-	x.endTry(finished)
+	if x.readErr == nil {
+		x.endTry(finished)
+	}
 	x.endRetry()
 	if x.spool != nil {
 		x.spool.close()

@@ -53,8 +53,9 @@ type lifetime struct {
 
 type http1Conn struct {
 	lifetime
-	link *link
-	out  http1.Writer
+	link  *link
+	out   http1.Writer
+	bulky bool // its last response was, so the next is likely to be
 }
 
 // connection is one of the two kinds.

@@ -15,8 +15,9 @@ const (
 
 // Framing says how a message's body is delimited, and what becomes of the connection.
 type Framing struct {
-	Length int64 // or Chunked or UntilClose
-	Close  bool  // the connection ends with this exchange
+	Length  int64 // or Chunked or UntilClose
+	Close   bool  // the connection ends with this exchange
+	Surplus int   // how much of what was parsed came after a request's head
 }
 
 // hopFields is what a header section says about its connection.
@@ -28,9 +29,10 @@ type hopFields struct {
 	upgrading bool
 	upgrade   []byte
 	nominated [][]byte // further fields that Connection names
+	surplus   int      // what follows the section
 }
 
-// ParseRequest fills req, but for its Body, from what ReadHead returned. req then points into head.
+// ParseRequest fills req, but for its Body, from what ReadHead or PeekHead returned. req then points into head.
 func ParseRequest(head []byte, req *message.Request) (Framing, error) {
 	line, rest, err := cutLine(head)
 	if err != nil {
@@ -50,7 +52,7 @@ func ParseRequest(head []byte, req *message.Request) (Framing, error) {
 	hop.dropNominated(&req.Header)
 
 	old := req.Version == message.HTTP10
-	framing := Framing{Length: max(hop.length, 0), Close: hop.close || (old && !hop.keepAlive)}
+	framing := Framing{Length: max(hop.length, 0), Close: hop.close || (old && !hop.keepAlive), Surplus: hop.surplus}
 	if hop.chunked {
 		framing.Length = Chunked
 	}
@@ -186,6 +188,7 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 			return err
 		}
 	}
+	hop.surplus = len(section) - len("\r\n")
 	if hop.chunked && hop.length >= 0 {
 		return message.Malformed("both Content-Length and Transfer-Encoding")
 	}

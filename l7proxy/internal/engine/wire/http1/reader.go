@@ -24,17 +24,24 @@ var ErrNotHTTP = message.Malformed("invalid request line")
 
 var headEnd = []byte("\r\n\r\n")
 
-// TakeHead is ReadHead for a head that has wholly arrived. It consumes nothing, and returns dst, for any other.
-func TakeHead(r *netio.Reader, dst []byte, limit int) (head []byte, ok bool) {
+// maxOrdinaryHead is the most that is read at no charge.
+const maxOrdinaryHead = 2 * netio.SmallBuffer
+
+// PeekHead returns buffered bytes that start with a whole head, or nil. The parser finds its end, which saves a search.
+func PeekHead(r *netio.Reader, limit int) []byte {
 	buffered := r.Buffered()
-	end := bytes.Index(buffered[:min(len(buffered), limit, 2*netio.SmallBuffer)], headEnd)
-	if end < 0 || buffered[0] == '\r' {
-		return dst, false
+	if len(buffered) <= min(limit, maxOrdinaryHead) && bytes.HasSuffix(buffered, headEnd) && buffered[0] != '\r' {
+		return buffered
 	}
-	dst = append(dst, buffered[:end+len(headEnd)]...)
-	r.Discard(end + len(headEnd))
-	r.Settle()
-	return dst, true
+	return findHead(buffered, limit)
+}
+
+func findHead(buffered []byte, limit int) []byte {
+	end := bytes.Index(buffered[:min(len(buffered), limit, maxOrdinaryHead)], headEnd)
+	if end < 0 || buffered[0] == '\r' {
+		return nil
+	}
+	return buffered[:end+len(headEnd)]
 }
 
 // ReadHead appends a start line and its fields to dst, which is empty, up to and including the empty line.
@@ -45,10 +52,11 @@ func ReadHead(r *netio.Reader, dst []byte, limit int, account *budget.Account) (
 			return dst, err
 		}
 	}
-	if head, ok := TakeHead(r, dst, limit); ok {
-		return head, nil
-	}
 	defer r.Settle()
+	if head := findHead(r.Buffered(), limit); head != nil {
+		r.Discard(len(head))
+		return append(dst, head...), nil
+	}
 	head, err := readSection(r, dst, limit, account)
 	if err == nil && len(head) == len("\r\n") {
 		return readSection(r, dst, limit, account)
@@ -58,7 +66,7 @@ func ReadHead(r *netio.Reader, dst []byte, limit int, account *budget.Account) (
 
 // readSection appends lines to dst up to and including an empty one. dst may end in part of a line.
 func readSection(r *netio.Reader, dst []byte, limit int, account *budget.Account) ([]byte, error) {
-	for paid := 2 * netio.SmallBuffer; ; {
+	for paid := maxOrdinaryHead; ; {
 		buffered := r.Buffered()
 		newline := bytes.IndexByte(buffered, '\n')
 		if newline >= 0 {

@@ -92,11 +92,16 @@ func (w *Writer) Flush() error {
 	return err
 }
 
+// sendEnd is followed by release.
 func (w *Writer) sendEnd() error {
-	if stream, ok := w.To.(*netio.Stream); ok && w.Last {
+	switch stream, ok := w.To.(*netio.Stream); {
+	case !ok, len(w.buf) == 0:
+		return w.send()
+	case w.Last:
 		return stream.WriteLast(w.buf)
+	default:
+		return stream.WriteBorrowed(w.buf, &w.buffer)
 	}
-	return w.send()
 }
 
 func (w *Writer) send() (err error) {
@@ -118,24 +123,30 @@ const (
 func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (total int64, err error) {
 	defer w.release()
 	ready, _ := body.(message.ReadyReader)
-	bulk := length > netio.SmallBuffer
-	for n := 0; ; {
-		if cap(w.buf)-len(w.buf) < minRoom || ready == nil || !ready.Ready() {
+	from, _ := body.(netio.Splicer)
+	to, _ := w.To.(*netio.Stream)
+	splices := from != nil && to != nil && !to.Secure() && length >= netio.SpliceAbove
+	bulk := length > netio.SmallBuffer && !splices
+	for {
+		arrived := ready != nil && ready.Ready()
+		if splices && !arrived && length-total >= netio.SpliceAbove {
+			spliced, err := to.SpliceFrom(w.buf, from, w.Account)
+			total += int64(spliced)
+			if err != nil {
+				return total, err
+			}
+			if spliced > 0 {
+				w.buf = w.buf[:0]
+				continue
+			}
+		}
+		if cap(w.buf)-len(w.buf) < minRoom || !arrived {
 			if err := w.send(); err != nil {
 				return total, err
 			}
 		}
-		if n >= netio.SpliceAbove && length-total >= netio.SpliceAbove && len(w.buf) == 0 {
-			spliced, err := w.splice(body)
-			total += spliced
-			if err != nil {
-				return total, err
-			}
-		}
 		w.resize(bulk)
-		var filled bool
-		var readErr error
-		n, filled, readErr = w.read(body, length == Chunked)
+		n, filled, readErr := w.read(body, length == Chunked)
 		total += int64(n)
 		bulk = filled || n >= netio.SmallBuffer
 		end := errors.Is(readErr, io.EOF)
@@ -151,15 +162,6 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (t
 			return total, errors.Join(readErr, w.send())
 		}
 	}
-}
-
-func (w *Writer) splice(body io.Reader) (int64, error) {
-	from, splices := body.(netio.Splicer)
-	to, isStream := w.To.(*netio.Stream)
-	if !splices || !isStream {
-		return 0, nil
-	}
-	return to.SpliceFrom(from, w.Account)
 }
 
 // resize moves to a large buffer while data comes in bulk, and back when the stream turns quiet.

@@ -89,7 +89,7 @@ type section struct {
 }
 
 func (s *section) take(f *field) {
-	s.room -= len(f.name) + len(f.value) + len(": \r\n")
+	s.room -= len(f.text) + len(": \r\n")
 	s.count++
 	switch {
 	case s.header == nil:
@@ -102,18 +102,18 @@ func (s *section) take(f *field) {
 		s.fault = violation("invalid field name")
 	case f.kind >= ordinary:
 		s.allowed = 0
-		s.takeRegular(f.kind, f.name, message.TrimSpace(f.value))
-	case s.allowed&(1<<f.kind) == 0, len(f.value) == 0:
+		s.takeRegular(f)
+	case s.allowed&(1<<f.kind) == 0, f.middle == len(f.text):
 		s.fault = violation("misplaced, repeated or empty pseudo-header")
 	default:
 		s.allowed &^= 1 << f.kind
-		s.pseudo[f.kind] = s.header.Keep(f.value)
+		s.pseudo[f.kind] = s.header.Keep(f.value())
 	}
 }
 
-func (s *section) takeRegular(kind kind, name, value []byte) {
+func (s *section) takeRegular(f *field) {
 	var spelling message.Spelling
-	switch kind {
+	switch f.kind {
 	case underscored:
 		spelling = message.Underscored
 	case cookie:
@@ -123,21 +123,22 @@ func (s *section) takeRegular(kind kind, name, value []byte) {
 		if s.hasCookies {
 			s.cookies.WriteString("; ")
 		}
-		s.cookies.Write(value)
+		s.cookies.Write(message.TrimSpace(f.value()))
 		s.hasCookies = true
 		return
 	case contentLength:
 		if s.lengthErr == nil {
-			s.length, s.lengthErr = message.ParseLength(value, s.length)
+			s.length, s.lengthErr = message.ParseLength(message.TrimSpace(f.value()), s.length)
 		}
 		return
 	case te:
-		s.connectionSpecific = s.connectionSpecific || !message.EqualFold(value, "trailers")
+		s.connectionSpecific = s.connectionSpecific || !message.EqualFold(message.TrimSpace(f.value()), "trailers")
 	case hop:
 		s.connectionSpecific = true
 		return
 	}
-	s.header.Adopt(s.header.Keep(name), s.header.Keep(value), spelling)
+	text := s.header.Keep(f.text)
+	s.header.Adopt(text[:f.middle:f.middle], slices.Clip(message.TrimSpace(text[f.middle:])), spelling)
 }
 
 // end completes the header, and sets the fault if that is too large.

@@ -31,14 +31,18 @@ const (
 
 // field is a name and a value, with what checking them has shown. One from a table is not checked again.
 type field struct {
-	name, value []byte
-	kind        kind
+	text   []byte // the name and then the value
+	middle int
+	kind   kind
 }
+
+func (f *field) name() []byte  { return f.text[:f.middle] }
+func (f *field) value() []byte { return f.text[f.middle:] }
 
 var staticTable = func() (table [staticEntries]field) {
 	for i := range table {
 		f, _ := hpack.NewDecoder(0, nil).DecodeFull([]byte{indexed | byte(i+1)}) // the index is in range
-		table[i] = field{[]byte(f[0].Name), []byte(f[0].Value), kindOf([]byte(f[0].Name))}
+		table[i] = field{[]byte(f[0].Name + f[0].Value), len(f[0].Name), kindOf([]byte(f[0].Name))}
 	}
 	return table
 }()
@@ -54,10 +58,10 @@ type table struct {
 	size, limit  int
 }
 
-// at returns the entry that age others have followed. It is valid until the next add.
-func (t *table) at(age uint) field {
+// get makes f the entry that age others have followed. It is valid until the next add.
+func (t *table) get(age uint, f *field) {
 	e := &t.entries[(t.added-1-age)%maxEntries]
-	return field{t.text[e.start:e.middle], t.text[e.middle:e.end], e.kind}
+	f.text, f.middle, f.kind = t.text[e.start:e.end], int(e.middle-e.start), e.kind
 }
 
 func (t *table) shrinkTo(size int) {
@@ -73,8 +77,8 @@ func (t *table) setLimit(limit int) {
 }
 
 // add takes a field that is not in t's own memory.
-func (t *table) add(f field) {
-	length := len(f.name) + len(f.value)
+func (t *table) add(name, value []byte, kind kind) {
+	length := len(name) + len(value)
 	t.shrinkTo(t.limit - length - entryOverhead)
 	if length+entryOverhead > t.limit {
 		return
@@ -83,8 +87,8 @@ func (t *table) add(f field) {
 		t.compact()
 	}
 	e := &t.entries[t.added%maxEntries]
-	e.start, e.middle, e.end, e.kind = uint16(len(t.text)), uint16(len(t.text)+len(f.name)), uint16(len(t.text)+length), f.kind
-	t.text = append(append(t.text, f.name...), f.value...)
+	e.start, e.middle, e.end, e.kind = uint16(len(t.text)), uint16(len(t.text)+len(name)), uint16(len(t.text)+length), kind
+	t.text = append(append(t.text, name...), value...)
 	t.added, t.count, t.size = t.added+1, t.count+1, t.size+length+entryOverhead
 }
 
@@ -115,27 +119,23 @@ func (d *decoder) decode(block []byte, s *section) error {
 		}
 		d.setLimit(int(limit))
 	}
-	for len(block) > 0 {
-		var f field
+	for f := new(field); len(block) > 0; s.take(f) {
 		switch first := block[0]; {
 		case first >= indexed:
-			f, block = d.cutIndexed(block, 0x7f)
+			block = d.cutIndexed(block, 0x7f, f)
 		case first >= toIndex:
-			f, block = d.cutLiteral(block, 0x3f)
+			block = d.cutLiteral(block, 0x3f, f)
 			if block != nil {
-				d.scratch.Write(f.name) // its own entry may be about to go
-				f.name = d.scratch.Bytes()[d.scratch.Len()-len(f.name):]
-				d.add(f)
+				d.add(f.name(), f.value(), f.kind)
 			}
 		case first >= sizeUpdate:
 			return errCompression
 		default:
-			f, block = d.cutLiteral(block, 0x0f)
+			block = d.cutLiteral(block, 0x0f, f)
 		}
 		if block == nil {
 			return errCompression
 		}
-		s.take(&f)
 	}
 	return nil
 }
@@ -162,47 +162,57 @@ func cutInteger(text []byte, mask byte) (n uint, rest []byte) {
 	return uint(mask) + uint(more), text[1+size:]
 }
 
-func (d *decoder) cutIndexed(block []byte, mask byte) (field, []byte) {
-	index, rest := cutInteger(block, mask)
+func (d *decoder) cutIndexed(block []byte, mask byte, f *field) (rest []byte) {
+	index, rest := uint(block[0]&mask), block[1:]
+	if index == uint(mask) {
+		index, rest = cutInteger(block, mask)
+	}
 	switch {
 	case index == 0, index > staticEntries+d.count:
-		return field{}, nil
+		return nil
 	case index <= staticEntries:
-		return staticTable[index-1], rest
+		*f = staticTable[index-1]
+	default:
+		d.get(index-staticEntries-1, f)
 	}
-	return d.at(index - staticEntries - 1), rest
+	return rest
 }
 
-func (d *decoder) cutLiteral(block []byte, mask byte) (f field, rest []byte) {
+// cutLiteral puts the field together in scratch.
+func (d *decoder) cutLiteral(block []byte, mask byte, f *field) (rest []byte) {
 	d.scratch.Reset()
 	if block[0]&mask == 0 {
-		f.name, rest = d.cutString(block[1:])
-		f.kind = kindOf(f.name)
+		rest = d.cutString(block[1:])
+		f.kind = kindOf(d.scratch.Bytes())
 	} else {
-		f, rest = d.cutIndexed(block, mask)
+		rest = d.cutIndexed(block, mask, f)
+		d.scratch.Write(f.name())
 		f.kind &^= badValue
 	}
-	f.value, rest = d.cutString(rest)
-	if !message.IsFieldValue(f.value) {
+	f.middle = d.scratch.Len()
+	rest = d.cutString(rest)
+	f.text = d.scratch.Bytes()
+	if !message.IsFieldValue(f.value()) {
 		f.kind |= badValue
 	}
-	return f, rest
+	return rest
 }
 
-func (d *decoder) cutString(block []byte) (text, rest []byte) {
+// cutString adds to scratch.
+func (d *decoder) cutString(block []byte) (rest []byte) {
 	const huffman = 0x80
 	length, rest := cutInteger(block, 0x7f)
 	if rest == nil || length > uint(len(rest)) {
-		return nil, nil
+		return nil
 	}
 	if block[0]&huffman == 0 {
-		return rest[:length], rest[length:]
+		d.scratch.Write(rest[:length])
+		return rest[length:]
 	}
-	n, err := hpack.HuffmanDecode(&d.scratch, rest[:length])
-	if err != nil {
-		return nil, nil
+	if _, err := hpack.HuffmanDecode(&d.scratch, rest[:length]); err != nil {
+		return nil
 	}
-	return d.scratch.Bytes()[d.scratch.Len()-n:], rest[length:]
+	return rest[length:]
 }
 
 // encoder writes no Huffman codes: what repeats is in the table, and the rest is not worth both ends' time.
@@ -224,7 +234,7 @@ type habit struct {
 var habits = func() map[string]habit {
 	habits := map[string]habit{}
 	for i, f := range staticTable {
-		habits[string(f.name)] = habit{byte(i + 1), toIndex}
+		habits[string(f.name())] = habit{byte(i + 1), toIndex}
 	}
 	for form, names := range map[byte][]string{
 		// A credential stays out of the table, where its size would show to another client of a shared connection.
@@ -286,7 +296,7 @@ func (e *encoder) field(dst, name, value []byte) []byte {
 	mask := byte(0x0f)
 	if h.form == toIndex {
 		mask, e.tags[e.added%maxEntries] = 0x3f, tag
-		e.add(field{name: lower, value: value})
+		e.add(lower, value, ordinary)
 	}
 	dst = appendInteger(dst, h.form, mask, int(h.index))
 	if h.index == 0 {
@@ -306,7 +316,9 @@ func (e *encoder) find(tag byte, name, value []byte) (age uint, ok bool) {
 		if age >= e.count {
 			continue
 		}
-		if f := e.at(age); bytes.Equal(f.value, value) && message.EqualFold(name, f.name) {
+		var f field
+		e.get(age, &f)
+		if bytes.Equal(f.value(), value) && message.EqualFold(name, f.name()) {
 			return age, true
 		}
 	}
