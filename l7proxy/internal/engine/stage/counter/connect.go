@@ -71,6 +71,7 @@ func Connect(config RedisConfig, log *slog.Logger) (*Redis, error) {
 	options.ContextTimeoutEnabled = true
 	options.ReadTimeout = max(config.Timeout, 3*time.Second)
 	options.PoolSize, options.MinIdleConns = 64, 2
+	options.PipelinePoolSize = -1 // batches use that pool too
 	options.Protocol, options.DisableIdentity = 2, true
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return &Redis{

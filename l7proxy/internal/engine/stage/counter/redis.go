@@ -3,8 +3,10 @@ package counter
 import (
 	"context"
 	_ "embed"
+	"encoding/hex"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +29,7 @@ type Redis struct {
 	timeout time.Duration
 	log     *slog.Logger
 
+	batches  batches
 	outages  outages
 	failures atomic.Uint64
 	closed   atomic.Bool
@@ -124,10 +127,11 @@ func (r *Redis) run(ctx context.Context, hits []Hit) ([]Result, error) {
 	args := make([]any, 0, 4*len(hits))
 	for _, hit := range hits {
 		period := hit.Rate.Period.Milliseconds()
-		keys = append(keys, fmt.Sprintf("%s{%s}:%s:%d:%x", keyPrefix, hit.Shard, hit.Name, period, hit.Value))
+		value := hex.EncodeToString(hit.Value[:])
+		keys = append(keys, keyPrefix+"{"+hit.Shard+"}:"+hit.Name+":"+strconv.FormatInt(period, 10)+":"+value)
 		args = append(args, int(hit.Mode), hit.Rate.Limit, hit.Cost, period)
 	}
-	reply, err := takeScript.Run(ctx, r.client, keys, args...).Int64Slice()
+	reply, err := r.call(ctx, keys, args).Int64Slice()
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -69,6 +70,25 @@ func TestARequestIsOneCommandAndEveryKeyExpires(t *testing.T) {
 	}
 	if len(keys) != 3 {
 		t.Errorf("got the keys %v, want three", keys)
+	}
+}
+
+func TestCallsThatShareABatchGetTheirOwnAnswers(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	store := connect(t, RedisConfig{URL: "redis://" + server.Address})
+	// In the first round the server lacks the script.
+	for round := range int64(3) {
+		var callers sync.WaitGroup
+		for i := range int64(3 * maxBatch) {
+			callers.Go(func() {
+				results, err := store.Take(t.Context(), []Hit{hit(fmt.Sprint(i), 10+i, Opened)})
+				if err != nil || results[0].Remaining != 9+i-round {
+					t.Errorf("round %d, caller %d: got %+v, %v", round, i, results, err)
+				}
+			})
+		}
+		callers.Wait()
 	}
 }
 
