@@ -32,6 +32,19 @@ type servicePortState struct {
 	portName       string
 	backend        table.Backend
 	vpcs           []string
+	// alone is the Backends of every rule that sends here and nowhere else, with no weight or filter.
+	alone []table.BackendRef
+}
+
+// share returns alone in the place of an equal list.
+func (s *servicePortState) share(refs []table.BackendRef) []table.BackendRef {
+	if s == nil || len(refs) != 1 || refs[0].Backend != &s.backend || refs[0].Weight != 1 {
+		return refs
+	}
+	if s.alone == nil {
+		s.alone = refs
+	}
+	return s.alone
 }
 
 func finding(class problem.Class, reason, format string, args ...any) *problem.Problem {
@@ -70,7 +83,7 @@ func (b *ruleBuilder) backend(field string, ref gatewayv1.BackendObjectReference
 			b.badReference(added)
 		}
 	}
-	r.services = appendNew(r.services, key.service)
+	r.services, b.lastPort = appendNew(r.services, key.service), state
 	if u.audience != nil {
 		return b.forAudience(field, key.service, b.adapt(field, key, state, u), u.audience)
 	}

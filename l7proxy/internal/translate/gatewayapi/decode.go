@@ -190,9 +190,9 @@ func trim(value metav1.Object) {
 	case *gatewayv1.ListenerSet:
 		o.Status = gatewayv1.ListenerSetStatus{}
 	case *gatewayv1.HTTPRoute:
-		o.Status.Parents = nil
+		o.TypeMeta, o.Status.Parents = metav1.TypeMeta{}, nil
 	case *gatewayv1.GRPCRoute:
-		o.Status.Parents = nil
+		o.TypeMeta, o.Status.Parents = metav1.TypeMeta{}, nil
 	case *gatewayv1.TLSRoute:
 		o.Status.Parents = nil
 	case *gatewayv1.TCPRoute:

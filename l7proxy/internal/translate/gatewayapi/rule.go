@@ -24,6 +24,8 @@ type ruleBuilder struct {
 	// regexps are by their source. tooCostly is set once they have passed the route's budget.
 	regexps   map[string]*table.Regexp
 	tooCostly *problem.Problem
+	// lastPort is that of the latest backend.
+	lastPort *servicePortState
 }
 
 // upstream is what a listener contributes to the way its backends are reached.
@@ -147,6 +149,9 @@ func (b *ruleBuilder) fillActions(rule *table.Rule, field string, spec ruleSpec,
 			weighted = table.BackendRef{Weight: weighted.Weight}
 		}
 		rule.Backends = append(rule.Backends, weighted)
+	}
+	if len(spec.BackendRefs) == 1 && len(spec.BackendRefs[0].Filters) == 0 {
+		rule.Backends = b.lastPort.share(rule.Backends)
 	}
 }
 
