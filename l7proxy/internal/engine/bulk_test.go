@@ -241,6 +241,20 @@ func TestLargeUploadsTakeNothingOfTheNextRequest(t *testing.T) {
 	})
 }
 
+func TestSurplusAfterALargeBodyReachesNobody(t *testing.T) {
+	eachDepot(t, func(t *testing.T, d *depot) {
+		const n = 1 << 20
+		h := d.connect().send(getOf("/surplus", n))
+		resp, got := h.head(), make([]byte, n)
+		must(io.ReadFull(resp.Body, got[:n-tailSize]))(t) // which the proxy must not hold back for the rest
+		d.proceed <- true
+		must(io.ReadFull(resp.Body, got[n-tailSize:]))(t)
+		sameBytes(t, "body", got, cargo(n))
+		h.stillWorks()
+		d.connect().stillWorks()
+	})
+}
+
 func TestALargeBodyThatStopsShortEndsItsConnection(t *testing.T) {
 	eachDepot(t, func(t *testing.T, d *depot) {
 		const n = 2 << 20
@@ -390,6 +404,46 @@ func TestARelayGoesOnAfterItsBackendHasFinished(t *testing.T) {
 		w.Close()
 		sameBytes(t, "upload", receive(t, "the upload", arrived), cargo(bulky))
 	})
+}
+
+// sendUrgent sends a byte that is no part of the stream. A read, or a splice, stops short at it although more has arrived.
+func sendUrgent(conn *net.TCPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return errors.Join(raw.Write(func(fd uintptr) bool {
+		err = syscall.Sendto(int(fd), []byte("!"), syscall.MSG_OOB, nil)
+		return !errors.Is(err, syscall.EAGAIN)
+	}), err)
+}
+
+func TestAnUrgentByteStallsNoTransfer(t *testing.T) {
+	t.Parallel()
+	const n = 1 << 20
+	interrupted := func(conn *net.TCPConn, data []byte, rest int) error {
+		_, before := conn.Write(data[:len(data)-rest])
+		urgent := sendUrgent(conn)
+		_, after := conn.Write(data[len(data)-rest:])
+		return errors.Join(before, urgent, after)
+	}
+	for _, rest := range []int{1, n / 2} {
+		h := newDepot(t, hops[0], hops[0], Limits{}).connect()
+		check(t, interrupted(h.socket, postOf("/up", n), rest))
+		h.expect("upload", []byte(digest(cargo(n))))
+
+		download := rawOrigin(t, func(conn *net.TCPConn) {
+			in := bufio.NewReader(conn)
+			_, _ = http.ReadRequest(in) // the client notices any failure
+			_ = interrupted(conn, append([]byte(sizedHead(n)), cargo(n)...), rest)
+			_, _ = io.Copy(io.Discard, in)
+		})
+		sameBytes(t, "download", []byte(serveRules(t, ruleTo(backendOf(download))).client().get("/").text), cargo(n))
+
+		w := relayTo(t, Limits{}, false, echoesBytes)()
+		go func() { _ = interrupted(w.TCPConn, cargo(n), rest) }() // the echo differs
+		sameBytes(t, "relay", must(io.ReadAll(io.LimitReader(w.in, n)))(t), cargo(n))
+	}
 }
 
 func TestARelayPassesOnAReset(t *testing.T) {

@@ -50,3 +50,13 @@ func TestAWrongPrefaceAfterALPNGetsGoAway(t *testing.T) {
 		}
 	}
 }
+
+// An encoder whose table has shrunk and grown since its last block states both sizes (RFC 7541, section 4.2).
+func TestABlockMayStartWithTwoTableSizes(t *testing.T) {
+	t.Parallel()
+	f := serveRules(t, answer("ok")).wire().frames()
+	equal(t, "first", f.outcome(f.request("GET", "/", "a: b")), "200")
+	f.encoder.SetMaxDynamicTableSize(100) // which keeps some entries
+	f.encoder.SetMaxDynamicTableSize(firstTableSize)
+	equal(t, "second", f.outcome(f.request("GET", "/", "a: b")), "200")
+}

@@ -200,7 +200,8 @@ func compareClients(t *testing.T, seed uint64, input []byte, rounds, steps int, 
 		check(t, socket.SetLinger(0)) // a fuzzer would use up the ports
 		defer socket.Close()
 		transport := &http2.Transport{AllowHTTP: true, DisableCompression: true} //nolint:staticcheck // the reference, whatever net/http comes to use
-		c := &backendScript{t: t, client: must(transport.NewClientConn(socket.TCPConn))(t), results: map[*peerStream]<-chan string{}}
+		client := must(transport.NewClientConn(socket.TCPConn))(t)               //nolint:staticcheck // the same
+		c := &backendScript{t: t, client: client, results: map[*peerStream]<-chan string{}}
 		result := c.start("POST") // the proxy connects only for a request
 		c.peer = newPeer(t, choppy{receive(t, "a connection", accepted), newDice(seed, nil)}, newDice(seed, input), 2)
 		s := c.accept(result)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -397,4 +398,25 @@ func TestARequestAndFINInOneSegment(t *testing.T) {
 		}
 		v.isForgotten()
 	}
+}
+
+// A request that arrives just as the proxy lets go of its connection must still wake it.
+func TestNoRequestIsLostAsAConnectionFallsIdle(t *testing.T) {
+	t.Parallel()
+	tests := map[string]func(*testing.T){}
+	for i, h := range hops {
+		tests[h.String()] = func(t *testing.T) {
+			v, d := visit(t, h, Limits{}), newDice(uint64(i), nil)
+			for range 500 {
+				first := v.ask("/")
+				for start, gap := time.Now(), time.Duration(d.roll(200))*time.Microsecond; time.Since(start) < gap; {
+					runtime.Gosched() // a sleep would be too long
+				}
+				second := v.ask("/")
+				first()
+				second()
+			}
+		}
+	}
+	atOnce(t, tests)
 }
