@@ -107,7 +107,7 @@ func (s *listenerStats) record(result message.Result) {
 		s.fail(failure)
 	}
 	if result.Response.Tunnel == nil {
-		took := time.Since(result.Request.Start)
+		took := result.Took
 		bucket, _ := slices.BinarySearch(durationBounds[:], took)
 		s.durations[bucket].Add(1)
 		s.micros.Add(uint64(took.Microseconds()))

@@ -67,9 +67,10 @@ type standing struct {
 	since    time.Duration // when it last fell idle
 }
 
-var started = time.Now()
+// Epoch is where the engine's monotonic clock starts.
+var Epoch = time.Now()
 
-func now() time.Duration { return time.Since(started) }
+func now() time.Duration { return time.Since(Epoch) }
 
 // Open enters a, which is new or has been closed, as idle and holding nothing.
 func (b *Budget) Open(a *Account, holder Holder, tenant *Tenant, client Client) {
@@ -152,11 +153,14 @@ func (a *Account) Begin(activity Activity) {
 }
 
 // End marks a as idle, and gives back what Take and Charge have added.
-func (a *Account) End() {
+func (a *Account) End() { a.EndAt(now()) }
+
+// EndAt is End for a caller that knows the time since Epoch.
+func (a *Account) EndAt(now time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.add(-a.taken)
-	a.taken, a.activity, a.since = 0, Idle, now()
+	a.taken, a.activity, a.since = 0, Idle, now
 }
 
 // Take asks for memory that a request needs. Under pressure others are shed for it, unless its own client is the one to go.

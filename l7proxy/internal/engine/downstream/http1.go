@@ -73,7 +73,7 @@ func (c *http1Call) serveRequest() next {
 	// What follows a refused CONNECT may be tunnel payload.
 	outcome, result := c.respond(resp, framing.Close || req.Method == http.MethodConnect)
 	c.watch.end()
-	req.Finish(result)
+	c.ended = netio.At(req.Start).Add(req.Finish(result))
 	resp.Close()
 	if outcome == keepAlive && !c.body.discardRest() {
 		return closeLingering

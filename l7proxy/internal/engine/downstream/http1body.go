@@ -133,5 +133,6 @@ func (b *requestBody) discardRest() bool {
 	}
 	b.call.readFor(lingerTime)
 	_, _ = io.CopyN(io.Discard, &b.decoder, maxDiscard) // Done tells how it went
+	b.call.ended = netio.Now()
 	return b.decoder.Done()
 }

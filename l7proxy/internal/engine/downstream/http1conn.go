@@ -33,6 +33,7 @@ type http1Conn struct {
 	Client
 	server *Server
 	served bool
+	ended  netio.Instant // when the last response did
 
 	draining atomic.Bool
 	idleMu   sync.Mutex
@@ -58,9 +59,9 @@ func (c *http1Conn) Run() {
 			outcome = c.serve()
 		case errors.Is(err, netio.ErrWouldBlock):
 			if !c.idle {
-				c.rest(c.server.options.HeaderTimeout)
+				c.rest(netio.Now(), c.server.options.HeaderTimeout)
 			}
-			if c.Stream.Socket.Park(c) {
+			if c.Stream.Park(c) {
 				return
 			}
 		default:
@@ -78,23 +79,23 @@ func (c *http1Conn) serve() next {
 	call, _ := http1Calls.Get().(*http1Call)
 	outcome := call.serve(c)
 	http1Calls.Put(call)
-	c.Account.End()
+	c.Account.EndAt(time.Duration(c.ended))
 	if outcome == keepAlive {
 		c.served = true
-		c.rest(c.server.options.IdleTimeout)
+		c.rest(c.ended, c.server.options.IdleTimeout)
 	}
 	return outcome
 }
 
 // rest starts the wait for a request.
-func (c *http1Conn) rest(limit time.Duration) {
+func (c *http1Conn) rest(since netio.Instant, limit time.Duration) {
 	c.idleMu.Lock()
 	defer c.idleMu.Unlock()
 	c.idle = true
 	if c.draining.Load() {
 		limit = min(limit, drainGrace)
 	}
-	c.readFor(limit)
+	c.Stream.Socket.ReadUntil(since.Add(limit))
 }
 
 func (c *http1Conn) readFor(limit time.Duration) { c.Stream.Socket.ReadUntil(netio.Now().Add(limit)) }

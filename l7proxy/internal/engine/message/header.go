@@ -199,9 +199,13 @@ func (h *Header) Adopt(name, value []byte, spelling Spelling) {
 	word, bit := mark(name)
 	h.marks[word] |= bit
 	h.spelling |= spelling
-	h.fields = append(h.fields, Field{})
-	f := &h.fields[len(h.fields)-1] // a literal would be built on the stack and copied, which stalls the CPU
-	f.Name, f.Value = name, value
+	// A literal would be built on the stack and copied, which stalls the CPU.
+	n := len(h.fields)
+	if n == cap(h.fields) {
+		h.fields = slices.Grow(h.fields, 1)
+	}
+	h.fields = h.fields[:n+1]
+	h.fields[n].Name, h.fields[n].Value = name, value
 }
 
 // Set replaces all fields called name with one.

@@ -145,9 +145,10 @@ type Exchange interface {
 // Result is what became of a request.
 type Result struct {
 	Request   *Request
-	Response  *Response // as sent, with its trailers
-	BytesSent int64     // of the body
-	Err       error     // why the response was cut short, if it was
+	Response  *Response     // as sent, with its trailers
+	BytesSent int64         // of the body
+	Took      time.Duration // since the request's Start
+	Err       error         // why the response was cut short, if it was
 }
 
 // Context is cancelled when the client goes away. It may outlive the request.
@@ -212,14 +213,15 @@ func (r *Request) IsGRPC() bool {
 // OnDone has f called once the response has been sent or abandoned. The last one registered runs first.
 func (r *Request) OnDone(f func(Result)) { r.done = append(r.done, f) }
 
-// Finish runs the OnDone callbacks. Servers call it.
-func (r *Request) Finish(result Result) {
-	result.Request = r
+// Finish runs the OnDone callbacks. Servers call it. It returns the result's Took.
+func (r *Request) Finish(result Result) time.Duration {
+	result.Request, result.Took = r, time.Since(r.Start)
 	for i := len(r.done) - 1; i >= 0; i-- {
 		r.done[i](result)
 	}
 	clear(r.done)
 	r.done = r.done[:0]
+	return result.Took
 }
 
 // Reset empties r and keeps its storage.

@@ -55,13 +55,19 @@ var spellings = func() (table [256]Spelling) {
 
 // ScanToken returns the length of the token that text starts with.
 func ScanToken(text []byte) (n int, spelling Spelling) {
-	for i, c := range text {
-		if spellings[c] == 0 {
-			return i, spelling
+	table := &spellings
+	for ; n+4 <= len(text); n += 4 {
+		four := text[n : n+4]
+		a, b, c, d := table[four[0]], table[four[1]], table[four[2]], table[four[3]]
+		if a&b&c&d&tokenByte == 0 {
+			break
 		}
-		spelling |= spellings[c]
+		spelling |= a | b | c | d
 	}
-	return len(text), spelling
+	for ; n < len(text) && table[text[n]] != 0; n++ {
+		spelling |= table[text[n]]
+	}
+	return n, spelling
 }
 
 // IsToken reports whether text can be a method or a field name.
@@ -73,25 +79,19 @@ func IsToken(text []byte) bool {
 // ScanValue returns the offset of text's first control character other than tab, or its length.
 func ScanValue(text []byte) int {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	rest := text
-	for len(rest) >= 8 {
-		// A subtraction borrows from each byte below a space, and from each DEL once that has been made zero.
-		word := binary.LittleEndian.Uint64(rest)
-		controls := ((word - ' '*ones) | ((word ^ 0x7f*ones) - ones)) &^ word & highs
-		if controls == 0 {
-			rest = rest[8:]
-			continue
+	for n := 0; ; n++ {
+		for ; n+8 <= len(text); n += 8 {
+			// The high bit is then set in the first byte that is not printable ASCII, and in none before it.
+			word := binary.LittleEndian.Uint64(text[n : n+8])
+			if odd := ((word - ' '*ones) | (word + ones)) & highs; odd != 0 {
+				n += bits.TrailingZeros64(odd) / 8
+				break
+			}
 		}
-		rest = rest[bits.TrailingZeros64(controls)/8:]
-		if rest[0] != '\t' {
-			return len(text) - len(rest)
+		if n == len(text) || text[n] < ' ' && text[n] != '\t' || text[n] == 0x7f {
+			return n
 		}
-		rest = rest[1:]
 	}
-	for len(rest) > 0 && (rest[0] >= ' ' && rest[0] != 0x7f || rest[0] == '\t') {
-		rest = rest[1:]
-	}
-	return len(text) - len(rest)
 }
 
 // IsFieldValue reports whether text is free of control characters other than tab.

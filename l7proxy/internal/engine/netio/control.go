@@ -71,7 +71,7 @@ func (s *Socket) CloseWrite() error {
 		return err
 	}
 	return s.control(func(fd int) error {
-		if _, _, errno := unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0); errno != 0 {
+		if _, _, errno := syscall.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0); errno != 0 {
 			return os.NewSyscallError("shutdown", errno)
 		}
 		return nil

@@ -74,7 +74,7 @@ func (l *Listener) Accept() (*Socket, error) {
 			_, s.Local, _ = addressCall(unix.SYS_GETSOCKNAME, fd, 0) // it cannot fail on a socket that is open
 			return s, nil
 		case unix.EAGAIN:
-			l.socket.await(d)
+			l.socket.await(d, nil)
 		case unix.ECONNABORTED:
 		default:
 			return nil, os.NewSyscallError("accept", errno)
@@ -86,7 +86,7 @@ func (l *Listener) Accept() (*Socket, error) {
 func addressCall(trap uintptr, fd int, flags uintptr) (result int, address netip.AddrPort, errno syscall.Errno) {
 	var raw [unix.SizeofSockaddrInet6]byte
 	size := uint32(len(raw))
-	n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	n, _, errno := syscall.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&raw)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
 	host := netip.AddrFrom4([4]byte(raw[unsafe.Offsetof(unix.RawSockaddrInet4{}.Addr):]))
 	if size == unix.SizeofSockaddrInet6 {
 		host = netip.AddrFrom16([16]byte(raw[unsafe.Offsetof(unix.RawSockaddrInet6{}.Addr):])).Unmap()

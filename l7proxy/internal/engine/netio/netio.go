@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 )
 
 // Exhausted reports whether err comes from this machine's lack of descriptors or memory, and so says nothing of a peer.
@@ -19,7 +21,7 @@ func Exhausted(err error) bool {
 	return slices.Contains([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM}, errno)
 }
 
-var epoch = time.Now()
+var epoch = budget.Epoch
 
 // Instant is a point on the monotonic clock. It is cheaper to read than a time.Time, and is never zero.
 type Instant time.Duration

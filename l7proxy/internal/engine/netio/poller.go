@@ -76,11 +76,11 @@ func poll(raw syscall.RawConn) {
 	var sockets [len(events)]*Socket
 	panic(raw.Read(func(fd uintptr) (done bool) {
 		for {
-			n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, fd, uintptr(unsafe.Pointer(&events)), uintptr(len(events)), 0, 0, 0)
+			n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, fd, uintptr(unsafe.Pointer(&events)), uintptr(len(events)), 0, 0, 0)
 			if errno != 0 {
 				panic(errno) // with no timeout it cannot be interrupted
 			}
-			noteReady(int(n))
+			read := noteReady(int(n))
 			poller.mu.Lock()
 			for i, event := range events[:n] {
 				sockets[i] = poller.sockets[event.Fd]
@@ -88,7 +88,7 @@ func poll(raw syscall.RawConn) {
 			poller.mu.Unlock()
 			for i, s := range sockets[:n] {
 				if s != nil {
-					s.notify(events[i].Events)
+					s.notify(events[i].Events, read)
 				}
 			}
 			clear(sockets[:n])
@@ -99,13 +99,13 @@ func poll(raw syscall.RawConn) {
 	}))
 }
 
-func (s *Socket) notify(events uint32) {
+func (s *Socket) notify(events uint32, read bool) {
 	const failed = unix.EPOLLHUP | unix.EPOLLERR
 	if events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI) != 0 {
 		s.in.flags.Or(uncertain)
 	}
 	if events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI|unix.EPOLLIN) != 0 {
-		s.in.signal()
+		s.in.signalAndRead(read)
 	}
 	if events&(failed|unix.EPOLLOUT) != 0 {
 		s.out.signal()

@@ -17,6 +17,8 @@ const (
 	// crowd is how many ready sockets, for each processor, make that worth while.
 	crowd     = 4
 	batchSize = 64
+	// maxFed is the most processors for which the poller reads. It could not keep more of them busy.
+	maxFed = 4
 	// maxPostedSplice is likely to fit in the socket.
 	maxPostedSplice = LargeBuffer
 )
@@ -30,10 +32,17 @@ var (
 	}
 )
 
-func noteReady(sockets int) {
-	if now := sockets >= crowd && sockets >= crowd*runtime.GOMAXPROCS(0); now != crowded.Load() {
+// noteReady reports whether the poller should make the first reads.
+func noteReady(sockets int) (read bool) {
+	processors := 1
+	if sockets >= crowd {
+		processors = runtime.GOMAXPROCS(0)
+	}
+	now := sockets >= crowd*processors
+	if now != crowded.Load() {
 		crowded.Store(now)
 	}
+	return now && processors <= maxFed
 }
 
 // posted is the write that a Socket has put aside. Whatever else sends on it, or closes it, delivers that first.

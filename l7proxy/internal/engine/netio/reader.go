@@ -16,7 +16,7 @@ type Reader struct {
 	// Account pays for what does not fit in a small buffer.
 	Account *budget.Account
 
-	// Sparing keeps a first read small, for a message that is likely to be, or whose body may be spliced.
+	// Sparing keeps a first read small, for a body that may be spliced.
 	Sparing bool
 
 	src    io.Reader
@@ -24,6 +24,9 @@ type Reader struct {
 	secure bool    // src is TLS, which has buffers of its own
 	buffer Buffer
 	unread []byte
+	bulky  bool // the last read was large, so the next is likely to be
+	// aheadErr is for the next TryFill, from a read that the poller has made.
+	aheadErr error
 }
 
 // NewReader returns a Reader on a source that never waits.
@@ -66,8 +69,10 @@ func (r *Reader) moveTo(buffer Buffer) {
 // TryFill adds the bytes that have arrived. It returns ErrWouldBlock if none have, and io.ErrShortBuffer if there is no room for any.
 func (r *Reader) TryFill() error {
 	err := ErrWouldBlock
-	if r.socket == nil || r.secure || r.socket.in.due() {
-		err = r.fill()
+	if r.aheadErr != nil {
+		err, r.aheadErr = r.aheadErr, nil
+	} else if r.socket == nil || r.secure || r.socket.in.due() {
+		err = r.fill(r.Sparing || !r.bulky)
 	}
 	if err != nil {
 		r.Settle()
@@ -75,12 +80,31 @@ func (r *Reader) TryFill() error {
 	return err
 }
 
-func (r *Reader) fill() error {
+func (r *Reader) readAhead() { r.aheadErr = r.fill(true) }
+
+// ifReadable returns r if the poller may fill it: with little, and with no work beyond the system call.
+func (r *Reader) ifReadable() *Reader {
+	if r.secure || r.bulky && !r.Sparing || len(r.unread) > 0 {
+		return nil
+	}
+	return r
+}
+
+// Park follows ErrWouldBlock. It has task run once more is buffered, or TryFill may have something else to say.
+// It returns false if that is so already. Otherwise the task may be running by the time that it returns.
+func (r *Reader) Park(task Task) bool {
+	r.socket.enrol()
+	d := &r.socket.in
+	d.task, d.ahead = task, r.ifReadable()
+	return d.state.CompareAndSwap(drained, parked)
+}
+
+func (r *Reader) fill(sparing bool) error {
 	end := maxFill
 	switch {
 	case len(r.unread) >= maxFill:
 		return io.ErrShortBuffer
-	case r.Sparing && len(r.unread) == 0:
+	case sparing && len(r.unread) == 0:
 		r.moveTo(Borrow(false))
 		end = sparingFill
 	case !r.buffer.Large():
@@ -96,10 +120,11 @@ func (r *Reader) fill() error {
 		r.socket.hurried = false
 	}
 	r.unread = r.unread[:len(r.unread)+n]
-	if n > 0 {
-		return nil
+	if n == 0 {
+		return err
 	}
-	return err
+	r.bulky = n >= sparingFill
+	return nil
 }
 
 // Fill is TryFill, but waits.
@@ -109,7 +134,11 @@ func (r *Reader) Fill() error {
 		if err == nil || !errors.Is(err, ErrWouldBlock) {
 			return err
 		}
-		r.socket.await(&r.socket.in)
+		ahead := r.ifReadable()
+		r.socket.await(&r.socket.in, ahead)
+		if ahead != nil && len(r.unread) > 0 {
+			return nil
+		}
 	}
 }
 
@@ -117,6 +146,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
 		if len(p) > SmallBuffer {
 			r.Release()
+			r.bulky = true
 			return r.src.Read(p)
 		}
 		if err := r.Fill(); err != nil {

@@ -88,7 +88,7 @@ func duplicate(conn syscall.Conn) (*Socket, error) {
 }
 
 func transfer(trap uintptr, fd int, buf []byte, flags uintptr) (int, syscall.Errno) {
-	n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags|unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := syscall.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags|unix.MSG_DONTWAIT, 0, 0)
 	return int(n), errno
 }
 
@@ -98,7 +98,7 @@ func (s *Socket) Read(p []byte) (n int, err error) {
 	}
 	s.in.mu.Lock()
 	for n, err = s.receive(p); !s.hurried && errors.Is(err, ErrWouldBlock); n, err = s.receive(p) {
-		s.await(&s.in)
+		s.await(&s.in, nil)
 	}
 	s.in.mu.Unlock()
 	return n, err
@@ -177,7 +177,7 @@ func (s *Socket) repeat(size int, patient bool, call func(sent int) (int, syscal
 		default:
 			s.noteBulk()
 			limited = limited || s.startWriteLimit()
-			s.await(d)
+			s.await(d, nil)
 			d.state.Store(drained)
 			err = d.failure()
 		}
@@ -212,7 +212,7 @@ func (s *Socket) Close() error {
 	if s.watched.Load() {
 		forget(s)
 	}
-	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(s.fd), 0, 0) // the descriptor is freed whatever it says
+	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(s.fd), 0, 0) // the descriptor is freed whatever it says
 	s.fd = -1
 	return nil
 }

@@ -31,17 +31,26 @@ type side struct {
 	state, flags atomic.Uint32
 	wake         chan struct{}
 	task         Task
+	// ahead is the Reader that waits, if the poller may fill it.
+	ahead *Reader
 
 	// Guarded by the Socket's lock. The timer is moved only to make it fire sooner, so a busy connection seldom touches it.
 	deadline, firesAt Instant
 	timer             *time.Timer
 }
 
-func (d *side) signal() {
+func (d *side) signal() { d.signalAndRead(false) }
+
+// signalAndRead can make the first read for whoever waits, so that a crowd's reads follow one another as its writes do.
+func (d *side) signalAndRead(read bool) {
 	if d.state.Load() == ready {
 		return
 	}
-	switch d.state.Swap(ready) {
+	was := d.state.Swap(ready)
+	if read && was >= waiting && d.ahead != nil {
+		d.ahead.readAhead()
+	}
+	switch was {
 	case waiting:
 		d.wake <- struct{}{}
 	case parked:
@@ -69,22 +78,15 @@ func (d *side) failure() error {
 func (d *side) due() bool { return d.state.Load() == ready || d.flags.Load() != 0 }
 
 // await returns once d is ready.
-func (s *Socket) await(d *side) {
+func (s *Socket) await(d *side, ahead *Reader) {
 	s.enrol()
+	d.ahead = ahead
 	if d.wake == nil {
 		d.wake = make(chan struct{}, 1)
 	}
 	if d.state.CompareAndSwap(drained, waiting) {
 		<-d.wake
 	}
-}
-
-// Park follows ErrWouldBlock. It has task run once there may be something to read, or the deadline has passed, or s is closed.
-// It returns false if that is so already. Otherwise the task may be running by the time that it returns.
-func (s *Socket) Park(task Task) bool {
-	s.enrol()
-	s.in.task = task
-	return s.in.state.CompareAndSwap(drained, parked)
 }
 
 // enrol is put off until a call has to wait, which a short connection's never does.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
-	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http1"
 	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
@@ -73,8 +72,7 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 }
 
 func (x *exchange) readHead(c *http1Conn) (framing http1.Framing, err error) {
-	maySplice := !c.link.Secure() && x.req.Version != message.HTTP2 && x.req.Conn != nil && x.req.Conn.TLS == nil
-	c.link.Sparing = maySplice || !c.bulky
+	c.link.Sparing = !c.link.Secure() && x.req.Version != message.HTTP2 && x.req.Conn != nil && x.req.Conn.TLS == nil
 	x.head, err = http1.ReadHead(&c.link.Reader, x.head[:0], c.link.upstream.options.HeaderBytes, x.req.Account)
 	c.link.Sparing = false
 	if err != nil {
@@ -94,7 +92,7 @@ func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
 		resp.Tunnel = &tunnel{&c.link.Stream, &x.watchdog}
 		return outcome{}
 	}
-	x.reusable, c.bulky = !framing.Close && !connect, framing.Length < 0 || framing.Length > netio.SmallBuffer/2
+	x.reusable = !framing.Close && !connect
 	x.body.Reset(&c.link.Reader, framing.Length, &resp.Trailer.Header)
 	if framing.Length != 0 {
 		resp.Body = x

@@ -53,9 +53,8 @@ type lifetime struct {
 
 type http1Conn struct {
 	lifetime
-	link  *link
-	out   http1.Writer
-	bulky bool // its last response was, so the next is likely to be
+	link *link
+	out  http1.Writer
 }
 
 // connection is one of the two kinds.

@@ -175,13 +175,16 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 		if n == 0 || n == len(section) || section[n] != ':' {
 			return message.Malformed("invalid field name")
 		}
-		name, rest := section[:n:n], section[n+1:]
-		n = message.ScanValue(rest)
-		if !startsWithCRLF(rest[n:]) {
+		start := n + 1
+		if start < len(section) && section[start] == ' ' {
+			start++
+		}
+		end := start + message.ScanValue(section[start:])
+		if end+1 >= len(section) || section[end] != '\r' || section[end+1] != '\n' {
 			return message.Malformed("control character in a field value")
 		}
-		value := message.TrimSpace(rest[:n:n])
-		section = rest[n+len("\r\n"):]
+		name, value := section[:n:n], message.TrimSpace(section[start:end:end])
+		section = section[end+len("\r\n"):]
 		if !message.IsHopField(name) {
 			header.Adopt(name, value, spelling)
 		} else if err := hop.note(name, value); err != nil {

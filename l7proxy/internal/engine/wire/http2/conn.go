@@ -136,7 +136,7 @@ func (c *conn) Run() {
 			continue
 		}
 		for err = c.wire.TryFill(); errors.Is(err, netio.ErrWouldBlock); err = c.wire.TryFill() {
-			if c.wire.Socket.Park(c) {
+			if c.wire.Park(c) {
 				return
 			}
 		}

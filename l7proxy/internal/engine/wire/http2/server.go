@@ -68,7 +68,9 @@ func NewServer(wire *netio.Stream, settings Settings, idleTimeout time.Duration,
 	defer s.mu.Unlock()
 	s.account.Hold(s)
 	s.setReadDeadline(s.idleSince.Add(settings.HeaderTimeout))
-	s.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams}, http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1})
+	s.greet(
+		http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: MaxStreams},
+		http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1})
 	s.idleTimer = time.AfterFunc(idleTimeout, s.checkIdle)
 	return s
 }
