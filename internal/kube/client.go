@@ -22,10 +22,10 @@ import (
 )
 
 // Scheme knows the built-in kinds and kubeovn.io/v1. Other packages add their kinds from init.
-var Scheme = runtime.NewScheme()
+// It is client-go's own, since a second would take half a MiB.
+var Scheme = clientscheme.Scheme
 
 func init() {
-	utilruntime.Must(clientscheme.AddToScheme(Scheme))
 	utilruntime.Must(kubeovnv1.AddToScheme(Scheme))
 }
 
