@@ -181,7 +181,7 @@ func (c *conformer) conformMapping(v *value, t reflect.Type, path string) *value
 		}
 		return strings.TrimPrefix(path+"."+key, ".")
 	}
-	for _, repeat := range v.repeats {
+	for _, repeat := range v.repeats() {
 		c.faults = append(c.faults, Fault{
 			Field: pathOf(repeat.key), Line: repeat.line, Reason: ReasonDuplicateField,
 			Message: "appears twice, and the first would be lost; join them or remove one",

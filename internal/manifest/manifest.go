@@ -167,7 +167,7 @@ func kindOf(document *value, implied schema.GroupVersionKind) (schema.GroupVersi
 		return none, errorAt(document.line,
 			`the document is %v, not an object; give each object apiVersion and kind, and put "---" between them`, document.kind)
 	}
-	for _, repeat := range document.repeats {
+	for _, repeat := range document.repeats() {
 		if repeat.key == "kind" || repeat.key == "metadata" {
 			return none, errorAt(repeat.line, `%s appears twice in one document; put "---" between objects`, repeat.key)
 		}

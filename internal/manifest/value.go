@@ -23,13 +23,20 @@ func (k valueKind) String() string {
 
 // value is a JSON value that knows its line. Aliases and merges are resolved.
 type value struct {
-	kind   valueKind
-	line   int
-	text   string // a string's content, or another scalar's JSON
-	items  []*value
-	fields []field
-	// repeats are fields whose key came twice, which loses the first value.
-	repeats []field
+	kind     valueKind
+	line     int
+	text     string // a string's content, or another scalar's JSON
+	items    []*value
+	fields   []field
+	repeated *[]field // nearly always nil
+}
+
+// repeats returns the fields whose key came twice, which loses the first value.
+func (v *value) repeats() []field {
+	if v.repeated == nil {
+		return nil
+	}
+	return *v.repeated
 }
 
 type field struct {
@@ -53,7 +60,7 @@ func newMapping(line int, fields []field) *value {
 		}
 		// Charts often emit one label twice, which is harmless.
 		if earlier := mapping.fields[i]; !earlier.merged && !f.merged && !sameScalar(earlier.value, f.value) {
-			mapping.repeats = append(mapping.repeats, f)
+			mapping.repeated = new(append(mapping.repeats(), f))
 		}
 		mapping.fields[i] = f
 	}

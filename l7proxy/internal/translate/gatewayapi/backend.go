@@ -29,6 +29,7 @@ type servicePortState struct {
 	// fault is why the port cannot be a backend, and warning why it may lack
 	// endpoints. Their object and field are those of the route that asks.
 	fault, warning *problem.Problem
+	service        []problem.Ref // just the one, as routes list it
 	portName       string
 	backend        table.Backend
 	vpcs           []string
@@ -83,11 +84,11 @@ func (b *ruleBuilder) backend(field string, ref gatewayv1.BackendObjectReference
 			b.badReference(added)
 		}
 	}
-	r.services, b.lastPort = appendNew(r.services, key.service), state
+	r.services, b.lastPort = union(r.services, state.service), state
 	if u.audience != nil {
 		return b.forAudience(field, key.service, b.adapt(field, key, state, u), u.audience)
 	}
-	r.vpcs = appendNew(r.vpcs, state.vpcs...)
+	r.vpcs = union(r.vpcs, state.vpcs)
 	return b.adapt(field, key, state, u)
 }
 
@@ -129,7 +130,9 @@ func (v view) translateServicePort(key servicePort) *servicePortState {
 	}
 	service := valueOf[*corev1.Service](object)
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
-		return v.externalName(key, service)
+		state := v.externalName(key, service)
+		state.service = []problem.Ref{key.service}
+		return state
 	}
 	at := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == key.port && p.Protocol == key.protocol })
 	if at < 0 {
@@ -141,7 +144,7 @@ func (v view) translateServicePort(key servicePort) *servicePortState {
 		return &servicePortState{fault: fault}
 	}
 	port := service.Spec.Ports[at]
-	state := &servicePortState{portName: port.Name, backend: table.Backend{
+	state := &servicePortState{service: []problem.Ref{key.service}, portName: port.Name, backend: table.Backend{
 		Name:      fmt.Sprintf("%s/%s:%d", service.Namespace, service.Name, key.port),
 		Namespace: service.Namespace,
 		Protocol:  protocolOf(text(port.AppProtocol, "")),

@@ -74,12 +74,14 @@ func FromManifest(source *manifest.Object) *Object {
 	if !ok {
 		return nil
 	}
-	var data json.RawMessage
-	source.DecodeField("", &data) // Any value fits.
+	asJSON := func() (data json.RawMessage) {
+		source.DecodeField("", &data) // Any value fits.
+		return data
+	}
 	var value metav1.Object
 	var problems problem.List
 	if k.isPolicy() {
-		value = k.decodePolicy(data)
+		value = k.decodePolicy(asJSON())
 	} else {
 		value = k.create()
 		problems = source.DecodeField("", value)
@@ -90,7 +92,7 @@ func FromManifest(source *manifest.Object) *Object {
 	object, c := k.newObject(value)
 	for _, p := range problems {
 		if p.Reason == manifest.ReasonUnknownField && isSessionIdleTimeout(p.Field) {
-			object.sessionIdle = c.sessionIdleTimeouts(data)
+			object.sessionIdle = c.sessionIdleTimeouts(asJSON())
 		} else if !strings.HasPrefix(p.Field, "status.") {
 			c.problems = append(c.problems, p)
 		}

@@ -69,6 +69,14 @@ func appendNew[T comparable](list []T, items ...T) []T {
 	return list
 }
 
+// union is appendNew for items without repeats. If list is empty, it shares their memory.
+func union[T comparable](list, items []T) []T {
+	if len(list) == 0 {
+		return slices.Clip(items)
+	}
+	return appendNew(list, items...)
+}
+
 func convert[A, B any](items []A, f func(A) B) []B {
 	if len(items) == 0 {
 		return nil
