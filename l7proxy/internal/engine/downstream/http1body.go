@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,8 +28,7 @@ var errStopped = errors.New("the request's body is no longer wanted")
 type requestBody struct {
 	call    *http1Call
 	decoder http1.Body
-	early   []byte // what came with the head, decoded
-	whole   message.Bytes
+	early   earlyBody
 	unread  atomic.Bool // some of the body is still on the connection
 
 	mu      sync.Mutex
@@ -47,14 +45,17 @@ func (b *requestBody) attach(framing http1.Framing) error {
 	if framing.Length == 0 {
 		return nil
 	}
-	b.early = slices.Grow(b.early[:0], netio.SmallBuffer)
-	if !req.Expects && framing.Length <= netio.SmallBuffer {
-		if err := b.readEarly(); err != nil {
+	b.early.Reset(nil)
+	if !req.Expects && framing.Length <= message.MaxInlineBody {
+		size := int(framing.Length)
+		if size == http1.Chunked {
+			size = netio.SmallBuffer
+		}
+		if err := b.readEarly(b.early.room(size, req.Account)); err != nil {
 			return err
 		}
 	}
-	b.whole.Reset(b.early)
-	req.Body = &b.whole
+	req.Body = &b.early.Bytes
 	if !b.decoder.Done() {
 		req.Body = b
 		b.unread.Store(true)
@@ -62,28 +63,40 @@ func (b *requestBody) attach(framing http1.Framing) error {
 	return nil
 }
 
-func (b *requestBody) readEarly() error {
-	waited := false
-	for !b.decoder.Done() && len(b.early) < cap(b.early) {
-		if !b.decoder.Ready() {
-			if waited || len(b.early) > 0 {
-				return nil
+func (b *requestBody) readEarly(early []byte) error {
+	for waited := false; !b.decoder.Done() && len(early) < cap(early); {
+		if !b.decoder.Ready() && (b.call.Stream.TryFill() != nil || !b.decoder.Ready()) {
+			if waited || len(early) > 0 {
+				break
 			}
 			waited = true
 			b.call.readFor(bodyWait)
 		}
-		n, err := b.decoder.Read(b.early[len(b.early):cap(b.early)])
-		b.early = b.early[:len(b.early)+n]
+		n, err := b.decoder.Read(early[len(early):cap(early)])
+		early = early[:len(early)+n]
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 	}
+	b.early.Reset(early)
 	return nil
 }
 
+// Splice implements netio.Splicer. It follows a Read.
+func (b *requestBody) Splice(pipe *netio.Pipe) (int, error) {
+	if len(b.early.Unread()) > 0 || b.decoder.Done() {
+		return 0, nil
+	}
+	n, err := b.decoder.Splice(pipe)
+	if b.decoder.Done() {
+		b.unread.Store(false)
+	}
+	return n, err
+}
+
 func (b *requestBody) Read(p []byte) (int, error) {
-	if len(b.whole.Unread()) > 0 {
-		n, _ := b.whole.Read(p)
+	if len(b.early.Unread()) > 0 {
+		n, _ := b.early.Read(p)
 		return n, nil
 	}
 	if b.decoder.Done() {

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
@@ -59,8 +57,7 @@ type http2Call struct {
 	stream  http2.ServerStream
 	req     message.Request
 
-	early        []byte
-	whole        message.Bytes
+	early        earlyBody
 	owesContinue bool
 }
 
@@ -70,7 +67,7 @@ func (c *http2Call) Parts() (*http2.ServerStream, *message.Request) { return &c.
 // Run implements http2.Call.
 func (c *http2Call) Run() {
 	req, refusal := &c.req, c.stream.Refusal()
-	req.Conn, req.Client, req.Caller, req.Start = c.client.Info, c.client.Info.Remote.Addr(), c, time.Now()
+	req.Conn, req.Client, req.Caller = c.client.Info, c.client.Info.Remote.Addr(), c
 	var resp *message.Response
 	if fault, ok := errors.AsType[*message.Error](refusal); ok {
 		resp = message.Reply(fault.Status, message.BadRequest, fault.Reason)
@@ -108,13 +105,13 @@ func (c *http2Call) attachBody() {
 	case req.Method == http.MethodConnect, whole && size == 0 && !hasTrailer:
 		req.ContentLength, req.Expects = 0, false
 		return
-	case whole && size <= netio.SmallBuffer:
-		c.early = slices.Grow(c.early[:0], size)[:size]
+	case whole && size <= message.MaxInlineBody:
+		early := c.early.room(size, req.Account)[:size]
 		req.Body, req.ContentLength, req.Expects = (*http2Body)(c), int64(size), false
-		_, err := c.stream.Read(c.early, &req.Trailer, true)
+		_, err := c.stream.Read(early, &req.Trailer, true)
 		if errors.Is(err, io.EOF) { // else the stream has just failed, which the next Read reports
-			c.whole.Reset(c.early)
-			req.Body = &c.whole
+			c.early.Reset(early)
+			req.Body = &c.early.Bytes
 		}
 	default:
 		req.Body, c.owesContinue = (*http2Body)(c), req.Expects

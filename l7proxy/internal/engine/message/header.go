@@ -16,11 +16,15 @@ type Field struct{ Name, Value []byte }
 // Add and Set copy their arguments and replace control characters with spaces,
 // so no value can start a new line on the wire. They pass over the fields for which IsHopField is true.
 type Header struct {
-	fields []Field
-	arena  []byte
+	storage
 	// marks has a bit for each name that has been added, so that most searches for another end at once.
 	marks    [4]uint64
 	spelling Spelling
+}
+
+type storage struct {
+	fields []Field
+	arena  []byte
 }
 
 // mark does not depend on case.

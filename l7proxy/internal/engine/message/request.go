@@ -41,6 +41,10 @@ const (
 	HTTP2  Version = "HTTP/2"
 )
 
+// MaxInlineBody is the largest body that is written before the response is read. Socket buffers take this much even
+// if the backend reads nothing.
+const MaxInlineBody = 16 << 10
+
 // Conn describes a client's connection.
 type Conn struct {
 	ID     uint64
@@ -228,5 +232,7 @@ func (r *Request) Finish(result Result) time.Duration {
 func (r *Request) Reset() {
 	r.Header.Reset()
 	r.Trailer.Reset()
-	*r = Request{Header: r.Header, Trailer: r.Trailer, done: r.done[:0]}
+	header, trailer, barred, done := r.Header.storage, r.Trailer.storage, r.Trailer.barred, r.done[:0]
+	*r = Request{}
+	r.Header.storage, r.Trailer.storage, r.Trailer.barred, r.done = header, trailer, barred, done
 }

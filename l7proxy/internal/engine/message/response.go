@@ -115,7 +115,7 @@ func (r *Response) Close() {
 func (r *Response) Reset() {
 	r.Header.Reset()
 	r.Trailer.Reset()
-	*r = Response{Header: r.Header, Trailer: r.Trailer}
+	r.Status, r.Body, r.ContentLength, r.Failure, r.Tunnel, r.Upgrade, r.Source = 0, nil, 0, "", nil, nil, nil
 }
 
 // GrownSize returns the capacity that body needs for n more bytes. It doubles, but not beyond the size at which body is expected to end.

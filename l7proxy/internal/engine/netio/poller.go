@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -20,6 +21,18 @@ var poller struct {
 	file    *os.File
 	fd      int
 	sockets []*Socket // by descriptor
+}
+
+var lately atomic.Int64
+
+// Lately returns when a socket was last found ready. To whoever has just moved data it is nearly Now, and costs nothing.
+func Lately() Instant { return Instant(lately.Load()) }
+
+// Advance moves an Instant forward to Lately.
+func Advance(at *atomic.Int64) {
+	if now := lately.Load(); now > at.Load() {
+		at.Store(now)
+	}
 }
 
 // watch has s signalled from now on, and at once if it is ready.
@@ -80,6 +93,7 @@ func poll(raw syscall.RawConn) {
 			if errno != 0 {
 				panic(errno) // with no timeout it cannot be interrupted
 			}
+			lately.Store(int64(Now()))
 			read := noteReady(int(n))
 			poller.mu.Lock()
 			for i, event := range events[:n] {

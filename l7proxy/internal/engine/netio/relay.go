@@ -55,7 +55,7 @@ type relay struct {
 }
 
 func (r *relay) touch() {
-	r.active.Store(int64(Now()))
+	Advance(&r.active)
 	if backend, ok := r.streams[1].(Toucher); ok {
 		backend.Touch()
 	}
@@ -98,22 +98,28 @@ type socketCopy struct {
 func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
 	defer c.src.Release()
 	to, splices := dst.(onSocket)
+	splices = splices && !to.stream().secure && !c.src.secure
 	for err == nil {
 		c.src.Settle()
 		p := c.src.Buffered()
-		if err := c.write(dst, p); err != nil {
-			return total, err
-		}
-		c.src.Release()
 		total += int64(len(p))
-		for more := splices && len(p) == maxFill; more; {
-			n, err := to.stream().SpliceFrom(nil, c, c.account)
+		c.src.Discard(len(p))
+		// Reads stay small for as long as what follows them can be spliced.
+		c.src.Sparing = splices && len(p) < sparingFill
+		for n := len(p); splices && n >= sparingFill; {
+			n, err = to.stream().SpliceFrom(p, c, c.account)
 			total += int64(n)
 			if err != nil {
 				return total, err
 			}
-			more = n > 0
+			if n > 0 {
+				p, c.src.Sparing = nil, true
+			}
 		}
+		if err := c.write(dst, p); err != nil {
+			return total - int64(len(p)), err
+		}
+		c.src.Release()
 		err = c.src.Fill()
 	}
 	if errors.Is(err, io.EOF) {
@@ -125,7 +131,7 @@ func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
 // Splice implements Splicer.
 func (c *socketCopy) Splice(pipe *Pipe) (int, error) {
 	c.touch()
-	return c.src.SpliceUpTo(pipe, pipeSize)
+	return c.src.SpliceUpTo(pipe, PipeSize)
 }
 
 func (r *relay) checkIdle() {

@@ -11,6 +11,7 @@ const shelfLife = time.Second
 
 // shelf is a pool of things that must be closed. It hands out the one last used, which the CPU's cache still has.
 type shelf[T any] struct {
+	limit   int
 	discard func(T)
 
 	mu       sync.Mutex
@@ -32,7 +33,11 @@ func (s *shelf[T]) take() (item T, ok bool) {
 
 func (s *shelf[T]) put(item T) {
 	s.mu.Lock()
-	s.items = append(s.items, item)
+	if len(s.items) == s.limit {
+		s.discard(item)
+	} else {
+		s.items = append(s.items, item)
+	}
 	if !s.sweeping {
 		s.sweeping = true
 		time.AfterFunc(shelfLife, s.sweep)

@@ -12,7 +12,8 @@ import (
 const (
 	// SpliceAbove is the size below which a copy costs less than a splice.
 	SpliceAbove = 8 << 10
-	pipeSize    = 256 << 10
+	// PipeSize is the most that a Pipe holds.
+	PipeSize = 256 << 10
 	// maxPipes bounds their descriptors. While all are in use, data is copied.
 	maxPipes = 128
 )
@@ -23,7 +24,7 @@ type Pipe struct {
 }
 
 var (
-	pipes     = shelf[*Pipe]{discard: (*Pipe).close}
+	pipes     = shelf[*Pipe]{limit: maxPipes, discard: (*Pipe).close}
 	openPipes atomic.Int32
 )
 
@@ -38,7 +39,7 @@ func borrowPipe() *Pipe {
 		openPipes.Add(-1)
 		return nil
 	}
-	_, _ = unix.FcntlInt(uintptr(p.fds[0]), unix.F_SETPIPE_SZ, pipeSize) // a smaller one takes more calls
+	_, _ = unix.FcntlInt(uintptr(p.fds[0]), unix.F_SETPIPE_SZ, PipeSize) // a smaller one takes more calls
 	return p
 }
 
@@ -71,7 +72,7 @@ func (r *Reader) SpliceUpTo(pipe *Pipe, limit int64) (int, error) {
 		return 0, nil
 	}
 	// The side stays ready: splice stops at urgent data, and where the pipe is full, as it does where there is no more.
-	n, errno := splice(s.fd, pipe.fds[1], int(min(limit, pipeSize)))
+	n, errno := splice(s.fd, pipe.fds[1], int(min(limit, PipeSize)))
 	switch errno {
 	case 0:
 		s.noteBulk()

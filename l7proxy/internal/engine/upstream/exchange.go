@@ -15,10 +15,6 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/wire/http2"
 )
 
-// maxInlineBody is the largest body that is written before the response is read.
-// Socket buffers take this much even if the backend reads nothing.
-const maxInlineBody = 8 << 10
-
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
 // exchange is one request to a backend, over all its tries. It is also the response's body.
@@ -83,7 +79,7 @@ func (x *exchange) run() *message.Response {
 	now := netio.Now()
 	whole, isWhole := req.Body.(*message.Bytes)
 	x.watchdog.begin(x.backend.timeouts, netio.At(req.Start), now, req.Body == nil || isWhole)
-	if req.Body != nil && (!isWhole || len(whole.Unread()) > maxInlineBody) {
+	if req.Body != nil && (!isWhole || len(whole.Unread()) > message.MaxInlineBody) {
 		x.spool = newSpool(req, &x.watchdog, x.backend.bufferLimit())
 	}
 	if req.Caller != nil && !req.Caller.Bind(x) {

@@ -215,7 +215,7 @@ func (p *pool) dial(ctx context.Context, protocol table.BackendProtocol, req *me
 
 // put takes back a connection that is between exchanges.
 func (p *pool) put(c *http1Conn) {
-	c.idleSince = netio.Now()
+	c.idleSince = max(netio.Lately(), c.idleSince, c.born)
 	p.mu.Lock()
 	var surplus *http1Conn
 	switch {

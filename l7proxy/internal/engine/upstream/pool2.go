@@ -71,7 +71,7 @@ func (p *pool) reserveStream(owner owner, now netio.Instant) *http2Conn {
 
 func (p *pool) releaseStream(c *http2Conn) {
 	c.client.Release()
-	now := netio.Now()
+	now := max(netio.Lately(), c.born)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.idleSince = now

@@ -1,7 +1,7 @@
 package upstream
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -22,10 +22,13 @@ const (
 	spoolCost = 20 << 10
 )
 
-var errTryEnded = errors.New("the try has ended")
+var (
+	errTryEnded   = errors.New("the try has ended")
+	errOverflowed = errors.New("the body is no longer kept")
+)
 
 // spool stands between a client's body and the tries that send it. It keeps the body's start for
-// a retry, and lets a try be abandoned while the client is silent.
+// a retry, and lets a try be abandoned while the client is silent. Past that start it stands aside, and the last try reads the client.
 //
 // The client is first read when a try wants its body, and never after close has returned.
 type spool struct {
@@ -46,6 +49,8 @@ type spool struct {
 	current  *cursor
 	started  bool
 	reading  bool
+	aside    bool
+	piped    bool // a pipe is paid for
 	closed   bool
 	// awaited is set while the client waits for 100, and the backend has yet to want the body.
 	awaited  bool
@@ -139,20 +144,45 @@ func (s *spool) fill() {
 	_, err := netio.Copy(s.req.Body, s.req.Account, s.add)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.aside = errors.Is(err, errOverflowed)
+	if s.aside {
+		s.stopReading(nil)
+	} else {
+		s.stopReading(cmp.Or(err, io.EOF))
+	}
+}
+
+// stopReading takes the outcome of reading the client, which is nil if the body goes on.
+func (s *spool) stopReading(err error) {
 	switch {
-	case s.closed:
-	case err == nil:
+	case s.closed, err == nil:
+	case errors.Is(err, io.EOF):
 		s.watchdog.requestEnded()
 	case errors.Is(err, message.ErrMalformed), errors.Is(err, os.ErrDeadlineExceeded):
 		s.watchdog.fail(message.BadRequest)
 	default:
 		s.watchdog.fail(message.ClientGone)
 	}
-	if err != nil {
-		s.err = err
-	}
-	s.reading = false
+	s.err, s.reading = err, false
 	s.changed.Broadcast()
+}
+
+// bypassed reports whether the try is to read the client itself.
+func (s *spool) bypassed() bool { return s.aside && s.offset == len(s.data) && s.err == nil }
+
+// bypass calls read without the lock.
+func (s *spool) bypass(read func() (int, error)) (int, error) {
+	s.reading = true
+	s.mu.Unlock()
+	n, err := read()
+	s.watchdog.touch()
+	s.mu.Lock()
+	s.received += int64(n)
+	if errors.Is(err, io.EOF) {
+		s.trailer.CopyFrom(s.req.Trailer.Passed())
+	}
+	s.stopReading(err)
+	return n, err
 }
 
 func (s *spool) add(p []byte, end bool) error {
@@ -168,6 +198,9 @@ func (s *spool) add(p []byte, end bool) error {
 		s.err = io.EOF
 	}
 	s.changed.Broadcast()
+	if !end && s.overflowed() {
+		return errOverflowed
+	}
 	for !end && !s.closed && len(s.data)-s.offset >= readAhead {
 		s.changed.Wait()
 	}
@@ -194,28 +227,26 @@ func (s *spool) makeRoom(n int) {
 			s.limit = 0
 		}
 	}
-	if !s.overflowed() {
-		return
-	}
-	unsent := s.data[s.offset:]
-	if s.borrowed > 0 && len(unsent) <= readAhead {
-		s.data = bytes.Clone(unsent)
-		s.tenant.Return(s.borrowed)
-		s.borrowed = 0
-	} else {
-		s.data = s.data[:copy(s.data, unsent)]
-	}
-	s.offset = 0
 }
 
 // charge has the client pay for data, and for the large buffer on which data in bulk is sent on.
 func (s *spool) charge() {
 	size := max(int64(cap(s.data))-s.borrowed, 0)
-	if s.received > netio.SmallBuffer && cap(s.data) >= netio.SmallBuffer {
+	if s.aside || s.received > netio.SmallBuffer && cap(s.data) >= netio.SmallBuffer {
 		size += netio.LargeBuffer
+	}
+	if s.piped {
+		size += netio.PipeSize
 	}
 	s.req.Account.Charge(size - s.charged)
 	s.charged = size
+}
+
+func (s *spool) dropData() {
+	s.data, s.offset = nil, 0
+	s.tenant.Return(s.borrowed)
+	s.borrowed = 0
+	s.charge()
 }
 
 func (s *spool) close() {
@@ -249,11 +280,15 @@ func (c *cursor) Read(p []byte) (int, error) {
 		s.started, s.reading = true, true
 		go s.fill()
 	}
-	for !c.ready() {
+	for !c.ready() && !s.aside {
 		s.changed.Wait()
 	}
 	if s.current != c {
 		return 0, errTryEnded
+	}
+	if s.bypassed() {
+		s.dropData()
+		return s.bypass(func() (int, error) { return s.req.Body.Read(p) })
 	}
 	n := copy(p, s.data[s.offset:])
 	s.offset += n
@@ -262,6 +297,23 @@ func (c *cursor) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	return n, s.err
+}
+
+// Splice implements netio.Splicer.
+func (c *cursor) Splice(pipe *netio.Pipe) (int, error) {
+	s := c.spool
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current != c || !s.bypassed() {
+		return 0, nil
+	}
+	body, ok := s.req.Body.(netio.Splicer)
+	if !ok {
+		return 0, nil
+	}
+	s.piped = true
+	s.dropData()
+	return s.bypass(func() (int, error) { return body.Splice(pipe) })
 }
 
 func (c *cursor) ready() bool {

@@ -136,7 +136,7 @@ func (w *watchdog) standing() (p phase, sent bool) {
 	return w.phase, w.sent != 0
 }
 
-func (w *watchdog) touch() { w.progress.Store(int64(netio.Now())) }
+func (w *watchdog) touch() { netio.Advance(&w.progress) }
 
 func (w *watchdog) requestEnded() {
 	w.mu.Lock()

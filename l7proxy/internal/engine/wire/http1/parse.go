@@ -198,23 +198,27 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 	return nil
 }
 
+// note takes a field for which IsHopField is true.
 func (hop *hopFields) note(name, value []byte) error {
 	switch {
-	case message.EqualFold(name, "content-length"):
+	case len(name) == len("content-length"):
 		var err error
 		hop.length, err = message.ParseLength(value, hop.length)
 		return err
-	case message.EqualFold(name, "transfer-encoding"):
+	case len(name) == len("transfer-encoding"):
 		if hop.chunked || !message.EqualFold(value, "chunked") {
 			return message.Malformed("Transfer-Encoding must be chunked, once")
 		}
 		hop.chunked = true
-	case message.EqualFold(name, "upgrade"):
+	case len(name) == len("upgrade"):
 		if len(value) > 0 {
 			hop.upgrade = value
 		}
-	case message.EqualFold(name, "connection"):
-		return hop.noteOptions(value)
+	case message.Lower(name[0]) == 'c': // Connection
+		if string(value) != "keep-alive" {
+			return hop.noteOptions(value)
+		}
+		hop.keepAlive = true
 	}
 	return nil
 }

@@ -120,7 +120,7 @@ func (c *Client) Open(s *Stream, req Request) error {
 	s.open(&c.conn, c.lastID, req.Account)
 	s.bodiless, s.premature = req.Method == http.MethodHead, !c.greeted
 	start, target := c.beginBlock(), req.Path
-	c.encode(kindNames[method], append(c.digits[:0], req.Method...))
+	c.encode(kindNames[method], append(c.text[:0], req.Method...))
 	if req.Secure {
 		c.encode(kindNames[scheme], schemeHTTPS)
 	} else {

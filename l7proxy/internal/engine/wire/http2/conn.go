@@ -72,7 +72,8 @@ type conn struct {
 	decoder    decoder
 	block      block
 	idleFrames *rate.Limiter
-	unrenewed  int // of the connection's window
+	unrenewed  int       // of the connection's window
+	turnStart  time.Time // of the frames that are being taken, once that has been asked for
 	greeted    bool
 	bursting   bool // others go first before the next frame
 
@@ -114,6 +115,7 @@ func (c *conn) greet(own ...http2.Setting) {
 func (c *conn) Run() {
 	var err error
 	for left := framesPerTurn; ; {
+		c.turnStart = time.Time{}
 		c.mu.Lock()
 		if err != nil {
 			c.fail(err)
@@ -156,6 +158,7 @@ func (c *conn) takeFrame() bool {
 	for c.isServer && len(c.pending) > maxBacklog && c.err == nil {
 		c.wire.Settle()
 		c.flushed.Wait()
+		c.turnStart = time.Time{}
 	}
 	return arrived
 }

@@ -202,8 +202,12 @@ func (s *section) asResponse(endsStream bool) (int, error) {
 // encode adds a field to the block that has been begun.
 func (c *conn) encode(name, value []byte) { c.pending = c.encoder.field(c.pending, name, value) }
 
-func (c *conn) encodeNumber(name kind, n int64) {
-	c.encode(kindNames[name], strconv.AppendInt(c.digits[:0], n, 10))
+func (c *conn) encodeStatus(code int) {
+	if code == http.StatusOK {
+		c.pending = append(c.pending, indexed|status200Index)
+	} else {
+		c.encode(kindNames[status], strconv.AppendInt(c.text[:0], int64(code), 10))
+	}
 }
 
 func (c *conn) encodeFields(header *message.Header, length int64) {
@@ -211,6 +215,6 @@ func (c *conn) encodeFields(header *message.Header, length int64) {
 		c.encode(f.Name, message.TrimSpace(f.Value))
 	}
 	if length >= 0 {
-		c.encodeNumber(contentLength, length)
+		c.pending = c.encoder.length(c.pending, length)
 	}
 }

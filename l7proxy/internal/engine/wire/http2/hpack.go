@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/maphash"
+	"strconv"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -18,6 +19,8 @@ const (
 	entryOverhead = 32
 	maxEntries    = tableSize / entryOverhead
 	staticEntries = 61
+	// Places in the static table.
+	status200Index, lengthIndex = 8, 28
 )
 
 // The first byte of each representation.
@@ -240,7 +243,7 @@ var habits = func() map[string]habit {
 		// A credential stays out of the table, where its size would show to another client of a shared connection.
 		neverIndexed: {"authorization", "proxy-authorization", "cookie", "set-cookie"},
 		// These seldom repeat, and would push out those that do.
-		unindexed: {":path", "content-length", "etag", "x-request-id", "grpc-timeout", "traceparent"},
+		unindexed: {":path", "etag", "x-request-id", "grpc-timeout", "traceparent"},
 	} {
 		for _, name := range names {
 			habits[name] = habit{habits[name].index, form}
@@ -303,6 +306,15 @@ func (e *encoder) field(dst, name, value []byte) []byte {
 		dst = appendString(dst, lower)
 	}
 	return appendString(dst, value)
+}
+
+// length appends a Content-Length, which is not worth a search.
+func (e *encoder) length(dst []byte, n int64) []byte {
+	dst = append(appendInteger(dst, unindexed, 0x0f, lengthIndex), 0)
+	start := len(dst)
+	dst = strconv.AppendInt(dst, n, 10)
+	dst[start-1] = byte(len(dst) - start)
+	return dst
 }
 
 func (e *encoder) find(tag byte, name, value []byte) (age uint, ok bool) {

@@ -30,7 +30,7 @@ type output struct {
 	flushed            sync.Cond
 
 	encoder encoder
-	digits  [20]byte
+	text    [16]byte // for a status or a method
 
 	sendWindow int
 	// waiting are the streams that have data and a window of their own, in the order in which they will send.

@@ -29,7 +29,7 @@ const (
 type Call interface {
 	// Parts returns where the stream and its request are kept. The request is empty.
 	Parts() (*ServerStream, *message.Request)
-	// Run has a goroutine of its own, and closes the stream.
+	// Run has a goroutine of its own. It finds the request filled in, with its Start and its Account, and closes the stream.
 	Run()
 	// Abort says that the stream has failed. It must not touch the stream.
 	Abort()
@@ -172,6 +172,10 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 	if err := s.decode(&fields, &req.Header, ofRequest); err != nil {
 		return err
 	}
+	if s.turnStart.IsZero() {
+		s.turnStart = time.Now()
+	}
+	req.Start = s.turnStart
 	refusal := fields.asRequest(req, b.endsStream)
 	stream.server, stream.refusal, stream.responded, req.Account = s, refusal, false, &stream.own
 	stream.open(&s.conn, b.id, req.Account)
@@ -212,7 +216,7 @@ func (s *ServerStream) WriteHead(code int, header *message.Header, length int64,
 	}
 	s.responded = code >= http.StatusOK
 	start := c.beginBlock()
-	c.encodeNumber(status, int64(code))
+	c.encodeStatus(code)
 	c.encodeFields(header, length)
 	c.sendBlock(start, s.id, end)
 	if end {

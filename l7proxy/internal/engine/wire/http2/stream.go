@@ -37,6 +37,7 @@ type Stream struct {
 
 	// The rest is guarded by the connection's lock.
 	changed sync.Cond
+	inbox   inbox // empty when the stream has been reset
 	trailer message.Header
 	final   head // the response to a client
 	progress
@@ -47,7 +48,6 @@ type progress struct {
 	forgotten        bool  // by the connection
 	headed, received bool  // the peer's head, and its last frame, have come
 	left             int64 // of a body of known length, else negative
-	inbox            inbox
 	receiveWindow    int
 	unrenewed        int
 	readErr          error // follows what is in the inbox
