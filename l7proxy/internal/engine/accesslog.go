@@ -1,19 +1,15 @@
 package engine
 
 import (
-	"io"
-	"log/slog"
 	"net/netip"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 )
 
-func newAccessLog(io.Writer) *slog.Logger { return slog.New(slog.DiscardHandler) }
-
 func (e *Engine) logWhenDone(req *message.Request) {
 	if e.accessLog != nil {
-		req.OnDone(e.metrics.logRequest)
+		req.OnDone(e.accessLog)
 	}
 }
 

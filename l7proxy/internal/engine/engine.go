@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
+	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/state"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 	"github.com/weftnet/weft/l7proxy/internal/engine/upstream"
@@ -26,7 +27,7 @@ type Engine struct {
 	store     state.Store
 	upstream  *upstream.Upstream
 	metrics   *metrics
-	accessLog *slog.Logger // nil when off
+	accessLog func(message.Result) // nil when off; bound once, so that OnDone does not allocate
 	clients   clientSet
 	lastID    atomic.Uint64
 
@@ -67,7 +68,7 @@ func New(config Config) (*Engine, error) {
 	})
 	e.metrics = newMetrics(e)
 	if config.AccessLog != nil {
-		e.accessLog = newAccessLog(config.AccessLog)
+		e.accessLog = e.logRequest
 	}
 	if config.Metrics != nil {
 		if err := config.Metrics.Register(e.metrics); err != nil {

@@ -57,14 +57,11 @@ var durationBounds = [...]time.Duration{
 
 // metrics is a prometheus.Collector over plain counters, which cost a route a few words.
 type metrics struct {
-	engine     *Engine
-	unrouted   *listenerStats       // under the empty listener name
-	logRequest func(message.Result) // bound once, so that OnDone does not allocate
+	engine   *Engine
+	unrouted *listenerStats // under the empty listener name
 }
 
-func newMetrics(e *Engine) *metrics {
-	return &metrics{engine: e, unrouted: newListenerStats(), logRequest: e.logRequest}
-}
+func newMetrics(e *Engine) *metrics { return &metrics{engine: e, unrouted: newListenerStats()} }
 
 func (m *metrics) listener(lease *state.Lease, name string) *listenerStats {
 	return state.Get(lease, strings.ToValidUTF8(name, "?"), newListenerStats)

@@ -27,10 +27,9 @@ type cluster struct {
 	byAddress func() map[netip.AddrPort]int32
 	pins      func() []uint64
 
-	mu       sync.Mutex
-	maglevs  map[int][]int32
-	tenant   *budget.Tenant
-	borrowed int64 // for those
+	mu      sync.Mutex
+	maglevs map[int][]int32
+	tenant  *budget.Tenant
 }
 
 type member struct {
@@ -153,9 +152,4 @@ func (c *cluster) targets(namespace string) []table.Target {
 }
 
 // Stop implements state.Stopper.
-func (c *cluster) Stop() {
-	c.lease.Release()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.tenant.Return(c.borrowed)
-}
+func (c *cluster) Stop() { c.lease.Release() }
