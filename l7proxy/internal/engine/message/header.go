@@ -20,7 +20,20 @@ type Header struct {
 	// marks has a bit for each name that has been added, so that most searches for another end at once.
 	marks    [4]uint64
 	spelling Spelling
+	lines    Lines
 }
+
+// Lines is a run of fields as HTTP/1.1 writes them, which spares writing each.
+type Lines struct {
+	Text     []byte
+	From, To int // in Fields
+}
+
+// Lines returns a run that SetLines has named, or what is left of it.
+func (h *Header) Lines() Lines { return h.lines }
+
+// SetLines is for parsers.
+func (h *Header) SetLines(lines Lines) { h.lines = lines }
 
 type storage struct {
 	fields []Field
@@ -66,7 +79,7 @@ func (h *Header) Reset() {
 		return
 	}
 	clear(h.fields)
-	h.fields, h.arena, h.marks, h.spelling = h.fields[:0], h.arena[:0], [4]uint64{}, 0
+	h.fields, h.arena, h.marks, h.spelling, h.lines = h.fields[:0], h.arena[:0], [4]uint64{}, 0, Lines{}
 	if cap(h.arena) > maxIdleArena || cap(h.fields) > maxIdleFields {
 		*h = Header{}
 	}
@@ -111,6 +124,14 @@ func (h *Header) Take(name string) ([]byte, bool) {
 		return nil, false
 	}
 	value := h.fields[at].Value
+	switch l := &h.lines; {
+	case at < l.From:
+		l.From, l.To = l.From-1, l.To-1
+	case at == l.From && at < l.To:
+		l.Text, l.To = l.Text[len(name)+len(value)+len(": \r\n"):], l.To-1
+	case at < l.To:
+		*l = Lines{}
+	}
 	h.fields = slices.Delete(h.fields, at, at+1)
 	return value, true
 }
@@ -246,7 +267,9 @@ func (h *Header) DelFunc(drop func(Field) bool) {
 			kept++
 		}
 	}
-	h.fields = h.fields[:kept]
+	if kept < len(h.fields) {
+		h.fields, h.lines = h.fields[:kept], Lines{}
+	}
 }
 
 // CopyFrom appends copies of src's fields.

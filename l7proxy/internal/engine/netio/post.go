@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -136,7 +137,7 @@ func (s *Socket) deliver(patient bool) error {
 		errno, failed := errors.AsType[syscall.Errno](err)
 		switch {
 		case failed:
-			p.errno.Store(uintptr(errno))
+			p.errno.CompareAndSwap(0, uintptr(errno))
 		case errors.Is(err, ErrWouldBlock), errors.Is(err, net.ErrClosed): // Close makes a last try
 			return err
 		default: // it has timed out, and nothing may follow the gap
@@ -196,6 +197,16 @@ func (b *batch) Run() {
 	for _, s := range b.sockets {
 		if !s.out.mu.TryLock() {
 			continue // whoever has it delivers
+		}
+		// Each return after a system call is mispredicted, so the usual case makes its own.
+		if p := &s.posted; len(p.data) > 0 && p.piped == 0 {
+			n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(&p.data[0])), uintptr(len(p.data)),
+				unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+			if errno == 0 {
+				p.data, s.unnoted = p.data[n:], s.unnoted+int(n)
+			} else if errno != unix.EAGAIN {
+				p.errno.Store(uintptr(errno))
+			}
 		}
 		err := s.deliver(false)
 		s.out.mu.Unlock()

@@ -80,7 +80,14 @@ func (r *Reader) TryFill() error {
 	return err
 }
 
-func (r *Reader) readAhead() { r.aheadErr = r.fill(true) }
+func (r *Reader) readAhead() {
+	r.buffer.Return()
+	r.buffer = Borrow(false)
+	r.socket.in.mu.Lock()
+	n, err := r.socket.receive(r.buffer.small[:sparingFill])
+	r.socket.in.mu.Unlock()
+	r.unread, r.aheadErr, r.bulky = r.buffer.small[:n], err, n == sparingFill
+}
 
 // ifReadable returns r if the poller may fill it: with little, and with no work beyond the system call.
 func (r *Reader) ifReadable() *Reader {

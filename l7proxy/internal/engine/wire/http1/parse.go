@@ -167,6 +167,14 @@ func ParseResponse(head []byte, method string, resp *message.Response) (Framing,
 // parseFields adds a section's end-to-end fields to header and notes the others in hop.
 func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 	hop.length = -1
+	// Of the runs of lines that would be written just as they came, the longest is kept.
+	var longest message.Lines
+	run, from := section, len(header.Fields())
+	endRun := func(rest []byte, to int) {
+		if text := run[:len(run)-len(rest)]; len(text) > len(longest.Text) {
+			longest = message.Lines{Text: text, From: from, To: to}
+		}
+	}
 	for count := 0; len(section) > 0 && !startsWithCRLF(section); count++ {
 		if count == message.MaxFields {
 			return message.ErrHeadTooLarge
@@ -184,13 +192,22 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 			return message.Malformed("control character in a field value")
 		}
 		name, value := section[:n:n], message.TrimSpace(section[start:end:end])
+		line, isHop := section, message.IsHopField(name)
 		section = section[end+len("\r\n"):]
-		if !message.IsHopField(name) {
+		if !isHop && start == n+len(": ") && len(value) == end-start {
+			header.Adopt(name, value, spelling)
+			continue
+		}
+		endRun(line, len(header.Fields()))
+		if !isHop {
 			header.Adopt(name, value, spelling)
 		} else if err := hop.note(name, value); err != nil {
 			return err
 		}
+		run, from = section, len(header.Fields())
 	}
+	endRun(section, len(header.Fields()))
+	header.SetLines(longest)
 	hop.surplus = len(section) - len("\r\n")
 	if hop.chunked && hop.length >= 0 {
 		return message.Malformed("both Content-Length and Transfer-Encoding")

@@ -193,7 +193,13 @@ func (w *Writer) read(body io.Reader, chunked bool) (n int, filled bool, err err
 }
 
 func appendFields(buf []byte, header *message.Header) []byte {
-	for _, f := range header.Fields() {
+	fields, lines := header.Fields(), header.Lines()
+	return appendEach(append(appendEach(buf, fields[:lines.From]), lines.Text...), fields[lines.To:])
+}
+
+func appendEach(buf []byte, fields []message.Field) []byte {
+	for i := range fields {
+		f := &fields[i]
 		buf = append(append(buf, f.Name...), ':', ' ')
 		buf = append(append(buf, f.Value...), '\r', '\n')
 	}
