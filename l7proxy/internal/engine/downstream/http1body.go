@@ -65,7 +65,10 @@ func (b *requestBody) attach(framing http1.Framing) error {
 
 func (b *requestBody) readEarly(early []byte) error {
 	for waited := false; !b.decoder.Done() && len(early) < cap(early); {
-		if !b.decoder.Ready() && (b.call.Stream.TryFill() != nil || !b.decoder.Ready()) {
+		if len(b.call.Stream.Buffered()) == 0 {
+			b.call.Stream.Prefill()
+		}
+		if !b.decoder.Ready() {
 			if waited || len(early) > 0 {
 				break
 			}
@@ -82,9 +85,12 @@ func (b *requestBody) readEarly(early []byte) error {
 	return nil
 }
 
-// Splice implements netio.Splicer. It follows a Read.
+// Ready implements message.ReadyReader.
+func (b *requestBody) Ready() bool { return len(b.early.Unread()) > 0 || b.decoder.Ready() }
+
+// Splice implements netio.Splicer.
 func (b *requestBody) Splice(pipe *netio.Pipe) (int, error) {
-	if len(b.early.Unread()) > 0 || b.decoder.Done() {
+	if !b.started || len(b.early.Unread()) > 0 || b.decoder.Done() {
 		return 0, nil
 	}
 	n, err := b.decoder.Splice(pipe)

@@ -158,6 +158,9 @@ func (c *http2Call) StopReading() { c.stream.StopReading() }
 // http2Body is a call seen as its request's body.
 type http2Body http2Call
 
+// Ready implements message.ReadyReader.
+func (b *http2Body) Ready() bool { return b.stream.Ready() }
+
 func (b *http2Body) Read(p []byte) (int, error) {
 	c := (*http2Call)(b)
 	if c.owesContinue {

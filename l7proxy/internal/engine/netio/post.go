@@ -118,9 +118,10 @@ func (p *parcel) sendSome(fd int) (n int, errno syscall.Errno) {
 func (p *parcel) release() {
 	p.buffer.Return()
 	switch {
-	case p.piped > 0:
+	case p.pipe == nil:
+	case p.piped > 0, p.pipe.soiled:
 		p.pipe.close()
-	case p.pipe != nil:
+	default:
 		pipes.put(p.pipe)
 	}
 	p.data, p.pipe, p.piped = nil, nil, 0
@@ -201,7 +202,7 @@ func (b *batch) Run() {
 		// Each return after a system call is mispredicted, so the usual case makes its own.
 		if p := &s.posted; len(p.data) > 0 && p.piped == 0 {
 			n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(&p.data[0])), uintptr(len(p.data)),
-				unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+				unix.MSG_NOSIGNAL, 0, 0)
 			if errno == 0 {
 				p.data, s.unnoted = p.data[n:], s.unnoted+int(n)
 			} else if errno != unix.EAGAIN {

@@ -3,12 +3,17 @@ package netio
 import (
 	"errors"
 	"io"
+	"os"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 )
 
-// These leave room for the head that a proxy puts before what it has read.
-const maxFill, sparingFill = LargeBuffer - SmallBuffer, SmallBuffer - 1<<10
+const (
+	// These leave room for the head that a proxy puts before what it has read.
+	maxFill, sparingFill = LargeBuffer - SmallBuffer, SmallBuffer - 1<<10
+	// headFill takes most heads, and little of a body.
+	headFill = 1 << 10
+)
 
 // Reader buffers a connection. It reads in large pieces, but while it waits it holds only what has not been consumed.
 // After a timeout it can be read again.
@@ -18,13 +23,17 @@ type Reader struct {
 
 	// Sparing keeps a first read small, for a body that may be spliced.
 	Sparing bool
+	// Answers says that the peer sends nothing unasked, so that whatever follows a body may be dropped.
+	Answers bool
 
 	src    io.Reader
 	socket *Socket // beneath src, unless that never waits
 	secure bool    // src is TLS, which has buffers of its own
 	buffer Buffer
 	unread []byte
-	bulky  bool // the last read was large, so the next is likely to be
+	// The next read is likely to resemble the last: bulky if that filled its buffer, and spliced if it went into a pipe.
+	bulky, spliced bool
+	overran        bool // a byte after a body has been dropped
 	// aheadErr is for the next TryFill, from a read that the poller has made.
 	aheadErr error
 }
@@ -72,7 +81,7 @@ func (r *Reader) TryFill() error {
 	if r.aheadErr != nil {
 		err, r.aheadErr = r.aheadErr, nil
 	} else if r.socket == nil || r.secure || r.socket.in.due() {
-		err = r.fill(r.Sparing || !r.bulky)
+		err = r.fill(r.Sparing || !r.bulky || r.spliced)
 	}
 	if err != nil {
 		r.Settle()
@@ -80,18 +89,34 @@ func (r *Reader) TryFill() error {
 	return err
 }
 
+// Prefill is TryFill, and leaves the end of the stream, or its failure, for the next call.
+func (r *Reader) Prefill() {
+	if err := r.TryFill(); err != nil && !errors.Is(err, ErrWouldBlock) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		r.aheadErr = err
+	}
+	r.Settle()
+}
+
+func (r *Reader) firstFill() int {
+	if r.spliced {
+		return headFill
+	}
+	return sparingFill
+}
+
 func (r *Reader) readAhead() {
 	r.buffer.Return()
 	r.buffer = Borrow(false)
+	size := r.firstFill()
 	r.socket.in.mu.Lock()
-	n, err := r.socket.receive(r.buffer.small[:sparingFill])
+	n, err := r.socket.receive(r.buffer.small[:size])
 	r.socket.in.mu.Unlock()
-	r.unread, r.aheadErr, r.bulky = r.buffer.small[:n], err, n == sparingFill
+	r.unread, r.aheadErr, r.bulky, r.spliced = r.buffer.small[:n], err, n == size, false
 }
 
 // ifReadable returns r if the poller may fill it: with little, and with no work beyond the system call.
 func (r *Reader) ifReadable() *Reader {
-	if r.secure || r.bulky && !r.Sparing || len(r.unread) > 0 {
+	if r.secure || r.bulky && !r.Sparing && !r.spliced || len(r.unread) > 0 {
 		return nil
 	}
 	return r
@@ -113,7 +138,7 @@ func (r *Reader) fill(sparing bool) error {
 		return io.ErrShortBuffer
 	case sparing && len(r.unread) == 0:
 		r.moveTo(Borrow(false))
-		end = sparingFill
+		end = r.firstFill()
 	case !r.buffer.Large():
 		r.moveTo(Borrow(true))
 	case cap(r.unread) < LargeBuffer:
@@ -130,7 +155,8 @@ func (r *Reader) fill(sparing bool) error {
 	if n == 0 {
 		return err
 	}
-	r.bulky = n >= sparingFill
+	r.bulky = n >= r.firstFill()
+	r.spliced = false
 	return nil
 }
 
@@ -151,7 +177,7 @@ func (r *Reader) Fill() error {
 
 func (r *Reader) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
-		if len(p) > SmallBuffer {
+		if len(p) > SmallBuffer && r.aheadErr == nil {
 			r.Release()
 			r.bulky = true
 			return r.src.Read(p)
@@ -168,5 +194,5 @@ func (r *Reader) Read(p []byte) (int, error) {
 
 // Drained reports whether all that has been taken from the socket has been consumed. It never waits.
 func (r *Reader) Drained() bool {
-	return len(r.unread) == 0 && (!r.secure || errors.Is(r.TryFill(), ErrWouldBlock))
+	return len(r.unread) == 0 && !r.overran && (!r.secure || errors.Is(r.TryFill(), ErrWouldBlock))
 }

@@ -105,8 +105,8 @@ func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
 		total += int64(len(p))
 		c.src.Discard(len(p))
 		// Reads stay small for as long as what follows them can be spliced.
-		c.src.Sparing = splices && len(p) < sparingFill
-		for n := len(p); splices && n >= sparingFill; {
+		c.src.Sparing = splices && !c.src.bulky
+		for n := len(p); splices && c.src.bulky && n > 0; {
 			n, err = to.stream().SpliceFrom(p, c, c.account)
 			total += int64(n)
 			if err != nil {

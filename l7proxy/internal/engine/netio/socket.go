@@ -84,11 +84,11 @@ func duplicate(conn syscall.Conn) (*Socket, error) {
 	if err := errors.Join(controlErr, os.NewSyscallError("fcntl", err)); err != nil {
 		return nil, err
 	}
-	return newSocket(copied), nil
+	return newSocket(copied), nil // package net has made it non-blocking
 }
 
 func transfer(trap uintptr, fd int, buf []byte, flags uintptr) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags|unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := syscall.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags, 0, 0)
 	return int(n), errno
 }
 

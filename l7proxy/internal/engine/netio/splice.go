@@ -20,7 +20,9 @@ const (
 
 // Pipe carries data from one socket to another within the kernel.
 type Pipe struct {
-	fds [2]int
+	fds    [2]int
+	roomy  bool // it has PipeSize
+	soiled bool // it has had more than was sent on
 }
 
 var (
@@ -39,7 +41,8 @@ func borrowPipe() *Pipe {
 		openPipes.Add(-1)
 		return nil
 	}
-	_, _ = unix.FcntlInt(uintptr(p.fds[0]), unix.F_SETPIPE_SZ, PipeSize) // a smaller one takes more calls
+	_, err := unix.FcntlInt(uintptr(p.fds[0]), unix.F_SETPIPE_SZ, PipeSize)
+	p.roomy = err == nil
 	return p
 }
 
@@ -71,12 +74,23 @@ func (r *Reader) SpliceUpTo(pipe *Pipe, limit int64) (int, error) {
 	if s.in.failure() != nil {
 		return 0, nil
 	}
-	// The side stays ready: splice stops at urgent data, and where the pipe is full, as it does where there is no more.
-	n, errno := splice(s.fd, pipe.fds[1], int(min(limit, PipeSize)))
+	// The side stays ready, since splice stops at urgent data and at a full pipe as it does where there is no more.
+	// But to end just where a short body does, when asked for another byte, shows that nothing follows.
+	size, probing := int(min(limit, PipeSize)), r.Answers && pipe.roomy && limit <= maxPostedSplice
+	if probing {
+		size++
+		s.in.state.Store(drained)
+	}
+	n, errno := splice(s.fd, pipe.fds[1], size)
+	if probing && n != int(limit) {
+		s.in.state.Store(ready)
+	}
 	switch errno {
 	case 0:
+		r.spliced, pipe.soiled = true, int64(n) > limit
+		r.overran = pipe.soiled
 		s.noteBulk()
-		return n, nil
+		return int(min(int64(n), limit)), nil
 	case unix.EAGAIN:
 		return 0, nil
 	}

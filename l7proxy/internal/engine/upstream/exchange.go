@@ -284,13 +284,13 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 	if x.readErr != nil {
 		return 0, x.readErr
 	}
-	x.seat.reading.Store(true)
+	x.seat.await(true)
 	if x.stream != nil {
 		n, err = x.stream.Read(p, &x.resp.Trailer, true)
 	} else {
 		n, err = x.body.Read(p)
 	}
-	x.seat.reading.Store(false)
+	x.seat.await(false)
 	return n, x.afterRead(err)
 }
 

@@ -20,7 +20,7 @@ func (x *exchange) sendHTTP1() outcome {
 	c := x.conn.http1
 	c.requests++
 	x.watchdog.guard(c.link)
-	c.link.Account = x.req.Account
+	c.link.Account, c.link.Answers = x.req.Account, true
 	c.link.Socket.Bill(x.req.Account)
 	if err := x.writeRequest(c); err != nil {
 		return outcome{failure: message.Reset, unsent: true, stale: x.conn.pooled && x.notAborted()}
@@ -53,6 +53,9 @@ func (x *exchange) writeRequest(c *http1Conn) error {
 	req := x.req
 	c.out.Request(req, x.host(), x.expects())
 	if x.spool != nil {
+		if x.backend.retry == nil {
+			x.spool.forgo()
+		}
 		upload := x.spool.newCursor()
 		done := make(chan error, 1)
 		x.upload, x.uploaded = upload, done
@@ -89,6 +92,7 @@ func (x *exchange) acceptHTTP1(c *http1Conn, framing http1.Framing) outcome {
 		return outcome{failure: message.ProtocolError}
 	}
 	if switched || (connect && resp.Status < http.StatusMultipleChoices) {
+		c.link.Answers = false
 		resp.Tunnel = &tunnel{&c.link.Stream, &x.watchdog}
 		return outcome{}
 	}

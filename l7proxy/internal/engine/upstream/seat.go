@@ -26,6 +26,12 @@ type seat struct {
 	reading atomic.Bool
 }
 
+func (s *seat) await(reading bool) {
+	if s.listed {
+		s.reading.Store(reading)
+	}
+}
+
 // reservations are the counts that a try must give back.
 type reservations struct {
 	endpointConnection, ruleConnection *semaphore

@@ -98,6 +98,15 @@ func (s *spool) complete() bool {
 	return s.err != nil || s.received == s.req.ContentLength
 }
 
+// forgo has nothing kept, for a try that will be the last whatever happens.
+func (s *spool) forgo() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.started {
+		s.started, s.aside, s.limit = true, true, -1
+	}
+}
+
 func (s *spool) newCursor() *cursor {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -168,7 +177,9 @@ func (s *spool) stopReading(err error) {
 }
 
 // bypassed reports whether the try is to read the client itself.
-func (s *spool) bypassed() bool { return s.aside && s.offset == len(s.data) && s.err == nil }
+func (s *spool) bypassed() bool {
+	return s.aside && !s.awaited && s.offset == len(s.data) && s.err == nil
+}
 
 // bypass calls read without the lock.
 func (s *spool) bypass(read func() (int, error)) (int, error) {
@@ -232,7 +243,7 @@ func (s *spool) makeRoom(n int) {
 // charge has the client pay for data, and for the large buffer on which data in bulk is sent on.
 func (s *spool) charge() {
 	size := max(int64(cap(s.data))-s.borrowed, 0)
-	if s.aside || s.received > netio.SmallBuffer && cap(s.data) >= netio.SmallBuffer {
+	if max(s.received, s.req.ContentLength) > netio.SmallBuffer/2 {
 		size += netio.LargeBuffer
 	}
 	if s.piped {
@@ -323,9 +334,14 @@ func (c *cursor) ready() bool {
 
 // Ready implements message.ReadyReader.
 func (c *cursor) Ready() bool {
-	c.spool.mu.Lock()
-	defer c.spool.mu.Unlock()
-	return c.ready()
+	s := c.spool
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.ready() || !s.bypassed() {
+		return c.ready()
+	}
+	body, ok := s.req.Body.(message.ReadyReader)
+	return ok && body.Ready()
 }
 
 // Close makes a blocked Read return.

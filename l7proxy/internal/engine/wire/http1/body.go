@@ -57,6 +57,9 @@ func (b *Body) Done() bool { return b.state == bodyDone }
 // Ready reports whether Read would return without waiting.
 func (b *Body) Ready() bool {
 	b.advance()
+	if b.state == inData && b.framing != UntilClose && b.left < netio.SpliceAbove && len(b.src.Buffered()) == 0 {
+		b.src.Prefill() // so that a short body goes out in one write
+	}
 	return b.err != nil || b.state == bodyDone || (b.state == inData && len(b.src.Buffered()) > 0)
 }
 

@@ -126,7 +126,7 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (t
 	from, _ := body.(netio.Splicer)
 	to, _ := w.To.(*netio.Stream)
 	splices := from != nil && to != nil && !to.Secure() && length >= netio.SpliceAbove
-	bulk := length > netio.SmallBuffer && !splices
+	bulk := length > int64(cap(w.buf)-len(w.buf)) && !splices
 	for {
 		arrived := ready != nil && ready.Ready()
 		if splices && !arrived && length-total >= netio.SpliceAbove {
@@ -136,7 +136,7 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (t
 				return total, err
 			}
 			if spliced > 0 {
-				w.buf = w.buf[:0]
+				w.buf, bulk = w.buf[:0], false // a small read will wait for what is spliced next
 				continue
 			}
 		}

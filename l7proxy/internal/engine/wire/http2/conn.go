@@ -33,7 +33,7 @@ const (
 	// A peer may send this many frames that serve no request, such as pings and resets, beyond two for each that does.
 	idleFrameBurst, idleFramesPerSecond = 1000, 100
 	// framesPerTurn are read before other connections are looked at.
-	framesPerTurn = 32
+	framesPerTurn = 128
 	// connectionCost is the compression tables when they are full, and a small buffer.
 	connectionCost = 20 << 10
 )

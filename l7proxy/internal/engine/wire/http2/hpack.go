@@ -222,11 +222,17 @@ func (d *decoder) cutString(block []byte) (rest []byte) {
 type encoder struct {
 	table
 	tags [maxEntries]byte // by slot, a hash of the entry
+	// guesses are the slots that the last block had at each place, since blocks on a connection are much alike.
+	guesses [32]uint8
+	place   uint
 	// lowest is the least that the limit has been since the peer was last told, if resized is set.
 	lowest  int
 	resized bool
 	scratch bytes.Buffer
 }
+
+// trailerPlace keeps the guesses for trailers apart from those for a head.
+const trailerPlace = 28
 
 // habit is how fields of one name are written.
 type habit struct {
@@ -266,6 +272,7 @@ func (e *encoder) resize(limit int) {
 
 // begin appends what must start a block.
 func (e *encoder) begin(dst []byte) []byte {
+	e.place = 0
 	trim(&e.scratch)
 	if !e.resized {
 		return dst
@@ -279,10 +286,36 @@ func (e *encoder) begin(dst []byte) []byte {
 
 // field appends one, with its name in lower case.
 func (e *encoder) field(dst, name, value []byte) []byte {
-	tag := byte(maphash.Bytes(tagSeed, value)) + byte(len(name))
-	if age, ok := e.find(tag, name, value); ok {
+	guess := &e.guesses[e.place%uint(len(e.guesses))]
+	e.place++
+	if age, ok := e.holds(uint(*guess), name, value); ok {
 		return appendInteger(dst, indexed, 0x7f, staticEntries+1+int(age))
 	}
+	tag := byte(maphash.Bytes(tagSeed, value)) + byte(len(name))
+	for slot := 0; ; slot++ {
+		skipped := bytes.IndexByte(e.tags[slot:min(e.added, maxEntries)], tag)
+		if skipped < 0 {
+			return e.literal(dst, tag, name, value)
+		}
+		slot += skipped
+		if age, ok := e.holds(uint(slot), name, value); ok {
+			*guess = uint8(slot)
+			return appendInteger(dst, indexed, 0x7f, staticEntries+1+int(age))
+		}
+	}
+}
+
+func (e *encoder) holds(slot uint, name, value []byte) (age uint, ok bool) {
+	age = (e.added - 1 - slot) % maxEntries
+	if age >= e.count {
+		return 0, false
+	}
+	entry := &e.entries[slot%maxEntries]
+	own := e.text[entry.start:entry.middle]
+	return age, bytes.Equal(e.text[entry.middle:entry.end], value) && (bytes.Equal(name, own) || message.EqualFold(name, own))
+}
+
+func (e *encoder) literal(dst []byte, tag byte, name, value []byte) []byte {
 	e.scratch.Reset()
 	e.scratch.Write(name)
 	lower := e.scratch.Bytes()
@@ -315,25 +348,6 @@ func (e *encoder) length(dst []byte, n int64) []byte {
 	dst = strconv.AppendInt(dst, n, 10)
 	dst[start-1] = byte(len(dst) - start)
 	return dst
-}
-
-func (e *encoder) find(tag byte, name, value []byte) (age uint, ok bool) {
-	for slot := 0; ; slot++ {
-		skipped := bytes.IndexByte(e.tags[slot:min(e.added, maxEntries)], tag)
-		if skipped < 0 {
-			return 0, false
-		}
-		slot += skipped
-		age = (e.added - 1 - uint(slot)) % maxEntries
-		if age >= e.count {
-			continue
-		}
-		var f field
-		e.get(age, &f)
-		if bytes.Equal(f.value(), value) && message.EqualFold(name, f.name()) {
-			return age, true
-		}
-	}
 }
 
 func appendInteger(dst []byte, first, mask byte, n int) []byte {

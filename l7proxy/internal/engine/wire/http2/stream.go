@@ -223,6 +223,7 @@ func (s *Stream) Write(p []byte, end bool, trailer *message.Trailer) error {
 	}
 	if end && !endsWithData {
 		start := c.beginBlock()
+		c.encoder.place = trailerPlace
 		c.encodeFields(fields, -1)
 		c.sendBlock(start, s.id, true)
 	}
