@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unique"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -197,7 +198,7 @@ func newObject(file string, document *value, gvk schema.GroupVersionKind) *Objec
 	metadata := document.get("metadata")
 	object := &Object{
 		Position: Position{File: file, Line: document.line},
-		GVK:      gvk,
+		GVK:      unique.Make(gvk).Value(), // one copy of its strings for all objects of a kind
 		Name:     metadata.get("name").string(),
 		root:     document,
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
@@ -39,7 +40,10 @@ type exchange struct {
 type Escape func(string) string
 
 // operatorPattern wants three letters, so that "100%;" in CSS and "%C3%AB" in a link stay text.
-var operatorPattern = regexp.MustCompile(`^%([A-Z_]{3,64})(?:\(([^)]{0,256})\))?(?::(\d{1,6}))?%`)
+// Its counted repeats compile to 170 KB, so that waits for the first template.
+var operatorPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^%([A-Z_]{3,64})(?:\(([^)]{0,256})\))?(?::(\d{1,6}))?%`)
+})
 
 const (
 	// MaxOperators is how many one template may have.
@@ -62,7 +66,7 @@ func ParseTemplate(text string, escape Escape) (t Template, unknown []string, er
 			t.parts = append(t.parts, templatePart{literal: literal.String()})
 			return t, unknown, nil
 		}
-		match := operatorPattern.FindStringSubmatch(text[len(before):])
+		match := operatorPattern().FindStringSubmatch(text[len(before):])
 		if match == nil {
 			literal.WriteByte('%')
 			text = strings.TrimPrefix(after, "%")

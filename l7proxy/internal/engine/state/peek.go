@@ -6,8 +6,8 @@ func Peek[T any](l *Lease, name string) (value T, found bool) {
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	for _, e := range l.held {
-		if e.key == (entryKey{kindOf[T]{}, name}) {
-			value, _ = e.value.(T) // the key carries T
+		if e.name == name && e.kind == (kindOf[T]{}) {
+			value, _ = e.value.(T) // its kind is T
 			return value, true
 		}
 	}

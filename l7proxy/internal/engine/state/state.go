@@ -15,15 +15,10 @@ type Stopper interface{ Stop() }
 // Store holds the values. The zero Store is ready to use.
 type Store struct {
 	mu      sync.Mutex
-	entries map[entryKey]*entry
+	entries map[kind]map[string]*entry
 }
 
-// entryKey includes the value's type, so that packages cannot collide.
-type entryKey struct {
-	kind kind
-	name string
-}
-
+// kind stands for a value's type. Each has names of its own, so that packages cannot collide.
 type kind interface{ isKind() }
 
 type kindOf[T any] struct{}
@@ -31,10 +26,11 @@ type kindOf[T any] struct{}
 func (kindOf[T]) isKind() {}
 
 type entry struct {
-	key     entryKey
+	kind    kind
+	name    string
 	holders int32
 	once    sync.Once
-	value   any // of the key's kind, or nil until it is made; set under the Store's lock
+	value   any // of its kind, or nil until it is made; set under the Store's lock
 }
 
 // Lease is one user's hold on values in a Store. It is safe for concurrent use.
@@ -47,10 +43,13 @@ type Lease struct {
 func (s *Store) NewLease() *Lease { return &Lease{store: s} }
 
 // Len returns the number of live values.
-func (s *Store) Len() int {
+func (s *Store) Len() (n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.entries)
+	for _, named := range s.entries {
+		n += len(named)
+	}
+	return n
 }
 
 // Store returns the store behind l, for values that need leases of their own.
@@ -59,14 +58,14 @@ func (l *Lease) Store() *Store { return l.store }
 // Get returns the T stored under name, made by create if there is none, and adds it to the lease.
 // Anything that should reset the value when it changes belongs in name.
 func Get[T any](l *Lease, name string, create func() T) T {
-	e := l.hold(entryKey{kindOf[T]{}, name})
+	e := l.hold(kindOf[T]{}, name)
 	e.once.Do(func() {
 		value := create()
 		l.store.mu.Lock()
 		defer l.store.mu.Unlock()
 		e.value = value
 	})
-	value, _ := e.value.(T) // the key carries T
+	value, _ := e.value.(T) // its kind is T
 	return value
 }
 
@@ -75,25 +74,28 @@ func All[T any](s *Store) map[string]T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := map[string]T{}
-	for key, e := range s.entries {
-		if value, made := e.value.(T); made && key.kind == (kindOf[T]{}) {
-			all[key.name] = value
+	for name, e := range s.entries[kindOf[T]{}] {
+		if value, made := e.value.(T); made {
+			all[name] = value
 		}
 	}
 	return all
 }
 
-func (l *Lease) hold(key entryKey) *entry {
+func (l *Lease) hold(k kind, name string) *entry {
 	s := l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := s.entries[key]
+	e := s.entries[k][name]
 	if e == nil {
 		if s.entries == nil {
-			s.entries = map[entryKey]*entry{}
+			s.entries = map[kind]map[string]*entry{}
 		}
-		e = &entry{key: key}
-		s.entries[key] = e
+		if s.entries[k] == nil {
+			s.entries[k] = map[string]*entry{}
+		}
+		e = &entry{kind: k, name: name}
+		s.entries[k][name] = e
 	}
 	e.holders++
 	l.held = append(l.held, e)
@@ -107,7 +109,7 @@ func (l *Lease) Release() {
 	for _, e := range l.held {
 		e.holders--
 		if e.holders == 0 {
-			delete(l.store.entries, e.key)
+			delete(l.store.entries[e.kind], e.name)
 			unused = append(unused, e)
 		}
 	}

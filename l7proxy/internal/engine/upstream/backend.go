@@ -13,56 +13,59 @@ import (
 
 const defaultBufferLimit = 32 << 10
 
-var defaultTraffic table.Traffic
+var (
+	defaultTraffic table.Traffic
+	defaultBreaker = table.DefaultBreaker()
+)
 
 // ruleSettings is what a rule's backends have in common.
 type ruleSettings struct {
-	name     string
-	sender   table.Sender
+	name   string
+	sender table.Sender
+	requestSettings
+}
+
+// requestSettings is the part of ruleSettings that requests read.
+type requestSettings struct {
 	traffic  *table.Traffic
 	retry    *table.Retry
 	timeouts timeouts
-	limits   table.Breaker
+	limits   *table.Breaker
 	breaker  *breaker
 	tenant   *budget.Tenant
 }
 
 func (u *Upstream) newRuleSettings(lease *state.Lease, rule *table.Rule, limits timeouts) *ruleSettings {
-	s := &ruleSettings{
-		name:     rule.Name,
-		sender:   rule.Sender,
-		traffic:  cmp.Or(rule.Traffic, &defaultTraffic),
+	traffic := cmp.Or(rule.Traffic, &defaultTraffic)
+	return &ruleSettings{name: rule.Name, sender: rule.Sender, requestSettings: requestSettings{
+		traffic:  traffic,
 		retry:    rule.Retry,
 		timeouts: limits,
 		tenant:   u.options.Budget.Tenant(lease, rule.Namespace),
-		limits:   table.DefaultBreaker(),
+		limits:   cmp.Or(traffic.Breaker, &defaultBreaker),
 		breaker:  state.Get(lease, rule.Name, func() *breaker { return new(breaker) }),
-	}
-	if s.traffic.Breaker != nil {
-		s.limits = *s.traffic.Breaker
-	}
-	return s
+	}}
 }
 
 // bufferLimit is how much of a body to keep for another try.
-func (s *ruleSettings) bufferLimit() int { return cmp.Or(s.traffic.BufferLimit, defaultBufferLimit) }
+func (s *requestSettings) bufferLimit() int { return cmp.Or(s.traffic.BufferLimit, defaultBufferLimit) }
 
 // backend is one rule's use of one table.Backend.
 type backend struct {
-	ruleSettings // a copy, to spare a cache miss
-	cluster      *cluster
-	health       table.Health // nil without checks
-	budget       *retryBudget // nil without one
-	perEndpoint  []*semaphore // by member, if the breaker limits the connections to each endpoint
-	turn         *atomic.Uint64
-	maglev       []int32
-	weights      *weights // nil unless endpoints are weighed by their reports
+	requestSettings // a copy, to spare a cache miss
+	cluster         *cluster
+	health          table.Health // nil without checks
+	budget          *retryBudget // nil without one
+	perEndpoint     []*semaphore // by member, if the breaker limits the connections to each endpoint
+	turn            *atomic.Uint64
+	maglev          []int32
+	weights         *weights // nil unless endpoints are weighed by their reports
 }
 
 func (u *Upstream) newBackend(lease *state.Lease, settings *ruleSettings, config *table.Backend) *backend {
 	key := settings.name + "|" + config.Name
 	traffic := settings.traffic
-	b := &backend{ruleSettings: *settings, cluster: u.cluster(lease, config, settings)}
+	b := &backend{requestSettings: settings.requestSettings, cluster: u.cluster(lease, config, settings)}
 	if config.FromOrigin {
 		b.traffic = forOrigins(*traffic, config)
 	}

@@ -36,8 +36,8 @@ func (c *counter) release() { c.Add(-1) }
 type semaphore struct {
 	mu      sync.Mutex
 	held    int64
-	limit   int64 // from the latest tryAcquire
-	waiters list.List
+	limit   int64      // from the latest tryAcquire
+	waiters *list.List // nil until one has had to wait
 }
 
 func (s *semaphore) tryAcquire(limit int64) bool {
@@ -56,6 +56,9 @@ func (s *semaphore) tryAcquire(limit int64) bool {
 func (s *semaphore) wait(ctx context.Context, otherwise func() bool) (acquired bool) {
 	admitted := make(chan struct{})
 	s.mu.Lock()
+	if s.waiters == nil {
+		s.waiters = list.New()
+	}
 	waiter := s.waiters.PushBack(admitted)
 	s.admit()
 	s.mu.Unlock()
@@ -95,7 +98,7 @@ func (s *semaphore) release() {
 }
 
 func (s *semaphore) admit() {
-	for s.held < s.limit && s.waiters.Len() > 0 {
+	for s.held < s.limit && s.waiters != nil && s.waiters.Len() > 0 {
 		admitted, _ := s.waiters.Remove(s.waiters.Front()).(chan struct{})
 		s.held++
 		close(admitted)

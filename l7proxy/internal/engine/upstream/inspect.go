@@ -78,7 +78,7 @@ func inertSplit(lease *state.Lease, rule *table.Rule) *split {
 		if ref.Backend == nil {
 			continue
 		}
-		b := &backend{ruleSettings: ruleSettings{traffic: s.traffic}, cluster: new(cluster)}
+		b := &backend{requestSettings: requestSettings{traffic: s.traffic}, cluster: new(cluster)}
 		for _, e := range ref.Backend.Endpoints {
 			b.cluster.members = append(b.cluster.members, member{Endpoint: e})
 		}

@@ -8,6 +8,13 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
+// Most routes have these values, and share them. Nothing writes through an Object's pointers.
+var (
+	defaultParentGroup = new(gatewayv1.Group(gatewayv1.GroupName))
+	defaultParentKind  = new(gatewayv1.Kind(KindGateway))
+	defaultPathType    = new(gatewayv1.PathMatchPathPrefix)
+)
+
 // setDefaults fills in what the API server would, for the fields that others
 // read too. Plain scalars such as a backend's weight get theirs where they are used.
 func setDefaults(value metav1.Object) {
@@ -26,8 +33,8 @@ func setDefaults(value metav1.Object) {
 	}
 	if common, _ := routeBasics(value); common != nil {
 		for i := range common.ParentRefs {
-			setIfNil(&common.ParentRefs[i].Group, gatewayv1.GroupName)
-			setIfNil(&common.ParentRefs[i].Kind, KindGateway)
+			shareDefault(&common.ParentRefs[i].Group, defaultParentGroup)
+			shareDefault(&common.ParentRefs[i].Kind, defaultParentKind)
 		}
 	}
 }
@@ -39,7 +46,7 @@ func defaultHTTPMatches(rule *gatewayv1.HTTPRouteRule) {
 	for i := range rule.Matches {
 		match := &rule.Matches[i]
 		setIfNil(&match.Path, gatewayv1.HTTPPathMatch{})
-		setIfNil(&match.Path.Type, gatewayv1.PathMatchPathPrefix)
+		shareDefault(&match.Path.Type, defaultPathType)
 		setIfNil(&match.Path.Value, "/")
 		for j := range match.Headers {
 			setIfNil(&match.Headers[j].Type, gatewayv1.HeaderMatchExact)
@@ -53,6 +60,13 @@ func defaultHTTPMatches(rule *gatewayv1.HTTPRouteRule) {
 func setIfNil[T any](field **T, value T) {
 	if *field == nil {
 		*field = &value
+	}
+}
+
+// shareDefault points field at shared if it is absent or equal.
+func shareDefault[T comparable](field **T, shared *T) {
+	if *field == nil || **field == *shared {
+		*field = shared
 	}
 }
 

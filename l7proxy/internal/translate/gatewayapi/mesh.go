@@ -98,7 +98,7 @@ func (f *frontend) listener(port corev1.ServicePort, audience table.Audience) *l
 	return f.ports[key]
 }
 
-func (v view) attachToService(r *route, field string, ref gatewayv1.ParentReference, target problem.Ref) {
+func (v view) attachToService(r *route, field string, ref *gatewayv1.ParentReference, target problem.Ref) {
 	f := v.frontends.get(v, target, view.translateFrontend)
 	p := parent{ref: ref, gateway: &f.gateway}
 	switch {
@@ -114,7 +114,7 @@ func (v view) attachToService(r *route, field string, ref gatewayv1.ParentRefere
 		p.refused = r.invalid(field, reasonUnsupportedValue,
 			"%s has no cluster IP for clients to connect to; name a Service that has", target)
 	default:
-		p.refused = v.attachToPorts(r, field, ref, f)
+		p.refused = v.attachToPorts(r, field, *ref, f)
 	}
 	common, hostnames := routeBasics(r.object)
 	onlyServices := !slices.ContainsFunc(common.ParentRefs, func(ref gatewayv1.ParentReference) bool { return !isService(ref) })
@@ -211,7 +211,7 @@ func (v view) audiences(r *route, f *frontend, port corev1.ServicePort) (audienc
 
 // detachedUpstream is for finding the problems of a route that no listener takes.
 func (r *route) detachedUpstream() upstream {
-	if len(r.parents) > 0 && !slices.ContainsFunc(r.parents, func(p parent) bool { return !isService(p.ref) }) {
+	if len(r.parents) > 0 && !slices.ContainsFunc(r.parents, func(p parent) bool { return !isService(*p.ref) }) {
 		return upstream{audience: new(table.Audience)}
 	}
 	return upstream{}

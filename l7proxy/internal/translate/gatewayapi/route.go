@@ -43,7 +43,7 @@ type route struct {
 
 // parent is the verdict on one parentRef that names a Gateway of ours, one of its ListenerSets, or a Service.
 type parent struct {
-	ref     gatewayv1.ParentReference
+	ref     *gatewayv1.ParentReference
 	gateway *gateway
 	refused *problem.Problem
 	// closed is why some rule answers 500 under this parent, whatever its backends.
@@ -68,8 +68,8 @@ func (r *route) tableName() string {
 func (v view) translateRoute(object *Object) *route {
 	r := &route{report: newReport(object), object: object.Value, source: v.reader, version: new(Version)}
 	common, hostnames := routeBasics(object.Value)
-	for i, ref := range common.ParentRefs {
-		v.attach(r, index("spec.parentRefs", i), ref, hostnames)
+	for i := range common.ParentRefs {
+		v.attach(r, index("spec.parentRefs", i), &common.ParentRefs[i], hostnames)
 	}
 	if common.UseDefaultGateways == gatewayv1.GatewayDefaultScopeAll {
 		v.attachToDefaults(r, hostnames)
@@ -107,7 +107,7 @@ func (v view) attachToDefaults(r *route, hostnames []gatewayv1.Hostname) {
 		g := v.gateway(object.Ref)
 		named := slices.ContainsFunc(r.parents, func(p parent) bool { return p.gateway == g })
 		if g != nil && !named && g.spec.DefaultScope == gatewayv1.GatewayDefaultScopeAll {
-			v.attach(r, "spec.useDefaultGateways", referenceTo(g.ref), hostnames)
+			v.attach(r, "spec.useDefaultGateways", new(referenceTo(g.ref)), hostnames)
 		}
 	}
 }
@@ -125,9 +125,9 @@ func referenceTo(ref problem.Ref) gatewayv1.ParentReference {
 
 const reasonNoMatchingParent = string(gatewayv1.RouteReasonNoMatchingParent)
 
-func (v view) attach(r *route, field string, ref gatewayv1.ParentReference, hostnames []gatewayv1.Hostname) {
+func (v view) attach(r *route, field string, ref *gatewayv1.ParentReference, hostnames []gatewayv1.Hostname) {
 	target := problem.Ref{Kind: string(*ref.Kind), Namespace: text(ref.Namespace, r.ref.Namespace), Name: string(ref.Name)}
-	if isService(ref) && v.takesServiceParents() {
+	if isService(*ref) && v.takesServiceParents() {
 		v.attachToService(r, field, ref, target)
 		return
 	}
@@ -149,7 +149,7 @@ func (v view) attach(r *route, field string, ref gatewayv1.ParentReference, host
 	if o.refused != nil && len(o.listeners) == 0 {
 		p.refused = r.unresolved(field, reasonNoMatchingParent, "%s is not accepted; see its status", target)
 	} else {
-		p.refused = v.attachToListeners(r, field, ref, o, hostnames)
+		p.refused = v.attachToListeners(r, field, *ref, o, hostnames)
 	}
 	r.parents = append(r.parents, p)
 }

@@ -267,7 +267,7 @@ func (r *route) status() Status {
 			conditions = append(conditions, partial)
 		}
 		return gatewayv1.RouteParentStatus{
-			ParentRef: p.ref, ControllerName: gatewayv1.GatewayController(p.gateway.controller),
+			ParentRef: *p.ref, ControllerName: gatewayv1.GatewayController(p.gateway.controller),
 			Conditions: slices.Concat(conditions, when(ConditionClosed, p.closed), r.ignoredFields()),
 		}
 	})}
