@@ -88,6 +88,9 @@ func (b *requestBody) readEarly(early []byte) error {
 // Ready implements message.ReadyReader.
 func (b *requestBody) Ready() bool { return len(b.early.Unread()) > 0 || b.decoder.Ready() }
 
+// Splices implements netio.Splicer.
+func (b *requestBody) Splices() bool { return b.decoder.Splices() }
+
 // Splice implements netio.Splicer.
 func (b *requestBody) Splice(pipe *netio.Pipe) (int, error) {
 	if !b.started || len(b.early.Unread()) > 0 || b.decoder.Done() {

@@ -136,7 +136,7 @@ func (c *http2Call) respond(resp *message.Response) (sent int64, err error) {
 	case err != nil:
 		return 0, err
 	case resp.Tunnel != nil:
-		return netio.Relay((*http2Tunnel)(c), resp.Tunnel, c.options.TunnelIdle, c.req.Account)
+		return netio.Relay(&http2.Tunnel{Stream: &c.stream.Stream}, resp.Tunnel, c.options.TunnelIdle, c.req.Account)
 	case !hasBody:
 		return 0, nil
 	}
@@ -168,18 +168,4 @@ func (b *http2Body) Read(p []byte) (int, error) {
 		c.Inform(http.StatusContinue, &message.Header{})
 	}
 	return c.stream.Read(p, &c.req.Trailer, c.forwarding())
-}
-
-// http2Tunnel is the client's end of a CONNECT stream.
-type http2Tunnel http2Call
-
-func (t *http2Tunnel) Read(p []byte) (int, error) { return t.stream.Read(p, &t.req.Trailer, true) }
-
-func (t *http2Tunnel) Write(p []byte) (int, error) { return len(p), t.stream.Write(p, false, nil) }
-
-func (t *http2Tunnel) CloseWrite() error { return t.stream.Write(nil, true, nil) }
-
-func (t *http2Tunnel) Close() error {
-	t.stream.Abort()
-	return nil
 }

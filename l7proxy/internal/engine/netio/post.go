@@ -1,8 +1,10 @@
 package netio
 
 import (
+	"cmp"
 	"errors"
 	"net"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -49,10 +51,17 @@ func noteReady(sockets int) (read bool) {
 // posted is the write that a Socket has put aside. Whatever else sends on it, or closes it, delivers that first.
 type posted struct {
 	waiting atomic.Bool
-	// errno is why a delivery failed. The kernel tells of that only once.
+	// errno is why a write failed, posted or not. The kernel tells of that only once, and nothing may follow the gap.
 	errno atomic.Uintptr
 	// Guarded by the sending side's lock.
 	parcel
+}
+
+func (p *posted) failure() error {
+	if errno := p.errno.Load(); errno != 0 {
+		return os.NewSyscallError("write", syscall.Errno(errno))
+	}
+	return nil
 }
 
 // parcel is data in a small buffer, and then in a pipe. It may lack either.
@@ -134,17 +143,13 @@ func (s *Socket) deliver(patient bool) error {
 		return nil
 	}
 	err := s.sendParcel(&p.parcel, patient)
-	if err != nil {
-		errno, failed := errors.AsType[syscall.Errno](err)
-		switch {
-		case failed:
-			p.errno.CompareAndSwap(0, uintptr(errno))
-		case errors.Is(err, ErrWouldBlock), errors.Is(err, net.ErrClosed): // Close makes a last try
-			return err
-		default: // it has timed out, and nothing may follow the gap
-			s.in.raise(closed)
-			s.out.raise(closed)
-		}
+	switch {
+	case err == nil:
+	case errors.Is(err, ErrWouldBlock), errors.Is(err, net.ErrClosed): // Close makes a last try
+		return err
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		p.errno.Store(uintptr(unix.ETIMEDOUT))
+		s.in.raise(closed)
 	}
 	p.release()
 	p.waiting.Store(false)
@@ -164,11 +169,11 @@ func (s *Socket) abandonPosted() {
 // flush returns once the kernel has all that was written.
 func (s *Socket) flush() error {
 	if !s.posted.waiting.Load() {
-		return nil
+		return s.posted.failure()
 	}
 	s.out.mu.Lock()
 	defer s.out.mu.Unlock()
-	return s.deliver(true)
+	return cmp.Or(s.deliver(true), s.posted.failure())
 }
 
 type batch struct{ sockets []*Socket }

@@ -101,9 +101,9 @@ func (s *Socket) CloseWhenSent(limit time.Duration) {
 	defer s.Close()
 	if s.posted.waiting.Load() {
 		s.LimitWrites(limit)
-		if s.flush() != nil {
-			s.Reset()
-		}
+	}
+	if s.flush() != nil {
+		s.Reset()
 	}
 	if !s.queues.watched.Load() {
 		return

@@ -98,7 +98,7 @@ type socketCopy struct {
 func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
 	defer c.src.Release()
 	to, splices := dst.(onSocket)
-	splices = splices && !to.stream().secure && !c.src.secure
+	splices = splices && to.stream().Splices() && c.Splices()
 	for err == nil {
 		c.src.Settle()
 		p := c.src.Buffered()
@@ -127,6 +127,9 @@ func (c *socketCopy) to(dst io.Writer) (total int64, err error) {
 	}
 	return total, err
 }
+
+// Splices implements Splicer.
+func (c *socketCopy) Splices() bool { return c.src.Splices() }
 
 // Splice implements Splicer.
 func (c *socketCopy) Splice(pipe *Pipe) (int, error) {

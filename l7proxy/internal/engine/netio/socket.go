@@ -1,6 +1,7 @@
 package netio
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -117,10 +118,11 @@ func (s *Socket) receive(p []byte) (int, error) {
 			return 0, ErrWouldBlock
 		case errno != 0:
 			err = os.NewSyscallError("read", errno)
-		case n == 0 && syscall.Errno(s.posted.errno.Load()) == unix.ECONNRESET:
-			err = os.NewSyscallError("read", unix.ECONNRESET)
 		case n == 0:
 			err = io.EOF
+			if failure := s.posted.failure(); failure != nil && !errors.Is(failure, unix.EPIPE) { // EPIPE follows an orderly end
+				err = failure
+			}
 		default:
 			if n == len(p) {
 				d.state.Store(ready)
@@ -166,12 +168,13 @@ func (s *Socket) repeat(size int, patient bool, call func(sent int) (int, syscal
 		s.unnoted = 0
 		s.noteBulk()
 	}
-	for err = d.failure(); sent < size && err == nil; {
+	for err = cmp.Or(d.failure(), s.posted.failure()); sent < size && err == nil; {
 		switch n, errno := call(sent); {
 		case errno == 0:
 			sent += n
 		case errno != unix.EAGAIN:
-			err = os.NewSyscallError("write", errno)
+			s.posted.errno.Store(uintptr(errno))
+			err = s.posted.failure()
 		case !patient:
 			err = ErrWouldBlock
 		default:

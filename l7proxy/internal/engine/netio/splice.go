@@ -59,13 +59,18 @@ func splice(from, to, size int) (int, syscall.Errno) {
 
 // Splicer is a source of data that is, at times, a socket's own bytes.
 type Splicer interface {
+	// Splices reports whether Splice can ever move anything.
+	Splices() bool
 	// Splice moves what has arrived into an empty pipe. It never waits, and leaves the end of the data to be found by a Read.
 	Splice(pipe *Pipe) (int, error)
 }
 
+// Splices reports whether r reads a socket without TLS.
+func (r *Reader) Splices() bool { return r.socket != nil && !r.secure }
+
 // SpliceUpTo is Splice for at most limit bytes. It moves nothing under TLS, or while something is buffered.
 func (r *Reader) SpliceUpTo(pipe *Pipe, limit int64) (int, error) {
-	if r.socket == nil || r.secure || len(r.unread) > 0 || limit <= 0 || !r.socket.in.due() {
+	if !r.Splices() || len(r.unread) > 0 || limit <= 0 || !r.socket.in.due() {
 		return 0, nil
 	}
 	s := r.socket

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"syscall"
@@ -58,6 +59,8 @@ type outcome struct {
 	unsent  bool // the backend cannot have seen the request
 	refused bool // by HTTP/2 REFUSED_STREAM
 	stale   bool // a pooled connection turned out to be closed, and the request is safe to repeat
+	// foreign says that the backend may not speak the protocol that was tried.
+	foreign bool
 	// deniedToClient says that a NetworkPolicy may have stopped this client alone, so the endpoint's health is not affected.
 	deniedToClient bool
 }
@@ -149,6 +152,9 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 	if result.stale && (x.spool == nil || x.spool.rewind()) {
 		x.dropConnection(false)
 		result = x.send(now, false)
+	}
+	if result.foreign {
+		result = x.upgradeOverHTTP2(now, result)
 	}
 	if result.failure == "" {
 		x.watchdog.enter(receivingResponse)
@@ -245,7 +251,11 @@ func (x *exchange) connectFailed(err error) outcome {
 		dialer.upstream.options.Budget.MakeRoom()
 		return outcome{failure: message.Overflow, unsent: true}
 	}
-	return outcome{failure: message.ConnectFailed, unsent: true, deniedToClient: dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED)}
+	alert, _ := errors.AsType[*net.OpError](err)
+	return outcome{
+		failure: message.ConnectFailed, unsent: true, deniedToClient: dialer.fromOrigin && !errors.Is(err, syscall.ECONNREFUSED),
+		foreign: alert != nil && alert.Op == "remote error", // as crypto/tls reports an alert
+	}
 }
 
 func (x *exchange) openRawTunnel() outcome {
@@ -294,6 +304,9 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 	return n, x.afterRead(err)
 }
 
+// Splices implements netio.Splicer.
+func (x *exchange) Splices() bool { return x.conn.http1 != nil && x.body.Splices() }
+
 // Splice implements netio.Splicer.
 func (x *exchange) Splice(pipe *netio.Pipe) (int, error) {
 	if x.readErr != nil || x.conn.http1 == nil {
@@ -309,7 +322,7 @@ func (x *exchange) Splice(pipe *netio.Pipe) (int, error) {
 
 func (x *exchange) afterRead(err error) error {
 	if err == nil {
-		x.watchdog.touch()
+		x.watchdog.Touch()
 		return nil
 	}
 	if errors.Is(err, io.EOF) {

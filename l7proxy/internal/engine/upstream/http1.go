@@ -29,10 +29,10 @@ func (x *exchange) sendHTTP1() outcome {
 		framing, err := x.readHead(c)
 		switch {
 		case errors.Is(err, message.ErrMalformed):
-			return outcome{failure: message.ProtocolError}
+			return outcome{failure: message.ProtocolError, foreign: interim == 0}
 		case err != nil:
 			silent := interim == 0 && len(x.head) == 0
-			return outcome{failure: message.Reset, stale: x.conn.pooled && silent && x.repeatable() && x.notAborted()}
+			return outcome{failure: message.Reset, foreign: silent, stale: x.conn.pooled && silent && x.repeatable() && x.notAborted()}
 		}
 		if x.takeHead() {
 			return x.acceptHTTP1(c, framing)

@@ -14,6 +14,9 @@ import (
 
 func (x *exchange) sendHTTP2() outcome {
 	request := http2.Request{Request: x.req, Secure: x.backend.cluster.config.TLS != nil, Authority: x.host(), Expect: x.expects()}
+	if x.req.Upgrade != nil && !x.conn.http2.client.TakesUpgrades(x.watchdog.context()) {
+		return outcome{failure: message.ProtocolError}
+	}
 	stream := x.spare
 	if stream == nil {
 		stream = new(http2.Stream)
@@ -53,6 +56,10 @@ func (x *exchange) writeHTTP2Body() {
 // acceptHTTP2 leaves Body nil for a head that ends its stream: gRPC needs "trailers only" to stay one frame.
 func (x *exchange) acceptHTTP2() outcome {
 	resp := &x.resp
+	if x.req.Upgrade != nil && resp.Status < http.StatusMultipleChoices {
+		x.acceptExtendedConnect()
+		return outcome{}
+	}
 	if x.req.Method == http.MethodHead || !message.StatusAllowsBody(resp.Status) {
 		return outcome{}
 	}

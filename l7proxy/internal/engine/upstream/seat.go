@@ -209,8 +209,5 @@ func (x *exchange) awaitsClient(p phase, sent bool) bool {
 // tunnel is a backend's end of one, which tells the watchdog of its progress.
 type tunnel struct {
 	*netio.Stream
-	watchdog *watchdog
+	*watchdog
 }
-
-// Touch implements netio.Toucher.
-func (t *tunnel) Touch() { t.watchdog.touch() }

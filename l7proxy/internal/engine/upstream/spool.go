@@ -34,6 +34,7 @@ var (
 type spool struct {
 	req      *message.Request
 	watchdog *watchdog
+	splicer  netio.Splicer // the request's body, if it splices
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -61,6 +62,9 @@ func newSpool(req *message.Request, watchdog *watchdog, limit int) *spool {
 	s := &spool{req: req, watchdog: watchdog, limit: limit, tenant: req.Account.Tenant(), awaited: req.Expects}
 	req.Account.Charge(spoolCost)
 	s.changed.L = &s.mu
+	if body, ok := req.Body.(netio.Splicer); ok && body.Splices() {
+		s.splicer = body
+	}
 	if whole, ok := req.Body.(*message.Bytes); ok {
 		s.data = whole.Unread()
 		s.err = io.EOF
@@ -186,7 +190,7 @@ func (s *spool) bypass(read func() (int, error)) (int, error) {
 	s.reading = true
 	s.mu.Unlock()
 	n, err := read()
-	s.watchdog.touch()
+	s.watchdog.Touch()
 	s.mu.Lock()
 	s.received += int64(n)
 	if errors.Is(err, io.EOF) {
@@ -197,7 +201,7 @@ func (s *spool) bypass(read func() (int, error)) (int, error) {
 }
 
 func (s *spool) add(p []byte, end bool) error {
-	s.watchdog.touch()
+	s.watchdog.Touch()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.received += int64(len(p))
@@ -310,6 +314,9 @@ func (c *cursor) Read(p []byte) (int, error) {
 	return n, s.err
 }
 
+// Splices implements netio.Splicer.
+func (c *cursor) Splices() bool { return c.spool.splicer != nil }
+
 // Splice implements netio.Splicer.
 func (c *cursor) Splice(pipe *netio.Pipe) (int, error) {
 	s := c.spool
@@ -318,13 +325,12 @@ func (c *cursor) Splice(pipe *netio.Pipe) (int, error) {
 	if s.current != c || !s.bypassed() {
 		return 0, nil
 	}
-	body, ok := s.req.Body.(netio.Splicer)
-	if !ok {
-		return 0, nil
+	n, err := s.bypass(func() (int, error) { return s.splicer.Splice(pipe) })
+	if n > 0 && !s.closed {
+		s.piped = true
+		s.dropData()
 	}
-	s.piped = true
-	s.dropData()
-	return s.bypass(func() (int, error) { return body.Splice(pipe) })
+	return n, err
 }
 
 func (c *cursor) ready() bool {

@@ -136,7 +136,8 @@ func (w *watchdog) standing() (p phase, sent bool) {
 	return w.phase, w.sent != 0
 }
 
-func (w *watchdog) touch() { netio.Advance(&w.progress) }
+// Touch notes progress. It implements netio.Toucher.
+func (w *watchdog) Touch() { netio.Advance(&w.progress) }
 
 func (w *watchdog) requestEnded() {
 	w.mu.Lock()

@@ -90,9 +90,12 @@ func (b *Body) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Splice implements netio.Splicer, for a body of stated length.
+// Splices implements netio.Splicer. Only a body of stated length does.
+func (b *Body) Splices() bool { return b.framing > 0 && b.src.Splices() }
+
+// Splice implements netio.Splicer.
 func (b *Body) Splice(pipe *netio.Pipe) (int, error) {
-	if b.framing <= 0 {
+	if !b.Splices() {
 		return 0, nil
 	}
 	n, err := b.src.SpliceUpTo(pipe, b.left)

@@ -125,7 +125,7 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (t
 	ready, _ := body.(message.ReadyReader)
 	from, _ := body.(netio.Splicer)
 	to, _ := w.To.(*netio.Stream)
-	splices := from != nil && to != nil && !to.Secure() && length >= netio.SpliceAbove
+	splices := length >= netio.SpliceAbove && from != nil && to != nil && to.Splices() && from.Splices()
 	bulk := length > int64(cap(w.buf)-len(w.buf)) && !splices
 	for {
 		arrived := ready != nil && ready.Ready()
@@ -133,7 +133,7 @@ func (w *Writer) Body(body io.Reader, length int64, trailer *message.Trailer) (t
 			spliced, err := to.SpliceFrom(w.buf, from, w.Account)
 			total += int64(spliced)
 			if err != nil {
-				return total, err
+				return total, errors.Join(err, w.send()) // which fails too, unless it was the body that did
 			}
 			if spliced > 0 {
 				w.buf, bulk = w.buf[:0], false // a small read will wait for what is spliced next

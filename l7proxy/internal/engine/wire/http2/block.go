@@ -46,7 +46,7 @@ func (c *conn) takeFragment(fragment []byte, last bool) error {
 	b := &c.block
 	switch {
 	case len(b.text)+len(fragment) > oversize*c.settings.HeaderBytes:
-		return http2.ConnectionError(http2.ErrCodeEnhanceYourCalm)
+		return errCalm
 	case last && b.text == nil:
 		b.text = fragment
 	default:
@@ -79,7 +79,8 @@ func (c *conn) decode(s *section, header *message.Header, allowed uint8) error {
 	if c.block.selfDependent {
 		s.fault = violation("the stream depends on itself")
 	}
-	err := c.decoder.decode(c.block.text, s)
+	err := c.decoder.decode(c.block.text, s, 2*oversize*c.settings.HeaderBytes) // Huffman codes grow by less than that
+	c.effort += (c.decoder.copied + s.count) / bytesPerFrame
 	s.end()
 	return err
 }

@@ -1,6 +1,7 @@
 package http2
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
@@ -60,6 +61,21 @@ func (c *Client) Usable() bool {
 	return c.err == nil && !c.retired
 }
 
+// TakesUpgrades waits for the backend's settings, and reports whether it takes extended CONNECT.
+func (c *Client) TakesUpgrades(ctx context.Context) bool {
+	defer context.AfterFunc(ctx, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.flushed.Broadcast()
+	})()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for !c.greeted && c.err == nil && ctx.Err() == nil {
+		c.flushed.Wait()
+	}
+	return c.peerUpgrades
+}
+
 // Reserve reports whether there is room for another stream, and keeps it until Release.
 func (c *Client) Reserve() bool {
 	c.mu.Lock()
@@ -107,7 +123,7 @@ type Request struct {
 
 var schemeHTTP, schemeHTTPS, nameExpect, valueContinue = []byte("http"), []byte("https"), []byte("expect"), []byte("100-continue")
 
-// Open sends a request's head on a reserved stream. s is new or has been aborted.
+// Open sends a request's head on a reserved stream. s is new or has been aborted. An upgrade goes as extended CONNECT.
 // What arrives is charged to the request's Account until the stream is aborted.
 func (c *Client) Open(s *Stream, req Request) error {
 	c.mu.Lock()
@@ -119,8 +135,16 @@ func (c *Client) Open(s *Stream, req Request) error {
 	c.retired = c.lastID > lastUsableID
 	s.open(&c.conn, c.lastID, req.Account)
 	s.bodiless, s.premature = req.Method == http.MethodHead, !c.greeted
-	start, target := c.beginBlock(), req.Path
-	c.encode(kindNames[method], append(c.text[:0], req.Method...))
+	start, target, header, end := c.beginBlock(), req.Path, &req.Header, req.Body == nil
+	if req.Upgrade == nil {
+		c.encode(kindNames[method], append(c.text[:0], req.Method...))
+	} else {
+		c.encode(kindNames[method], append(c.text[:0], http.MethodConnect...))
+		c.encode(kindNames[protocol], req.Upgrade)
+		header, end, s.bodiless = new(message.Header), false, true
+		header.CopyFrom(&req.Header)
+		header.Del(message.WebSocketKey)
+	}
 	if req.Secure {
 		c.encode(kindNames[scheme], schemeHTTPS)
 	} else {
@@ -136,9 +160,9 @@ func (c *Client) Open(s *Stream, req Request) error {
 	if req.Expect {
 		c.encode(nameExpect, valueContinue)
 	}
-	c.encodeFields(&req.Header, req.StatedLength())
-	c.sendBlock(start, s.id, req.Body == nil)
-	if req.Body == nil {
+	c.encodeFields(header, req.StatedLength())
+	c.sendBlock(start, s.id, end)
+	if end {
 		s.finish()
 	}
 	return nil
@@ -166,7 +190,7 @@ func (c *Client) takeHead(s *Stream, b *block) (err error) {
 		return errProtocol
 	}
 	if s == nil {
-		return c.skipBlock(nil) // it crossed the reset
+		return c.skipBlock(c.countIdleFrame()) // it crossed the reset
 	}
 	var fields section
 	h := &s.final

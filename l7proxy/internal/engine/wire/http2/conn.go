@@ -32,8 +32,8 @@ const (
 const (
 	// A peer may send this many frames that serve no request, such as pings and resets, beyond two for each that does.
 	idleFrameBurst, idleFramesPerSecond = 1000, 100
-	// framesPerTurn are read before other connections are looked at.
-	framesPerTurn = 128
+	// framesPerTurn are read before other connections are looked at. Each bytesPerFrame of a header block counts as one more.
+	framesPerTurn, bytesPerFrame = 128, 2 << 10
 	// connectionCost is the compression tables when they are full, and a small buffer.
 	connectionCost = 20 << 10
 )
@@ -74,6 +74,7 @@ type conn struct {
 	idleFrames *rate.Limiter
 	unrenewed  int       // of the connection's window
 	turnStart  time.Time // of the frames that are being taken, once that has been asked for
+	effort     int       // in frames, since others last had a turn
 	greeted    bool
 	bursting   bool // others go first before the next frame
 
@@ -83,8 +84,9 @@ type conn struct {
 	streams map[uint32]*Stream
 	// lastID is the latest stream's. Frames may still be on their way for those up to lastReset.
 	lastID, lastReset uint32
-	credit            int // for idle frames
-	peerWindow        int // what the peer grants a new stream
+	credit            int  // for idle frames
+	peerWindow        int  // what the peer grants a new stream
+	peerUpgrades      bool // by extended CONNECT
 	peerStreams       uint32
 	output
 }
@@ -114,14 +116,14 @@ func (c *conn) greet(own ...http2.Setting) {
 // Run takes the frames that have arrived, and has itself run again when there are more.
 func (c *conn) Run() {
 	var err error
-	for left := framesPerTurn; ; {
+	for c.effort = 0; ; {
 		c.turnStart = time.Time{}
 		c.mu.Lock()
 		if err != nil {
 			c.fail(err)
 		}
-		for left > 0 && !c.bursting && c.err == nil && c.takeFrame() {
-			left--
+		for c.effort < framesPerTurn && !c.bursting && c.err == nil && c.takeFrame() {
+			c.effort++
 		}
 		failed := c.err != nil
 		c.mu.Unlock()
@@ -131,8 +133,8 @@ func (c *conn) Run() {
 			c.endBlock()
 			c.role.ended()
 			return
-		case left == 0, c.bursting:
-			left, c.bursting = framesPerTurn, false
+		case c.effort >= framesPerTurn, c.bursting:
+			c.effort, c.bursting = 0, false
 			c.wire.Settle()
 			c.account.Yield()
 			continue
@@ -235,7 +237,7 @@ func (c *conn) countIdleFrame() error {
 	if c.credit > 0 {
 		c.credit--
 	} else if !c.idleFrames.Allow() {
-		return http2.ConnectionError(http2.ErrCodeEnhanceYourCalm)
+		return errCalm
 	}
 	return nil
 }

@@ -108,19 +108,21 @@ var errCompression error = http2.ConnectionError(http2.ErrCodeCompression)
 
 type decoder struct {
 	table
+	copied  int // the last block's literals
 	scratch bytes.Buffer
 }
 
-// decode hands a whole block's fields to s.
-func (d *decoder) decode(block []byte, s *section) error {
+// decode hands a whole block's fields to s. Its literals may come to limit bytes.
+func (d *decoder) decode(block []byte, s *section, limit int) error {
+	d.copied = 0
 	defer trim(&d.scratch)
 	for len(block) > 0 && block[0]&0xe0 == sizeUpdate {
-		var limit uint
-		limit, block = cutInteger(block, 0x1f)
-		if block == nil || limit > tableSize {
+		var size uint
+		size, block = cutInteger(block, 0x1f)
+		if block == nil || size > tableSize {
 			return errCompression
 		}
-		d.setLimit(int(limit))
+		d.setLimit(int(size))
 	}
 	for f := new(field); len(block) > 0; s.take(f) {
 		switch first := block[0]; {
@@ -138,6 +140,9 @@ func (d *decoder) decode(block []byte, s *section) error {
 		}
 		if block == nil {
 			return errCompression
+		}
+		if d.copied > limit { // two bytes can name thousands
+			return errCalm
 		}
 	}
 	return nil
@@ -195,6 +200,7 @@ func (d *decoder) cutLiteral(block []byte, mask byte, f *field) (rest []byte) {
 	f.middle = d.scratch.Len()
 	rest = d.cutString(rest)
 	f.text = d.scratch.Bytes()
+	d.copied += len(f.text)
 	if !message.IsFieldValue(f.value()) {
 		f.kind |= badValue
 	}

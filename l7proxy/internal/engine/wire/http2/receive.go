@@ -12,6 +12,7 @@ import (
 var (
 	errProtocol    error = http2.ConnectionError(http2.ErrCodeProtocol)
 	errFlowControl error = http2.ConnectionError(http2.ErrCodeFlowControl)
+	errCalm        error = http2.ConnectionError(http2.ErrCodeEnhanceYourCalm)
 	errBodyLength        = message.Malformed("the body differs from its Content-Length")
 )
 
@@ -69,6 +70,7 @@ func (c *conn) takeSettings(f *frame) error {
 	if !c.greeted {
 		c.greeted = true
 		c.setReadDeadline(0)
+		c.flushed.Broadcast()
 	}
 	window := c.peerWindow
 	for p := range slices.Chunk(f.payload, 6) {
@@ -81,6 +83,8 @@ func (c *conn) takeSettings(f *frame) error {
 			window = int(s.Val)
 		case http2.SettingMaxConcurrentStreams:
 			c.peerStreams = s.Val
+		case http2.SettingEnableConnectProtocol:
+			c.peerUpgrades = s.Val == 1
 		case http2.SettingHeaderTableSize:
 			c.encoder.resize(int(min(s.Val, tableSize)))
 		}
@@ -119,7 +123,7 @@ func (c *conn) takeWindow(id uint32, increment int) error {
 		}
 		s.changed.Broadcast()
 	}
-	return nil
+	return nil // not counted as idle: a client may send one for each read of a download that has long been written
 }
 
 func (c *conn) takeData(f *frame) error {
@@ -135,14 +139,14 @@ func (c *conn) takeData(f *frame) error {
 		c.grant(0, c.unrenewed)
 		c.unrenewed = 0
 	}
-	if len(data) > 0 {
+	s := c.streams[id]
+	if s != nil && len(data) > 0 {
 		c.countUsefulFrame()
-	} else if !last {
+	} else if len(data) == 0 && (s == nil || !last) {
 		if err := c.countIdleFrame(); err != nil {
 			return err
 		}
 	}
-	s := c.streams[id]
 	switch {
 	case s == nil && id <= c.lastReset:
 		return nil
