@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -159,6 +160,31 @@ func TestFloodsOfFramesEndTheirConnection(t *testing.T) {
 		f.wire.Close()
 	}
 	equal(t, "another client", r.clientFor(table.HTTP2, nil).get("/").text, "ok")
+}
+
+func TestCheapFramesBuyNoMoreWork(t *testing.T) {
+	t.Parallel()
+	r := serveRules(t, neverAnswers())
+	for name, flood := range map[string]func(*frames) error{
+		"empty data on a stream that was reset": func(f *frames) error { return f.WriteData(1, true, nil) },
+		"pings paid for by data that is dropped": func(f *frames) error {
+			return errors.Join(f.WriteData(1, false, []byte{0}), f.WritePing(false, [8]byte{}))
+		},
+	} {
+		f := r.wire().frames()
+		check(t, f.WriteWindowUpdate(f.request("POST", "/never"), 0))
+		equal(t, "the stream", f.outcome(1), "PROTOCOL_ERROR")
+		for range 8000 {
+			check(t, flood(f))
+		}
+		equal(t, name, f.outcome(3), "GOAWAY ENHANCE_YOUR_CALM")
+	}
+
+	f := r.wire().frames()
+	block := f.block("GET", "/", strings.Repeat("n", 4000)+": ")
+	block = append(block, bytes.Repeat([]byte{0x7e, 0}, 1000)...) // the newest entry's name, with an empty value
+	check(t, f.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block, EndHeaders: true}))
+	equal(t, "a long name repeated as literals", f.outcome(1), "GOAWAY ENHANCE_YOUR_CALM")
 }
 
 func TestAPingWithEveryRequestIsNoFlood(t *testing.T) {

@@ -98,6 +98,9 @@ func (p *tcpPort) serveHTTP(c *connection, f forwarding) {
 	p.http.Serve(downstream.Client{Stream: &c.stream, Info: &c.info, Account: &c.account, Handler: c})
 }
 
+// streamCost is the goroutine of a TLS or TCP route's connection.
+const streamCost = 12 << 10
+
 func (p *tcpPort) serveStream(l *listener, route *streamRoute, c *connection) {
 	defer c.Ended()
 	client, info, account := &c.stream, &c.info, &c.account
@@ -109,6 +112,7 @@ func (p *tcpPort) serveStream(l *listener, route *streamRoute, c *connection) {
 	}
 	account.Assign(route.tenant, budget.ClientAt(info.Remote.Addr(), 0))
 	account.Begin(budget.Busy)
+	account.Charge(streamCost)
 	resp := route.backends.Connect(info, account)
 	defer resp.Close()
 	entry.route, entry.failure = route.name, resp.Failure

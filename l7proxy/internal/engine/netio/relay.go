@@ -14,8 +14,8 @@ import (
 // ErrIdle ends a relay that carried nothing for too long.
 var ErrIdle = errors.New("idle timeout")
 
-// relayCost is two goroutines, each with a small buffer.
-const relayCost = 24 << 10
+// relayCost is a second goroutine, and a small buffer.
+const relayCost = 12 << 10
 
 // Toucher is a backend's stream that is told of a relay's progress.
 type Toucher interface{ Touch() }
