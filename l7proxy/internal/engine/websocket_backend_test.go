@@ -73,6 +73,8 @@ func TestWebSocketsReachABackendThatSpeaksOnlyHTTP2(t *testing.T) {
 		check(t, w.send("hello").CloseWrite())
 		equal(t, "echo, to its end", w.rest(), "hello")
 		equal(t, "a refusal", r.wire().send(upgrade("/403")).head().StatusCode, http.StatusForbidden)
+		other := r.wire().send(strings.Replace(upgrade("/200"), "GET", "OPTIONS", 1)).head()
+		equal(t, "another method fails", other.StatusCode >= http.StatusBadGateway, true)
 
 		p := r.peer()
 		s := openSocket(t, p, "/200")

@@ -109,6 +109,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	if b.decoder.Done() {
+		b.unread.Store(false) // Ready may have found the end
 		return 0, io.EOF
 	}
 	if err := b.prepare(); err != nil {

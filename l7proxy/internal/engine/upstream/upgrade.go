@@ -14,7 +14,7 @@ import (
 func (x *exchange) upgradeOverHTTP2(now netio.Instant, first outcome) outcome {
 	cluster := x.backend.cluster
 	maySpeak := cluster.protocol == table.HTTP2 || cluster.protocol == table.Auto && cluster.config.TLS != nil
-	if x.req.Upgrade == nil || x.req.Body != nil || !maySpeak || !x.notAborted() {
+	if x.req.Upgrade == nil || x.req.Method != http.MethodGet || x.req.Body != nil || !maySpeak || !x.notAborted() {
 		return first
 	}
 	x.dropConnection(false)
