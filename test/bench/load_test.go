@@ -109,7 +109,8 @@ func (l h2load) sendChecked(t *testing.T, m *machine, proxy *server, requests in
 func (l h2load) send(t *testing.T, m *machine, proxy *server, requests int, options ...string) (done round, received int) {
 	// Given a choice, the proxies would pick different ciphers and groups.
 	const cipher = "TLS_AES_128_GCM_SHA256"
-	args := append(options, "-t1", fmt.Sprint("-n", requests), fmt.Sprint("-c", l.connections), fmt.Sprint("-m", l.streams),
+	args := slices.Clone(options)
+	args = append(args, "-t1", fmt.Sprint("-n", requests), fmt.Sprint("-c", l.connections), fmt.Sprint("-m", l.streams),
 		"--connection-inactivity-timeout=30", "--tls13-ciphers="+cipher, "--groups=X25519", "--connect-to="+l.protocol.address(proxy))
 	if l.protocol == tlsHTTP2 {
 		args = append(args, "--window-bits=23", "--connection-window-bits=24", "--header-table-size=64K") // near Chrome's

@@ -267,7 +267,7 @@ func (d *depot) abandonDownload() {
 	h := d.connect().send(getOf("/endless", 0))
 	must(io.CopyN(io.Discard, h.head().Body, 200_000))(d.t)
 	h.socket.Close()
-	receive(d.t, "the backend's write to fail", d.broken)
+	equal(d.t, "it ended with an error", receive(d.t, "the backend's write to fail", d.broken) != nil, true)
 }
 
 func (d *depot) abandonUpload(reset bool) {
@@ -277,7 +277,7 @@ func (d *depot) abandonUpload(reset bool) {
 		check(d.t, h.socket.SetLinger(0))
 	}
 	h.socket.Close()
-	receive(d.t, "the backend's read to fail", d.broken)
+	equal(d.t, "it ended with an error", receive(d.t, "the backend's read to fail", d.broken) != nil, true)
 }
 
 func TestAClientThatLeavesMidwayTaintsNobody(t *testing.T) {
@@ -491,12 +491,12 @@ func TestTimeLimitsHoldInLargeTransfers(t *testing.T) {
 		"a client that stops reading": func(t *testing.T) {
 			d := impatient(t)
 			d.connect().send(getOf("/endless", 0)).head()
-			receive(t, "the backend's write to fail", d.broken)
+			equal(t, "it ended with an error", receive(t, "the backend's write to fail", d.broken) != nil, true)
 		},
 		"a client that stops sending": func(t *testing.T) {
 			d := impatient(t)
 			d.connect().send(postOf("/up", n)[:n/2])
-			receive(t, "the backend's read to fail", d.broken)
+			equal(t, "it ended with an error", receive(t, "the backend's read to fail", d.broken) != nil, true)
 		},
 	}
 	for name, upgrade := range map[string]bool{"a TCP relay": false, "an upgrade": true} {
@@ -540,7 +540,7 @@ func TestTransfersLeaveNoDescriptorsOrGoroutines(t *testing.T) {
 		h.send(getOf("/", n))
 		must(io.Copy(io.Discard, h.head().Body))(t)
 		cutShort(t, h.send(getOf("/short", n)).head().Body, cargo(n))
-		receive(t, "the backend to stop", d.broken)
+		equal(t, "it ended with an error", receive(t, "the backend to stop", d.broken) != nil, true)
 		h.Close()
 		d.abandonDownload()
 

@@ -89,7 +89,8 @@ func logText[T ~string | ~[]byte](l *logLine, key string, text T) {
 	if plain < len(text) {
 		buf = appendEscaped(buf, string(text[plain:]))
 	}
-	l.buf = append(buf, '"')
+	buf = append(buf, '"')
+	l.buf = buf
 }
 
 func appendEscaped(buf []byte, text string) []byte {

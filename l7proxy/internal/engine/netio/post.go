@@ -72,6 +72,12 @@ type parcel struct {
 	piped  int
 }
 
+// own copies the data, which must fit, to a buffer.
+func (p *parcel) own() {
+	p.buffer = Borrow(false)
+	p.data = p.buffer.small[:copy(p.buffer.small[:], p.data)]
+}
+
 // post reports whether it has taken p, with its buffer and its pipe.
 func (s *Socket) post(p *parcel) bool {
 	s.out.mu.Lock()
@@ -94,8 +100,8 @@ func (s *Socket) postCopy(data []byte) bool {
 	if len(data) == 0 || !worthPosting(data) {
 		return false
 	}
-	p := parcel{buffer: Borrow(false)}
-	p.data = append(p.buffer.Bytes()[:0], data...)
+	p := parcel{data: data}
+	p.own()
 	taken := s.post(&p)
 	if !taken {
 		p.buffer.Return()

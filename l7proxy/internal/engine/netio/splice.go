@@ -115,8 +115,7 @@ func (s *Stream) SpliceFrom(before []byte, src Splicer, account *budget.Account)
 	n, err = src.Splice(p.pipe)
 	p.piped = n
 	if n > 0 && n <= maxPostedSplice && worthPosting(before) {
-		p.buffer = Borrow(false)
-		p.data = append(p.buffer.Bytes()[:0], before...)
+		p.own()
 		posted := s.Socket.post(&p)
 		if posted {
 			return n, nil
