@@ -141,7 +141,9 @@ func (c *http2Call) respond(resp *message.Response) (sent int64, err error) {
 		return 0, nil
 	}
 	write := func(p []byte, end bool) error { return c.stream.Write(p, end, &resp.Trailer) }
-	return netio.CopyBulk(resp.Body, length > netio.SmallBuffer, c.req.Account, write)
+	// A client that gives no window is not to hold a large buffer for it.
+	bulk := length > netio.SmallBuffer && c.stream.CanSend(int(min(length, netio.LargeBuffer/2)))
+	return netio.CopyBulk(resp.Body, bulk, c.req.Account, write)
 }
 
 // Abort implements http2.Call.
