@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/hex"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -123,15 +122,10 @@ func newRequestID() (text [36]byte) {
 	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
 	id[6] = id[6]&0x0f | 0x40 // version 4
 	id[8] = id[8]&0x3f | 0x80 // the variant of RFC 9562
-	at := 0
-	rest := id[:]
-	for _, size := range [...]int{4, 2, 2, 2, 6} {
-		if at > 0 {
-			text[at] = '-'
-			at++
-		}
-		at += hex.Encode(text[at:], rest[:size])
-		rest = rest[size:]
+	for i, at := range [len(id)]uint8{0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34} {
+		const digits = "0123456789abcdef"
+		text[at], text[at+1] = digits[id[i]>>4], digits[id[i]&0xf]
 	}
+	text[8], text[13], text[18], text[23] = '-', '-', '-', '-'
 	return text
 }

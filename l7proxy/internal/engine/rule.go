@@ -86,19 +86,25 @@ func withStages(lease *state.Lease, stages []table.Stage, next message.Handler) 
 func (r *rule) serve(req *message.Request) *message.Response {
 	// A prefetch: with thousands of routes the counters are seldom in the CPU's cache. This miss overlaps that on the backend's settings.
 	r.stats.retries.Load()
-	resp := r.answer(req)
+	var resp *message.Response
+	if r.admitsUpgrade(req) {
+		resp = r.handler.Serve(req)
+	} else {
+		resp = message.Reply(http.StatusForbidden, message.UpgradeRefused, "upgrade not allowed")
+	}
 	r.stats.count(req, resp)
 	return resp
 }
 
-func (r *rule) answer(req *message.Request) *message.Response {
-	if req.Upgrade != nil && !r.allowsUpgrade(req.Upgrade) {
-		if !isOptionalUpgrade(req.Upgrade) {
-			return message.Reply(http.StatusForbidden, message.UpgradeRefused, "upgrade not allowed")
-		}
+// admitsUpgrade takes from req an offer that can be passed over.
+func (r *rule) admitsUpgrade(req *message.Request) bool {
+	if req.Upgrade == nil || r.allowsUpgrade(req.Upgrade) {
+		return true
+	}
+	if isOptionalUpgrade(req.Upgrade) {
 		req.Upgrade = nil
 	}
-	return r.handler.Serve(req)
+	return req.Upgrade == nil
 }
 
 func (r *rule) allowsUpgrade(protocol []byte) bool {

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -53,8 +54,9 @@ type Account struct {
 	mu sync.Mutex
 	standing
 	// taken is the part of held that End gives back.
-	taken      int64
-	open, shed bool
+	taken int64
+	open  bool
+	shed  atomic.Bool // set with the lock held
 }
 
 // standing is what a choice among Accounts goes by.
@@ -88,7 +90,10 @@ func (a *Account) OpenStream(stream *Account, holder Holder) {
 func (b *Budget) open(a *Account, s standing) {
 	a.mu.Lock()
 	a.budget, a.shard = b, &b.shards[rand.IntN(len(b.shards))]
-	a.standing, a.taken, a.open, a.shed = s, 0, true, false
+	a.standing, a.taken, a.open = s, 0, true
+	if a.shed.Load() {
+		a.shed.Store(false)
+	}
 	a.mu.Unlock()
 	a.shard.add(a)
 }
@@ -100,7 +105,7 @@ func (a *Account) Close() (shed bool) {
 	defer a.mu.Unlock()
 	a.add(-a.held)
 	a.open, a.holder, a.tenant = false, nil, nil
-	return a.shed
+	return a.shed.Load()
 }
 
 // Hold names who is told from now on if a is shed.
@@ -108,20 +113,13 @@ func (a *Account) Hold(holder Holder) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.holder = holder
-	if a.shed {
+	if a.shed.Load() {
 		go holder.Shed(false)
 	}
 }
 
 // WasShed reports whether a has been chosen to go.
-func (a *Account) WasShed() bool {
-	if a == nil {
-		return false
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.shed
-}
+func (a *Account) WasShed() bool { return a != nil && a.shed.Load() }
 
 // Assign moves a, with all that it holds, to another Tenant and client, unless it has been shed.
 func (a *Account) Assign(tenant *Tenant, client Client) {
@@ -130,7 +128,7 @@ func (a *Account) Assign(tenant *Tenant, client Client) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.shed {
+	if !a.shed.Load() {
 		a.tenant, a.client = tenant, client
 	}
 }
@@ -228,7 +226,7 @@ func (a *Account) change(held, taken int64) bool {
 		a.add(held)
 		a.taken += taken
 	}
-	return a.open && !a.shed
+	return a.open && !a.shed.Load()
 }
 
 // add needs a.mu.
@@ -236,7 +234,7 @@ func (a *Account) add(size int64) {
 	a.held += size
 	switch {
 	case size == 0:
-	case a.shed:
+	case a.shed.Load():
 		a.budget.dying.Add(size)
 		if a.tenant != nil {
 			a.tenant.dying.Add(size)

@@ -87,7 +87,7 @@ func (b *Budget) shed(accounts int, need func(held int64) int64) {
 	for i := range b.shards {
 		for a := range b.shards[i].each {
 			a.mu.Lock()
-			if !a.shed && a.held > 0 {
+			if !a.shed.Load() && a.held > 0 {
 				all = append(all, candidate{standing: a.standing, account: a})
 				held += a.held
 			}
@@ -132,7 +132,7 @@ func (c *candidate) condemn() bool {
 	}
 	c.standing = a.standing
 	a.add(-c.held)
-	a.shed = true
+	a.shed.Store(true)
 	a.add(c.held)
 	switch {
 	case a.tenant == nil:

@@ -100,7 +100,10 @@ func (c *http2Call) Run() {
 // attachBody sets the request's Body. One that has wholly arrived needs no second goroutine to forward it.
 func (c *http2Call) attachBody() {
 	req := &c.req
-	size, hasTrailer, whole := c.stream.Whole()
+	size, hasTrailer, whole := 0, false, true
+	if !c.stream.HeadOnly() {
+		size, hasTrailer, whole = c.stream.Whole()
+	}
 	switch {
 	case req.Method == http.MethodConnect, whole && size == 0 && !hasTrailer:
 		req.ContentLength, req.Expects = 0, false
@@ -140,10 +143,7 @@ func (c *http2Call) respond(resp *message.Response) (sent int64, err error) {
 	case !hasBody:
 		return 0, nil
 	}
-	write := func(p []byte, end bool) error { return c.stream.Write(p, end, &resp.Trailer) }
-	// A client that gives no window is not to hold a large buffer for it.
-	bulk := length > netio.SmallBuffer && c.stream.CanSend(int(min(length, netio.LargeBuffer/2)))
-	return netio.CopyBulk(resp.Body, bulk, c.req.Account, write)
+	return c.stream.Send(resp.Body, length, &resp.Trailer)
 }
 
 // Abort implements http2.Call.

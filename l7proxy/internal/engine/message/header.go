@@ -21,6 +21,7 @@ type Header struct {
 	marks    [4]uint64
 	spelling Spelling
 	lines    Lines
+	linesEnd int // in the arena, for AddLine
 }
 
 // Lines is a run of fields as HTTP/1.1 writes them, which spares writing each.
@@ -231,6 +232,18 @@ func (h *Header) Adopt(name, value []byte, spelling Spelling) {
 	}
 	h.fields = h.fields[:n+1]
 	h.fields[n].Name, h.fields[n].Value = name, value
+}
+
+// AddLine is Adopt for a copy of "name: value\r\n". Lines that come in a row, as the first fields, are written at once.
+func (h *Header) AddLine(line []byte, nameLength int, spelling Spelling) {
+	start, l := len(h.arena), &h.lines
+	inRow := l.To == len(h.fields) && (l.To == 0 || start == h.linesEnd)
+	h.arena = append(h.arena, line...)
+	middle, end := start+nameLength, len(h.arena)-len("\r\n")
+	h.Adopt(h.arena[start:middle:middle], h.arena[middle+len(": "):end:end], spelling)
+	if inRow {
+		l.Text, l.To, h.linesEnd = h.arena[start-len(l.Text):], l.To+1, len(h.arena)
+	}
 }
 
 // Set replaces all fields called name with one.

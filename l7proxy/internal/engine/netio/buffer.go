@@ -50,9 +50,10 @@ func (b *Buffer) Bytes() []byte {
 // Large reports whether b has LargeBuffer bytes.
 func (b *Buffer) Large() bool { return b.large != nil }
 
-// Bill has account pay for b until Return, if it is large and nobody pays yet.
+// Bill has account pay for b from now until Return, if it is large.
 func (b *Buffer) Bill(account *budget.Account) {
-	if b.large != nil && b.payer == nil {
+	if b.large != nil && b.payer != account {
+		b.payer.Keep(-LargeBuffer)
 		b.payer = account
 		account.Keep(LargeBuffer)
 	}
@@ -72,12 +73,7 @@ func (b *Buffer) Return() {
 
 // Copy hands everything that src yields to write, whose last call has end set. A quiet stream holds only a small buffer.
 func Copy(src io.Reader, account *budget.Account, write func(p []byte, end bool) error) (total int64, err error) {
-	return CopyBulk(src, false, account, write)
-}
-
-// CopyBulk is Copy, and starts with a large buffer if bulk is set.
-func CopyBulk(src io.Reader, bulk bool, account *budget.Account, write func(p []byte, end bool) error) (total int64, err error) {
-	buffer := Borrow(bulk)
+	buffer := Borrow(false)
 	defer buffer.Return()
 	for {
 		buffer.Bill(account)

@@ -48,6 +48,13 @@ func noteReady(sockets int) (read bool) {
 	return now && processors <= maxFed
 }
 
+// NoteStarted tells of tasks that have been started together for one socket, which can make a crowd as sockets do.
+func NoteStarted(tasks int) {
+	if tasks >= crowd && !crowded.Load() {
+		noteReady(tasks)
+	}
+}
+
 // posted is the write that a Socket has put aside. Whatever else sends on it, or closes it, delivers that first.
 type posted struct {
 	waiting atomic.Bool

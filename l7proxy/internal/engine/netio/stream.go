@@ -33,12 +33,21 @@ func (s *Stream) Conn() net.Conn {
 // Secure reports whether s has TLS.
 func (s *Stream) Secure() bool { return s.secure }
 
-func (s *Stream) Write(p []byte) (int, error) {
+func (s *Stream) Write(p []byte) (int, error) { return s.WriteAhead(p, false) }
+
+// WriteAhead is Write. With more set, another write is about to follow, with which it shares packets.
+func (s *Stream) WriteAhead(p []byte, more bool) (int, error) {
+	switch {
+	case len(p) == 0:
+		return 0, nil
+	case more:
+		s.Socket.coming.Store(math.MaxInt64)
+		defer s.Socket.coming.Store(0)
+	case s.tls != nil && len(p) > firstRecord:
+		s.Socket.coming.Store(int64(len(p))) // the records are longer, so the last is never held back
+	}
 	if s.tls == nil {
 		return s.Socket.Write(p)
-	}
-	if len(p) > firstRecord {
-		s.Socket.coming.Store(int64(len(p))) // the records are longer, so the last is never held back
 	}
 	return s.tls.Write(p)
 }

@@ -28,8 +28,8 @@ const (
 	hop
 	badName
 
-	// badValue is added to any of the others.
-	badValue kind = 0x80
+	// These are added to any of the others: for space around the value, and for a control character in it.
+	padded, badValue kind = 0x40, 0x80
 )
 
 var kindNames = [...][]byte{
@@ -89,31 +89,31 @@ type section struct {
 }
 
 func (s *section) take(f *field) {
-	s.room -= len(f.text) + len(": \r\n")
+	s.room -= len(f.text)
 	s.count++
-	switch {
+	switch kind := f.kind &^ padded; {
 	case s.header == nil:
 	case s.room < 0, s.count > maxBlockFields:
 		s.fault, s.header = message.ErrHeadTooLarge, nil
 	case s.fault != nil:
 	case f.kind >= badValue:
 		s.fault = violation("control character in a field value")
-	case f.kind == badName:
+	case kind == badName:
 		s.fault = violation("invalid field name")
-	case f.kind >= ordinary:
+	case kind >= ordinary:
 		s.allowed = 0
-		s.takeRegular(f)
-	case s.allowed&(1<<f.kind) == 0, f.middle == len(f.text):
+		s.takeRegular(kind, f)
+	case s.allowed&(1<<kind) == 0, len(f.value()) == 0:
 		s.fault = violation("misplaced, repeated or empty pseudo-header")
 	default:
-		s.allowed &^= 1 << f.kind
-		s.pseudo[f.kind] = s.header.Keep(f.value())
+		s.allowed &^= 1 << kind
+		s.pseudo[kind] = s.header.Keep(f.value())
 	}
 }
 
-func (s *section) takeRegular(f *field) {
+func (s *section) takeRegular(kind kind, f *field) {
 	var spelling message.Spelling
-	switch f.kind {
+	switch kind {
 	case underscored:
 		spelling = message.Underscored
 	case cookie:
@@ -137,8 +137,11 @@ func (s *section) takeRegular(f *field) {
 		s.connectionSpecific = true
 		return
 	}
-	text := s.header.Keep(f.text)
-	s.header.Adopt(text[:f.middle:f.middle], slices.Clip(message.TrimSpace(text[f.middle:])), spelling)
+	if f.kind&padded == 0 {
+		s.header.AddLine(f.text, f.middle, spelling)
+	} else {
+		s.header.Adopt(s.header.Keep(f.name()), s.header.Keep(message.TrimSpace(f.value())), spelling)
+	}
 }
 
 // end completes the header, and sets the fault if that is too large.

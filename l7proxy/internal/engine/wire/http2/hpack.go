@@ -34,25 +34,27 @@ const (
 
 // field is a name and a value, with what checking them has shown. One from a table is not checked again.
 type field struct {
-	text   []byte // the name and then the value
-	middle int
+	text   []byte // as a line of HTTP/1.1
+	middle int    // where the name ends
 	kind   kind
 }
 
+const colon, lineEnd, punctuation = ": ", "\r\n", len(": \r\n")
+
 func (f *field) name() []byte  { return f.text[:f.middle] }
-func (f *field) value() []byte { return f.text[f.middle:] }
+func (f *field) value() []byte { return f.text[f.middle+len(colon) : len(f.text)-len(lineEnd)] }
 
 var staticTable = func() (table [staticEntries]field) {
 	for i := range table {
 		f, _ := hpack.NewDecoder(0, nil).DecodeFull([]byte{indexed | byte(i+1)}) // the index is in range
-		table[i] = field{[]byte(f[0].Name + f[0].Value), len(f[0].Name), kindOf([]byte(f[0].Name))}
+		table[i] = field{[]byte(f[0].Name + colon + f[0].Value + lineEnd), len(f[0].Name), kindOf([]byte(f[0].Name))}
 	}
 	return table
 }()
 
 // table is a dynamic table.
 type table struct {
-	text    []byte // the names and values, oldest first, after those that have been evicted
+	text    []byte // the lines, oldest first, after those that have been evicted
 	entries [maxEntries]struct {
 		start, middle, end uint16
 		kind               kind
@@ -70,7 +72,7 @@ func (t *table) get(age uint, f *field) {
 func (t *table) shrinkTo(size int) {
 	for ; t.count > 0 && t.size > size; t.count-- {
 		e := &t.entries[(t.added-t.count)%maxEntries]
-		t.size -= int(e.end-e.start) + entryOverhead
+		t.size -= int(e.end-e.start) - punctuation + entryOverhead
 	}
 }
 
@@ -86,17 +88,18 @@ func (t *table) add(name, value []byte, kind kind) {
 	if length+entryOverhead > t.limit {
 		return
 	}
-	if len(t.text)+length > tableSize+tableSize/4 {
+	if len(t.text)+length+punctuation > tableSize+tableSize/4 {
 		t.compact()
 	}
 	e := &t.entries[t.added%maxEntries]
-	e.start, e.middle, e.end, e.kind = uint16(len(t.text)), uint16(len(t.text)+len(name)), uint16(len(t.text)+length), kind
-	t.text = append(append(t.text, name...), value...)
+	e.start, e.middle, e.kind = uint16(len(t.text)), uint16(len(t.text)+len(name)), kind
+	t.text = append(append(append(append(t.text, name...), colon...), value...), lineEnd...)
+	e.end = uint16(len(t.text))
 	t.added, t.count, t.size = t.added+1, t.count+1, t.size+length+entryOverhead
 }
 
 func (t *table) compact() {
-	evicted := uint16(len(t.text) - (t.size - int(t.count)*entryOverhead))
+	evicted := uint16(len(t.text) - (t.size - int(t.count)*(entryOverhead-punctuation)))
 	t.text = t.text[:copy(t.text, t.text[evicted:])]
 	for i := range t.entries {
 		e := &t.entries[i]
@@ -126,6 +129,9 @@ func (d *decoder) decode(block []byte, s *section, limit int) error {
 	}
 	for f := new(field); len(block) > 0; s.take(f) {
 		switch first := block[0]; {
+		case first > indexed+staticEntries && first < 0xff && uint(first-indexed) <= staticEntries+d.count: // as most are
+			d.get(uint(first-indexed-staticEntries-1), f)
+			block = block[1:]
 		case first >= indexed:
 			block = d.cutIndexed(block, 0x7f, f)
 		case first >= toIndex:
@@ -195,14 +201,18 @@ func (d *decoder) cutLiteral(block []byte, mask byte, f *field) (rest []byte) {
 	} else {
 		rest = d.cutIndexed(block, mask, f)
 		d.scratch.Write(f.name())
-		f.kind &^= badValue
+		f.kind &^= badValue | padded
 	}
 	f.middle = d.scratch.Len()
+	d.scratch.WriteString(colon)
 	rest = d.cutString(rest)
+	d.scratch.WriteString(lineEnd)
 	f.text = d.scratch.Bytes()
 	d.copied += len(f.text)
-	if !message.IsFieldValue(f.value()) {
+	if value := f.value(); !message.IsFieldValue(value) {
 		f.kind |= badValue
+	} else if len(message.TrimSpace(value)) < len(value) {
+		f.kind |= padded
 	}
 	return rest
 }
@@ -218,7 +228,7 @@ func (d *decoder) cutString(block []byte) (rest []byte) {
 		d.scratch.Write(rest[:length])
 		return rest[length:]
 	}
-	if _, err := hpack.HuffmanDecode(&d.scratch, rest[:length]); err != nil {
+	if decodeHuffman(&d.scratch, rest[:length]) != nil {
 		return nil
 	}
 	return rest[length:]
@@ -317,8 +327,8 @@ func (e *encoder) holds(slot uint, name, value []byte) (age uint, ok bool) {
 		return 0, false
 	}
 	entry := &e.entries[slot%maxEntries]
-	own := e.text[entry.start:entry.middle]
-	return age, bytes.Equal(e.text[entry.middle:entry.end], value) && (bytes.Equal(name, own) || message.EqualFold(name, own))
+	own := field{text: e.text[entry.start:entry.end], middle: int(entry.middle - entry.start)}
+	return age, bytes.Equal(own.value(), value) && (bytes.Equal(name, own.name()) || message.EqualFold(name, own.name()))
 }
 
 func (e *encoder) literal(dst []byte, tag byte, name, value []byte) []byte {

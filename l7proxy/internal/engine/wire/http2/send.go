@@ -24,6 +24,7 @@ type output struct {
 	pending []byte
 	buffer  netio.Buffer // where pending began
 	paid    int
+	loan    loan
 	// A goroutine that is gathering lets others run before it writes, unless one is writing by then.
 	gathering, writing bool
 	broken             bool
@@ -66,7 +67,8 @@ func (c *conn) send() {
 func (c *conn) discard() {
 	c.account.Keep(-int64(c.paid))
 	c.buffer.Return()
-	c.pending, c.paid = nil, 0
+	c.loan.buffer.Return()
+	c.pending, c.paid, c.loan = nil, 0, loan{}
 }
 
 func (c *conn) sendFrame(kind http2.FrameType, flags http2.Flags, id uint32, payload []byte) {
@@ -159,12 +161,13 @@ func (f *flusher) Run() {
 
 func (c *conn) flush() {
 	for c.pending != nil {
-		batch, buffer, paid := c.pending, c.buffer, c.paid
-		c.pending, c.buffer, c.paid = nil, netio.Buffer{}, 0
+		batch, buffer, paid, lent := c.pending, c.buffer, c.paid, c.loan
+		c.pending, c.buffer, c.paid, c.loan = nil, netio.Buffer{}, 0, loan{}
 		c.wakeNext()
 		c.flushed.Broadcast()
 		c.mu.Unlock()
-		_, err := c.wire.Write(batch)
+		err := lent.write(c.wire, batch)
+		lent.buffer.Return()
 		buffer.Return()
 		c.account.Keep(-int64(paid))
 		c.mu.Lock()
@@ -192,7 +195,7 @@ func (c *conn) awaitFlush(limit time.Duration) {
 	c.broken = true
 }
 
-func (c *conn) full() bool { return len(c.pending) > dataMark-minData }
+func (c *conn) full() bool { return len(c.pending) > dataMark-minData || c.loan.size > 0 }
 
 func (c *conn) hasRoom() bool { return c.sendWindow > 0 && !c.full() }
 

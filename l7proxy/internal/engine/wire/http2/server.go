@@ -46,6 +46,7 @@ type Owner interface {
 type Server struct {
 	conn
 	owner       Owner
+	started     int          // streams since turnStart
 	cookies     bytes.Buffer // for the reading goroutine
 	idleTimeout time.Duration
 
@@ -173,11 +174,13 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 		return err
 	}
 	if s.turnStart.IsZero() {
-		s.turnStart = time.Now()
+		s.turnStart, s.started = time.Now(), 0
 	}
+	s.started++
+	netio.NoteStarted(s.started)
 	req.Start = s.turnStart
 	refusal := fields.asRequest(req, b.endsStream)
-	stream.server, stream.refusal, stream.responded, req.Account = s, refusal, false, &stream.own
+	stream.server, stream.refusal, stream.headOnly, stream.responded, req.Account = s, refusal, b.endsStream, false, &stream.own
 	stream.open(&s.conn, b.id, req.Account)
 	stream.aborter, stream.stall, stream.headed, stream.received = call, s.settings.WriteTimeout, true, b.endsStream
 	if refusal == nil {
@@ -200,8 +203,12 @@ type ServerStream struct {
 	server    *Server
 	own       budget.Account
 	refusal   error
+	headOnly  bool
 	responded bool
 }
+
+// HeadOnly reports whether the request ended with its head.
+func (s *ServerStream) HeadOnly() bool { return s.headOnly }
 
 // Refusal returns nil for a request that can be served, and otherwise an error that matches message.ErrMalformed.
 func (s *ServerStream) Refusal() error { return s.refusal }

@@ -208,13 +208,6 @@ func (s *Stream) renew(n int) {
 	}
 }
 
-// CanSend reports whether the peer's windows have room for size bytes, and no other stream is waiting for it.
-func (s *Stream) CanSend(size int) bool {
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	return min(s.sendWindow, s.conn.sendWindow) >= size && len(s.conn.waiting) == 0
-}
-
 // Write sends p, as fast as the peer's windows allow. With end set it is the last of the stream, but for trailer, which may be nil.
 func (s *Stream) Write(p []byte, end bool, trailer *message.Trailer) error {
 	var fields *message.Header
