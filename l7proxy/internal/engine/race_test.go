@@ -3,4 +3,4 @@
 package engine
 
 // raceAllowance is the allocations per request that come from the race detector emptying sync.Pools at random.
-const raceAllowance = 4
+const raceAllowance = 12

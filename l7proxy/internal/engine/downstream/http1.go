@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/weftnet/weft/l7proxy/internal/engine/budget"
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
@@ -49,14 +48,14 @@ func (c *http1Call) serve(conn *http1Conn) next {
 	c.http1Conn, c.out, c.body.decoder, c.head = nil, http1.Writer{}, http1.Body{}, c.head[:0]
 	c.responding, c.probed, c.owesContinue = false, false, false
 	if cap(c.head) > 2*netio.SmallBuffer {
-		c.head = nil
+		c.head, c.req.Header = nil, message.Header{}
 	}
 	return outcome
 }
 
 func (c *http1Call) serveRequest() next {
 	req := &c.req
-	req.Conn, req.Client, req.Caller, req.Account, req.Start = c.Info, c.Info.Remote.Addr(), c, c.Account, time.Now()
+	req.Conn, req.Client, req.Caller, req.Account, req.Start = c.Info, c.Info.Remote.Addr(), c, c.Account, netio.Clock()
 	if !c.served && c.startsHTTP2() {
 		return priorKnowledge
 	}

@@ -39,12 +39,14 @@ type requestBody struct {
 // attach sets the request's Body. One that has wholly arrived needs no second goroutine to forward it.
 func (b *requestBody) attach(framing http1.Framing) error {
 	req := &b.call.req
-	b.decoder.Reset(&b.call.Stream.Reader, framing.Length, &req.Trailer.Header)
-	b.started, b.stopped = false, false
-	b.unread.Store(false)
+	if b.unread.Load() {
+		b.unread.Store(false)
+	}
 	if framing.Length == 0 {
 		return nil
 	}
+	b.decoder.Reset(&b.call.Stream.Reader, framing.Length, &req.Trailer.Header)
+	b.started, b.stopped = false, false
 	b.early.Reset(nil)
 	if !req.Expects && framing.Length <= message.MaxInlineBody {
 		size := int(framing.Length)

@@ -74,12 +74,11 @@ func (h *Header) Underscored() bool { return h.spelling&Underscored != 0 }
 // The most that Reset keeps for reuse.
 const maxIdleArena, maxIdleFields = 4 << 10, 64
 
-// Reset empties h and invalidates every slice obtained from it.
+// Reset empties h and invalidates every slice obtained from it. h still points into what it had adopted.
 func (h *Header) Reset() {
 	if h.spelling == 0 && len(h.fields) == 0 && len(h.arena) == 0 {
 		return
 	}
-	clear(h.fields)
 	h.fields, h.arena, h.marks, h.spelling, h.lines = h.fields[:0], h.arena[:0], [4]uint64{}, 0, Lines{}
 	if cap(h.arena) > maxIdleArena || cap(h.fields) > maxIdleFields {
 		*h = Header{}

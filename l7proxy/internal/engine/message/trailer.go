@@ -33,6 +33,7 @@ func isHeaderOnly(name []byte) bool {
 
 // Reset empties t and lifts its bars.
 func (t *Trailer) Reset() {
+	clear(t.fields) // they are in a section that is not used again
 	t.Header.Reset()
 	t.barred = t.barred[:0]
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,6 +29,20 @@ type Instant time.Duration
 
 // Now returns the current Instant.
 func Now() Instant { return Instant(time.Since(epoch)) + 1 }
+
+var anchor atomic.Pointer[time.Time]
+
+// Clock is time.Now at half the cost. It may take a second to follow a step of the wall clock.
+func Clock() time.Time {
+	if base := anchor.Load(); base != nil {
+		if since := time.Since(*base); since < time.Second {
+			return base.Add(since)
+		}
+	}
+	now := time.Now()
+	anchor.Store(&now)
+	return now
+}
 
 // At converts t. The zero Time becomes zero.
 func At(t time.Time) Instant {

@@ -401,7 +401,7 @@ func (x *exchange) Release() {
 		x.req.Caller.Bind(nil)
 	}
 	if cap(x.head) > 2*netio.SmallBuffer {
-		x.head = nil
+		x.head, x.resp.Header = nil, message.Header{}
 	}
 	x.resp.Reset()
 	x.inline.Reset(nil)

@@ -170,11 +170,6 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 	// Of the runs of lines that would be written just as they came, the longest is kept.
 	var longest message.Lines
 	run, from := section, len(header.Fields())
-	endRun := func(rest []byte, to int) {
-		if text := run[:len(run)-len(rest)]; len(text) > len(longest.Text) {
-			longest = message.Lines{Text: text, From: from, To: to}
-		}
-	}
 	for count := 0; len(section) > 0 && !startsWithCRLF(section); count++ {
 		if count == message.MaxFields {
 			return message.ErrHeadTooLarge
@@ -198,7 +193,7 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 			header.Adopt(name, value, spelling)
 			continue
 		}
-		endRun(line, len(header.Fields()))
+		keepLonger(&longest, run[:len(run)-len(line)], from, header)
 		if !isHop {
 			header.Adopt(name, value, spelling)
 		} else if err := hop.note(name, value); err != nil {
@@ -206,13 +201,20 @@ func parseFields(section []byte, header *message.Header, hop *hopFields) error {
 		}
 		run, from = section, len(header.Fields())
 	}
-	endRun(section, len(header.Fields()))
+	keepLonger(&longest, run[:len(run)-len(section)], from, header)
 	header.SetLines(longest)
 	hop.surplus = len(section) - len("\r\n")
 	if hop.chunked && hop.length >= 0 {
 		return message.Malformed("both Content-Length and Transfer-Encoding")
 	}
 	return nil
+}
+
+// keepLonger takes a run that ends with header's last field.
+func keepLonger(longest *message.Lines, run []byte, from int, header *message.Header) {
+	if len(run) > len(longest.Text) {
+		longest.Text, longest.From, longest.To = run, from, len(header.Fields())
+	}
 }
 
 // note takes a field for which IsHopField is true.

@@ -174,7 +174,7 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 		return err
 	}
 	if s.turnStart.IsZero() {
-		s.turnStart, s.started = time.Now(), 0
+		s.turnStart, s.started = netio.Clock(), 0
 	}
 	s.started++
 	netio.NoteStarted(s.started)
