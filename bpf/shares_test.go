@@ -78,7 +78,8 @@ func (b *serviceTestbed) protocol() uint8 {
 }
 
 // expectRefused takes all who have been refused a resource, as "level client".
-func (b *serviceTestbed) expectRefused(resource Resource, want ...string) {
+// The programs keep refusals by a hash with a random seed, so the latest may have taken the place of an earlier one.
+func (b *serviceTestbed) expectRefused(resource Resource, latest string, earlier ...string) {
 	b.t.Helper()
 	refusals, err := b.Refusals(time.Hour)
 	must(b.t, err)
@@ -92,9 +93,9 @@ func (b *serviceTestbed) expectRefused(resource Resource, want ...string) {
 			got = append(got, []string{LevelClient: "client ", LevelNamespace: "namespace ", LevelVpc: "VPC "}[r.Level]+who)
 		}
 	}
-	slices.Sort(got)
-	if !slices.Equal(got, want) {
-		b.t.Fatalf("refused are %q, want %q", got, want)
+	others := slices.DeleteFunc(slices.Clone(got), func(who string) bool { return slices.Contains(earlier, who) })
+	if !slices.Equal(others, []string{latest}) {
+		b.t.Fatalf("refused are %q, want %q and none but %q", got, latest, earlier)
 	}
 }
 
@@ -121,6 +122,7 @@ func TestTheHeaviestUserOfTheConnectionMapIsRefusedFirst(t *testing.T) {
 
 		held += b.flood(b.from(neighbour), size, b.calls(neighbour, vip))
 		b.expectAbout("its namespace", held, size*5/6)
+		b.expectRefused(Connections, "namespace 12", "client 11")
 		held += b.flood(b.from(server), size, b.calls(server, vip))
 		b.expectAbout("their VPC", held, size*15/17)
 		b.expectRefused(Connections, "VPC 13", "client 11", "namespace 12")
@@ -275,7 +277,7 @@ func TestMasqueradePortsAreShared(t *testing.T) {
 		entry := Tracked{Table: gateway, Protocol: b.protocol(), Source: b.at(60, 1), Destination: far, Responder: far.Addr(), Masqueraded: true}
 		b.countConntrack(1<<18, slices.Repeat([]Tracked{entry}, held)...)
 		b.expectAbout("its namespace", held+b.flood(replica, ports/8, b.calls(61, far)), ports*5/6)
-		b.expectRefused(MasqueradePorts, "client pod60", "namespace pod61")
+		b.expectRefused(MasqueradePorts, "namespace pod61", "client pod60")
 		b.expectAbout("another namespace", b.flood(replica, 1000, b.calls(62, far)), 1000)
 
 		// An answer to what came in is no new flow.

@@ -8,6 +8,9 @@ import (
 	"math"
 	"net/http"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -42,7 +45,9 @@ func (s *site) uploads(t *testing.T, prefix string, p protocol, size int) {
 
 // compression has each proxy at its default level, so it also records how small the reply gets.
 func (s *site) compression(t *testing.T) {
-	text, err := os.ReadFile("../../docs/performance.md")
+	root, err := exec.Command("go", "env", "GOROOT").Output()
+	must(t, err)
+	text, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(root)), "src/net/http/server.go")) // code and prose, as pages are
 	must(t, err)
 	page := reply{"page", make([]byte, 16<<10)}
 	_, err = io.ReadFull(bytes.NewReader(text), page.body)
