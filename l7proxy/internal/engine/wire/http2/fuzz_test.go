@@ -158,9 +158,6 @@ func FuzzServer(f *testing.F) {
 		f.Add([]byte(seed), false)
 		f.Add([]byte(seed), true)
 	}
-	settings := Settings{
-		HeaderBytes: 1 << 10, HeaderTimeout: time.Minute, WriteTimeout: time.Minute, StreamWindow: initialWindow, ConnectionWindow: 1 << 17,
-	}
 	f.Fuzz(func(t *testing.T, input []byte, shedding bool) {
 		memory, account := budget.New(math.MaxInt32), new(budget.Account)
 		if shedding {
@@ -176,7 +173,7 @@ func FuzzServer(f *testing.F) {
 		client.Go(func() {
 			feed(sockets[0], sockets[1], []byte(http2.ClientPreface+rawFrame(http2.FrameSettings, 0, 0, "")+string(input)), owner.ended)
 		})
-		NewServer(wire, settings, time.Minute, owner).Run()
+		NewServer(wire, testSettings, time.Minute, owner).Run()
 		<-owner.ended
 		wire.Close()
 		client.Wait()

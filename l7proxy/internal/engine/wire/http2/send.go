@@ -118,9 +118,6 @@ func (c *conn) grant(id uint32, increment int) {
 
 func (c *conn) sendReset(id uint32, code http2.ErrCode) {
 	c.lastReset = max(c.lastReset, id)
-	if !c.isServer {
-		c.countUsefulFrame() // for the frames that cross it, so that clients who cancel do not make a backend seem to flood
-	}
 	c.sendWords(http2.FrameRSTStream, id, uint32(code))
 }
 

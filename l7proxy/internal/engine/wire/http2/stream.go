@@ -109,6 +109,9 @@ func (s *Stream) notify() {
 func (s *Stream) reset(code http2.ErrCode, cause error) {
 	if s.isOpen() {
 		s.conn.sendReset(s.id, code)
+		if !s.conn.isServer {
+			s.conn.countUsefulFrame() // for the frames that cross it, so that clients who cancel do not make a backend seem to flood
+		}
 	}
 	s.end(cause)
 	s.stopReading(cause)
