@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/tls"
 	"fmt"
@@ -18,7 +19,8 @@ import (
 )
 
 // onlyHTTP2 serves a connection as a backend that speaks nothing else. It answers a path of /N with that status,
-// says what it was asked in the field "asked", and echoes the stream's data.
+// says what it was asked in the field "asked", and echoes the stream's data. With the query "short" it sends less than
+// it states, and with "first" it hangs up unless the stream is the connection's first.
 func onlyHTTP2(conn net.Conn, settings ...http2.Setting) {
 	preface := make([]byte, len(http2.ClientPreface))
 	if _, err := io.ReadFull(conn, preface); err != nil || string(preface) != http2.ClientPreface {
@@ -38,12 +40,24 @@ func onlyHTTP2(conn net.Conn, settings ...http2.Setting) {
 					asked += " " + field.Name
 				}
 			}
-			status := f.PseudoValue("path")[1:]
+			status, query, _ := strings.Cut(f.PseudoValue("path")[1:], "?")
+			if query == "first" && f.StreamID > 1 {
+				return
+			}
+			head, short := listOf(":status: "+status, "asked: "+asked), query == "short"
+			if short {
+				head = append(head, listOf("content-length: 10")...)
+			}
 			block.Reset()
-			for _, field := range []hpack.HeaderField{{Name: ":status", Value: status}, {Name: "asked", Value: asked}} {
+			for _, field := range head {
 				_ = encoder.WriteField(field) // it writes to memory
 			}
-			err = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: f.StreamID, BlockFragment: block.Bytes(), EndHeaders: true, EndStream: status != "200"})
+			err = framer.WriteHeaders(http2.HeadersFrameParam{
+				StreamID: f.StreamID, BlockFragment: block.Bytes(), EndHeaders: true, EndStream: status != "200" && !short,
+			})
+			if short && err == nil {
+				err = framer.WriteData(f.StreamID, status != "200", []byte("short"))
+			}
 		case *http2.DataFrame:
 			err = framer.WriteData(f.StreamID, f.StreamEnded(), f.Data())
 		}
@@ -85,4 +99,51 @@ func TestWebSocketsReachABackendThatSpeaksOnlyHTTP2(t *testing.T) {
 	unwilling := backendOf(rawOrigin(t, func(conn *net.TCPConn) { onlyHTTP2(conn) }))
 	unwilling.Protocol = table.HTTP2
 	equal(t, "without the setting", serveRules(t, ruleTo(unwilling)).wire().send(upgrade("/200")).head().StatusCode, http.StatusBadGateway)
+}
+
+func serveOnlyHTTP2(t *testing.T) *harness {
+	backend := backendOf(rawOrigin(t, func(conn *net.TCPConn) {
+		onlyHTTP2(conn, http2.Setting{ID: http2.SettingEnableConnectProtocol, Val: 1})
+	}))
+	backend.Protocol = table.HTTP2
+	return serveRules(t, ruleTo(backend))
+}
+
+func TestOnlyARefusalOfAnExtendedConnectIsHeldToItsLength(t *testing.T) {
+	t.Parallel()
+	p := serveOnlyHTTP2(t).peer()
+	got := p.awaitEnd(p.open(socketHead("/403?short"), false))
+	equal(t, "the refusal passes for whole", got.ended && got.head.get(":status") == "403", false)
+
+	s := openSocket(t, p, "/200?short")
+	equal(t, "greeting", string(p.hear(s, 5)), "short")
+	socketEchoes(t, p, s, 100)
+}
+
+func TestAnExtendedConnectIsSentAgainIfItsConnectionTurnsOutClosed(t *testing.T) {
+	t.Parallel()
+	p := serveOnlyHTTP2(t).peer()
+	for range 2 {
+		socketEchoes(t, p, openSocket(t, p, "/200?first"), 100)
+	}
+}
+
+func TestAnUpgradeFailsAsAnyRequestWhereTheBackendSpeaksOnlyHTTP1(t *testing.T) {
+	t.Parallel()
+	ca := proxytest.NewCA(t)
+	for _, alpn := range [][]string{nil, {"http/1.1"}} {
+		security := &tls.Config{Certificates: []tls.Certificate{ca.Issue("a.test")}, NextProtos: alpn}
+		for _, text := range []string{"", "nonsense\r\n\r\n"} {
+			backend := backendOf(rawOrigin(t, func(socket *net.TCPConn) {
+				conn := tls.Server(socket, security)
+				if _, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+					fmt.Fprint(conn, text)
+				}
+			}))
+			backend.TLS = &table.ClientTLS{ServerName: "a.test", RootCAs: ca.Pool()}
+			r := serveRules(t, ruleTo(backend))
+			want, got := r.client().get("/"), r.wire().send(upgradeHead).reply()
+			equal(t, fmt.Sprintf("%q by %v", text, alpn), got.Status+got.text, want.Status+want.text)
+		}
+	}
 }

@@ -148,11 +148,7 @@ func (x *exchange) attempt(now netio.Instant) outcome {
 		x.mayStall()
 	}
 
-	result := x.send(now, true)
-	if result.stale && (x.spool == nil || x.spool.rewind()) {
-		x.dropConnection(false)
-		result = x.send(now, false)
-	}
+	result := x.sendOrResend(now)
 	if result.foreign {
 		result = x.upgradeOverHTTP2(now, result)
 	}
@@ -219,6 +215,16 @@ func (x *exchange) takeLoadReport(fields *message.Header) {
 
 func (x *exchange) isRawTunnel() bool {
 	return x.backend.traffic.TerminateConnect && x.req.Method == http.MethodConnect
+}
+
+// sendOrResend sends once more if a pooled connection turns out to be closed.
+func (x *exchange) sendOrResend(now netio.Instant) outcome {
+	result := x.send(now, true)
+	if result.stale && (x.spool == nil || x.spool.rewind()) {
+		x.dropConnection(false)
+		result = x.send(now, false)
+	}
+	return result
 }
 
 func (x *exchange) send(now netio.Instant, mayReuse bool) outcome {

@@ -20,7 +20,11 @@ func (x *exchange) upgradeOverHTTP2(now netio.Instant, first outcome) outcome {
 	x.dropConnection(false)
 	x.protocol = table.HTTP2
 	defer func() { x.protocol = table.HTTP1 }()
-	return x.send(now, true)
+	second := x.sendOrResend(now)
+	if x.stream == nil && cluster.protocol == table.Auto { // it could not be asked, so HTTP/1.1's failure is the true one
+		return first
+	}
+	return second
 }
 
 // acceptExtendedConnect makes the response what HTTP/1.1's would be.

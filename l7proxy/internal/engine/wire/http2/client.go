@@ -141,7 +141,7 @@ func (c *Client) Open(s *Stream, req Request) error {
 	} else {
 		c.encode(kindNames[method], append(c.text[:0], http.MethodConnect...))
 		c.encode(kindNames[protocol], req.Upgrade)
-		header, end, s.bodiless = new(message.Header), false, true
+		header, end, s.upgrading = new(message.Header), false, true
 		header.CopyFrom(&req.Header)
 		header.Del(message.WebSocketKey)
 	}
@@ -212,6 +212,7 @@ func (c *Client) takeHead(s *Stream, b *block) (err error) {
 	switch {
 	case !s.headed:
 		s.interim, s.final = append(s.interim, *h), head{}
+	case s.upgrading && h.status < http.StatusMultipleChoices:
 	case !s.bodiless && message.StatusAllowsBody(h.status):
 		s.left = h.length
 	}

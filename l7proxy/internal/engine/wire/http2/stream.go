@@ -59,6 +59,8 @@ type progress struct {
 	// interim are a client's unread responses, and bodiless says that the final one has no body whatever its length.
 	interim  []head
 	bodiless bool
+	// upgrading says the same of a 2xx, which opens a tunnel.
+	upgrading bool
 	// premature says that it was opened before the backend had said how many it takes.
 	premature bool
 }
