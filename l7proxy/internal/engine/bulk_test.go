@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/net/http2"
+
 	"github.com/weftnet/weft/l7proxy/internal/engine/message"
 	"github.com/weftnet/weft/l7proxy/internal/engine/table"
 )
@@ -225,6 +227,38 @@ func TestLargeDownloadsArriveWholeAndInOrder(t *testing.T) {
 		}
 		equal(t, "connections to the backend", d.accepted.Load(), 1)
 	})
+}
+
+func TestLargeDownloadsShareAnHTTP2Connection(t *testing.T) {
+	t.Parallel()
+	for _, front := range hops[2:] {
+		// A stream's window holds less than is read from the backend at once, some such reads, or all.
+		for _, window := range []int{10_000, 50_000, 100_000, 16 << 20} {
+			t.Run(fmt.Sprint(front, " ", window), func(t *testing.T) {
+				d := newDepot(t, front, hops[0], Limits{})
+				p := newPeer(t, d.over(front, d.socket(front)), newDice(1, nil), 1)
+				p.locked(func() {
+					p.propose(http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(window)})
+					p.granted += window
+					p.queue(http2.FrameWindowUpdate, 0, 0, word(uint32(window)))
+				})
+				get := func(n int) *peerStream { return p.open(listOf(requestHead("GET", fmt.Sprint("/?", n))...), true) }
+				streams, dropped := map[int]*peerStream{}, get(bulky)
+				for _, n := range []int{1<<20 + 1, 1 << 20, 700_000, 65_500, 1} {
+					streams[n] = get(n)
+				}
+				p.awaitStream(dropped, func() bool { return len(dropped.body) > 200_000 })
+				p.sendReset(dropped, http2.ErrCodeCancel)
+				streams[500_000] = get(500_000)
+				for n, s := range streams {
+					got := p.awaitEnd(s)
+					equal(t, "it has ended", got.ended, true)
+					sameBytes(t, fmt.Sprint("a download of ", n), got.body, cargo(n))
+				}
+				p.locked(func() { sameBytes(t, "before the reset", dropped.body, cargo(bulky)[:len(dropped.body)]) })
+			})
+		}
+	}
 }
 
 func TestLargeUploadsTakeNothingOfTheNextRequest(t *testing.T) {

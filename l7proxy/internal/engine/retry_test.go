@@ -45,6 +45,19 @@ func TestRetriesResendTheBody(t *testing.T) {
 	})
 }
 
+func TestUploadsAreRetriedWhetherOrNotTheyCouldBeSpliced(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, Limits{})
+	for _, front := range http1Hops {
+		for _, body := range []io.Reader{strings.NewReader(pattern(30_000)), unsized(pattern(30_000))} {
+			rule := ruleTo(newOrigin(t, failsFirst(2, answersStatus(503))).backend())
+			withRetries(rule)
+			c := s.route(rule).clientFor(front.protocol, s.security(front))
+			equal(t, fmt.Sprintf("%T by %v", body, front), c.do(c.request(http.MethodPost, "/", body)).text, pattern(30_000))
+		}
+	}
+}
+
 func TestRetryWhileTheClientIsStillSending(t *testing.T) {
 	eachProtocolPair(t, func(t *testing.T, protocols protocols) {
 		o := newOrigin(t, failsFirst(1, func(w http.ResponseWriter, r *http.Request) {

@@ -158,6 +158,27 @@ func TestAResetThatADeliveryMeetsIsStillReported(t *testing.T) {
 	}
 }
 
+func TestAResetThatAWriteMeetsIsStillReported(t *testing.T) {
+	p := newPair(t)
+	p.resetByPeer()
+	_, err := p.Write(noise()[:2*SmallBuffer]) // too large to be posted
+	failsWith(t, err, unix.ECONNRESET)
+	failsWith(t, p.Fill(), unix.ECONNRESET) // the kernel would report an orderly end
+	crowded.Store(true)
+	_, err = p.Write([]byte("after the gap"))
+	failsWith(t, err, unix.ECONNRESET)
+	failsWith(t, p.CloseWrite(), unix.ECONNRESET)
+}
+
+func TestAWriteThatFailsAfterAnOrderlyEndLeavesItOrderly(t *testing.T) {
+	p := newPair(t)
+	check(t, p.peer.CloseWrite())
+	p.resetByPeer()
+	_, err := p.Write(noise()[:2*SmallBuffer])
+	failsWith(t, err, unix.EPIPE)
+	failsWith(t, p.Fill(), io.EOF)
+}
+
 func TestNothingFollowsAPostedWriteThatTimedOut(t *testing.T) {
 	p := newPair(t)
 	holdBatch(t)

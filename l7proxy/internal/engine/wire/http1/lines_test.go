@@ -41,3 +41,32 @@ func TestARunOfLinesIsWrittenAsItsFieldsWouldBe(t *testing.T) {
 		t.Errorf("only %d headers had a run", runs)
 	}
 }
+
+func TestAddedLinesAreWrittenAsTheirFieldsWouldBe(t *testing.T) {
+	random, runs := rand.New(rand.NewPCG(1, 2)), 0
+	var header message.Header
+	for step := range 20_000 {
+		name, value := []string{"a", "b", "host", "x-long-name"}[random.IntN(4)], fmt.Sprint(step)[:random.IntN(2)]
+		switch random.IntN(12) {
+		case 0, 1:
+			header.Reset()
+		case 2:
+			header.Del(name)
+		case 3:
+			header.Set(name, value)
+		case 4:
+			header.Keep([]byte(name))
+		case 5, 6:
+			header.Take(name)
+		default:
+			header.AddLine([]byte(name+": "+value+"\r\n"), len(name), 0)
+		}
+		runs += min(len(header.Lines().Text), 1)
+		if got, want := appendFields(nil, &header), appendEach(nil, header.Fields()); string(got) != string(want) {
+			t.Fatalf("step %d: got %q, want %q", step, got, want)
+		}
+	}
+	if runs < 5000 {
+		t.Errorf("only %d headers had a run", runs)
+	}
+}

@@ -165,3 +165,20 @@ func FuzzDamagedBlocksAgainstXNet(f *testing.F) {
 		}
 	})
 }
+
+func FuzzHuffmanAgainstXNet(f *testing.F) {
+	for symbol := range 256 {
+		coded := hpack.AppendHuffmanString(nil, "/path?a=b; "[:symbol%12]+string([]byte{byte(symbol)})+"0123456789abcdef"[:symbol%17])
+		f.Add(coded)
+		f.Add(coded[:len(coded)-1])
+		f.Add(append(coded, 0xff))
+	}
+	f.Fuzz(func(t *testing.T, coded []byte) {
+		got := bytes.NewBufferString("name: ")
+		err := decodeHuffman(got, coded)
+		want, wantErr := hpack.HuffmanDecodeToString(coded)
+		if (err == nil) != (wantErr == nil) || err == nil && got.String() != "name: "+want {
+			t.Fatalf("got %q, %v; want %q, %v", got, err, want, wantErr)
+		}
+	})
+}
