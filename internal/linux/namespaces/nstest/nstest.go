@@ -11,7 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
 
 	"github.com/weftnet/weft/internal/linux/namespaces"
 )
@@ -24,8 +26,8 @@ type Host struct {
 	t    testing.TB
 }
 
-// NewHost makes a namespace without duplicate address detection, so that its
-// addresses work at once. It skips the test without root.
+// NewHost makes a namespace without duplicate address detection, so that an address works
+// once the command that adds it returns. It skips the test without root.
 func NewHost(t testing.TB) *Host {
 	t.Helper()
 	if os.Geteuid() != 0 {
@@ -75,7 +77,20 @@ func (h *Host) run(cmd *exec.Cmd, description string) string {
 	if err != nil {
 		h.t.Fatalf("%s: %v: %s", description, err, out)
 	}
+	Eventually(h.t, func() error { return namespaces.Do(h.NS, checkAddressesUsable) })
 	return string(out)
+}
+
+// checkAddressesUsable fails while an address is tentative. Even with nothing to detect, a new IPv6 address stays so
+// until a kernel worker gets to it, which on a busy machine is after "ip" has returned.
+func checkAddressesUsable() error {
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V6)
+	for _, address := range addresses {
+		if address.Flags&unix.IFA_F_TENTATIVE != 0 {
+			return fmt.Errorf("%s is still tentative", address)
+		}
+	}
+	return err
 }
 
 // Eventually fails the test unless check returns nil within a minute.
