@@ -55,6 +55,7 @@ type Limits struct {
 	IdleTimeout   time.Duration // between requests; default 5 min
 	StreamIdle    time.Duration // without progress in a request with no timeouts of its own; default 5 min
 	TunnelIdle    time.Duration // without traffic in a TCP, TLS or upgraded connection; default 1 h
+	DrainGrace    time.Duration // for an idle connection in a drain, since its client may be sending right now; default 1 s
 	UDPIdle       time.Duration // without traffic in a UDP flow; default 1 min
 	UDPFlows      int           // per port; default 16384
 	Connections   int           // from all clients; default 65536
@@ -67,6 +68,7 @@ func (l Limits) withDefaults() Limits {
 		IdleTimeout:   cmp.Or(l.IdleTimeout, 5*time.Minute),
 		StreamIdle:    cmp.Or(l.StreamIdle, 5*time.Minute),
 		TunnelIdle:    cmp.Or(l.TunnelIdle, time.Hour),
+		DrainGrace:    cmp.Or(l.DrainGrace, time.Second),
 		UDPIdle:       cmp.Or(l.UDPIdle, time.Minute),
 		UDPFlows:      cmp.Or(l.UDPFlows, 16384),
 		Connections:   cmp.Or(l.Connections, 65536),

@@ -258,3 +258,27 @@ func TestADrainSendsGoAwayAndFinishesItsStreams(t *testing.T) {
 	f.wire.Close()
 	check(t, receive(t, "the drain", drained))
 }
+
+func TestADrainSendsNoGoAwayBeforeAClientsFirstRequest(t *testing.T) {
+	t.Parallel()
+	r := newHarness(t, Config{Limits: Limits{HeaderTimeout: patience, DrainGrace: patience}}).route(answer("ok"))
+	used, fresh := r.wire().frames(), r.wire().frames()
+	equal(t, "a request before the drain", used.outcome(used.request("GET", "/")), "200")
+	eventually(t, "both connections", func() bool { return r.clients.count() == 2 })
+	drained := make(chan error, 1)
+	go func() { drained <- r.Shutdown(t.Context()) }()
+	equal(t, "the used connection's notice", used.outcome(used.nextID), "GOAWAY NO_ERROR")
+
+	check(t, fresh.WritePing(false, [8]byte{}))
+	for answered := false; !answered; {
+		kind := must(fresh.next())(t).Header().Type
+		equal(t, "GOAWAY before a request", kind == http2.FrameGoAway, false)
+		answered = kind == http2.FramePing
+	}
+	first := fresh.request("GET", "/")
+	equal(t, "the notice that follows it", fresh.outcome(first), "GOAWAY NO_ERROR")
+	equal(t, "the first request", fresh.outcome(first), "200")
+	used.wire.Close()
+	fresh.wire.Close()
+	check(t, receive(t, "the drain", drained))
+}

@@ -174,7 +174,8 @@ func TestShutdownDrains(t *testing.T) {
 func TestConnectionStillInItsHandshakeIsServedInADrain(t *testing.T) {
 	t.Parallel()
 	ca := proxytest.NewCA(t)
-	r := newHarness(t, Config{Limits: Limits{HeaderTimeout: patience}}).apply(httpsListener("", ca.Issue("a.test"), answer("ok")))
+	r := newHarness(t, Config{Limits: Limits{HeaderTimeout: patience, DrainGrace: patience}})
+	r.apply(httpsListener("", ca.Issue("a.test"), answer("ok")))
 	socket := dial(t, r.address(443))
 	eventually(t, "the connection", func() bool { return r.clients.count() == 1 })
 	ended := make(chan error, 1)

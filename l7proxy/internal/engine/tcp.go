@@ -37,6 +37,7 @@ func (e *Engine) newHTTPServer() *downstream.Server {
 	return downstream.NewServer(downstream.Options{
 		HeaderBytes:   limits.HeaderBytes,
 		HeaderTimeout: limits.HeaderTimeout,
+		DrainGrace:    limits.DrainGrace,
 		IdleTimeout:   limits.IdleTimeout,
 		StreamIdle:    limits.StreamIdle,
 		TunnelIdle:    limits.TunnelIdle,

@@ -24,6 +24,7 @@ type Options struct {
 	IdleTimeout   time.Duration
 	StreamIdle    time.Duration // for a client that neither sends its body nor takes the response
 	TunnelIdle    time.Duration
+	DrainGrace    time.Duration
 	Logger        *slog.Logger
 }
 

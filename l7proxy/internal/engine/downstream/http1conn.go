@@ -9,13 +9,9 @@ import (
 	"github.com/weftnet/weft/l7proxy/internal/engine/netio"
 )
 
-const (
-	// drainGrace is how long an idle connection stays open in a drain, since its client may be sending right now.
-	drainGrace = time.Second
-	// lingerTime is how long unread input is discarded before a close, which would otherwise
-	// reset the connection and destroy the response.
-	lingerTime = 2 * time.Second
-)
+// lingerTime is how long unread input is discarded before a close, which would otherwise
+// reset the connection and destroy the response.
+const lingerTime = 2 * time.Second
 
 // next is what becomes of a connection after a request.
 type next uint8
@@ -93,7 +89,7 @@ func (c *http1Conn) rest(since netio.Instant, limit time.Duration) {
 	defer c.idleMu.Unlock()
 	c.idle = true
 	if c.draining.Load() {
-		limit = min(limit, drainGrace)
+		limit = min(limit, c.server.options.DrainGrace)
 	}
 	c.Stream.Socket.ReadUntil(since.Add(limit))
 }
@@ -105,7 +101,7 @@ func (c *http1Conn) drain() {
 	c.idleMu.Lock()
 	defer c.idleMu.Unlock()
 	if c.idle {
-		c.readFor(drainGrace)
+		c.readFor(c.server.options.DrainGrace)
 	}
 }
 

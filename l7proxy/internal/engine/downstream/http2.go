@@ -32,7 +32,7 @@ func (s *Server) serveHTTP2(client Client) {
 	c.Run()
 }
 
-func (c *http2Conn) drain() { c.Drain(drainGrace) }
+func (c *http2Conn) drain() { c.Drain(c.server.options.DrainGrace) }
 
 // NewCall implements http2.Owner.
 func (c *http2Conn) NewCall() http2.Call {

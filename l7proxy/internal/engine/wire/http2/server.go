@@ -99,6 +99,7 @@ func (s *Server) ended() {
 }
 
 // Drain has the client take new requests elsewhere. Those that arrive within grace are still served.
+// A client that has sent none is told with its first, because it would give up the request for which it connected.
 func (s *Server) Drain(grace time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -106,12 +107,18 @@ func (s *Server) Drain(grace time.Duration) {
 		return
 	}
 	s.draining = true
-	s.sendWords(http2.FrameGoAway, 0, maxWindow, uint32(http2.ErrCodeNo))
+	if s.lastID > 0 {
+		s.announceDrain()
+	}
 	time.AfterFunc(grace, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.close()
 	})
+}
+
+func (s *Server) announceDrain() {
+	s.sendWords(http2.FrameGoAway, 0, maxWindow, uint32(http2.ErrCodeNo))
 }
 
 // close ends the connection once its calls have.
@@ -162,6 +169,9 @@ func (s *Server) takeHead(_ *Stream, b *block) error {
 		return s.skipBlock(s.countIdleFrame()) // trailers that crossed the reset
 	case b.id <= s.lastID:
 		return errProtocol
+	}
+	if s.draining && !s.closing && s.lastID == 0 {
+		s.announceDrain()
 	}
 	s.lastID = b.id
 	if s.closing || len(s.streams) >= MaxStreams || s.calls >= 2*MaxStreams || s.account.WasShed() {
