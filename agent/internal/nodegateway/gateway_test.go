@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
@@ -39,6 +41,20 @@ func dump(t *testing.T, node *nstest.Host) string {
 		cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding`)
 }
 
+// stopListening frees the port at once. Close alone does not, while a process that another test is starting has a copy of the socket.
+func stopListening(t *testing.T, listener *net.TCPListener) {
+	t.Helper()
+	defer listener.Close()
+	raw, err := listener.SyscallConn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var shutErr error
+	if err := errors.Join(raw.Control(func(fd uintptr) { shutErr = unix.Shutdown(int(fd), unix.SHUT_RD) }), shutErr); err != nil {
+		t.Error(err)
+	}
+}
+
 // sourceSeen returns the address from which server sees a connection that client opens from source.
 func sourceSeen(t *testing.T, client, server *nstest.Host, source, destination string) string {
 	t.Helper()
@@ -46,7 +62,7 @@ func sourceSeen(t *testing.T, client, server *nstest.Host, source, destination s
 	if err := namespaces.Do(server.NS, func() (err error) { listener, err = net.Listen("tcp", destination); return err }); err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
+	defer stopListening(t, listener.(*net.TCPListener))
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}, Timeout: time.Minute}
 	err := namespaces.Do(client.NS, func() error {
 		conn, err := dialer.Dial("tcp", listener.Addr().String())

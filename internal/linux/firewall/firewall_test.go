@@ -29,6 +29,8 @@ const outside, pods, relay, other = 0, 1, 2, 3
 type testbed struct {
 	node       *nstest.Host
 	neighbours []*nstest.Host
+	// listeners stay open, because a closed one keeps its port while a process that another test is starting has a copy.
+	listeners map[netip.AddrPort]*net.UDPConn
 }
 
 func addresses(network, host int) []netip.Addr {
@@ -36,7 +38,7 @@ func addresses(network, host int) []netip.Addr {
 }
 
 func newTestbed(t *testing.T) testbed {
-	b := testbed{node: nstest.NewHost(t)}
+	b := testbed{node: nstest.NewHost(t), listeners: map[netip.AddrPort]*net.UDPConn{}}
 	for network, name := range []string{outside: "eth0", pods: "ovn0", relay: "weft-svc", other: "eth1"} {
 		neighbour, near, far := nstest.NewHost(t), addresses(network, 1), addresses(network, 2)
 		b.node.IP("link add %s up type veth peer eth0 netns %s\naddr add %s/24 dev %[1]s\naddr add %[4]s/64 dev %[1]s", name, neighbour.Path, near[0], near[1])
@@ -55,6 +57,17 @@ type flow struct {
 
 const node = -1
 
+func (b testbed) listener(t *testing.T, server *nstest.Host, address *net.UDPAddr) *net.UDPConn {
+	t.Helper()
+	listener := b.listeners[address.AddrPort()]
+	if listener == nil {
+		must(t, namespaces.Do(server.NS, func() (err error) { listener, err = net.ListenUDP("udp", address); return err }))
+		t.Cleanup(func() { listener.Close() })
+		b.listeners[address.AddrPort()] = listener
+	}
+	return listener
+}
+
 // passes sends a datagram, and tells a loss by a second one that takes the same way to a port that every firewall here admits.
 func (b testbed) passes(t *testing.T, f flow, family int) bool {
 	t.Helper()
@@ -65,16 +78,20 @@ func (b testbed) passes(t *testing.T, f flow, family int) bool {
 	}
 	arrives := func(port uint16, wait time.Duration) error {
 		address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(destination, port))
-		var listener, client *net.UDPConn
-		must(t, namespaces.Do(server.NS, func() (err error) { listener, err = net.ListenUDP("udp", address); return err }))
-		defer listener.Close()
+		listener := b.listener(t, server, address)
+		var client *net.UDPConn
 		must(t, namespaces.Do(b.neighbours[f.from].NS, func() (err error) { client, err = net.DialUDP("udp", nil, address); return err }))
 		defer client.Close()
 		_, err := client.Write([]byte("x"))
 		must(t, err)
 		must(t, listener.SetReadDeadline(time.Now().Add(wait)))
-		_, err = listener.Read(make([]byte, 1))
-		return err
+		for {
+			// What an earlier client sent may have come too late for it.
+			_, from, err := listener.ReadFromUDP(make([]byte, 1))
+			if err != nil || from.String() == client.LocalAddr().String() {
+				return err
+			}
+		}
 	}
 	nstest.Eventually(t, func() error { return arrives(witnessPort, time.Second) })
 	return arrives(f.port, 100*time.Millisecond) == nil
