@@ -47,6 +47,8 @@ type Options struct {
 	MaxConnections, MaxBackends uint32
 	// Clsact attaches by tc filters even where the kernel has TCX, so that tests can cover both.
 	Clsact bool
+	// newSeed keys the hashes, at random if nil. Tests fix it, since a collision changes what a user is charged.
+	newSeed func() uint64
 }
 
 // FlowCache is the loaded programs and their maps. It is safe for concurrent use.
@@ -81,6 +83,9 @@ func Load(options Options) (*FlowCache, error) {
 	options.MaxFlows = cmp.Or(options.MaxFlows, DefaultMaxFlows)
 	options.MaxConnections = cmp.Or(options.MaxConnections, DefaultMaxConnections)
 	options.MaxBackends = cmp.Or(options.MaxBackends, DefaultMaxBackends)
+	if options.newSeed == nil {
+		options.newSeed = rand.Uint64
+	}
 	if err := c.pins.prepare(); err != nil {
 		return nil, err
 	}
@@ -92,14 +97,14 @@ func Load(options Options) (*FlowCache, error) {
 		return nil, err
 	}
 	var err error
-	c.ledgers, err = openLedgers(c.objects.Ledgers)
+	c.ledgers, err = openLedgers(c.objects.Ledgers, options.newSeed)
 	if err != nil {
 		return nil, errors.Join(err, c.objects.Close())
 	}
 	c.ledgers.setSize(Flows, options.MaxFlows)
 	// An LRU map evicts before it is quite full.
 	c.ledgers.setSize(InboundFlows, c.objects.InboundFlows.MaxEntries()*7/8)
-	err = c.adopt(cmp.Or(options.Lease, defaultLease))
+	err = c.adopt(cmp.Or(options.Lease, defaultLease), options.newSeed)
 	if err == nil && options.Services {
 		c.services, err = adoptServices(c, options.MaxConnections)
 	}
@@ -110,7 +115,7 @@ func Load(options Options) (*FlowCache, error) {
 	return c, nil
 }
 
-func (c *FlowCache) adopt(lease time.Duration) error {
+func (c *FlowCache) adopt(lease time.Duration, newSeed func() uint64) error {
 	if err := c.objects.Settings.Lookup(uint32(0), &c.settings); err != nil {
 		return err
 	}
@@ -121,7 +126,7 @@ func (c *FlowCache) adopt(lease time.Duration) error {
 		c.routers[pair] = between
 	}
 	if c.settings.Seed == 0 {
-		c.settings.Seed = rand.Uint64() | 1
+		c.settings.Seed = newSeed() | 1
 	}
 	c.seed = c.settings.Seed
 	c.settings.LeaseNs = uint64(lease)

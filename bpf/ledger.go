@@ -2,7 +2,6 @@ package bpf
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,14 +75,14 @@ func mapLedgers(m *ebpf.Map) (*ledgers, error) {
 }
 
 // openLedgers prepares those of new programs.
-func openLedgers(m *ebpf.Map) (*ledgers, error) {
+func openLedgers(m *ebpf.Map, newSeed func() uint64) (*ledgers, error) {
 	l, err := mapLedgers(m)
 	if err != nil {
 		return nil, err
 	}
 	for r := range ledgerCount {
 		l.with(r, func(ledger *object.CacheLedger) {
-			ledger.Seed, ledger.EpochBits = rand.Uint64(), endlessEpoch
+			ledger.Seed, ledger.EpochBits = newSeed(), endlessEpoch
 			switch r {
 			case Fragments:
 				ledger.EpochBits = fragmentEpoch

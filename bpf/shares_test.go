@@ -3,6 +3,7 @@ package bpf
 import (
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -78,8 +79,7 @@ func (b *serviceTestbed) protocol() uint8 {
 }
 
 // expectRefused takes all who have been refused a resource, as "level client".
-// The programs keep refusals by a hash with a random seed, so the latest may have taken the place of an earlier one.
-func (b *serviceTestbed) expectRefused(resource Resource, latest string, earlier ...string) {
+func (b *serviceTestbed) expectRefused(resource Resource, want ...string) {
 	b.t.Helper()
 	refusals, err := b.Refusals(time.Hour)
 	must(b.t, err)
@@ -93,9 +93,9 @@ func (b *serviceTestbed) expectRefused(resource Resource, latest string, earlier
 			got = append(got, []string{LevelClient: "client ", LevelNamespace: "namespace ", LevelVpc: "VPC "}[r.Level]+who)
 		}
 	}
-	others := slices.DeleteFunc(slices.Clone(got), func(who string) bool { return slices.Contains(earlier, who) })
-	if !slices.Equal(others, []string{latest}) {
-		b.t.Fatalf("refused are %q, want %q and none but %q", got, latest, earlier)
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
+		b.t.Fatalf("refused are %q, want %q", got, want)
 	}
 }
 
@@ -122,7 +122,7 @@ func TestTheHeaviestUserOfTheConnectionMapIsRefusedFirst(t *testing.T) {
 
 		held += b.flood(b.from(neighbour), size, b.calls(neighbour, vip))
 		b.expectAbout("its namespace", held, size*5/6)
-		b.expectRefused(Connections, "namespace 12", "client 11")
+		b.expectRefused(Connections, "client 11", "namespace 12")
 		held += b.flood(b.from(server), size, b.calls(server, vip))
 		b.expectAbout("their VPC", held, size*15/17)
 		b.expectRefused(Connections, "VPC 13", "client 11", "namespace 12")
@@ -277,7 +277,7 @@ func TestMasqueradePortsAreShared(t *testing.T) {
 		entry := Tracked{Table: gateway, Protocol: b.protocol(), Source: b.at(60, 1), Destination: far, Responder: far.Addr(), Masqueraded: true}
 		b.countConntrack(1<<18, slices.Repeat([]Tracked{entry}, held)...)
 		b.expectAbout("its namespace", held+b.flood(replica, ports/8, b.calls(61, far)), ports*5/6)
-		b.expectRefused(MasqueradePorts, "namespace pod61", "client pod60")
+		b.expectRefused(MasqueradePorts, "client pod60", "namespace pod61")
 		b.expectAbout("another namespace", b.flood(replica, 1000, b.calls(62, far)), 1000)
 
 		// An answer to what came in is no new flow.
@@ -410,4 +410,21 @@ func TestUDPToABackendAndThenToItsServiceGetsEachReply(t *testing.T) {
 	b.expect(b.from(client), direct, slow, direct)
 	b.expect(b.to(client), b.translated(b.from(client), served, slow).reply(), slow, served.reply())
 	b.expect(b.to(client), direct.reply(), slow, direct.reply())
+}
+
+func TestEachLoadHasItsOwnSeeds(t *testing.T) {
+	t.Parallel()
+	seeds := map[uint64]bool{}
+	for range 2 {
+		b := newTestbed(t)
+		b.Close()
+		b.pinDir, b.options.newSeed = filepath.Join(b.pinDir, "fresh"), nil
+		b.load(0)
+		seeds[b.seed] = true
+		b.ledgers.with(Flows, func(l *object.CacheLedger) { seeds[l.Seed] = true })
+		b.pinDir = filepath.Dir(b.pinDir)
+	}
+	if len(seeds) != 4 {
+		t.Errorf("two loads have only the seeds %v", seeds)
+	}
 }

@@ -3,6 +3,7 @@ package bpf
 import (
 	"bytes"
 	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"testing"
 	"time"
@@ -68,6 +69,7 @@ func newTestbed(t testing.TB) *testbed {
 
 func newTestbedWith(t testing.TB, options Options) *testbed {
 	t.Helper()
+	options.newSeed = rand.New(rand.NewPCG(1, 2)).Uint64
 	b := &testbed{t: t, options: options, host: nstest.NewHost(t), pinDir: t.TempDir()}
 	must(t, unix.Mount("bpf", b.pinDir, "bpf", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount(b.pinDir, unix.MNT_DETACH)) })
