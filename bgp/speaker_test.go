@@ -129,6 +129,30 @@ func (r fixture) startAgent(neighbour netip.Addr, peering Peering) *agent {
 	return a
 }
 
+// startGuarded brings up BGP, and only then BFD. FRR replaces a neighbour's BFD session when BGP is first
+// established, which resets BGP once if that session was already up.
+func (r fixture) startGuarded(settings bgpconf.Settings) *agent {
+	unguarded := settings
+	unguarded.BFD = bfd.Timers{}
+	a := r.startAgent(routerV4, Peering{Settings: unguarded, Routes: subnets})
+	r.frr.AwaitRoutes(viaNode...)
+	a.awaitRouterBFD(r.frr, "down")
+	a.set(routerV4, Peering{Settings: settings, Routes: subnets})
+	a.await("guarded", guarded)
+	a.awaitRouterBFD(r.frr, "up")
+	return a
+}
+
+func (a *agent) awaitRouterBFD(router *frrtest.Router, status string) {
+	a.t.Helper()
+	nstest.Eventually(a.t, func() error {
+		if session := router.BFD(ip("192.0.2.1")); session.Interface == "" || session.Status != status {
+			return fmt.Errorf("the router's BFD session is %+v, want it %s on the link", session, status)
+		}
+		return nil
+	})
+}
+
 func (a *agent) set(neighbour netip.Addr, peering Peering) {
 	a.want.Store(&map[netip.Addr]Peering{neighbour: peering})
 }
@@ -253,10 +277,7 @@ func TestRoutesOutliveAGracefulRestart(t *testing.T) {
 	withRouter(t, "external", func(r fixture) {
 		graceful := plain
 		graceful.GracefulRestart, graceful.BFD = true, patientBFD
-		old := r.startAgent(routerV4, Peering{Settings: graceful, Routes: subnets})
-		r.frr.AwaitRoutes(viaNode...)
-		old.await("guarded", guarded)
-		old.stop()
+		r.startGuarded(graceful).stop()
 		r.frr.AwaitRoutes(viaNode[0]+" stale", viaNode[1]+" stale")
 
 		successor := r.startAgent(routerV4, Peering{Settings: graceful, Routes: subnets[:1]})
@@ -322,8 +343,7 @@ func TestBFDEndsTheSessionOfASilentNeighbour(t *testing.T) {
 	withRouter(t, "external", func(r fixture) {
 		settings := plain
 		settings.BFD = patientBFD
-		a := r.startAgent(routerV4, Peering{Settings: settings, Routes: subnets})
-		a.await("guarded", guarded)
+		a := r.startGuarded(settings)
 
 		for _, daemon := range []string{"bgpd", "bfdd"} {
 			r.frr.Signal(daemon, syscall.SIGSTOP)

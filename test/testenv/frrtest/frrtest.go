@@ -197,6 +197,8 @@ func show[T any](r *Router, daemon, what string) (shown T) {
 // BFDPeer is bfdd's view of a session. Intervals are in milliseconds.
 type BFDPeer struct {
 	Peer netip.Addr
+	// Interface is empty for a BGP neighbour that has never been established.
+	Interface string
 	// Status is up, down, init or shutdown.
 	Status           string
 	RemoteDiagnostic string `json:"remote-diagnostic"`
