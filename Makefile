@@ -24,6 +24,8 @@ image: build ## Write the container images to bin/weft-image.tar and bin/weft-ov
 	bin/weft-lab image --ovn $(OVN) --output bin/weft-image.tar $(if $(IMAGE),--name $(IMAGE))
 	bin/weft-lab ovn-image --ovn $(OVN) --output bin/weft-ovn-image.tar
 
+# golangci-lint's cache holds absolute paths, so one that another checkout filled gives false findings.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and golangci-lint on all code
 	hack/tools.sh lint
 	go vet ./...
