@@ -136,17 +136,17 @@ func (r fixture) startGuarded(settings bgpconf.Settings) *agent {
 	unguarded.BFD = bfd.Timers{}
 	a := r.startAgent(routerV4, Peering{Settings: unguarded, Routes: subnets})
 	r.frr.AwaitRoutes(viaNode...)
-	a.awaitRouterBFD(r.frr, "down")
+	r.awaitBFD("down")
 	a.set(routerV4, Peering{Settings: settings, Routes: subnets})
 	a.await("guarded", guarded)
-	a.awaitRouterBFD(r.frr, "up")
+	r.awaitBFD("up")
 	return a
 }
 
-func (a *agent) awaitRouterBFD(router *frrtest.Router, status string) {
-	a.t.Helper()
-	nstest.Eventually(a.t, func() error {
-		if session := router.BFD(ip("192.0.2.1")); session.Interface == "" || session.Status != status {
+func (r fixture) awaitBFD(status string) {
+	r.Helper()
+	nstest.Eventually(r.T, func() error {
+		if session := r.frr.BFD(ip("192.0.2.1")); session.Interface == "" || session.Status != status {
 			return fmt.Errorf("the router's BFD session is %+v, want it %s on the link", session, status)
 		}
 		return nil
