@@ -48,7 +48,9 @@ type Config struct {
 	Hosts func() Hosts
 	// Changed is called when Status may have changed. It must not block.
 	Changed func()
-	Logger  *slog.Logger
+	// Announced, if set, is called with the replica's state whenever it announces the egress IPs that it holds. It must not block.
+	Announced func(*plan.Plan, failover.Heartbeat)
+	Logger    *slog.Logger
 }
 
 // Replica is a running replica. Apply, Parent, Suspend and Leave are for one goroutine; Status is for any.
@@ -84,6 +86,7 @@ func Open(config Config) (*Replica, error) {
 		wake(r.renew)
 		config.Changed()
 	}}
+	r.watcher.announced = config.Announced
 	r.sessions = newSessions(opened.ns, func(s bfd.Status) {
 		if lostGateway(s) {
 			r.watcher.yield()

@@ -22,7 +22,9 @@ type watcher struct {
 	probeNodeNetwork func(context.Context) error
 	// changed is called, without blocking, when the held egress IPs or the fault change.
 	changed func()
-	log     *slog.Logger
+	// announced is Config.Announced.
+	announced func(*plan.Plan, failover.Heartbeat)
+	log       *slog.Logger
 
 	askingNodeNetwork atomic.Bool
 
@@ -165,6 +167,9 @@ func (w *watcher) step(now time.Time) {
 	w.timer.Reset(w.machine.Deadline().Sub(now))
 	if actions.Beat {
 		w.beat(w.machine.Heartbeat(now))
+	}
+	if actions.Announce != 0 && w.announced != nil {
+		w.announced(w.plan, w.machine.Heartbeat(now))
 	}
 	// Errors in sending are ignored: a broken interface shows as a witness that does not answer.
 	for _, egressIP := range w.plan.EgressIPs {
