@@ -83,7 +83,11 @@ func (h Host) waitBooted(ctx context.Context) error {
 }
 
 // powerOff kills the host's first process, and with it the whole PID namespace.
+// It silences the host first, because the kernel would close the dying processes' connections.
 func (l *Lab) powerOff(ctx context.Context, h Host) error {
+	if err := h.silence(ctx); err != nil {
+		return err
+	}
 	if pid, err := h.pid(); err == nil {
 		if err := syscall.Kill(pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
 			return err

@@ -146,15 +146,26 @@ func (h Host) plug(ctx context.Context) error {
 	return ipBatch(ctx, h.netns(), setup...)
 }
 
+// silence takes the host's cables off the switches. They keep their carrier, so the host cannot notice and warn anyone.
+func (h Host) silence(ctx context.Context) error { return h.eachCable(ctx, "link set %s nomaster") }
+
 // unplug removes the cables itself, because a namespace lingers while anything holds it.
 func (h Host) unplug(ctx context.Context) error {
-	var errs []error
+	return errors.Join(h.eachCable(ctx, "link delete %s"), deleteNetns(ctx, h.netns()))
+}
+
+// eachCable runs an ip command, in one batch, on the switch's end of each cable that the host has.
+func (h Host) eachCable(ctx context.Context, format string) error {
+	var lines []string
 	for _, n := range h.networks() {
 		if ipBatch(ctx, fabric, "link show "+n.port(h)) == nil {
-			errs = append(errs, ipBatch(ctx, fabric, "link delete "+n.port(h)))
+			lines = append(lines, fmt.Sprintf(format, n.port(h)))
 		}
 	}
-	return errors.Join(append(errs, deleteNetns(ctx, h.netns()))...)
+	if len(lines) == 0 {
+		return nil
+	}
+	return ipBatch(ctx, fabric, lines...)
 }
 
 // SetCarrier plugs or pulls the cable of a host's eth0 or eth1, at the switch.
