@@ -3,7 +3,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-
 	"net/netip"
 	"slices"
 
@@ -11,15 +10,14 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
 )
 
-// staleFlows matches connections whose translation is not the one that they would get now.
+// staleFlows matches connections whose translation is not the one that they would get now, whichever replica holds their address.
 type staleFlows struct {
 	routed       *netipx.IPSet
-	held         []netip.Addr
+	egressIPs    []netip.Addr
 	translations []plan.Translation
 }
 
@@ -27,17 +25,17 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	source, translated := ipnet.Addr(flow.Forward.SrcIP), ipnet.Addr(flow.Reverse.DstIP)
 	for _, t := range s.translations {
 		if t.Source.Contains(source) {
-			return translated != t.To || len(s.held) == 0
+			return translated != t.To
 		}
 	}
 	if source == translated {
 		return !s.routed.Contains(source) && !s.routed.Contains(ipnet.Addr(flow.Forward.DstIP))
 	}
-	return s.routed.Contains(source) || !slices.Contains(s.held, translated)
+	return s.routed.Contains(source) || !slices.Contains(s.egressIPs, translated)
 }
 
 // forgetStaleFlows lets the next packet of each such connection be translated afresh.
-func (s *namespace) forgetStaleFlows(p *plan.Plan, held failover.EgressIPSet) error {
+func (s *namespace) forgetStaleFlows(p *plan.Plan) error {
 	var routed netipx.IPSetBuilder
 	for _, prefix := range p.Routed {
 		routed.AddPrefix(prefix)
@@ -49,9 +47,7 @@ func (s *namespace) forgetStaleFlows(p *plan.Plan, held failover.EgressIPSet) er
 		return err
 	}
 	for _, egressIP := range p.EgressIPs {
-		if held.Has(egressIP.Index) {
-			filter.held = append(filter.held, egressIP.External...)
-		}
+		filter.egressIPs = append(filter.egressIPs, egressIP.External...)
 	}
 	handle, err := openHandle(s.ns, unix.NETLINK_NETFILTER)
 	if err != nil {

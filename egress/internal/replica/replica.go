@@ -255,12 +255,12 @@ func (r *Replica) sweepConnections(ctx context.Context) {
 		case <-r.sweep:
 		}
 		r.kernel.Lock() // waits for the Apply that asked for the sweep to put its plan in force
-		p, held := r.watcher.holding()
+		p, _ := r.watcher.holding()
 		r.kernel.Unlock()
 		if p == nil {
 			continue
 		}
-		if err := r.namespace.forgetStaleFlows(p, held); err != nil {
+		if err := r.namespace.forgetStaleFlows(p); err != nil {
 			r.config.Logger.Warn("cannot sweep an egress replica's connections", "error", err)
 		}
 	}
