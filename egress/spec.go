@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,6 +26,9 @@ const (
 	maxIntervalMillis = 3_600_000
 	maxMultiplier     = 255
 )
+
+// defaultTimers fail a gateway over in under 400 ms.
+var defaultTimers = plan.Timers{MinRXMillis: 100, MinTXMillis: 100, Multiplier: 3}
 
 // Objects is a snapshot of the gateways and of what they refer to, beyond the network.Model.
 type Objects struct {
@@ -324,6 +328,10 @@ func (g *gateway) resolveBFD() {
 		MinTXMillis: bounded("minTX", bfd.MinTX, 1000, minIntervalMillis, maxIntervalMillis),
 		Multiplier:  bounded("multiplier", bfd.Multiplier, 3, 2, maxMultiplier),
 	}
+	// The API server fills in 1000 ms x 3 for any bfd block, so without a session slower timers are not taken to be meant.
+	if !bfd.Enabled && detectionTime(g.timers) > detectionTime(defaultTimers) {
+		g.timers = defaultTimers
+	}
 	if !bfd.Enabled || g.vpc == nil {
 		return
 	}
@@ -345,6 +353,8 @@ func (g *gateway) resolveBFD() {
 			"the bfdPort of Vpc %q has no address in a family of Subnet %q; add one", g.vpc.Name, g.internal.subnet.Name)
 	}
 }
+
+func detectionTime(t plan.Timers) time.Duration { return t.Interval() * time.Duration(t.Multiplier) }
 
 func (g *gateway) reportUnsupported() {
 	const notPods = "replicas are network namespaces that the agent keeps, not pods"

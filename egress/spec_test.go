@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/network"
@@ -64,6 +65,22 @@ func TestEachFaultIsNamed(t *testing.T) {
 		}
 		if strings.Join(got, "; ") != test.want {
 			t.Errorf("%.80s%s: got %q, want %q", test.spec, test.attachment, got, test.want)
+		}
+	}
+}
+
+func TestSlowTimersCountOnlyWithBFD(t *testing.T) {
+	for spec, want := range map[string]time.Duration{
+		"": 300 * time.Millisecond,
+		"bfd: {enabled: false, minRX: 1000, minTX: 1000, multiplier: 3}": 300 * time.Millisecond,
+		"bfd: {enabled: false, minRX: 20, minTX: 20, multiplier: 3}":     60 * time.Millisecond,
+		"bfd: {enabled: true, minRX: 1000, minTX: 1000, multiplier: 3}":  3 * time.Second,
+	} {
+		c := newCluster(t, 0)
+		c.addGateway("g", spec)
+		model, _ := network.Resolve(network.DefaultConfig(), c.input)
+		if got := detectionTime(resolve(model, c.Objects, c.Gateways[0], c.Gateways[0].Spec).timers); got != want {
+			t.Errorf("%q: a failure is found after %v, want %v", spec, got, want)
 		}
 	}
 }
