@@ -3,7 +3,9 @@ package agent
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
+	"net/netip"
 	"path/filepath"
 
 	"github.com/weftnet/weft/agent/internal/datapath"
@@ -55,6 +57,10 @@ const egressLabel = "egress"
 type egressSwitch struct{ datapath *datapath.Datapath }
 
 func (s egressSwitch) MTU() int { return s.datapath.PodMTU() }
+
+func (s egressSwitch) Steer(router net.HardwareAddr, hops []netip.Addr, to net.HardwareAddr) bool {
+	return s.datapath.Steer(router, hops, to)
+}
 
 func (s egressSwitch) ProviderPort(ctx context.Context, iface string, vlan int, claim bool) (string, error) {
 	return s.datapath.ProviderPort(ctx, iface, vlan, claim)

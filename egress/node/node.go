@@ -1,7 +1,7 @@
 // Package node is each node's part of egress. It runs the replicas and bfdPorts that the stored
 // plans put on this node, announces their routes, and reports on them in the plans' ConfigMaps.
 //
-// It touches those ConfigMaps in the API server and the replicas' network namespaces.
+// It touches those ConfigMaps in the API server, the replicas' network namespaces, and the node's port in the join Subnet.
 // It reaches Open vSwitch and BGP through the interfaces in its Config.
 package node
 
@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/weftnet/weft/bfd"
+	"github.com/weftnet/weft/egress/internal/failover"
+	"github.com/weftnet/weft/egress/internal/notice"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/replica"
 	"github.com/weftnet/weft/egress/internal/store"
@@ -52,6 +55,9 @@ type Switch interface {
 	// Interfaces lists those that Attach has attached, also in an earlier process.
 	Interfaces(ctx context.Context) ([]string, error)
 	MTU() int
+	// Steer sends the traffic for some next hops, behind the router port with the MAC router, to another MAC until OVN does.
+	// It reports whether OVN has yet to, and does not block.
+	Steer(router net.HardwareAddr, hops []netip.Addr, to net.HardwareAddr) (behind bool)
 	// ProviderPort finds the bridge that has the node's interface, and returns a port of it on a VLAN or, with 0, untagged.
 	// If no bridge has the interface the result is empty, unless claim is set: then it makes such a bridge.
 	ProviderPort(ctx context.Context, iface string, vlan int, claim bool) (device string, err error)
@@ -69,6 +75,8 @@ type Config struct {
 	// Namespace holds the ConfigMaps.
 	Namespace string
 	Switch    Switch
+	// Netns is the path of the namespace that has the node's port in the join Subnet; empty means the process's own.
+	Netns string
 	// NetnsDir is where network namespaces are bound, as in /run/netns.
 	NetnsDir string
 	// Southbound lists the database's endpoints. A replica that cannot reach any knows that its node is cut off.
@@ -83,9 +91,10 @@ type Config struct {
 
 // Runner runs the replicas and bfdPorts that the stored plans put on one node.
 type Runner struct {
-	config Config
-	plans  *kube.Cache[*corev1.ConfigMap]
-	replan kube.Trigger
+	config  Config
+	plans   *kube.Cache[*corev1.ConfigMap]
+	notices *notice.Board
+	replan  kube.Trigger
 	// changed asks for the reports to be written again, and moved for the BGP routes to be announced again.
 	changed, moved kube.Trigger
 
@@ -133,6 +142,7 @@ func New(ctx context.Context, config Config) *Runner {
 		config: config, replan: kube.NewTrigger(), changed: kube.NewTrigger(), moved: kube.NewTrigger(), instances: map[string]*instance{},
 	}
 	r.plans = config.Kube.Informers.ConfigMaps(ctx, kube.Filter{Namespace: config.Namespace, Labels: store.Label})
+	r.notices = notice.New(notice.Config{Netns: config.Netns, Stored: r.storedGateway, Steer: config.Switch.Steer, Logger: config.Logger})
 	r.plans.Notify(func() {
 		r.replan.Fire()
 		r.changed.Fire()
@@ -152,8 +162,9 @@ func (r *Runner) Start(ctx context.Context) error {
 
 // Run serves until ctx ends, and then leaves the replicas forwarding for the next agent. Call it after Start.
 func (r *Runner) Run(ctx context.Context) error {
-	var reporter sync.WaitGroup
-	reporter.Go(func() { r.keepReporting(ctx) })
+	var tasks sync.WaitGroup
+	tasks.Go(func() { r.keepReporting(ctx) })
+	tasks.Go(func() { r.notices.Run(ctx) })
 	repair := time.NewTicker(repairInterval)
 	defer repair.Stop()
 	for ctx.Err() == nil {
@@ -167,7 +178,7 @@ func (r *Runner) Run(ctx context.Context) error {
 		}
 		r.announceRoutes()
 	}
-	reporter.Wait()
+	tasks.Wait()
 	for name, inst := range r.instances {
 		if running := inst.running(); running != nil {
 			r.warnIf(running.Suspend(), "cannot prepare an egress replica for a restart", name)
@@ -220,6 +231,14 @@ func (r *Runner) sync(ctx context.Context, everything bool) {
 	if everything {
 		r.pruneProviderPorts(ctx, wanted)
 	}
+}
+
+// storedGateway returns the gateway's plan in the ConfigMap with a name, or "".
+func (r *Runner) storedGateway(name string) string {
+	if object, found := r.plans.Get(r.config.Namespace, name); found {
+		return object.Data[store.KeyGateway]
+	}
+	return ""
 }
 
 // planText returns the plan in a ConfigMap, as it is stored.
@@ -275,6 +294,7 @@ func (r *Runner) setUp(ctx context.Context, name string, inst *instance) (err er
 			defer cancel()
 			return r.config.Switch.ProviderPort(ctx, iface, vlan, claim)
 		},
+		Announced: func(p *plan.Plan, holder failover.Heartbeat) { r.notices.Post(name, p, holder) },
 		Changed: func() {
 			r.changed.Fire()
 			r.moved.Fire()

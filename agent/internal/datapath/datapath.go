@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/agent/internal/datapath/openflow"
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/ovn/vswitch"
@@ -53,6 +54,10 @@ type Datapath struct {
 
 	fast fastPath
 
+	steering *openflow.Steering
+	// steerNow wakes keepSteering.
+	steerNow chan struct{}
+
 	mu      sync.Mutex
 	ports   map[string]Port
 	wired   map[string]devices // what each port was last set up on
@@ -65,6 +70,7 @@ func Open(ctx context.Context, cfg Config) (*Datapath, error) {
 	d := &Datapath{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()),
 		wiring: make(chan struct{}, 1), repairNow: make(chan struct{}, 1), zonesLost: make(chan struct{}, 1),
+		steering: openflow.NewSteering(), steerNow: make(chan struct{}, 1),
 		wired: map[string]devices{}, ports: map[string]Port{},
 	}
 	var err error
@@ -148,9 +154,10 @@ func (d *Datapath) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() { d.resumeConnections(ctx) })
+	events := make(chan rulesEvent)
+	tasks.Go(func() { d.watchRules(ctx, events) })
+	tasks.Go(func() { d.keepSteering(ctx) })
 	if d.fast.cache != nil {
-		events := make(chan rulesEvent)
-		tasks.Go(func() { d.watchRules(ctx, events) })
 		tasks.Go(func() { d.followRules(ctx, events) })
 		tasks.Go(func() { d.sweep(ctx) })
 		tasks.Go(func() { d.followConntrack(ctx) })

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weftnet/weft/agent/internal/datapath/openflow"
 )
 
 // Rehearsal is what Open vSwitch would do with a packet.
@@ -16,6 +18,8 @@ type Rehearsal struct {
 	Forwarded bool
 	// ToController is true if ovn-controller gets it, to answer it or to find its next hop.
 	ToController bool
+	// Steered is true if its next hop has moved, and OVN's database does not know that yet.
+	Steered bool
 	// LastRule is the last OpenFlow rule that it meets.
 	LastRule string
 }
@@ -39,6 +43,7 @@ func (d *Datapath) Rehearse(ctx context.Context, port, flow string, reply bool) 
 	}
 	text, err := d.appctl(ctx, "ofproto/trace", args...)
 	r := Rehearsal{Forwarded: rehearsedOutput.MatchString(text), ToController: strings.Contains(text, " controller(")}
+	r.Steered = strings.Contains(text, fmt.Sprintf("cookie %#x", openflow.OverrideCookie))
 	if rules := rehearsedRule.FindAllStringSubmatch(text, -1); rules != nil {
 		r.LastRule = fmt.Sprintf("table=%s, %s", rules[len(rules)-1][1], rules[len(rules)-1][2])
 	}

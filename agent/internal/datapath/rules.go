@@ -3,7 +3,9 @@ package datapath
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/weftnet/weft/agent/internal/datapath/openflow"
@@ -15,30 +17,48 @@ import (
 // take longer, the lease still ends a stale flow.
 const revalidation = 300 * time.Millisecond
 
+// afterMove is when flows are also voided after a next hop has moved, since a stale flow then lengthens a failover.
+var afterMove = []time.Duration{5 * time.Millisecond, 20 * time.Millisecond, 60 * time.Millisecond, 140 * time.Millisecond}
+
 // rulesEvent is a batch of changed rules, or the loss of them all.
 type rulesEvent struct {
 	updates []openflow.Update
-	lost    error
+	// moved holds the routers at which a next hop's override has changed.
+	moved map[uint32]bool
+	lost  error
 }
 
-// watchRules sends the integration bridge's rules and their changes until ctx ends.
+func (d *Datapath) managementSocket() string {
+	return filepath.Join(d.cfg.OVSRunDir, integrationBridge+".mgmt")
+}
+
+// watchRules gives the integration bridge's rules and their changes to the steering, and to the flow cache if there is one,
+// until ctx ends.
 func (d *Datapath) watchRules(ctx context.Context, events chan<- rulesEvent) {
 	send := func(event rulesEvent) {
+		if d.fast.cache == nil {
+			return
+		}
 		select {
 		case events <- event:
 		case <-ctx.Done():
 		}
 	}
 	for {
-		err := openflow.Watch(ctx, filepath.Join(d.cfg.OVSRunDir, integrationBridge+".mgmt"), func(updates []openflow.Update) {
-			send(rulesEvent{updates: updates})
+		err := openflow.Watch(ctx, d.managementSocket(), func(updates []openflow.Update) {
+			news, moved := d.steering.Apply(updates)
+			wake(d.steerNow)
+			send(rulesEvent{updates: news, moved: moved})
 		})
 		if ctx.Err() != nil {
 			return
 		}
+		d.steering.Forget()
 		send(rulesEvent{lost: err})
-		d.switchRestarted.Store(true)
-		wake(d.repairNow)
+		if d.fast.cache != nil {
+			d.switchRestarted.Store(true)
+			wake(d.repairNow)
+		}
 		pause(ctx, retryInterval)
 	}
 }
@@ -47,6 +67,24 @@ func (d *Datapath) watchRules(ctx context.Context, events chan<- rulesEvent) {
 type pendingInvalidation struct {
 	due     time.Time
 	changed map[uint32]bool
+}
+
+// schedule adds an invalidation after each delay, and keeps them all in order. It joins those that are due at almost the same time,
+// so that many moves at once cost little more than one.
+func schedule(pending []pendingInvalidation, changed map[uint32]bool, delays ...time.Duration) []pendingInvalidation {
+	const grain = 5 * time.Millisecond
+	if len(changed) == 0 {
+		return pending
+	}
+	for _, delay := range delays {
+		due := time.Now().Add(delay)
+		at, _ := slices.BinarySearchFunc(pending, due, func(p pendingInvalidation, due time.Time) int { return p.due.Compare(due) })
+		if at == len(pending) || pending[at].due.Sub(due) > grain {
+			pending = slices.Insert(pending, at, pendingInvalidation{due.Add(grain), map[uint32]bool{}})
+		}
+		maps.Copy(pending[at].changed, changed)
+	}
+	return pending
 }
 
 // followRules keeps the cache's topology equal to the rules, and voids the flows that a changed rule may have decided.
@@ -75,9 +113,7 @@ func (d *Datapath) followRules(ctx context.Context, events <-chan rulesEvent) {
 			}
 			d.warnOf("rules", nil)
 			changed = pipeline.Apply(event.updates)
-			if len(changed) > 0 {
-				pending = append(pending, pendingInvalidation{time.Now().Add(revalidation), changed})
-			}
+			pending = schedule(schedule(pending, changed, revalidation), event.moved, afterMove...)
 		}
 		if known {
 			d.setTopology(pipeline.Network(), changed)

@@ -5,7 +5,8 @@
 // The rules are what Open vSwitch really does, whoever asked for them, so no
 // other source has to agree with them.
 //
-// It only reads, over Open vSwitch's management socket for that bridge.
+// It writes one kind of rule: the override of a next hop that has moved before OVN knows it.
+// It uses Open vSwitch's management socket for that bridge.
 package openflow
 
 import (
@@ -34,6 +35,8 @@ const (
 	multipartMore        = 1
 	multipartLength      = 8
 
+	anyPortOrGroup = 0xffffffff
+
 	monitorXID = 1
 )
 
@@ -42,15 +45,11 @@ var be = binary.BigEndian
 // Watch calls apply with all of a bridge's rules, and then with each batch of
 // changes. It returns when ctx ends or the connection fails.
 func Watch(ctx context.Context, socket string, apply func([]Update)) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	conn, hangUp, err := connect(ctx, socket, monitorRequest())
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if _, err := conn.Write(append(message(typeHello, 0, nil), monitorRequest()...)); err != nil {
-		return err
-	}
+	defer hangUp()
 
 	reader := bufio.NewReaderSize(conn, 1<<18)
 	var batch []Update
@@ -81,6 +80,24 @@ func Watch(ctx context.Context, socket string, apply func([]Update)) error {
 	}
 }
 
+// connect greets the switch and sends requests. The connection ends with ctx, or with hangUp.
+func connect(ctx context.Context, socket string, requests []byte) (conn net.Conn, hangUp func(), err error) {
+	conn, err = new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	hangUp = func() {
+		stop()
+		conn.Close()
+	}
+	if _, err := conn.Write(append(message(typeHello, 0, nil), requests...)); err != nil {
+		hangUp()
+		return nil, nil, err
+	}
+	return conn, hangUp, nil
+}
+
 func message(kind uint8, xid uint32, body []byte) []byte {
 	m := be.AppendUint16([]byte{version, kind}, uint16(headerLength+len(body)))
 	return append(be.AppendUint32(m, xid), body...)
@@ -88,10 +105,9 @@ func message(kind uint8, xid uint32, body []byte) []byte {
 
 func monitorRequest() []byte {
 	const (
-		anyPortOrGroup = 0xffffffff
-		everything     = 0x1f // initial rules, additions, removals and changes, with instructions
-		allTables      = 0xff
-		add            = 0
+		everything = 0x1f // initial rules, additions, removals and changes, with instructions
+		allTables  = 0xff
+		add        = 0
 	)
 	body := append(be.AppendUint16(nil, multipartFlowMonitor), make([]byte, multipartLength-2)...)
 	body = be.AppendUint32(be.AppendUint32(be.AppendUint32(body, monitorXID), anyPortOrGroup), anyPortOrGroup)

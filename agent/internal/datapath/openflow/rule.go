@@ -6,18 +6,25 @@ import "fmt"
 type Update struct {
 	id      string // table, priority and match
 	removed bool
+	// override is true for a rule that Weft wrote.
+	override bool
+	// binding is nil unless the rule gives a router's neighbour its MAC.
+	binding *macBinding
 	rule
 }
 
 // rule is what matters of one. OVN keeps the tunnel key of the logical switch
 // or router in the metadata field, and that of the logical input port in reg14.
+// The output port's is in reg15.
 type rule struct {
 	table    uint8
 	datapath uint32 // matched; 0 for any
 	inPort   uint32 // matched; 0 for any
 	tagged   bool   // matches a VLAN
 
-	setsDatapath, setsPort uint32
+	setsDatapath, setsPort, setsOutput uint32
+	setsSource, setsDestination        MAC
+	resubmits                          bool
 
 	// perPacket names something that differs between the packets of one flow.
 	perPacket string
@@ -74,11 +81,15 @@ func parseUpdate(data []byte) (Update, error) {
 	}
 	table, priority := data[4:5], data[10:12]
 	u := Update{id: string(table) + string(priority) + string(match), removed: event == eventRemoved}
-	u.table = table[0]
+	u.table, u.override = table[0], be.Uint64(data[16:]) == OverrideCookie
 	if err := u.readMatch(match[4:]); err != nil {
 		return Update{}, err
 	}
-	return u, u.readInstructions(instructions)
+	if err := u.readInstructions(instructions); err != nil {
+		return Update{}, err
+	}
+	u.binding = readMACBinding(u.rule, be.Uint16(priority), match, instructions)
+	return u, nil
 }
 
 // field is an OXM class and field number.
@@ -90,14 +101,17 @@ const (
 	nicira0    field = 0x0000 << 8
 	nicira1    field = 0x0001 << 8
 
-	fieldInPort    = basic
-	fieldMetadata  = basic | 2
-	fieldVLAN      = basic | 6
-	fieldECN       = basic | 9
-	fieldFlowLabel = basic | 28
-	fieldTCPFlags  = basic | 42
-	fieldReg14     = nicira1 | 14
-	fieldMark      = nicira1 | 33
+	fieldInPort      = basic
+	fieldMetadata    = basic | 2
+	fieldDestination = basic | 3
+	fieldSource      = basic | 4
+	fieldVLAN        = basic | 6
+	fieldECN         = basic | 9
+	fieldFlowLabel   = basic | 28
+	fieldTCPFlags    = basic | 42
+	fieldReg14       = nicira1 | 14
+	fieldReg15       = nicira1 | 15
+	fieldMark        = nicira1 | 33
 )
 
 // steadyFields are the same for all packets that share a cache entry, or belong to packets that are never cached.
@@ -185,9 +199,10 @@ const (
 	actionMeter        = 29
 	actionExperimenter = 0xffff
 
-	niciraVendor = 0x2320
-	niciraAction = 1 << 16
-	actionClone  = niciraAction | 42
+	niciraVendor   = 0x2320
+	niciraAction   = 1 << 16
+	actionResubmit = niciraAction | 14
+	actionClone    = niciraAction | 42
 )
 
 // perPacketActions must see every packet to do their job.
@@ -210,6 +225,8 @@ func (r *rule) readActions(data []byte) error {
 		switch kind {
 		case actionSetField:
 			err = r.readSetField(action[4:])
+		case actionResubmit:
+			r.resubmits = true
 		case actionClone:
 			err = r.readActions(action[niciraLength:])
 		}
@@ -225,12 +242,25 @@ func (r *rule) readActions(data []byte) error {
 }
 
 func (r *rule) readSetField(data []byte) error {
-	f, value, _, err := cutField(data)
+	f, value, rest, err := cutField(data)
+	if err != nil {
+		return err
+	}
+	var mac MAC
+	if payload := data[4 : len(data)-len(rest)]; len(payload) == len(mac) {
+		mac = MAC(payload)
+	}
 	switch f {
+	case fieldSource:
+		r.setsSource = mac
+	case fieldDestination:
+		r.setsDestination = mac
+	case fieldReg15:
+		r.setsOutput = value
 	case fieldMetadata:
 		r.setsDatapath = value
 	case fieldReg14:
 		r.setsPort = value
 	}
-	return err
+	return nil
 }

@@ -92,6 +92,8 @@ func (w *walk) askSwitch(f frame) {
 	const remedy = "run 'weft doctor' there, and look for flows that ovn-controller did not write"
 	switch passes := w.outcome == nil || w.endsOn != tr.Node; {
 	case rehearsal.ToController:
+	case rehearsal.Steered:
+		tr.note("its egress IP has moved, and %s sends it to the new holder before OVN's database knows", tr.Node)
 	case passes && !rehearsal.Forwarded:
 		tr.drift("Open vSwitch on %s drops what OVN's database passes; its last rule was %s", tr.Node, rehearsal.LastRule)
 		w.receiver = nil
