@@ -18,7 +18,7 @@ type Rehearsal struct {
 	Forwarded bool
 	// ToController is true if ovn-controller gets it, to answer it or to find its next hop.
 	ToController bool
-	// Steered is true if its next hop has moved, and OVN's database does not know that yet.
+	// Steered is true if its next hop has moved, and OVN's own rules have yet to follow.
 	Steered bool
 	// LastRule is the last OpenFlow rule that it meets.
 	LastRule string

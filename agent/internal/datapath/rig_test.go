@@ -22,12 +22,14 @@ import (
 
 const patience = 2 * time.Minute
 
-// rig is two real OVN chassis in namespaces, each driven by a Datapath, on whichever datapath the kernel has.
+// rig is two or more real OVN chassis in namespaces, each driven by a Datapath, on whichever datapath the kernel has.
 type rig struct {
 	t     *testing.T
 	ovn   *ovntest.OVN
-	nodes [2]*node
-	pods  int
+	nodes []*node
+	// underlay has the switch between more than two nodes, with a port named after each.
+	underlay *nstest.Host
+	pods     int
 }
 
 type node struct {
@@ -43,13 +45,19 @@ type rigOptions struct {
 	version      string
 	ipv6Underlay bool
 	configure    func(*Config)
+	// nodes defaults to 2.
+	nodes int
+	// prepare runs before any node starts.
+	prepare func(*ovntest.OVN)
 }
 
 func newRig(t *testing.T, options rigOptions) *rig {
 	t.Helper()
-	hosts := [2]*nstest.Host{nstest.NewHost(t), nstest.NewHost(t)}
-	hosts[0].IP("link add eth0 type veth peer name eth0 netns %s", hosts[1].Path)
-	r := &rig{t: t, ovn: ovntest.Start(t, options.version)}
+	hosts, underlay := cabledHosts(t, max(options.nodes, 2))
+	r := &rig{t: t, ovn: ovntest.Start(t, options.version), underlay: underlay}
+	if options.prepare != nil {
+		options.prepare(r.ovn)
+	}
 	for i, host := range hosts {
 		address := netip.MustParsePrefix(fmt.Sprintf("192.0.2.%d/24", i+1))
 		if options.ipv6Underlay {
@@ -68,12 +76,29 @@ func newRig(t *testing.T, options rigOptions) *rig {
 		}
 		n.startAgent()
 		t.Cleanup(func() { n.stop() })
-		r.nodes[i] = n
+		r.nodes = append(r.nodes, n)
 	}
 	if want := os.Getenv("WEFT_TEST_DATAPATH"); want != "" && want != string(r.nodes[0].dp.Kind()) {
 		t.Fatalf("the rig runs on the %s datapath, want %s", r.nodes[0].dp.Kind(), want)
 	}
 	return r
+}
+
+// cabledHosts joins two hosts' eth0 directly, and those of more through a switch.
+func cabledHosts(t *testing.T, count int) (hosts []*nstest.Host, underlay *nstest.Host) {
+	for range count {
+		hosts = append(hosts, nstest.NewHost(t))
+	}
+	if count == 2 {
+		hosts[0].IP("link add eth0 type veth peer name eth0 netns %s", hosts[1].Path)
+		return hosts, nil
+	}
+	underlay = nstest.NewHost(t)
+	underlay.IP("link add br0 up type bridge mcast_snooping 0")
+	for i, host := range hosts {
+		underlay.IP("link add node%d up master br0 type veth peer name eth0 netns %s", i, host.Path)
+	}
+	return hosts, underlay
 }
 
 func testLogger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }

@@ -64,7 +64,7 @@ func (r *rig) withTenants() *tenants {
 func (n *tenants) runReplicas(on *node) {
 	ctx, dir := n.t.Context(), n.t.TempDir()
 	replicas := egressnode.New(ctx, egressnode.Config{
-		Name: on.cfg.NodeName, Kube: n.api.Client(), Switch: replicaSwitch{on.dp}, NetnsDir: dir, Logger: on.cfg.Logger,
+		Name: on.cfg.NodeName, Kube: n.api.Client(), Switch: replicaSwitch{on.dp}, Netns: on.Path, NetnsDir: dir, Logger: on.cfg.Logger,
 		ShowSessions: func(string, func() []bfd.Status) func() { return func() {} },
 	})
 	n.running = append(n.running, replicas)

@@ -93,7 +93,7 @@ func (w *walk) askSwitch(f frame) {
 	switch passes := w.outcome == nil || w.endsOn != tr.Node; {
 	case rehearsal.ToController:
 	case rehearsal.Steered:
-		tr.note("its egress IP has moved, and %s sends it to the new holder before OVN's database knows", tr.Node)
+		tr.note("its next hop has moved, and %s sends it to the new holder ahead of OVN's own rules", tr.Node)
 	case passes && !rehearsal.Forwarded:
 		tr.drift("Open vSwitch on %s drops what OVN's database passes; its last rule was %s", tr.Node, rehearsal.LastRule)
 		w.receiver = nil

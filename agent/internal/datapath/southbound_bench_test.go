@@ -1,10 +1,9 @@
-package egress
+package datapath
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -12,56 +11,48 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/ovn/ovntest"
 	"github.com/weftnet/weft/test/bench"
 	"github.com/weftnet/weft/test/lab"
 )
 
-// TestBenchSouthboundLeader kills a replica together with the leader of a southbound Raft cluster, which the lab does not have.
+// TestBenchSouthboundLeader cuts off a replica's node as the leader of a southbound Raft cluster dies, which the lab does not have.
 func TestBenchSouthboundLeader(t *testing.T) {
 	bench.Select(t, "failover")
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	o, c := ovntest.Start(t, ovntest.Newest), newCluster(t, 2)
-	members := clusterSouthbound(o)
-	c.addGateway("g", "bfd: {minRX: 100, minTX: 100, multiplier: 3}")
-	r := newChassisRig(c, o)
-	// The userspace datapath does not finish checksums.
-	must(errors.Join(runIn(r.pod, "ethtool", "-K", "eth0", "tx", "off"), runIn(r.outside, "ethtool", "-K", "eth1", "tx", "off")))
-	home, standby := r.startReplica("g", "n1"), r.startReplica("g", "n2")
-	server := netip.MustParseAddrPort("192.0.2.1:7")
-	must(echoUDP(t, r.outside, server))
-
+	var members []*ovntest.Daemon
+	r := newFailoverRig(t, "", func(o *ovntest.OVN) { members = clusterSouthbound(o) })
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
-	meter, err := lab.StartGapMeter(ctx, lab.Netns(r.pod.Path), server)
-	must(err)
-	defer meter.Close()
+	var meters []*lab.GapMeter
+	for _, server := range []netip.Addr{r.outside.v4, r.outside.v6} {
+		meter, err := lab.StartGapMeter(ctx, lab.Netns(r.client.Path), netip.AddrPortFrom(server, whoPort))
+		must(t, err)
+		defer meter.Close()
+		meters = append(meters, meter)
+	}
+	longest := func() (worst time.Duration) {
+		for _, meter := range meters {
+			gap, err := meter.Longest(ctx)
+			must(t, err)
+			worst = max(worst, gap)
+		}
+		return worst
+	}
 	var gaps []float64
 	for range bench.Runs(t, 10) {
-		nstest.Eventually(t, func() error {
-			if len(home.Status().Held) == 0 || len(standby.Status().Held) > 0 {
-				return errors.New("the egress IP is not at home")
-			}
-			return nil
-		})
-		leader := raftLeader(t, o, members)
-		_, err := meter.Longest(ctx)
-		must(err)
+		r.awaitHome()
+		leader := raftLeader(t, r.ovn, members)
+		r.awaitOverrides(0)
+		longest()
 		leader.Stop()
-		must(runIn(r.node, "nsenter", "--net="+home.netns, "sh", "-ec", `printf 'link set inside down\nlink set outside down\n' | ip -batch -`))
-		gap, err := meter.Longest(ctx)
-		must(err)
+		mend := r.cutHome()
+		gap := longest()
 		t.Log("gap:", gap)
 		gaps = append(gaps, float64(gap.Milliseconds()))
 		leader.Start()
-		must(home.Apply(c.plan("g"), 1400))
+		r.awaitOverrides(0) // OVN has learned of the move
+		mend()
 	}
 	bench.Record(t, "egress_southbound_leader_ms", bench.Median(gaps))
 }
@@ -105,21 +96,4 @@ func raftLeader(t *testing.T, o *ovntest.OVN, members []*ovntest.Daemon) (leader
 		return nil
 	})
 	return leader
-}
-
-func echoUDP(t *testing.T, host *nstest.Host, address netip.AddrPort) error {
-	return namespaces.Do(host.NS, func() error {
-		conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
-		if err != nil {
-			return err
-		}
-		t.Cleanup(func() { conn.Close() })
-		go func() {
-			buffer := make([]byte, 64)
-			for n, from, err := conn.ReadFrom(buffer); err == nil; n, from, err = conn.ReadFrom(buffer) {
-				_, _ = conn.WriteTo(buffer[:n], from)
-			}
-		}()
-		return nil
-	})
 }
