@@ -5,10 +5,14 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/weftnet/weft/agent/internal/datapath/openflow"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/northbound"
@@ -56,14 +60,26 @@ func (r failoverRig) awaitHome() {
 	})
 }
 
-// cutHome silently takes node0 off both networks.
+// cutHome silently takes node0 off both networks, at once.
 func (r failoverRig) cutHome() (mend func()) {
-	both := func(command string) {
-		r.underlay.IP("link set node0 %s", command)
-		r.outside.IP("link set node0 %s", command)
+	switches := []*nstest.Host{r.underlay, r.outside.Host}
+	var cuts sync.WaitGroup
+	for _, host := range switches {
+		cuts.Go(func() {
+			cut := func() error {
+				return netlink.LinkSetNoMaster(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "node0"}})
+			}
+			if err := namespaces.Do(host.NS, cut); err != nil {
+				r.t.Error(err)
+			}
+		})
 	}
-	both("nomaster")
-	return func() { both("master br0") }
+	cuts.Wait()
+	return func() {
+		for _, host := range switches {
+			host.IP("link set node0 master br0")
+		}
+	}
 }
 
 // awaitOverrides waits until the client's node overrides just so many next hops.
