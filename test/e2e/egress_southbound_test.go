@@ -48,9 +48,9 @@ func TestFailoverWithoutTheSouthboundDatabase(t *testing.T) {
 	c := Disruptive(t)
 	external := c.External().Declare()
 	gated, routed, central := c.Tenant("gated", egressCIDR), c.Tenant("routed", egressCIDR), c.Namespace("central")
-	gateway := external.Gateway(gated.Name, "gateway", egressWholeTenant+"replicas: 2, externalIPs: [%q, %q], bfd: {%s}, "+
+	gateway := external.Gateway(gated.Name, "gateway", egressWholeTenant+"replicas: 2, externalIPs: [%q, %q], "+
 		"nodeSelector: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [node2, node3]}]}]",
-		gated.Name, gated.Subnet.Name, external.Address(1), external.Address(2), egressTimers)
+		gated.Name, gated.Subnet.Name, external.Address(1), external.Address(2))
 	port := addExternalPort(c, routed, external, 3)
 	pods := append(egressPods(c, gated.Name, 2, lab.Node1), egressPods(c, routed.Name, 1, lab.Node1)...)
 	c.AwaitGateway(gateway)

@@ -21,7 +21,7 @@ import (
 func TestBenchSouthboundLeader(t *testing.T) {
 	bench.Select(t, "failover")
 	var members []*ovntest.Daemon
-	r := newFailoverRig(t, "", func(o *ovntest.OVN) { members = clusterSouthbound(o) })
+	r := newFailoverRig(t, "{}", "", func(o *ovntest.OVN) { members = clusterSouthbound(o) })
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
 	var meters []*lab.GapMeter

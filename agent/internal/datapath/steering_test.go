@@ -25,8 +25,9 @@ type failoverRig struct {
 	client *pod
 }
 
-// No lease ends in this rig, so only a change of the rules can take a flow from the old holder. more is the rest of the gateway's spec.
-func newFailoverRig(t *testing.T, more string, prepare func(*ovntest.OVN)) failoverRig {
+// No lease ends in this rig, so only a change of the rules can take a flow from the old holder.
+// vpc is the Vpc's spec, and more the rest of the gateway's.
+func newFailoverRig(t *testing.T, vpc, more string, prepare func(*ovntest.OVN)) failoverRig {
 	n := newRig(t, rigOptions{version: ovntest.Newest, nodes: 3, prepare: prepare, configure: func(c *Config) { c.lease = time.Hour }}).withTenants()
 	n.ovn.Nbctl("ls-add", "nodes")
 	for i, on := range n.nodes {
@@ -35,7 +36,7 @@ func newFailoverRig(t *testing.T, more string, prepare func(*ovntest.OVN)) failo
 		on.IP("link add %s address %s up type veth peer name %s", network.JoinInterface, port.MAC, port.Interface)
 		must(t, on.dp.Attach(deadline(t), port))
 	}
-	n.apply("Vpc/red: {}\n"+tenantSubnet("red", 1, ""), map[string]string{
+	n.apply("Vpc/red: "+vpc+"\n"+tenantSubnet("red", 1, ""), map[string]string{
 		"out": "vpc: red, policies: [{snat: true, subnets: [red-1]}], " +
 			"nodeSelector: [{matchExpressions: [{key: name, operator: In, values: [node0, node1]}]}], " + more,
 	})
@@ -97,7 +98,7 @@ func (r failoverRig) awaitOverrides(want int) {
 
 func TestEgressFailsOverWithoutTheSouthboundDatabase(t *testing.T) {
 	t.Parallel()
-	r := newFailoverRig(t, "bfd: {minRX: 300, minTX: 300, multiplier: 5}", nil)
+	r := newFailoverRig(t, "{bfdPort: {enabled: true, ip: 10.255.255.255}}", "bfd: {enabled: true, minRX: 300, minTX: 300, multiplier: 5}", nil)
 	var flows []net.Conn
 	for _, server := range []netip.Addr{r.outside.v4, r.outside.v6} {
 		conn, err := (&asker{from: r.client, to: server}).dial()
