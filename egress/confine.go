@@ -165,6 +165,14 @@ func limitShares(gateways []*gateway) {
 			"the confined gateways of namespace %q have at most %d replicas in a Vpc, and older ones have %d; delete one, or scale down",
 			g.object.Namespace, namespaceShare, used[key])
 		g.disable()
+		g.retiring = nil
+	}
+	// Retiring egress IPs stay only in what is left of the share.
+	for _, g := range gateways {
+		if key := (tenant{g.object.Namespace, g.vpc}); g.labelled() {
+			g.retiring = g.retiring[:min(len(g.retiring), namespaceShare-used[key])]
+			used[key] += len(g.retiring)
+		}
 	}
 }
 

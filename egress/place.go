@@ -66,19 +66,17 @@ func (p placer) place(nodes []*corev1.Node) placement {
 		case wasThere && p.holdsEgressIP(node.Name):
 			// The replica stays until its egress IPs have moved. Each moves to its new home node when that is ready.
 			// If one has no home node, the replica yields to any peer.
-			result.replicas = append(result.replicas, plan.Replica{Node: node.Name, Uplink: old.Uplink, Yield: homeless})
+			retired := !slices.Contains(usable, node.Name) && slices.ContainsFunc(p.retiring, func(egressIP plan.EgressIP) bool {
+				return p.reports.Holder(egressIP.Index) == node.Name
+			})
+			result.replicas = append(result.replicas, plan.Replica{Node: node.Name, Uplink: old.Uplink, Yield: homeless || retired})
 		}
 	}
 	return result
 }
 
 func (p placer) holdsEgressIP(node string) bool {
-	for egressIP := range p.ipCount {
-		if p.reports.Holder(egressIP) == node {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.indexes(), func(egressIP int) bool { return p.reports.Holder(egressIP) == node })
 }
 
 // sortNodes returns the nodes that can be home nodes, best first; those whose replica cannot be set up;

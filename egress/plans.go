@@ -77,6 +77,7 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 	if len(p.EgressIPs) > 0 {
 		p.Replicas = placed.replicas
 		p.Buckets = spreadBuckets(previous.Buckets, servingEgressIPs(p.EgressIPs, previous.Buckets, reported))
+		p.EgressIPs = append(p.EgressIPs, g.stillGranted(grant)...)
 	}
 	p.Routed, p.Local = g.sources.routed.Prefixes(), g.spec.TrafficPolicy == kubeovnv1.TrafficPolicyLocal
 	return p

@@ -85,6 +85,7 @@ func Begin(s Snapshot) *Round {
 	for _, object := range oldestFirst(s.Gateways) {
 		g := r.resolve(object)
 		r.awaitFormerPods(g)
+		r.findRetiring(g)
 		r.gateways = append(r.gateways, g)
 	}
 	limitShares(r.gateways)
@@ -170,7 +171,10 @@ func (r *Round) Claims() (claims []controlplane.Claim) {
 
 func (g *gateway) claims() (claims []controlplane.Claim) {
 	for _, s := range []addressRequest{g.internal, g.external, g.via} {
-		for egressIP := 0; s.subnet != nil && !s.refused && egressIP < min(g.ipCount, maxEgressIPs); egressIP++ {
+		if s.subnet == nil || s.refused {
+			continue
+		}
+		for _, egressIP := range g.indexes() {
 			claims = append(claims, g.claim(s, egressIP))
 		}
 	}

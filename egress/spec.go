@@ -100,6 +100,8 @@ type gateway struct {
 	// ipCount is how many egress IPs the gateway should have: spec.replicas.
 	ipCount            int
 	internal, external addressRequest
+	// retiring are the egress IPs past ipCount that stay for their connections.
+	retiring []plan.EgressIP
 	// via has a Subnet only if the gateway uses BGP.
 	via     addressRequest
 	uplinks uplinks

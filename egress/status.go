@@ -71,10 +71,10 @@ func (r *Round) readiness(g *gateway, d store.Document) kubeovnv1.Condition {
 		message := fmt.Sprintf(format, args...)
 		return kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	}
-	if len(p.EgressIPs) < g.ipCount {
+	if len(serving(p.EgressIPs)) < g.ipCount {
 		return waiting("Processing", "waiting for addresses")
 	}
-	for _, egressIP := range p.EgressIPs {
+	for _, egressIP := range serving(p.EgressIPs) {
 		holder, home := d.Reports.Holder(egressIP.Index), d.Reports[egressIP.Home]
 		switch {
 		case egressIP.Home == "":
@@ -129,7 +129,7 @@ func describe(g *gateway, d store.Document) kubeovnv1.VpcEgressGatewayStatus {
 
 func heldEgressIPs(d store.Document) []plan.EgressIP {
 	unheld := func(egressIP plan.EgressIP) bool { return !d.RunsOn(d.Reports.Holder(egressIP.Index)) }
-	return slices.DeleteFunc(slices.Clone(d.Gateway.EgressIPs), unheld)
+	return slices.DeleteFunc(serving(d.Gateway.EgressIPs), unheld)
 }
 
 // BgpConfStatuses returns the status that each BgpConf should have. It covers only the spec: nodes report on the Secret and the sessions.

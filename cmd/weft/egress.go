@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -31,7 +32,11 @@ many of the 16 hash buckets of source addresses it serves.
 The second has a row for each replica. On a node that runs one, the states come
 from its heartbeats and are current even without the API server. Elsewhere they
 are the replicas' last reports. For why a gateway is not ready, see
-'kubectl describe vpc-egress-gateways'.`,
+'kubectl describe vpc-egress-gateways'.
+
+The last has the addresses in use, of gateways with a replica on this node.
+PORTS is how many source ports are taken towards BUSIEST, the server with the
+most. When all are, new connections to it fail; add replicas.`,
 		Example: `  weft egress
   weft egress -n shop checkout -o json`,
 		Args:              cobra.MaximumNArgs(1),
@@ -65,9 +70,16 @@ func printEgress(w io.Writer, gateways []agentapi.EgressGateway) error {
 		}
 		for _, a := range g.Addresses {
 			external := cmp.Or(commaList(a.External), "the holder's own")
-			addresses.Row(name, g.Vpc, external, commaList(a.Internal), strconv.Itoa(len(a.Buckets)), a.Home, a.Holder)
+			home := a.Home
+			if a.Retiring {
+				home = "retiring"
+			}
+			addresses.Row(name, g.Vpc, external, commaList(a.Internal), strconv.Itoa(len(a.Buckets)), home, a.Holder)
 		}
 		for _, r := range g.Replicas {
+			if r.CatchingUp {
+				r.Message = cmp.Or(r.Message, "it is still copying connections")
+			}
 			replicas.Row(name, r.Node, r.State, cmp.Or(r.Message, r.Netns))
 		}
 	}
@@ -75,5 +87,31 @@ func printEgress(w io.Writer, gateways []agentapi.EgressGateway) error {
 		return err
 	}
 	fmt.Fprintln(w)
-	return replicas.Write(w)
+	return errors.Join(replicas.Write(w), printNATUse(w, gateways))
+}
+
+// printNATUse prints nothing if no address is in use.
+func printNATUse(w io.Writer, gateways []agentapi.EgressGateway) error {
+	table, used := output.NewTable("GATEWAY", "ADDRESS", "CONNECTIONS", "PORTS", "BUSIEST"), false
+	for _, g := range gateways {
+		for _, a := range g.Addresses {
+			for _, use := range a.NAT {
+				if use.Connections+use.Ports == 0 {
+					continue
+				}
+				busiest := ""
+				if use.Busiest.IsValid() {
+					busiest = use.Busiest.String()
+				}
+				used = true
+				table.Row(strings.TrimPrefix(g.Namespace+"/"+g.Name, "/"), use.Address.String(), strconv.Itoa(use.Connections),
+					fmt.Sprintf("%d/%d", use.Ports, use.PortLimit), busiest)
+			}
+		}
+	}
+	if !used {
+		return nil
+	}
+	fmt.Fprintln(w)
+	return table.Write(w)
 }

@@ -7,8 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/prometheus/client_golang/prometheus"
-
+	"github.com/weftnet/weft/egress/internal/bindings"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/replica"
 	"github.com/weftnet/weft/egress/internal/store"
@@ -78,6 +77,8 @@ func (v view) describe() agentapi.EgressGateway {
 			Home:     egressIP.Home,
 			Holder:   v.holder(egressIP.Index),
 			Buckets:  plan.BucketNumbers(p.Buckets, egressIP.Index),
+			Retiring: egressIP.Retiring,
+			NAT:      v.natUse(egressIP),
 		}
 		g.Addresses = append(g.Addresses, address)
 		active[address.Holder] = true
@@ -90,6 +91,19 @@ func (v view) describe() agentapi.EgressGateway {
 	return g
 }
 
+// natUse is nil on a node without a replica.
+func (v view) natUse(egressIP plan.EgressIP) (use []agentapi.NATUse) {
+	for _, addr := range v.Gateway.OutsideAddrs(egressIP) {
+		if v.live != nil && !slices.Contains(egressIP.Via, addr) {
+			u := v.live.Usage[addr]
+			use = append(use, agentapi.NATUse{
+				Address: addr, Connections: u.Open, Ports: u.Ports, PortLimit: bindings.SourcePorts, Busiest: u.Busiest,
+			})
+		}
+	}
+	return use
+}
+
 func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 	r := agentapi.EgressReplica{Node: node, State: agentapi.ReplicaStandby}
 	fault := plan.Fault{Reason: plan.ReasonStarting, Message: "it has not reported yet"}
@@ -99,10 +113,10 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 	if v.live != nil {
 		switch peer := v.live.Peers[node]; {
 		case node == v.node:
-			r.Netns, fault = v.netns, v.fault
-		case peer.Restarting:
+			r.Netns, r.CatchingUp, fault = v.netns, v.live.Behind, v.fault
+		case peer.Unattended:
 			return agentapi.EgressReplica{
-				Node: node, State: agentapi.ReplicaRestarting, Message: "its kernel forwards while its agent restarts",
+				Node: node, State: agentapi.ReplicaRestarting, Message: "its kernel forwards while its agent is away",
 			}
 		case !peer.Internal && !peer.External:
 			return agentapi.EgressReplica{Node: node, State: agentapi.ReplicaSilent, Message: "no heartbeat arrives on either interface"}
@@ -110,6 +124,8 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 			r.Message = "no heartbeat arrives through the VPC"
 		case !peer.External:
 			r.Message = "no heartbeat arrives on the external network"
+		default:
+			r.CatchingUp = peer.Behind
 		}
 	}
 	if fault.Reason != "" {
@@ -118,53 +134,4 @@ func (v view) describeReplica(node string, active bool) agentapi.EgressReplica {
 		r.State = agentapi.ReplicaActive
 	}
 	return r
-}
-
-var (
-	gatewayLabels = []string{"namespace", "gateway"}
-
-	metricUp = prometheus.NewDesc("weft_egress_replica_up",
-		"1 if this node's replica can forward.", gatewayLabels, nil)
-	metricHeld = prometheus.NewDesc("weft_egress_addresses_held",
-		"How many of the gateway's egress IPs this node holds. The sum over nodes should equal spec.replicas.", gatewayLabels, nil)
-	metricSilent = prometheus.NewDesc("weft_egress_peers_silent",
-		"Other replicas whose heartbeats are missing on an interface.", gatewayLabels, nil)
-	metricTakeovers = prometheus.NewDesc("weft_egress_takeovers_total",
-		"Times that this node took over an egress IP from its home node.", gatewayLabels, nil)
-)
-
-// Describe implements prometheus.Collector.
-func (r *Runner) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{metricUp, metricHeld, metricSilent, metricTakeovers} {
-		out <- desc
-	}
-}
-
-// Collect implements prometheus.Collector.
-func (r *Runner) Collect(out chan<- prometheus.Metric) {
-	// A gateway that has been made again has two replicas here for a moment.
-	seen := map[[2]string]bool{}
-	for _, inst := range r.snapshot() {
-		p := inst.document.Gateway
-		if inst.replica == nil || seen[[2]string{p.Namespace, p.Name}] {
-			continue
-		}
-		seen[[2]string{p.Namespace, p.Name}] = true
-		send := func(desc *prometheus.Desc, kind prometheus.ValueType, value int) {
-			out <- prometheus.MustNewConstMetric(desc, kind, float64(value), p.Namespace, p.Name)
-		}
-		status, up, silent := inst.replica.Status(), 0, 0
-		if inst.fault().Reason == "" {
-			up = 1
-		}
-		for _, peer := range status.Peers {
-			if !peer.Restarting && (!peer.Internal || !peer.External) {
-				silent++
-			}
-		}
-		send(metricUp, prometheus.GaugeValue, up)
-		send(metricHeld, prometheus.GaugeValue, len(status.Held))
-		send(metricSilent, prometheus.GaugeValue, silent)
-		send(metricTakeovers, prometheus.CounterValue, status.Takeovers)
-	}
 }

@@ -38,6 +38,21 @@ type EgressAddress struct {
 	Holder string `json:"holder"`
 	// Buckets are the hash buckets that lead here. A source address's bucket is the value of its last four bits.
 	Buckets []int `json:"slots"`
+	// Retiring is true if spec.replicas has been lowered, and the egress IP stays only for its open connections.
+	Retiring bool `json:"retiring,omitempty"`
+	// NAT has an entry for each external address that moves with it, if this node has a replica.
+	NAT []NATUse `json:"nat,omitempty"`
+}
+
+// NATUse is how much an external address is used, as this node's replica counted a few seconds ago.
+type NATUse struct {
+	Address netip.Addr `json:"address"`
+	// Connections counts open TCP connections and UDP flows.
+	Connections int `json:"connections"`
+	// Ports counts the source ports, of PortLimit, that are taken towards Busiest, the server that has the most.
+	Ports     int            `json:"ports"`
+	PortLimit int            `json:"portLimit"`
+	Busiest   netip.AddrPort `json:"busiest,omitzero"`
 }
 
 // AddressFor returns the egress IP that serves a source's hash bucket. It is the zero value if the gateway has none.
@@ -59,7 +74,7 @@ func (g EgressGateway) AddressFor(source netip.Addr) EgressAddress {
 const (
 	ReplicaActive     = "Active"     // holds an egress IP
 	ReplicaStandby    = "Standby"    // could take one over
-	ReplicaRestarting = "Restarting" // its kernel forwards while its agent restarts
+	ReplicaRestarting = "Restarting" // its kernel forwards while its agent is restarting, paused or dead
 	ReplicaSilent     = "Silent"     // no heartbeat arrives from it
 	ReplicaFaulty     = "Faulty"     // says that it cannot forward
 )
@@ -72,6 +87,8 @@ type EgressReplica struct {
 	// State is one of the Replica constants.
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
+	// CatchingUp is true while it lacks some of the other replicas' NAT bindings.
+	CatchingUp bool `json:"catchingUp,omitempty"`
 	// Netns is set for this node's own replica.
 	Netns string `json:"netns,omitempty"`
 }

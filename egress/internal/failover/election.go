@@ -8,13 +8,14 @@ import (
 // release gives up the egress IPs that another replica has, or should have.
 func (m *Machine) release(now time.Time) {
 	// Nothing is handed to a peer whose heartbeat is overdue, since it may be dead.
-	present := func(p *peer) bool { return p.available(now) && now.Sub(p.lastHeard()) < m.overdue() }
-	if !m.eligible() && m.fault != Starting && m.anyPeer(present) {
+	present := func(p *peer) bool { return p.available(now) && m.punctual(p, now) }
+	ready := func(p *peer) bool { return present(p) && !p.Behind }
+	if m.fault > Starting && m.anyPeer(present) || m.fault == None && m.config.Yield && m.anyPeer(ready) {
 		m.held = 0
 	}
 	for ip := range m.held.All() {
 		wantsItBack := func(p *peer) bool {
-			return present(p) && p.Home.Has(ip) && !p.healthySince.IsZero() && now.Sub(p.healthySince) >= preemptDelay
+			return ready(p) && p.Home.Has(ip) && !p.healthySince.IsZero() && now.Sub(p.healthySince) >= preemptDelay
 		}
 		if m.losesConflict(ip, now) || (!m.config.Home.Has(ip) && m.anyPeer(wantsItBack)) {
 			m.held &^= EgressIPSet(0).With(ip)
@@ -48,7 +49,8 @@ func (m *Machine) take(now time.Time) {
 			if p.Held.Has(ip) && !m.held.Has(ip) {
 				state.epoch = max(state.epoch, p.Epochs[ip])
 			}
-			taken = taken || p.holds(ip, now)
+			// A peer that is yielding waits for this replica's copies.
+			taken = taken || p.holds(ip, now) || p.Held.Has(ip) && p.speaking(now) && m.Behind(now)
 		}
 		state.used = state.used || taken
 		state.freeSince = since(state.freeSince, !taken, now)
@@ -68,19 +70,24 @@ func (m *Machine) myTurn(ip int, now time.Time) bool {
 	if !state.used && !m.config.Home.Has(ip) {
 		wait = newIPGrace
 	}
-	self := m.state()
+	// A new egress IP gets its buckets once it is held, and with them connections that began with another.
+	self := m.state(now)
+	if !state.used && self.Behind {
+		return false
+	}
 	if m.anyPeer(func(p *peer) bool { return p.available(now) && precedes(p.Heartbeat, self, ip) }) {
 		wait += m.config.Hold() // in case that peer's plan lacks the egress IP
 	}
 	return now.Sub(state.freeSince) >= wait
 }
 
-// precedes orders the candidates for an egress IP: its home node, then the least loaded,
-// then by a hash that spreads several egress IPs over several replicas.
+// precedes orders the candidates for an egress IP: those that have the NAT bindings, then its home node,
+// then the least loaded, then by a hash that spreads several egress IPs over several replicas.
 func precedes(a, b Heartbeat, ip int) bool {
 	const goldenRatio = 0x9e3779b97f4a7c15
 	mix := func(id ID) uint64 { return (uint64(id) ^ uint64(ip+1)*goldenRatio) * goldenRatio }
 	return cmp.Or(
+		compareBool(a.Behind, b.Behind),
 		compareBool(b.Home.Has(ip), a.Home.Has(ip)),
 		cmp.Compare(a.Home.Len(), b.Home.Len()),
 		cmp.Compare(mix(a.Sender), mix(b.Sender)),

@@ -51,6 +51,8 @@ type Heartbeat struct {
 	Eligible bool
 	// Restarting announces a planned silence, during which the kernel goes on forwarding.
 	Restarting bool
+	// Copies is true if the sender exchanges NAT bindings, and Behind while it may lack some of its peers'.
+	Copies, Behind bool
 	// Held is the egress IPs that the sender holds, and Home those whose home node it is.
 	Held, Home EgressIPSet
 	// Epochs counts each held egress IP's changes of holder. The higher count wins a conflict.
@@ -64,7 +66,18 @@ const wireVersion = 1
 const (
 	flagEligible = 1 << iota
 	flagRestarting
+	flagCopies
+	flagBehind
 )
+
+type flag struct {
+	bit   uint8
+	value *bool
+}
+
+func (h *Heartbeat) flags() [4]flag {
+	return [...]flag{{flagEligible, &h.Eligible}, {flagRestarting, &h.Restarting}, {flagCopies, &h.Copies}, {flagBehind, &h.Behind}}
+}
 
 // encoded is a heartbeat's layout, in network byte order. A truncated HMAC follows it.
 type encoded struct {
@@ -84,11 +97,10 @@ func (h Heartbeat) Sign(key []byte) []byte {
 		Version: wireVersion, Held: h.Held, Home: h.Home, Sender: h.Sender, Sequence: h.Sequence, Epochs: h.Epochs,
 		HoldMillis: uint32(min(h.Hold.Milliseconds(), math.MaxUint32)),
 	}
-	if h.Eligible {
-		w.Flags |= flagEligible
-	}
-	if h.Restarting {
-		w.Flags |= flagRestarting
+	for _, f := range h.flags() {
+		if *f.value {
+			w.Flags |= f.bit
+		}
 	}
 	body, _ := binary.Append(nil, binary.BigEndian, w) // fails only on types of no fixed size
 	return append(body, tag(key, body)...)
@@ -106,11 +118,14 @@ func Verify(packet, key []byte) (Heartbeat, error) {
 	case !hmac.Equal(packet[n:n+tagLen], tag(key, packet[:n])):
 		return Heartbeat{}, errors.New("heartbeat is not signed with this gateway's key")
 	}
-	return Heartbeat{
+	h := Heartbeat{
 		Sender: w.Sender, Sequence: w.Sequence, Hold: time.Duration(w.HoldMillis) * time.Millisecond,
-		Eligible: w.Flags&flagEligible != 0, Restarting: w.Flags&flagRestarting != 0,
 		Held: w.Held, Home: w.Home, Epochs: w.Epochs,
-	}, nil
+	}
+	for _, f := range h.flags() {
+		*f.value = w.Flags&f.bit != 0
+	}
+	return h, nil
 }
 
 func tag(key, body []byte) []byte {

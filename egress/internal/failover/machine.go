@@ -3,11 +3,14 @@
 // is given the time.
 //
 // These rules give each egress IP a single holder:
-//   - An egress IP is taken only when no live peer holds it. A peer is alive while either interface carries its heartbeats.
+//   - An egress IP is taken only when no live peer holds it. A peer is alive while either interface carries its heartbeats
+//     or, without those, while its kernel answers on both.
 //   - A replica that hears no peer on an interface must get an answer from a Witness there, or it is ineligible.
 //   - An ineligible replica takes nothing, and gives up what it holds as soon as it hears an eligible peer.
 //   - A replica that has just started or recovered listens before it takes or announces anything.
 //   - If two replicas hold one egress IP after a partition, the one that took it last keeps it and sends gratuitous ARP.
+//
+// A move that can wait does so until the next holder has its copies of the NAT bindings.
 package failover
 
 import (
@@ -17,7 +20,7 @@ import (
 )
 
 const (
-	// RestartGrace is how long a planned restart may take before peers give up on it.
+	// RestartGrace is how long a replica may forward without its agent before peers give up on it.
 	RestartGrace = time.Minute
 	// preemptDelay is how long a replica must be healthy before it gets its own egress IP back.
 	preemptDelay = 2 * time.Second
@@ -37,7 +40,9 @@ type Config struct {
 	// EgressIPs are the gateway's, and Home those meant for this replica.
 	EgressIPs, Home EgressIPSet
 	// Yield makes the replica give its egress IPs to any eligible peer.
-	Yield      bool
+	Yield bool
+	// Copies is true if the replica exchanges NAT bindings.
+	Copies     bool
 	Interval   time.Duration
 	Multiplier int
 }
@@ -52,8 +57,8 @@ type Actions struct {
 	Beat bool
 	// Ask lists the witnesses to query.
 	Ask []Witness
-	// Check lists egress IPs whose holder is restarting. Query their external
-	// addresses, and pass answers to KernelAnswered.
+	// Check lists egress IPs that a silent peer may hold. Query their addresses
+	// on both interfaces, and pass answers to KernelAnswered.
 	Check EgressIPSet
 	// Announce lists the egress IPs whose addresses to announce.
 	Announce EgressIPSet
@@ -73,6 +78,12 @@ type Machine struct {
 	lastHeard [interfaceCount]time.Time
 	// externalOnlySince is zero unless heartbeats arrive on the external interface alone.
 	externalOnlySince time.Time
+
+	// copied is the egress IPs whose NAT bindings this replica has. behindSince is zero unless it lacks some.
+	copied      EgressIPSet
+	behindSince time.Time
+	// nextCheck and nextRivalCheck space the queries for others' egress IPs, and for this replica's own.
+	nextCheck, nextRivalCheck time.Time
 
 	started     time.Time
 	listenSince time.Time
@@ -111,6 +122,7 @@ func (m *Machine) Configure(config Config) {
 	}
 	m.config = config
 	m.held &= config.EgressIPs
+	m.copied &= config.EgressIPs
 }
 
 // Held returns the egress IPs that this replica answers for.
@@ -137,6 +149,7 @@ func (m *Machine) Step(now time.Time) Actions {
 	m.discountStall(now)
 	m.updatePeers(now)
 	m.updateFault(now)
+	m.updateBehind(now)
 	m.release(now)
 	m.take(now)
 
@@ -144,13 +157,12 @@ func (m *Machine) Step(now time.Time) Actions {
 	due := !now.Before(m.nextBeat)
 	if due {
 		m.nextBeat = now.Add(m.config.Interval)
-		actions.Check = m.heldByRestartingPeers(now)
 	}
-	if state := m.state(); due || state != m.sent {
+	if state := m.state(now); due || state != m.sent {
 		m.sent = state
 		actions.Beat = true
 	}
-	actions.Ask = m.witnessesToAsk(now)
+	actions.Ask, actions.Check = m.witnessesToAsk(now), m.egressIPsToCheck(now)
 	if m.mayAnnounce(now) && !now.Before(m.nextAnnounce) {
 		m.announceGap = min(max(2*m.announceGap, firstAnnounceGap), lastAnnounceGap)
 		m.nextAnnounce = now.Add(m.announceGap)
@@ -162,14 +174,17 @@ func (m *Machine) Step(now time.Time) Actions {
 
 // Heartbeat returns the next heartbeat to send.
 func (m *Machine) Heartbeat(now time.Time) Heartbeat {
-	h := m.state()
+	h := m.state(now)
 	m.sequence = max(m.sequence+1, uint64(now.UnixNano()))
 	h.Sequence = m.sequence
 	return h
 }
 
-func (m *Machine) state() Heartbeat {
-	h := Heartbeat{Sender: m.config.Self, Hold: m.config.Hold(), Eligible: m.eligible(), Held: m.held, Home: m.config.Home}
+func (m *Machine) state(now time.Time) Heartbeat {
+	h := Heartbeat{
+		Sender: m.config.Self, Hold: m.config.Hold(), Eligible: m.eligible(), Held: m.held, Home: m.config.Home,
+		Copies: m.config.Copies, Behind: m.Behind(now),
+	}
 	for ip := range m.held.All() {
 		h.Epochs[ip] = m.ips[ip].epoch
 	}
@@ -208,6 +223,7 @@ func (m *Machine) discountStall(now time.Time) {
 	shift(m.lastHeard[:])
 	for _, p := range m.peers {
 		shift(p.heard[:])
+		shift(p.answered[:])
 	}
 	if late >= m.config.Hold()-m.config.Interval { // long enough for peers to have taken over
 		m.listenSince = now
@@ -234,7 +250,10 @@ func (m *Machine) nextDeadline(now time.Time) time.Time {
 	}
 	for _, p := range m.peers {
 		consider(p.healthySince.Add(preemptDelay))
+		consider(p.lastHeard().Add(m.overdue()))
+		consider(p.answered[External].Add(p.Hold))
 	}
+	consider(m.nextCheck)
 	return deadline
 }
 

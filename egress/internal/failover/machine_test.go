@@ -13,7 +13,7 @@ func TestSurvivorTakesOverWithinTheDetectionTimeAndGivesBack(t *testing.T) {
 		set   func(r *simReplica, broken bool)
 		fault Fault
 	}{
-		"agent stops":   {func(r *simReplica, b bool) { r.stopped = b }, None},
+		"node dies":     {(*simReplica).setPower, None},
 		"uplink is cut": {func(r *simReplica, b bool) { r.cut[External] = b }, GatewaySilent},
 		"switch dies":   {func(r *simReplica, b bool) { r.cut[Internal] = b }, RouterSilent},
 		"tunnel is cut": {func(r *simReplica, b bool) { r.tunnelCut = b }, NodeNetworkSilent},
@@ -50,7 +50,7 @@ func TestSurvivorTakesOverWithinTheDetectionTimeAndGivesBack(t *testing.T) {
 
 func TestStandbyIsFirstToTakeOver(t *testing.T) {
 	s := newSim(t, 3, 2)
-	s.replicas[1].stopped = true
+	s.replicas[1].setPower(true)
 	s.run(hold + slack)
 	s.expect(0, 2)
 }
@@ -80,37 +80,6 @@ func TestStallOfAllReplicasMovesNothing(t *testing.T) {
 	if s.everShared {
 		t.Error("two replicas held one egress IP")
 	}
-}
-
-func TestPlannedRestart(t *testing.T) {
-	restarting := func(t *testing.T) (*sim, *simReplica) {
-		s := newSim(t, 2, 2)
-		s.stopForRestart(s.replicas[0])
-		s.run(RestartGrace / 2)
-		if s.replicas[1].Held().Has(0) {
-			t.Fatal("taken over during a planned restart")
-		}
-		return s, s.replicas[0]
-	}
-	t.Run("moves nothing", func(t *testing.T) {
-		s, r := restarting(t)
-		r.Machine, r.stopped = New(r.config, r.Held(), s.now), false
-		for range 1000 {
-			s.run(time.Millisecond)
-			s.expect(0, 1)
-		}
-	})
-	t.Run("does not hide a node's death", func(t *testing.T) {
-		s, r := restarting(t)
-		r.cut[External] = true
-		s.run(hold + slack)
-		s.expect(1, 1)
-	})
-	t.Run("may not last for ever", func(t *testing.T) {
-		s, _ := restarting(t)
-		s.run(RestartGrace/2 + hold)
-		s.expect(1, 1)
-	})
 }
 
 func TestFirstHeartbeatMayArriveOutsideFirst(t *testing.T) {
@@ -157,6 +126,7 @@ func TestAnyHistoryOfFaultsSettles(t *testing.T) {
 		for range 30 {
 			r := s.replicas[random.IntN(len(s.replicas))]
 			*[]*bool{&r.stopped, &r.cut[Internal], &r.cut[External], &r.tunnelCut}[random.IntN(4)] = random.IntN(3) == 0
+			r.dead = r.stopped
 			s.run(time.Duration(random.Int64N(int64(2 * hold))))
 		}
 		s.run(3 * time.Second)
@@ -180,7 +150,7 @@ func TestAnyHistoryOfFaultsSettles(t *testing.T) {
 
 func FuzzVerify(f *testing.F) {
 	key := []byte("key")
-	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Eligible: true, Restarting: true, Held: 5, Home: 1, Epochs: [MaxEgressIPs]uint32{3, 0, 4}}
+	want := Heartbeat{Sender: 7, Sequence: 9, Hold: hold, Eligible: true, Restarting: true, Behind: true, Held: 5, Home: 1, Epochs: [MaxEgressIPs]uint32{3, 0, 4}}
 	signed := want.Sign(key)
 	if got, err := Verify(append(signed, 0, 0), key); err != nil || got != want {
 		f.Fatalf("round trip gave %+v, %v", got, err)

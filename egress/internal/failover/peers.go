@@ -20,23 +20,24 @@ type peer struct {
 	heard [interfaceCount]time.Time
 	// healthySince is when the peer became eligible and heard on both interfaces. It is zero while it is not.
 	healthySince time.Time
-	// ineligibleSince and restartingSince are zero unless the peer says that it is so.
-	ineligibleSince, restartingSince time.Time
+	// ineligibleSince is zero unless the peer says that it is so.
+	ineligibleSince time.Time
+	// answered is when its kernel last answered on each interface, and answeringSince when the external answers began.
+	answered       [interfaceCount]time.Time
+	answeringSince time.Time
 }
 
 func (p *peer) lastHeard() time.Time { return latest(p.heard[Internal], p.heard[External]) }
 
 func (p *peer) heardOn(iface Interface, now time.Time) bool { return now.Sub(p.heard[iface]) < p.Hold }
 
-func (p *peer) alive(now time.Time) bool {
-	if p.Restarting && now.Sub(p.restartingSince) >= RestartGrace {
-		return false
-	}
-	return now.Sub(p.lastHeard()) < p.Hold
-}
+// speaking reports whether the peer's agent is running.
+func (p *peer) speaking(now time.Time) bool { return now.Sub(p.lastHeard()) < p.Hold }
+
+func (p *peer) alive(now time.Time) bool { return p.speaking(now) || p.forwarding(now) }
 
 // available reports whether the peer would take an egress IP.
-func (p *peer) available(now time.Time) bool { return p.Eligible && !p.Restarting && p.alive(now) }
+func (p *peer) available(now time.Time) bool { return p.Eligible && !p.Restarting && p.speaking(now) }
 
 // holds reports whether the peer has an egress IP and may keep it. A peer that stays ineligible
 // and does not give up its egress IPs cannot be hearing this replica, so it no longer counts as the holder.
@@ -56,29 +57,11 @@ func (m *Machine) Heard(iface Interface, h Heartbeat, now time.Time) {
 		m.nextBeat = now // answer at once, so that the new peer need not wait to hear from this replica
 	}
 	// Sequence numbers come from the sender's clock, which may have gone backwards while it was down.
-	if h.Sequence > p.Sequence || !p.alive(now) {
-		p.Heartbeat = h
+	if h.Sequence > p.Sequence || !p.speaking(now) {
+		p.Heartbeat, p.answered = h, [interfaceCount]time.Time{}
 		p.ineligibleSince = since(p.ineligibleSince, !h.Eligible && !h.Restarting, now)
-		p.restartingSince = since(p.restartingSince, h.Restarting, now)
 	}
 	p.heard[iface], m.lastHeard[iface] = now, now
-}
-
-// KernelAnswered records that a peer's kernel answered for an external
-// address. That stands in for its heartbeats during a planned restart only.
-func (m *Machine) KernelAnswered(id ID, now time.Time) {
-	if p := m.peers[id]; p != nil && p.Restarting && p.alive(now) {
-		p.heard[External] = now
-	}
-}
-
-func (m *Machine) heldByRestartingPeers(now time.Time) (ips EgressIPSet) {
-	for _, p := range m.peers {
-		if p.Restarting && p.alive(now) {
-			ips |= p.Held
-		}
-	}
-	return ips & m.config.EgressIPs
 }
 
 func (m *Machine) updatePeers(now time.Time) {
@@ -105,8 +88,11 @@ func (m *Machine) anyPeer(test func(*peer) bool) bool {
 type PeerView struct {
 	// Internal and External say which interfaces carry its heartbeats.
 	Internal, External bool
-	Restarting         bool
-	Held               EgressIPSet
+	// Unattended means that its kernel forwards while its agent is restarting, paused or dead.
+	Unattended bool
+	// Behind is true while it lacks some NAT bindings.
+	Behind bool
+	Held   EgressIPSet
 }
 
 // Peer returns the view of one peer.
@@ -115,7 +101,11 @@ func (m *Machine) Peer(id ID, now time.Time) PeerView {
 	if p == nil || !p.alive(now) {
 		return PeerView{}
 	}
-	return PeerView{Internal: p.heardOn(Internal, now), External: p.heardOn(External, now), Restarting: p.Restarting, Held: p.Held}
+	attended := p.speaking(now) && !p.Restarting
+	return PeerView{
+		Internal: p.heardOn(Internal, now), External: p.heardOn(External, now), Unattended: !attended,
+		Behind: attended && p.Behind, Held: p.Held,
+	}
 }
 
 // since tracks when a condition began to hold; it is zero while it does not.

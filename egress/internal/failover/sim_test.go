@@ -29,7 +29,9 @@ type simReplica struct {
 	index int
 	// stopped silences the agent; its kernel still answers unless an interface is cut.
 	stopped bool
-	cut     [interfaceCount]bool
+	// dead silences its kernel too.
+	dead bool
+	cut  [interfaceCount]bool
 	// tunnelCut leaves the local router reachable, but nothing on other nodes.
 	tunnelCut bool
 }
@@ -84,6 +86,8 @@ func (s *sim) later(to *simReplica, input func()) {
 	})
 }
 
+func (r *simReplica) setPower(off bool) { r.stopped, r.dead = off, off }
+
 func (r *simReplica) reaches(iface Interface) bool {
 	return !r.cut[iface] && (iface == External || !r.tunnelCut)
 }
@@ -110,8 +114,10 @@ func (s *sim) step(r *simReplica) {
 		}
 	}
 	for _, other := range s.replicas {
-		if other.Held()&actions.Check != 0 && r.reaches(External) && other.reaches(External) {
-			s.later(r, func() { r.KernelAnswered(ID(other.index), s.now) })
+		for iface := range interfaceCount {
+			if asked := other.Held() & actions.Check; other != r && asked != 0 && !other.dead && r.reaches(iface) && other.reaches(iface) {
+				s.later(r, func() { r.KernelAnswered(iface, ID(other.index), asked, s.now) })
+			}
 		}
 	}
 	if r.reaches(Internal) || r.reaches(External) {

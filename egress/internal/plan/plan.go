@@ -105,6 +105,8 @@ type EgressIP struct {
 	// Via is a second address on the external network, for BGP to name as the next hop
 	// to External and to Routed. It moves with the egress IP, so a dead node's routes stay right.
 	Via []netip.Addr `json:"via,omitempty"`
+	// Retiring is set once spec.replicas has no room for the egress IP. It has neither home nor buckets, and stays for its open connections.
+	Retiring bool `json:"retiring,omitempty"`
 }
 
 // OutsideAddrs returns all the addresses on the external network that move with an egress IP.
@@ -167,6 +169,8 @@ type Report struct {
 	// Held lists the egress IPs that the replica answers for.
 	Held  []int `json:"held,omitempty"`
 	Fault Fault `json:"fault,omitzero"`
+	// Drained lists those of Held that are retiring, and need stay no longer.
+	Drained []int `json:"drained,omitempty"`
 	// Silent lists the watched next hops that do not answer BFD.
 	Silent []netip.Addr `json:"silent,omitempty"`
 	// BGPFault says why no neighbour hears the replica's routes.

@@ -51,11 +51,16 @@ var sysctls = map[string]string{
 	"ipv6/fwmark_reflect": "1",
 }
 
-// conntrackSysctls let a replica that takes over adopt connections in mid-stream.
+// conntrackSysctls let a replica carry connections that began on another.
 // They exist only once the rules have loaded the module.
 var conntrackSysctls = map[string]string{
 	"netfilter/nf_conntrack_tcp_loose":      "1",
 	"netfilter/nf_conntrack_tcp_be_liberal": "1",
+	"netfilter/nf_conntrack_events":         "1",
+	// After a change of buckets a replica may see one direction alone, and so no acknowledgements.
+	// This is the least time for which RFC 5382 lets a NAT keep an idle connection.
+	"netfilter/nf_conntrack_tcp_timeout_unacknowledged": "7440",
+	"netfilter/nf_conntrack_tcp_timeout_max_retrans":    "7440",
 }
 
 var macvlanModes = map[string]netlink.MacvlanMode{

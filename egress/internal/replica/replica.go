@@ -4,14 +4,15 @@
 // It touches that namespace, the node's end of its veth pair and the node's VLAN
 // devices, and sends heartbeats, ARP and BFD on both networks.
 //
-// The namespace outlives the agent. Its egress IPs expire unless they are renewed, so a
-// replica whose agent is dead stops answering for addresses that a peer has taken over.
+// The namespace outlives the agent, and goes on forwarding. If a peer could take over, its egress IPs expire
+// unless they are renewed, so a replica whose agent stays dead stops answering for them.
 package replica
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"reflect"
 	"sync"
 	"time"
@@ -27,8 +28,8 @@ import (
 
 const (
 	renewInterval = time.Second
-	// minLease leaves room for late renewals, and for the kernel's rounding to seconds.
-	minLease = 4 * time.Second
+	// endless is the lifetime that the kernel takes to mean for ever.
+	endless = math.MaxUint32 * time.Second
 )
 
 // Config places a replica on its node.
@@ -63,6 +64,8 @@ type Replica struct {
 	// parent names the node's device beneath the external interface.
 	parent string
 
+	census census
+
 	renew, sweep chan struct{}
 	cancel       context.CancelFunc
 	workers      sync.WaitGroup
@@ -87,6 +90,11 @@ func Open(config Config) (*Replica, error) {
 		config.Changed()
 	}}
 	r.watcher.announced = config.Announced
+	if err := r.watcher.startCopier(opened.ns); err != nil {
+		cancel()
+		opened.close()
+		return nil, err
+	}
 	r.sessions = newSessions(opened.ns, func(s bfd.Status) {
 		if lostGateway(s) {
 			r.watcher.yield()
@@ -95,6 +103,7 @@ func Open(config Config) (*Replica, error) {
 	})
 	r.workers.Go(func() { r.keepAddresses(ctx) })
 	r.workers.Go(func() { r.sweepConnections(ctx) })
+	r.workers.Go(func() { r.keepCounting(ctx) })
 	return r, nil
 }
 
@@ -203,7 +212,7 @@ func (r *Replica) ensureSockets(iface failover.Interface, name string) error {
 	return err
 }
 
-// keepAddresses puts the held egress IPs on the interfaces with a lifetime of a few seconds, and keeps renewing them.
+// keepAddresses puts the held egress IPs on the interfaces and keeps renewing them.
 func (r *Replica) keepAddresses(ctx context.Context) {
 	ticker := time.NewTicker(renewInterval)
 	defer ticker.Stop()
@@ -218,8 +227,7 @@ func (r *Replica) keepAddresses(ctx context.Context) {
 		r.kernel.Lock()
 		var err error
 		if p, held := r.watcher.holding(); p != nil {
-			lifetime := max(minLease, failoverConfig(p, r.config.Node).Hold())
-			err = errors.Join(r.lease(p, held, lifetime), r.setSessions())
+			err = errors.Join(r.lease(p, held, r.watcher.lifetime()), r.setSessions())
 		}
 		r.kernel.Unlock()
 		if err == nil {
@@ -273,6 +281,7 @@ func (r *Replica) Suspend() error {
 	r.stopWorkers()
 	r.sessions.endpoint.Detach(failover.RestartGrace)
 	p, held := r.watcher.holding()
+	lifetime := r.watcher.lifetime()
 	r.watcher.stop(func(h *failover.Heartbeat) {
 		h.Restarting = true
 		held = h.Held
@@ -280,7 +289,7 @@ func (r *Replica) Suspend() error {
 	if p == nil {
 		return nil
 	}
-	return r.lease(p, held, failover.RestartGrace)
+	return r.lease(p, held, lifetime)
 }
 
 // Leave hands the replica's egress IPs to its peers and destroys it.

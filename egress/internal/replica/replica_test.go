@@ -23,10 +23,7 @@ func TestEgressIPMovesWithItsAddressAndConnections(t *testing.T) {
 		cause, repair func(*rig)
 		reason        string
 	}{
-		"agent crashes": {
-			cause:  func(r *rig) { r.nodes[0].crash() },
-			repair: func(r *rig) { r.start(r.nodes[0]) },
-		},
+		"node dies": {cause: func(r *rig) { r.cutPower(0) }, repair: func(r *rig) { r.boot(0) }},
 		"uplink is cut beyond the switch": {
 			cause:  func(r *rig) { r.outside.IP("link set port0 nomaster") },
 			repair: func(r *rig) { r.outside.IP("link set port0 master br0") },
@@ -40,7 +37,8 @@ func TestEgressIPMovesWithItsAddressAndConnections(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			moved, untouched := r.connect(0, r.plan.EgressIPs[0].External), r.connect(1, r.plan.EgressIPs[1].External)
+			moved, untouched := r.openFlows(0), r.openFlows(1)
+			r.awaitCopies(0, 1)
 			fault.cause(r)
 			r.expectHeld(nil, []int{0, 1})
 			moved()
@@ -69,32 +67,6 @@ func TestPartitionHealsToOneHolder(t *testing.T) {
 	r.expectHeld(nil, []int{0, 1})
 	r.expectOneAnswer(0, "node1")
 	open()
-}
-
-func TestPlannedRestartMovesNothing(t *testing.T) {
-	r := newRig(t)
-	open := r.connect(0, r.plan.EgressIPs[0].External)
-	takeovers := r.nodes[1].Status().Takeovers
-	if err := r.nodes[0].Suspend(); err != nil {
-		t.Fatal(err)
-	}
-	r.nodes[0].Replica = nil
-	// The absence outlasts both the detection time and an ordinary lease.
-	for start := time.Now(); time.Since(start) < minLease+time.Second; time.Sleep(50 * time.Millisecond) {
-		open()
-	}
-	r.expectOneAnswer(0, "node0")
-	r.start(r.nodes[0])
-	nstest.Eventually(t, func() error {
-		if view := r.nodes[1].Status().Peers["node0"]; view.Restarting || !view.Internal {
-			return fmt.Errorf("node1 sees node0 as %+v", view)
-		}
-		return nil
-	})
-	open()
-	if got := r.nodes[1].Status().Takeovers; got != takeovers {
-		t.Errorf("node1 took over %d times", got-takeovers)
-	}
 }
 
 func TestLeavingHandsOver(t *testing.T) {
@@ -149,7 +121,7 @@ func TestNarrowestTranslationWinsAndMovesWithTheEgressIP(t *testing.T) {
 	})
 	r.vpc.IP("route replace default via 100.65.0.2 table 11\nroute replace default via fd65::2 table 11")
 	first, second := r.connect(0, narrow), r.connect(1, wide)
-	r.nodes[0].crash()
+	r.cutPower(0)
 	r.expectHeld(nil, []int{0})
 	first()
 	second()

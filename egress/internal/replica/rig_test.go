@@ -151,12 +151,34 @@ func (n *rigNode) crash() {
 	}
 }
 
+// cutPower cuts a node's cables, and then ends its replica.
+func (r *rig) cutPower(node int) {
+	r.t.Helper()
+	r.outside.IP("link set port%d nomaster", node)
+	r.vpc.IP("link set port%d nomaster", node)
+	r.nodes[node].crash()
+	if err := Destroy(r.nodes[node].config.Path); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) boot(node int) {
+	r.t.Helper()
+	r.outside.IP("link set port%d master br0", node)
+	r.vpc.IP("link set port%d master br0", node)
+	r.start(r.nodes[node])
+	r.nodes[node].IP("link set hostend master br0")
+}
+
 // replan applies an edited plan everywhere.
 func (r *rig) replan(edit func(*plan.Plan)) {
 	r.t.Helper()
 	r.plan = twoIPPlan()
 	edit(r.plan)
 	for _, n := range r.nodes {
+		if n.Replica == nil {
+			continue
+		}
 		if err := n.Apply(r.plan, 1400); err != nil {
 			r.t.Fatal(err)
 		}

@@ -2,9 +2,11 @@ package replica
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/weftnet/weft/egress/internal/bindings"
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
 )
@@ -19,6 +21,12 @@ type Status struct {
 	Peers map[string]failover.PeerView
 	// Takeovers counts the times that it took an egress IP whose home is elsewhere.
 	Takeovers int
+	// Behind is true while it lacks some of its peers' NAT bindings.
+	Behind bool
+	Copied bindings.Counts
+	// Usage is by external address, and a few seconds old. Drained lists the retiring egress IPs that it holds and that may go.
+	Usage   map[netip.Addr]bindings.Usage
+	Drained []int
 }
 
 // Status returns the replica's state.
@@ -32,7 +40,9 @@ func (r *Replica) Status() Status {
 	status := Status{
 		Generation: w.plan.Generation, Held: slices.Collect(w.machine.Held().All()),
 		Fault: describe(w.machine.Fault(), w.plan), Peers: map[string]failover.PeerView{}, Takeovers: w.takeovers,
+		Behind: w.machine.Behind(time.Now()), Copied: w.copier.Counts(),
 	}
+	status.Usage, status.Drained = r.census.latest()
 	for _, peer := range w.plan.Replicas {
 		if peer.Node != w.node {
 			status.Peers[peer.Node] = w.machine.Peer(failover.ID(plan.ReplicaID(peer.Node)), time.Now())

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weftnet/weft/egress/internal/bindings"
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/linux/garp"
@@ -27,6 +28,7 @@ type watcher struct {
 	log       *slog.Logger
 
 	askingNodeNetwork atomic.Bool
+	copier            *bindings.Copier
 
 	mu        sync.Mutex
 	plan      *plan.Plan
@@ -36,6 +38,8 @@ type watcher struct {
 	takeovers int
 	// yieldUntil is when a replica that has called yield may hold egress IPs again.
 	yieldUntil time.Time
+	// view is the copier's.
+	view *bindings.View
 }
 
 // minInterval keeps a typo in the timers from spinning the CPU.
@@ -45,6 +49,7 @@ func failoverConfig(p *plan.Plan, node string) failover.Config {
 	config := failover.Config{
 		Self:     failover.ID(plan.ReplicaID(node)),
 		Interval: max(p.Timers.Interval(), minInterval), Multiplier: p.Timers.Multiplier,
+		Copies: !p.Outside.ViaNode,
 	}
 	for _, replica := range p.Replicas {
 		if replica.Node == node {
@@ -69,7 +74,7 @@ func (w *watcher) configure(p *plan.Plan, held failover.EgressIPSet) {
 	if w.plan == p {
 		return
 	}
-	w.plan = p
+	w.plan, w.view = p, viewOf(p)
 	if w.machine == nil {
 		w.machine = failover.New(failoverConfig(p, w.node), held, time.Now())
 		w.timer = time.AfterFunc(time.Hour, func() { w.input(func(time.Time) {}) })
@@ -116,7 +121,8 @@ func (w *watcher) setSockets(iface failover.Interface, next *sockets) {
 	if next == nil {
 		return
 	}
-	go next.receive(func(signed []byte) {
+	go receive(next.bindings, w.copier.Receive)
+	go receive(next.heartbeats, func(signed []byte) {
 		w.input(func(now time.Time) {
 			if heartbeat, err := failover.Verify(signed, w.plan.Key); err == nil {
 				w.machine.Heard(iface, heartbeat, now)
@@ -148,16 +154,8 @@ func (w *watcher) answered(iface failover.Interface, answer garp.Answer, now tim
 		w.machine.Answered(failover.Router, now)
 	case iface == failover.External && slices.Contains(w.plan.Outside.Gateways, answer.Addr):
 		w.machine.Answered(failover.Gateway, now)
-	case iface == failover.External || w.plan.Outside.ViaNode:
-		for _, id := range w.machine.Recipients() {
-			mac := w.plan.ForwardingMAC(uint64(id), w.machine.Peer(id, now).Held != 0)
-			if w.plan.Outside.ViaNode {
-				mac = w.plan.InternalMAC(uint64(id))
-			}
-			if bytes.Equal(answer.MAC, mac) {
-				w.machine.KernelAnswered(id, now)
-			}
-		}
+	default:
+		w.kernelAnswered(iface, answer, now)
 	}
 }
 
@@ -184,6 +182,7 @@ func (w *watcher) step(now time.Time) {
 		w.ask(witness, now)
 	}
 	w.noteChanges(held, fault)
+	w.updateView(now)
 }
 
 // announce sends gratuitous ARP and neighbour advertisements for an egress IP and its next hop.
@@ -200,21 +199,6 @@ func (w *watcher) announce(egressIP plan.EgressIP) {
 	case outside != nil:
 		_ = inside.neighbours.Announce(p.NextHopMAC(self, egressIP.Index), p.RouterMAC(), hops...)
 		_ = outside.neighbours.Announce(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(egressIP)...)
-	}
-}
-
-// checkHolder asks the kernel of an egress IP's holder, whose agent is restarting, for a sign of life.
-func (w *watcher) checkHolder(egressIP plan.EgressIP, now time.Time) {
-	switch inside, outside := w.sockets[failover.Internal], w.sockets[failover.External]; {
-	case outside != nil:
-		_ = outside.neighbours.Query(egressIP.External[0])
-	case inside != nil && w.plan.Outside.ViaNode:
-		_ = inside.neighbours.Query(w.plan.Inside.Hops.ProbeAddr())
-		for _, id := range w.machine.Recipients() {
-			if w.machine.Peer(id, now).Held.Has(egressIP.Index) {
-				_ = inside.neighbours.Query(garp.LinkLocal(w.plan.InternalMAC(uint64(id))))
-			}
-		}
 	}
 }
 
@@ -263,7 +247,7 @@ func (w *watcher) beat(heartbeat failover.Heartbeat) {
 	for _, id := range w.machine.Recipients() {
 		for iface, s := range w.sockets {
 			if s != nil {
-				s.send(signed, macs[iface](uint64(id)))
+				send(s.heartbeats, signed, macs[iface](uint64(id)))
 			}
 		}
 	}
@@ -284,6 +268,7 @@ func (w *watcher) stop(farewell func(*failover.Heartbeat)) {
 		w.machine = nil
 	}
 	w.mu.Unlock()
+	w.copier.Close()
 	w.setSockets(failover.Internal, nil)
 	w.setSockets(failover.External, nil)
 }

@@ -1,5 +1,5 @@
 // Package conntrack reads the kernel's connection tracking table, an entry at a time, since it can be too
-// large to hold. It touches only netlink and one sysctl, and changes nothing.
+// large to hold. It also follows the table's changes, and writes entries. It touches only netlink and sysctls.
 package conntrack
 
 import (
@@ -29,21 +29,53 @@ type Entry struct {
 	SourceNAT       bool
 	// Assured entries are those that the kernel does not evict when the table is full.
 	Assured bool
+	// Replied is true once both directions have had a packet.
+	Replied bool
+	Mark    uint32
+	// tcpState is 0 where the kernel does not give one.
+	tcpState uint8
+}
+
+// Some of the kernel's TCP states, in its order.
+const (
+	tcpSynReceived = 2
+	tcpEstablished = 3
+	tcpLastAck     = 6
+	tcpTimeWait    = 7
+	tcpClose       = 8
+)
+
+// Open reports whether the entry is a UDP flow, or a TCP connection between its handshake and the second FIN.
+func (e Entry) Open() bool {
+	if e.Protocol == unix.IPPROTO_TCP {
+		return e.Replied && (e.tcpState == 0 || e.tcpState > tcpSynReceived && e.tcpState < tcpLastAck)
+	}
+	return e.Protocol == unix.IPPROTO_UDP
 }
 
 // Tuple is the ends of one direction.
 type Tuple struct{ Source, Destination netip.AddrPort }
 
+// Reverse swaps the ends.
+func (t Tuple) Reverse() Tuple { return Tuple{t.Destination, t.Source} }
+
 // Bits of an entry's status.
 const (
+	statusReplied   = 1 << 1
 	statusAssured   = 1 << 2
+	statusConfirmed = 1 << 3
 	statusSourceNAT = 1 << 4
 )
 
 // Size returns the number of entries that each network namespace may have; 0 if there is no limit, or no conntrack.
-func Size(ns netns.NsHandle) (size int, err error) {
+func Size(ns netns.NsHandle) (int, error) { return readSysctl(ns, "nf_conntrack_max") }
+
+// Count returns the number of entries that a network namespace has. It costs far less than Each, which walks every namespace's.
+func Count(ns netns.NsHandle) (int, error) { return readSysctl(ns, "nf_conntrack_count") }
+
+func readSysctl(ns netns.NsHandle, name string) (size int, err error) {
 	err = namespaces.Do(ns, func() error {
-		text, err := os.ReadFile("/proc/sys/net/netfilter/nf_conntrack_max")
+		text, err := os.ReadFile("/proc/sys/net/netfilter/" + name)
 		if err == nil {
 			size, err = strconv.Atoi(strings.TrimSpace(string(text)))
 		}
@@ -80,6 +112,11 @@ func parse(data []byte) (e Entry) {
 			e.Reply, _ = parseTuple(value)
 		case nl.CTA_STATUS:
 			e.Assured, e.SourceNAT = number(value)&statusAssured != 0, number(value)&statusSourceNAT != 0
+			e.Replied = number(value)&statusReplied != 0
+		case nl.CTA_MARK:
+			e.Mark = number(value)
+		case nl.CTA_PROTOINFO:
+			e.tcpState = uint8(number(find(find(value, nl.CTA_PROTOINFO_TCP), nl.CTA_PROTOINFO_TCP_STATE)))
 		case nl.CTA_ZONE:
 			e.Zone = uint16(number(value))
 		}
@@ -117,6 +154,16 @@ func number(bigEndian []byte) (n uint32) {
 		n = n<<8 | uint32(b)
 	}
 	return n
+}
+
+// find returns nil if there is no such attribute.
+func find(data []byte, wanted uint16) []byte {
+	for kind, value := range attributes(data) {
+		if kind == wanted {
+			return value
+		}
+	}
+	return nil
 }
 
 // attributes yields netlink attributes without copying them, up to the first that is damaged.

@@ -30,12 +30,14 @@ func TestEntriesOfBothFamiliesAndAllZonesAreRead(t *testing.T) {
 		}
 	}
 	var got []string
-	if err := Each(host.NS, func(e Entry) { got = append(got, fmt.Sprint(e)) }); err != nil {
+	if err := Each(host.NS, func(e Entry) {
+		got = append(got, fmt.Sprint(e.Zone, e.Protocol, e.Original, e.Reply, e.SourceNAT, e.Assured))
+	}); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"{0 17 {127.0.0.1:1000 127.0.0.1:9} {127.0.0.1:9 127.0.0.3:1000} true false}",
-		"{5 17 {[::1]:1000 [::1]:7} {[::1]:7 [::1]:1000} false false}",
+		"0 17 {127.0.0.1:1000 127.0.0.1:9} {127.0.0.1:9 127.0.0.3:1000} true false",
+		"5 17 {[::1]:1000 [::1]:7} {[::1]:7 [::1]:1000} false false",
 	} {
 		if !slices.Contains(got, want) {
 			t.Errorf("got %q, want among them %s", got, want)

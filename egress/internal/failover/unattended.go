@@ -1,0 +1,80 @@
+package failover
+
+import (
+	"slices"
+	"time"
+)
+
+// A replica's kernel forwards whatever becomes of its agent. So when heartbeats stop, peers ask
+// for the egress IPs by ARP or neighbour solicitation, and take them only if nothing answers.
+
+const (
+	// internalPatience is the least that an answer through the VPC is waited for. Open vSwitch is slow on a node that is overloaded.
+	internalPatience = time.Second
+	rivalInterval    = time.Second
+)
+
+// punctual reports whether a peer's latest heartbeat is not yet overdue. p may be nil.
+func (m *Machine) punctual(p *peer, now time.Time) bool {
+	return p != nil && now.Sub(p.lastHeard()) < m.overdue()
+}
+
+// forwarding reports whether the peer's kernel answers. One that was already without its agent when it was
+// found is not given up on: it had no peer to leave its addresses to, so they do not expire.
+func (p *peer) forwarding(now time.Time) bool {
+	return now.Sub(p.answered[External]) < p.Hold &&
+		now.Sub(latest(p.answered[Internal], p.answeringSince)) < max(p.Hold, internalPatience) &&
+		(p.answeringSince.Sub(p.lastHeard()) >= RestartGrace || now.Sub(p.lastHeard()) < RestartGrace)
+}
+
+// Irreplaceable reports whether this replica works, and no peer could take over from it.
+func (m *Machine) Irreplaceable(now time.Time) bool {
+	return m.fault == None && !m.anyPeer(func(p *peer) bool { return p.Eligible && p.alive(now) })
+}
+
+// KernelAnswered records that a peer's kernel answered for egress IPs.
+func (m *Machine) KernelAnswered(iface Interface, id ID, ips EgressIPSet, now time.Time) {
+	p := m.peers[id]
+	switch {
+	case m.punctual(p, now):
+		return
+	case ips&m.held != 0: // it has come back without its agent, and neighbours may have learnt its MAC
+		m.Reannounce()
+		return
+	case p == nil:
+		p = &peer{Heartbeat: Heartbeat{Sender: id, Hold: m.config.Hold(), Eligible: true}}
+		m.peers[id] = p
+	}
+	if iface == External && now.Sub(p.answered[External]) >= p.Hold {
+		p.answeringSince = now
+	}
+	p.answered[iface] = now
+	p.Held |= ips
+}
+
+// egressIPsToCheck returns those that are due to be asked for.
+func (m *Machine) egressIPsToCheck(now time.Time) (check EgressIPSet) {
+	unaccounted, rivalled, answering := m.config.EgressIPs&^m.held, EgressIPSet(0), true
+	for _, p := range m.peers {
+		switch {
+		case m.punctual(p, now):
+			unaccounted &^= p.Held
+		case now.Sub(p.lastHeard()) < RestartGrace:
+			rivalled |= p.Held & m.held
+		}
+	}
+	for ip := range unaccounted.All() {
+		answering = answering && m.anyPeer(func(p *peer) bool { return p.Held.Has(ip) && now.Sub(p.answered[External]) < m.overdue() })
+	}
+	silent := slices.ContainsFunc(m.config.Peers, func(id ID) bool { return !m.punctual(m.peers[id], now) })
+	if silent && unaccounted != 0 && !now.Before(m.nextCheck) {
+		check, m.nextCheck = unaccounted, now.Add(m.config.Interval/2)
+		if answering {
+			m.nextCheck = now.Add(m.config.Interval)
+		}
+	}
+	if rivalled != 0 && !now.Before(m.nextRivalCheck) {
+		check, m.nextRivalCheck = check|rivalled, now.Add(rivalInterval)
+	}
+	return check
+}
