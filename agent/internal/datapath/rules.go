@@ -23,7 +23,7 @@ var afterMove = []time.Duration{5 * time.Millisecond, 20 * time.Millisecond, 60 
 // rulesEvent is a batch of changed rules, or the loss of them all.
 type rulesEvent struct {
 	updates []openflow.Update
-	// moved holds the routers at which a next hop's override has changed.
+	// moved holds the routers at which a next hop has another MAC.
 	moved map[uint32]bool
 	lost  error
 }

@@ -56,7 +56,7 @@ func (s *Steering) Forget() {
 }
 
 // Apply takes in updates, and returns them without those that only renew an override.
-// moved holds the routers at which an override has changed.
+// moved holds the routers at which a next hop has another MAC, by OVN's rule or by an override.
 func (s *Steering) Apply(updates []Update) (news []Update, moved map[uint32]bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -66,7 +66,7 @@ func (s *Steering) Apply(updates []Update) (news []Update, moved map[uint32]bool
 		if u.override && old.override && !u.removed && old.setsDestination == u.setsDestination {
 			return true
 		}
-		if u.override {
+		if u.override || old.binding != nil && old.setsDestination != u.setsDestination {
 			moved[u.datapath] = true
 		}
 		s.rules.apply(u)

@@ -93,6 +93,13 @@ func TestAnOverrideLastsUntilOVNAgrees(t *testing.T) {
 	s.expectRest()
 }
 
+func TestAMoveThatOVNLearnsFirstIsReported(t *testing.T) {
+	s := newSteeredSwitch(t)
+	if _, moved := s.Apply([]Update{bound(redRouter, holderB), bound(blueRouter, holderA)}); !moved[redRouter] || moved[blueRouter] {
+		t.Errorf("the routers with a move are %v", moved)
+	}
+}
+
 func TestAMoveThatIsNotRepeatedEnds(t *testing.T) {
 	s := newSteeredSwitch(t)
 	s.Move(redHop, holderB, s.now)
