@@ -61,8 +61,15 @@ func startServiceHost(
 		return errors.Join(services.SetUnserved(servicehost.Unserved(c.view.Networks())), servicehost.Apply(netns.None(), services, state))
 	})
 
-	wakeVpcs := kube.NewTrigger()
-	services.NotifyVpcs(wakeVpcs.Fire)
+	wakeVpcs, wakeClients := kube.NewTrigger(), kube.NewTrigger()
+	services.NotifyVpcs(func() {
+		wakeClients.Fire()
+		wakeVpcs.Fire()
+	})
+	c.view.NotifyModel(wakeClients.Fire)
+	sup.Advise(ctx, "Services' outside clients", wakeClients, func(context.Context) error {
+		return services.ShowClients(c.view.Networks().HiddenClients)
+	})
 	sup.Advise(ctx, "Services in VPCs", wakeVpcs, func(ctx context.Context) error {
 		return servicehost.SyncVpcInterfaces(ctx, services, vpcPorts.SNATInterface)
 	})

@@ -105,16 +105,21 @@ func (c *FlowCache) hookNode(n HostNetwork) error {
 	return c.links.Prune(func(h pinned.Hook) bool { return h.Owner != pinned.Services || c.hooked[h] != nil })
 }
 
+// subnetKeyBits is the length of a CacheSubnetKey between Bits and Source.
+const subnetKeyBits = 8 * (4 + 8)
+
+func encodeSubnet(vpc string, p netip.Prefix) object.CacheSubnetKey {
+	return object.CacheSubnetKey{
+		Bits: subnetKeyBits + mappedBits(p), Ipv6: bit[uint32](p.Addr().Is6()), Vpc: vpcID(vpc), Source: encodeAddress(p.Masked().Addr()),
+	}
+}
+
 // SetUnserved lists, by VPC, the Subnets whose pods' packets go to OVN untranslated.
 func (s *Services) SetUnserved(subnets map[string][]netip.Prefix) (err error) {
-	const bitsBeforeSource = 8 * (4 + 8)
 	wanted := map[object.CacheSubnetKey]bool{}
 	for vpc, prefixes := range subnets {
 		for _, p := range prefixes {
-			key := object.CacheSubnetKey{
-				Bits: bitsBeforeSource + mappedBits(p), Ipv6: bit[uint32](p.Addr().Is6()),
-				Vpc: vpcID(vpc), Source: encodeAddress(p.Masked().Addr()),
-			}
+			key := encodeSubnet(vpc, p)
 			wanted[key] = true
 			err = errors.Join(err, s.maps.Unserved.Put(&key, uint8(1)))
 		}

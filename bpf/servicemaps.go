@@ -19,7 +19,7 @@ func serviceMapSizes(backends uint32) map[string]uint32 {
 	return map[string]uint32{
 		object.CacheMapBackends: backends, object.CacheMapMembers: backends,
 		object.CacheMapFrontends: part(2), object.CacheMapMaglev: part(2), object.CacheMapSourceRanges: part(8),
-		object.CacheMapNodeAddresses: 1 << 15, object.CacheMapUnserved: 1 << 16,
+		object.CacheMapNodeAddresses: 1 << 15, object.CacheMapUnserved: 1 << 16, object.CacheMapShownClients: 1 << 18,
 		object.CacheMapAffinity: 1 << 16, object.CacheMapFragments: 1 << 13,
 		object.CacheMapPolicySubjects: backends + 1<<13, object.CacheMapPolicyPeers: servicemap.MaxPeers, object.CacheMapJoinDevice: 0,
 		object.CacheMapDnsFilter: 0, object.CacheMapDnsListeners: 1 << 18, object.CacheMapDnsClients: 1 << 14,

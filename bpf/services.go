@@ -42,7 +42,7 @@ type Services struct {
 	overShare map[string]Level
 	// changes counts the entries that have been written or removed. A backend has two.
 	changes int
-	// vpcWanted is called when a backend is in a VPC that has no SNATInterface yet.
+	// vpcWanted is called when a backend is in a VPC that is not prepared yet.
 	vpcWanted func()
 }
 
@@ -187,7 +187,7 @@ func (s *Services) write(key object.CacheFrontendKey, want frontend) error {
 	}
 	s.setFrontend(key, want)
 	for vpc := range want.backendVpcs {
-		if s.vpcWanted != nil && s.maps.VpcGates.Lookup(vpc, new(object.CacheSnatInterface)) != nil {
+		if s.vpcWanted != nil && !s.isPrepared(vpc) {
 			s.vpcWanted()
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/weftnet/weft/internal/network"
 )
 
-// holdsPort is HOLDS_PORT of src/service_share.h.
-const holdsPort = 1
+// The flags in a reply's path, as in src/service_share.h.
+const holdsPort, atBackend = 1, 4
 
 // callerAt is caller_at.
 func callerAt(received uint32, source object.CacheAddress, calledPort uint16) uint64 {
@@ -47,8 +47,11 @@ func (c connectionCount) add(key object.CacheConnectionKey, reply object.CacheCo
 		return
 	}
 	who := clientOf(reply)
+	if reply.Translation.Path&atBackend != 0 {
+		who.client = addressClient(key.Tuple.Destination, 0)
+	}
 	c.connections.add(0, who)
-	if reply.Translation.Path == holdsPort {
+	if reply.Translation.Path&holdsPort != 0 {
 		c.ports.add(portPool(key.Hook.Veth, key.Tuple.Source, key.Tuple.SourcePort, key.Tuple.Protocol), who)
 	}
 }

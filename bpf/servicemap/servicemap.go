@@ -36,7 +36,7 @@ type Frontend struct {
 	SourceRanges []netip.Prefix
 	// DropIfEmpty drops packets in silence while there is no backend. Otherwise clients are refused.
 	DropIfEmpty bool
-	// KeepSource shows an Outside client's address to backends in the default VPC, which must be on this node.
+	// KeepSource shows an Outside client's address to the backends, which must be on this node.
 	// In the default VPC's frontends it shows the node's own processes by the node's address, not its join address.
 	KeepSource bool
 	// FilterNames sends clients to the node's DNS filter, which asks the Backends for them.

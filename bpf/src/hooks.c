@@ -11,7 +11,7 @@
 #include "inbound.h"
 #include "mtu.h"
 #include "neighbour.h"
-#include "service.h"
+#include "service_client.h"
 
 // Ties the compiled object to its source; see generate.sh.
 const volatile char source_digest[] = SOURCE_DIGEST;
@@ -166,6 +166,9 @@ int to_port(struct __sk_buff *skb)
 
 	if (diverted != NEXT)
 		return diverted;
+	reason = svc && port->vpc != default_vpc_id && may_open(svc) ? show_client(skb) : NOT_DROPPED;
+	if (reason)
+		return drop(skb, reason);
 	bool balanced = svc && find_connection(svc);
 	// The cache may unwrap only packets that go no further than this port; see recognise_arrival.
 	if (s->enabled && !(balanced && svc->translation.redirect.device))

@@ -201,16 +201,22 @@ STAGE void plan_reply(struct service_context *svc, __u64 now)
 	RETURN_NOTHING();
 }
 
-// Stores svc->translation and its reverse, which takes svc->return_path unless the packet goes on its way.
-INLINE enum drop_reason add_connection(struct service_context *svc, __u32 ports, __u64 now)
+// Stores svc->translation and the reply in svc->new_entry.
+INLINE enum drop_reason store_connection(struct service_context *svc, __u32 ports)
 {
-	plan_reply(svc, now);
 	enum drop_reason reason = add_reply(ports) ?: add_request();
 	struct node_counters *counters = reason == DROP_CONNECTION_SHARE || reason == DROP_CONNECTIONS_FULL ? element(&node_counters, 0) : NULL;
 
 	if (counters)
 		counters->connections_refused++;
 	return reason;
+}
+
+// Stores svc->translation and its reverse, which takes svc->return_path unless the packet goes on its way.
+INLINE enum drop_reason add_connection(struct service_context *svc, __u32 ports, __u64 now)
+{
+	plan_reply(svc, now);
+	return store_connection(svc, ports);
 }
 
 // The packet goes on as the client's own, and replies come back the same way.
@@ -228,6 +234,16 @@ INLINE bool keeps_source(struct service_context *svc)
 	if (svc->client == CLIENT_OUTSIDE)
 		return svc->frontend.keep_source && kind_of_address(&svc->key.tuple.source) != ADDRESS_OTHER_NODE;
 	return svc->client == CLIENT_POD && !EQUAL(&svc->key.tuple.source, &svc->member.backend.address);
+}
+
+// Reports whether a backend in a custom VPC is to see the client. The cluster's nodes and pods stay behind the node's port.
+STAGE bool may_show_client(struct __sk_buff *skb, struct service_context *svc)
+{
+	if (svc->client != CLIENT_OUTSIDE || !svc->frontend.keep_source || came_by_join(skb) || kind_of_address(&svc->key.tuple.source))
+		return false;
+	__u8 *shown = find_source(&shown_clients, svc->member.backend.path, svc);
+
+	return shown && *shown;
 }
 
 INLINE bool snat_through(struct service_context *svc, const struct snat_interface *snat)
@@ -329,6 +345,7 @@ STAGE enum drop_reason connect(struct __sk_buff *skb, struct service_context *sv
 			return DROP_NO_PATH;
 		t->reverse_hook = (struct hook){ t->redirect.device, true };
 		t->tuple.source_port = 0;
+		svc->shows_client = may_show_client(skb, svc);
 	}
 	return add_connection(svc, ports, now);
 }
@@ -367,6 +384,9 @@ STAGE bool still_holds(struct service_context *svc, const struct connection *c)
 {
 	if (svc->translation.role == ROLE_REPLY)
 		return svc->client != CLIENT_OUTSIDE || node_still_sends(svc, c);
+	// show_client has seen to that.
+	if (svc->translation.role == ROLE_SHOWN_REQUEST)
+		return true;
 	return !misses_filter(svc) && backend_remains(svc) && (svc->key.tuple.protocol == IPPROTO_UDP || !has_ended(svc, c));
 }
 
@@ -445,6 +465,9 @@ STAGE int forward(struct __sk_buff *skb, struct service_context *svc)
 	} else if (rewrite_packet(skb, svc) || (svc->relayed && mark_admission(skb, svc))) {
 		return drop(skb, DROP_REWRITE_FAILED);
 	}
+	// The pod may have a route of its own to the client, and the reply must go back the way that the request came.
+	if (is_reply_at_backend(&svc->translation) && bpf_skb_store_bytes(skb, 0, redirect->macs, sizeof(redirect->macs), 0))
+		return drop(skb, DROP_REWRITE_FAILED);
 	svc->translated = true;
 	return apply_redirect(skb, redirect);
 }
@@ -567,7 +590,7 @@ INLINE struct service_context *load_context_at(struct __sk_buff *skb, __u32 ip, 
 	svc->client = client;
 	svc->vpc = vpc;
 	svc->translated = false;
-	svc->relayed = svc->admitted = false;
+	svc->relayed = svc->admitted = svc->shows_client = false;
 	return read_packet(skb, svc, ip) ? svc : NULL;
 }
 

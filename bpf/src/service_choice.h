@@ -69,16 +69,22 @@ STAGE bool source_admitted(struct service_context *svc)
 	return bpf_map_lookup_elem(&source_ranges, &key);
 }
 
-STAGE bool is_unserved(struct service_context *svc)
+// Looks the packet's source up in a map of a VPC's ranges.
+INLINE __u8 *find_source(void *ranges, __u64 vpc, const struct service_context *svc)
 {
 	struct subnet_key key = {
 		.bits = 8 * (sizeof(key) - sizeof(key.bits)),
 		.ipv6 = svc->key.tuple.ipv6,
-		.vpc = svc->vpc,
+		.vpc = vpc,
 		.source = svc->key.tuple.source,
 	};
 
-	return bpf_map_lookup_elem(&unserved, &key);
+	return bpf_map_lookup_elem(ranges, &key);
+}
+
+STAGE bool is_unserved(struct service_context *svc)
+{
+	return find_source(&unserved, svc->vpc, svc);
 }
 
 STAGE bool pick_backend(struct service_context *svc)

@@ -336,6 +336,13 @@ INLINE int apply_redirect(struct __sk_buff *skb, const struct redirect *redirect
 	return bpf_redirect(redirect->device, redirect->flags);
 }
 
+// Gives a redirect the packet's two MACs, swapped.
+INLINE bool load_answer_macs(struct __sk_buff *skb, struct redirect *redirect)
+{
+	return !bpf_skb_load_bytes(skb, ETH_ALEN, redirect->macs, ETH_ALEN) &&
+	       !bpf_skb_load_bytes(skb, 0, redirect->macs + ETH_ALEN, ETH_ALEN);
+}
+
 // Sets svc->return_path to the redirect that leads to the packet's sender.
 STAGE bool find_return_path(struct __sk_buff *skb, struct service_context *svc)
 {
@@ -362,7 +369,5 @@ STAGE bool find_return_path(struct __sk_buff *skb, struct service_context *svc)
 			return false;
 	}
 	*redirect = (struct redirect){ .device = skb->ifindex };
-	// The packet's two MACs, swapped.
-	return !bpf_skb_load_bytes(skb, ETH_ALEN, redirect->macs, ETH_ALEN) &&
-	       !bpf_skb_load_bytes(skb, 0, redirect->macs + ETH_ALEN, ETH_ALEN);
+	return load_answer_macs(skb, redirect);
 }

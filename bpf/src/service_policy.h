@@ -85,6 +85,14 @@ INLINE __u64 vpc_at(__u64 path)
 	return path <= PATH_NODE && s ? s->default_vpc : path;
 }
 
+// Reports whether a pod of the default VPC has sent the packet to the node.
+INLINE bool came_by_join(const struct __sk_buff *skb)
+{
+	__u32 *join = element(&join_device, 0);
+
+	return join && *join && skb->ingress_ifindex == *join;
+}
+
 STAGE enum drop_reason judge_egress(struct service_context *svc)
 {
 	struct subject *client = subject_of(svc, svc->vpc, false);
@@ -99,14 +107,13 @@ STAGE enum drop_reason judge_egress(struct service_context *svc)
 STAGE enum drop_reason judge_ingress(struct __sk_buff *skb, struct service_context *svc)
 {
 	struct subject *backend = subject_of(svc, vpc_at(svc->member.backend.path), true);
-	__u32 *join = element(&join_device, 0);
 	__u64 vpc = OUTSIDE_VPC;
 
-	if (!backend || !join)
+	if (!backend)
 		return NOT_DROPPED;
 	if (svc->client == CLIENT_POD)
 		vpc = svc->vpc;
-	else if (*join && skb->ingress_ifindex == *join)
+	else if (came_by_join(skb))
 		vpc = vpc_at(PATH_NODE);
 	else if (kind_of_address(&svc->key.tuple.source))
 		vpc = NODE_VPC;

@@ -5,8 +5,17 @@
 
 #include "conntrack.h"
 
-// In a reply's path: the connection has one of the node's source ports.
+// The flags in a reply's path. The connection has one of the node's source ports:
 #define HOLDS_PORT 1
+// Its backend is to see the client all the same; see service_client.h.
+#define SHOWS_CLIENT 2
+// It is the second connection, which does that at the backend's veth.
+#define AT_BACKEND 4
+
+INLINE bool is_reply_at_backend(const struct translation *t)
+{
+	return t->role == ROLE_REPLY && t->path & AT_BACKEND;
+}
 
 INLINE struct tenant *tenant_of(const struct translation *reply)
 {
@@ -37,11 +46,25 @@ STAGE void claim_as_client_of(const struct translation *reply)
 	RETURN_NOTHING();
 }
 
+// Replaces the claimant's client, and leaves its tenant.
+STAGE void claim_as_outsider(const struct address *address)
+{
+	struct claimant *who = element(&claimant, 0);
+
+	if (who) {
+		who->veth = 0;
+		who->client = address_client(address, 0);
+	}
+	RETURN_NOTHING();
+}
+
 INLINE void charge_connection(const struct connection_key *key, const struct translation *reply, int amount)
 {
 	claim_as_client_of(reply);
+	if (reply->path & AT_BACKEND)
+		claim_as_outsider(&key->tuple.destination);
 	charge(RESOURCE_CONNECTIONS, 0, amount);
-	if (reply->path == HOLDS_PORT)
+	if (reply->path & HOLDS_PORT)
 		charge(RESOURCE_SOURCE_PORTS, source_port_pool(key), amount);
 }
 
@@ -85,7 +108,7 @@ STAGE void assign_tenant(struct service_context *svc)
 			who->tenant = (struct tenant){};
 		*tenant_of(reply) = who->tenant;
 	}
-	reply->path = holds_port(svc) ? HOLDS_PORT : 0;
+	reply->path = (holds_port(svc) ? HOLDS_PORT : 0) | (svc->shows_client ? SHOWS_CLIENT : 0);
 	RETURN_NOTHING();
 }
 

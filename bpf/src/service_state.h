@@ -106,7 +106,7 @@ struct connection_key {
 	struct tuple tuple;
 };
 
-enum role { ROLE_REPLY, ROLE_REQUEST, ROLE_NODE_PORT_REQUEST, ROLE_DISPLACED_REQUEST, ROLE_FILTERED_REQUEST };
+enum role { ROLE_REPLY, ROLE_REQUEST, ROLE_NODE_PORT_REQUEST, ROLE_DISPLACED_REQUEST, ROLE_FILTERED_REQUEST, ROLE_SHOWN_REQUEST };
 
 struct translation {
 	struct tuple tuple;
@@ -158,6 +158,8 @@ MAP(members, HASH, struct member, __u8, 1, BPF_F_NO_PREALLOC);
 MAP(source_ranges, LPM_TRIE, struct range_key, __u8, 1, BPF_F_NO_PREALLOC);
 // The Subnets whose pods' packets are not translated.
 MAP(unserved, LPM_TRIE, struct subnet_key, __u8, 1, BPF_F_NO_PREALLOC);
+// Whether a custom VPC's backends may see an outside address. With no entry they may not.
+MAP(shown_clients, LPM_TRIE, struct subnet_key, __u8, 1, BPF_F_NO_PREALLOC);
 MAP(node_addresses, HASH, struct address, __u8, 1, BPF_F_NO_PREALLOC);
 // The node's port into each VPC. The map is pinned under this name, so the name cannot change.
 MAP(vpc_gates, HASH, __u64, struct snat_interface, MAX_PORTS, BPF_F_NO_PREALLOC);
@@ -224,6 +226,8 @@ struct service_context {
 	// Both start false. judge_relay sets the first if OVN will not see the client, and the second if a
 	// NetworkPolicy admits it. Read by connect and forward.
 	__u8 relayed, admitted;
+	// Starts false, and connect sets it if a backend in a custom VPC is to see the client. Read by assign_tenant.
+	__u8 shows_client;
 	// Has pick_backend hash the client's address. Set by choose_backend.
 	__u8 by_address;
 	// Where the IP header starts: 0 on a device without Ethernet. Read by ttl_offset.
@@ -257,5 +261,8 @@ struct service_context {
 	// The key of a stored entry's opposite direction. Written by other_direction, and valid until its next
 	// call; read by remove_connection and follow_client.
 	struct connection_key other_key;
+	// What the node's port into a VPC does with the replies to this packet. Written by find_relay, which borrows
+	// other_key; read by show_client and open_shown.
+	struct translation relay;
 };
 MAP(service_context, PERCPU_ARRAY, __u32, struct service_context, 1, 0);

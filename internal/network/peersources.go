@@ -43,7 +43,7 @@ func (r *resolver) findContested(vpcs []*Vpc) {
 		if seen[start] || len(start.Peerings) == 0 {
 			continue
 		}
-		joined := r.reachable(start, seen)
+		joined := r.model.reachable(start, seen)
 		contested := contestedAmong(joined)
 		if len(contested.Ranges()) == 0 {
 			continue
@@ -55,12 +55,12 @@ func (r *resolver) findContested(vpcs []*Vpc) {
 }
 
 // reachable returns start and the Vpcs that peerings lead to from it, by way of none that is in seen, and adds them to that.
-func (r *resolver) reachable(start *Vpc, seen map[*Vpc]bool) []*Vpc {
+func (m *Model) reachable(start *Vpc, seen map[*Vpc]bool) []*Vpc {
 	found := []*Vpc{start}
 	seen[start] = true
 	for i := 0; i < len(found); i++ {
 		for _, p := range found[i].Peerings {
-			if peer := r.model.Vpcs[p.Remote]; !seen[peer] {
+			if peer := m.Vpcs[p.Remote]; !seen[peer] {
 				seen[peer], found = true, append(found, peer)
 			}
 		}
@@ -109,7 +109,7 @@ func (r *resolver) shareOutContested(v *Vpc, contested *netipx.IPSet) {
 	seen, behind := map[*Vpc]bool{v: true}, map[string]*netipx.IPSet{}
 	for i, p := range v.Peerings {
 		if behind[p.Remote] == nil {
-			side := r.reachable(r.model.Vpcs[p.Remote], seen)
+			side := r.model.reachable(r.model.Vpcs[p.Remote], seen)
 			own := setOf(prefixesOf(side...))
 			own.Intersect(contested)
 			set := Build(own)

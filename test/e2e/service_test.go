@@ -124,20 +124,14 @@ func (fx *serviceFixture) testExternalTrafficPolicy(c *Cluster) {
 	var calls, afterwards serviceCalls
 	for _, site := range fx.exposedSites() {
 		s := site.service(c, "local", asLoadBalancer, externallyLocal, withExternalIPs(c, fx.node2))
-		onNode := func(pod *Pod) serviceOutcome {
-			if site == fx.tenant {
-				return servedBy(pod) // A tenant's replies must find the node, which therefore lends its address.
-			}
-			return servedBy(pod).seeing(fx.outside)
-		}
-		calls.add("node port", onNode(site.a), nodePortsOf(s, fx.node1), fx.outside)
+		calls.add("node port", servedBy(site.a).seeing(fx.outside), nodePortsOf(s, fx.node1), fx.outside)
 		if fx.bpf && site == fx.plain {
 			for _, client := range []Place{fx.node3, site.client.Place} {
 				calls.add("another node's node port", servedBy(site.b).seeing(client), nodePortsOf(s, fx.node2), client)
 			}
 			calls.add("its own node port", servedBy(site.a, site.b).seeing(fx.node3), nodePortsOf(s, fx.node3), fx.node3)
 		}
-		calls.add("externalIPs", onNode(site.b), externalIPsOf(s), fx.outside)
+		calls.add("externalIPs", servedBy(site.b).seeing(fx.outside), externalIPsOf(s), fx.outside)
 		calls.add("from inside the cluster", servedBy(site.a, site.b), slices.Concat(ingressOf(c, s), externalIPsOf(s)), site.client.Place, fx.node3)
 		afterwards.add("a node with no endpoint", callDropped, nodePortsOf(s, fx.node3), fx.outside)
 		for _, addr := range balancerAddresses(c, s) {
@@ -386,16 +380,7 @@ func (fx *serviceFixture) testUDPFlowsMove(c *Cluster) {
 func (fx *serviceFixture) testLargePackets(c *Cluster) {
 	const echoPort, size = backendPort + 1, 5000
 	for _, site := range fx.exposedSites() {
-		echo := site.a.In(c).ListenUDP(echoPort)
-		go func() {
-			for buffer := make([]byte, 2*size); ; {
-				n, client, err := echo.ReadFromUDPAddrPort(buffer)
-				if err != nil {
-					return
-				}
-				_, _ = echo.WriteToUDPAddrPort(buffer[:n], client)
-			}
-		}()
+		echoDatagrams(site.a.In(c).ListenUDP(echoPort), size)
 		s := site.service(c, "large", selectingPod("a"), asNodePort, func(s *corev1.Service) { s.Spec.Ports[1].TargetPort.IntVal = echoPort })
 		targets := map[*Place][]netip.AddrPort{&site.client.Place: clusterIPsOf(s), &fx.outside: nodePortsOf(s, fx.node1, fx.node3)}
 		if site == fx.plain {
@@ -414,6 +399,19 @@ func (fx *serviceFixture) testLargePackets(c *Cluster) {
 		}
 		calls.await(c)
 	}
+}
+
+// echoDatagrams answers in the background, until the socket is closed.
+func echoDatagrams(echo *net.UDPConn, size int) {
+	go func() {
+		for buffer := make([]byte, 2*size); ; {
+			n, client, err := echo.ReadFromUDPAddrPort(buffer)
+			if err != nil {
+				return
+			}
+			_, _ = echo.WriteToUDPAddrPort(buffer[:n], client)
+		}
+	}()
 }
 
 func echoDatagram(conn net.Conn, size int) error {

@@ -150,7 +150,7 @@ func (c call) byAnotherNode(node *modelPod, port int32) bool {
 	return c.policies.lets(first, networkingv1.PolicyTypeEgress, c.client.modelPod, node) && c.client.subnet.crosses(first, false) && c.arrivesRelayed()
 }
 
-// keepingSource is an outsider's call to a host port or a Local node port.
+// keepingSource is an outsider's call to a host port or a Local node port. A custom VPC's rules see the node, whatever its pod sees.
 func (c call) keepingSource() bool {
 	if c.server.subnet.vpc.isDefault {
 		return c.arrivesAsItself()

@@ -97,6 +97,16 @@ func (d *Datapath) Peer(port Port) (int, error) {
 	return veth.Attrs().ParentIndex, nil
 }
 
+// RelayOf returns the source by which OVN knows a connection to a port, if its pod sees an outside client instead.
+func (d *Datapath) RelayOf(port, protocol string, client, server netip.AddrPort) (netip.AddrPort, bool) {
+	services := d.Services()
+	if services == nil {
+		return netip.AddrPort{}, false
+	}
+	number := map[string]uint8{"tcp": unix.IPPROTO_TCP, "udp": unix.IPPROTO_UDP}[protocol]
+	return services.RelayOf(d.wiredDevices()[port].veth, number, client, server)
+}
+
 // Uplink returns the ifindex of the device that tunnels use.
 func (d *Datapath) Uplink() int {
 	d.mu.Lock()

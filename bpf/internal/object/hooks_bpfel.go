@@ -424,18 +424,19 @@ type CacheSenderKey struct {
 }
 
 type CacheServiceContext struct {
-	_          structs.HostLayout
-	Key        CacheConnectionKey
-	Vpc        uint64
-	Client     uint32
-	IsError    uint8
-	Translated uint8
-	Relayed    uint8
-	Admitted   uint8
-	ByAddress  uint8
-	IpOffset   uint8
-	_          [6]byte
-	Outer      struct {
+	_           structs.HostLayout
+	Key         CacheConnectionKey
+	Vpc         uint64
+	Client      uint32
+	IsError     uint8
+	Translated  uint8
+	Relayed     uint8
+	Admitted    uint8
+	ShowsClient uint8
+	ByAddress   uint8
+	IpOffset    uint8
+	_           [5]byte
+	Outer       struct {
 		_            structs.HostLayout
 		Tuple        CacheTuple
 		Transport    uint32
@@ -487,6 +488,26 @@ type CacheServiceContext struct {
 	NewEntry CacheConnection
 	ReplyKey CacheConnectionKey
 	OtherKey CacheConnectionKey
+	Relay    struct {
+		_        structs.HostLayout
+		Tuple    CacheTuple
+		Redirect struct {
+			_      structs.HostLayout
+			Device uint32
+			Flags  uint32
+			Macs   [12]uint8
+			Mtu    uint32
+		}
+		ReverseHook struct {
+			_        structs.HostLayout
+			Veth     uint32
+			Received uint32
+		}
+		Vpc  uint64
+		Path uint64
+		Pair uint32
+		Role uint32
+	}
 }
 
 type CacheServiceSettings struct {
@@ -621,6 +642,7 @@ const (
 	CacheMapServiceContext    = "service_context"
 	CacheMapServiceSettings   = "service_settings"
 	CacheMapSettings          = "settings"
+	CacheMapShownClients      = "shown_clients"
 	CacheMapSlotHints         = "slot_hints"
 	CacheMapSlots             = "slots"
 	CacheMapSourceRanges      = "source_ranges"
@@ -739,6 +761,7 @@ type CacheMapSpecs struct {
 	ServiceContext    *ebpf.MapSpec `ebpf:"service_context"`
 	ServiceSettings   *ebpf.MapSpec `ebpf:"service_settings"`
 	Settings          *ebpf.MapSpec `ebpf:"settings"`
+	ShownClients      *ebpf.MapSpec `ebpf:"shown_clients"`
 	SlotHints         *ebpf.MapSpec `ebpf:"slot_hints"`
 	Slots             *ebpf.MapSpec `ebpf:"slots"`
 	SourceRanges      *ebpf.MapSpec `ebpf:"source_ranges"`
@@ -811,6 +834,7 @@ type CacheMaps struct {
 	ServiceContext    *ebpf.Map `ebpf:"service_context"`
 	ServiceSettings   *ebpf.Map `ebpf:"service_settings"`
 	Settings          *ebpf.Map `ebpf:"settings"`
+	ShownClients      *ebpf.Map `ebpf:"shown_clients"`
 	SlotHints         *ebpf.Map `ebpf:"slot_hints"`
 	Slots             *ebpf.Map `ebpf:"slots"`
 	SourceRanges      *ebpf.Map `ebpf:"source_ranges"`
@@ -856,6 +880,7 @@ func (m *CacheMaps) Close() error {
 		m.ServiceContext,
 		m.ServiceSettings,
 		m.Settings,
+		m.ShownClients,
 		m.SlotHints,
 		m.Slots,
 		m.SourceRanges,

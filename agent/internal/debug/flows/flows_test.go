@@ -44,6 +44,10 @@ func (*fake) CachedFlows(string) ([]datapath.CachedFlow, error) {
 	return []datapath.CachedFlow{{Protocol: "tcp", Source: netip.MustParseAddrPort("10.0.0.1:40000"), Destination: netip.MustParseAddrPort("10.0.9.9:8080")}}, nil
 }
 
+func (*fake) RelayOf(_, _ string, client, _ netip.AddrPort) (netip.AddrPort, bool) {
+	return netip.MustParseAddrPort("100.127.64.2:5000"), client.String() == "203.0.113.9:5000"
+}
+
 func (f *fake) Trace(_ context.Context, r agentapi.TraceRequest) (agentapi.Trace, error) {
 	f.traces++
 	switch {

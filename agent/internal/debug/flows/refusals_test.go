@@ -34,10 +34,13 @@ func TestTheProxysRefusalsAreShownOnce(t *testing.T) {
 	}
 }
 
-// relayJudge takes every address for a node's, and drops what lacks the TTL of an admitted client.
+// relayJudge passes only what a node's port sends with the TTL of an admitted client.
 type relayJudge struct{ fake }
 
-func (*relayJudge) Name(string, string, netip.AddrPort) problem.Ref {
+func (*relayJudge) Name(_, _ string, at netip.AddrPort) problem.Ref {
+	if at.Addr().String() != "100.127.64.2" {
+		return problem.Ref{}
+	}
 	return problem.Ref{Kind: "Node", Name: "node1"}
 }
 
@@ -49,12 +52,18 @@ func (*relayJudge) Trace(_ context.Context, r agentapi.TraceRequest) (agentapi.T
 }
 
 func TestARelayedConnectionIsTracedWithItsTTL(t *testing.T) {
+	t.Run("from the node's port", func(t *testing.T) { testRelayedConnection(t, netip.MustParseAddrPort("100.127.64.2:5000")) })
+	t.Run("from a client that the pod sees", func(t *testing.T) { testRelayedConnection(t, netip.MustParseAddrPort("203.0.113.9:5000")) })
+}
+
+func testRelayedConnection(t *testing.T, client netip.AddrPort) {
 	for ttl, wantDropped := range map[uint8]bool{network.AdmittedTTL - 1: false, network.ProxyTTL - 1: true} {
 		w := newWatch(&Monitor{Datapath: &fake{}}, agentapi.FlowsRequest{})
 		w.cluster, w.explained = &relayJudge{}, map[agentapi.TraceRequest]explanation{}
-		syn := header{protocol: "tcp", src: netip.MustParseAddrPort("100.127.64.2:5000"), dst: netip.MustParseAddrPort("10.0.0.1:80"), role: opens, ttl: ttl}
+		syn := header{protocol: "tcp", src: client, dst: netip.MustParseAddrPort("10.0.0.1:80"), role: opens, ttl: ttl}
 		w.count(testPod("a", "red", "10.0.0.1"), syn, tap.Frame{})
-		if flows := w.report(t.Context()).Flows; len(flows) != 1 || (flows[0].Verdict == agentapi.FlowDropped) != wantDropped {
+		flows := w.report(t.Context()).Flows
+		if len(flows) != 1 || flows[0].Client.Address != client.Addr() || (flows[0].Verdict == agentapi.FlowDropped) != wantDropped {
 			t.Errorf("with the TTL %d: got %+v", ttl, flows)
 		}
 	}

@@ -181,7 +181,7 @@ func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
 		// A trace would start at the pod that owns the address, and not at this one.
 		e.reason = s.pod.Ref.String() + " sends it from an address not its own, as only a Vpc's next hop may"
 	} else if s.doubtful() {
-		e = r.explain(ctx, *flow, s.admitted)
+		e = r.explain(ctx, r.asInOVN(s, *flow), s.admitted)
 	}
 	switch e.verdict {
 	case agentapi.TraceDropped, agentapi.TraceReplyDropped:
@@ -202,6 +202,16 @@ func (r *reporter) judge(ctx context.Context, s sample, flow *agentapi.Flow) {
 	default:
 		flow.Verdict, flow.Path = agentapi.FlowForwarded, r.path(s, flow.Server.Object.Kind == "Service")
 	}
+}
+
+// asInOVN replaces an outside client that the pod is shown by the node's port, from which its packets cross the VPC.
+func (r *reporter) asInOVN(s sample, flow agentapi.Flow) agentapi.Flow {
+	relay, shown := r.Datapath.RelayOf(s.port, s.protocol, s.remote, s.local)
+	if shown {
+		flow.Client = agentapi.TraceEnd{Object: problem.Ref{Kind: "Node"}, Address: relay.Addr(), Port: relay.Port()}
+		flow.Server = agentapi.TraceEnd{Object: s.pod.Ref, Address: s.local.Addr(), Port: s.local.Port()}
+	}
+	return flow
 }
 
 func (r *reporter) explain(ctx context.Context, flow agentapi.Flow, admitted bool) explanation {

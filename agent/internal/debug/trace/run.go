@@ -24,6 +24,8 @@ type traceRun struct {
 	returning bool
 	// balanced is true once a Service has chosen a backend.
 	balanced bool
+	// shown is the outside client that a pod in a custom VPC is to see in place of the node's port, if any.
+	shown    netip.AddrPort
 	compared map[inspect.Datapath]bool
 }
 
@@ -112,7 +114,7 @@ func (tr *traceRun) followPacket() (*outcome, error) {
 		case w.receiver.object.Kind == kindNode:
 			next, f, err = tr.throughNode(w.receiver, w.packet, w.from)
 		default:
-			f = tr.arrive(w.receiver, w.packet)
+			f = tr.arrive(w.receiver, tr.showClient(w))
 		}
 	}
 	return f, err
@@ -214,6 +216,10 @@ func (tr *traceRun) followReply(delivered *outcome) (*outcome, error) {
 		p := forward.packet.reversed()
 		p.ttl = replyTTL(forward)
 		tr.step("sender", about(forward.receiver.object, ""), "%s", place(forward.receiver, p.src))
+		if tr.showsClient(forward) {
+			tr.step("node", about(problem.Ref{Kind: kindNode, Name: forward.from.Node}, ""),
+				"eBPF sends the reply to %s, the node's port, in place of %s", p.dst.Addr(), tr.shown.Addr())
+		}
 		if forward.answeredByRouter {
 			tr.arrive(forward.from, p)
 			continue

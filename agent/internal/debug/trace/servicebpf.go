@@ -120,7 +120,7 @@ func (v *View) vpcPortOf(node, vpc string) *port {
 	return vpcPort
 }
 
-// relay sends a packet from a node into a VPC. Only in the default one can it keep its source.
+// relay sends a packet from a node into a VPC. Only in the default one can it keep its source all the way.
 func (tr *traceRun) relay(from, vpc string, p packet, keepSource bool) (departure, *outcome, error) {
 	if vpc == network.DefaultVpc && tr.nodePort(from) != nil {
 		return tr.sendFromNode(tr.nodePort(from), p, keepSource)
@@ -134,10 +134,41 @@ func (tr *traceRun) relay(from, vpc string, p packet, keepSource bool) (departur
 			remedy:  "run 'weft status' there",
 		}, nil
 	}
+	if keepSource {
+		tr.chooseShown(vpc, p.src)
+	}
 	source := ipnet.FirstOfFamily(vpcPort.addrs, p.dst.Addr())
 	p.src = netip.AddrPortFrom(source, p.src.Port())
 	tr.step("node", node, "sends it into Vpc %s from %s", vpc, source)
 	return departure{from: vpcPort, packet: p}, nil, nil
+}
+
+// chooseShown decides, as the node does, whether a custom VPC's pod is to see an outside client.
+func (tr *traceRun) chooseShown(vpc string, client netip.AddrPort) {
+	hidden, known := tr.model.HiddenClients(vpc)
+	switch {
+	case !known:
+		tr.note("Vpc %s and its peers have too many ranges for the node to tell outside clients from, so the pod sees the node", vpc)
+	case ipnet.Covers(hidden, client.Addr()):
+		tr.note("%s means something else inside Vpc %s, so the pod sees the node in its place", client.Addr(), vpc)
+	default:
+		tr.shown = client
+	}
+}
+
+// showsClient reports whether a walk ends at a pod that sees the outside client.
+func (tr *traceRun) showsClient(w *walk) bool {
+	return tr.shown.IsValid() && w.receiver.Node == w.from.Node && w.receiver.has(w.packet.dst.Addr())
+}
+
+// showClient returns a walk's packet as its receiver gets it.
+func (tr *traceRun) showClient(w *walk) packet {
+	p := w.packet
+	if tr.showsClient(w) {
+		p.src, tr.report.SeenAs = tr.shown, tr.shown.Addr()
+		tr.step("node", about(problem.Ref{Kind: kindNode, Name: w.from.Node}, ""), "eBPF gives it the source %s again", p.src.Addr())
+	}
+	return p
 }
 
 // admit returns what stops a packet before any backend is chosen, or nil.
