@@ -25,10 +25,15 @@ import (
 // expose gives the clients in a VPC a TCP and a UDP frontend.
 func (n *node) expose(vpc string, frontend netip.AddrPort, backends ...servicemap.Backend) {
 	n.t.Helper()
-	must(n.t, n.dp.Services().Upsert(vpc+frontend.String(), []servicemap.Frontend{
-		{Key: servicemap.Key{Vpc: vpc, Protocol: corev1.ProtocolTCP, Address: frontend}, Backends: backends},
-		{Key: servicemap.Key{Vpc: vpc, Protocol: corev1.ProtocolUDP, Address: frontend}, Backends: backends},
-	}, nil))
+	n.exposeAs(servicemap.Frontend{Key: servicemap.Key{Vpc: vpc, Address: frontend}, Backends: backends})
+}
+
+// exposeAs writes a frontend once for each protocol.
+func (n *node) exposeAs(f servicemap.Frontend) {
+	n.t.Helper()
+	tcp, udp := f, f
+	tcp.Protocol, udp.Protocol = corev1.ProtocolTCP, corev1.ProtocolUDP
+	must(n.t, n.dp.Services().Upsert(f.Vpc+f.Address.String(), []servicemap.Frontend{tcp, udp}, nil))
 }
 
 // echoFragments checks that a datagram of several fragments gets from a client to a backend by way of a frontend, and back.
@@ -125,6 +130,14 @@ func testServices(t *testing.T, clsact bool) {
 		backend, frontend = next(servicemap.Outside, netip.IPv4Unspecified(), "red", server.v4)
 		talk(outside, server, backend, netip.AddrPortFrom(n.cfg.NodeAddress, frontend.Port()), door.v4)
 	}
+
+	// A Local node port shows the client, though the VPC has no route to it.
+	backend, frontend = netip.AddrPortFrom(near.v4, 2900), netip.AddrPortFrom(netip.IPv4Unspecified(), 3900)
+	n.exposeAs(servicemap.Frontend{
+		Key: servicemap.Key{Address: frontend}, Backends: []servicemap.Backend{{Address: backend, Vpc: "red"}}, KeepSource: true,
+	})
+	must(t, n.dp.Services().ShowClients(func(string) ([]netip.Prefix, bool) { return nil, true }))
+	talk(outside, near, backend, netip.AddrPortFrom(n.cfg.NodeAddress, frontend.Port()), outside.v4)
 
 	for _, step := range []func(){n.stop, n.startAgent, func() { must(t, n.dp.SetFastPath(false)) }} {
 		step()
