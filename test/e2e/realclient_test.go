@@ -46,7 +46,9 @@ func (l localTenant) awaitShown(c *Cluster, what string) {
 func (l localTenant) confirmTraces(c *Cluster, words ...string) {
 	outside := c.Host(lab.Outside)
 	for i, to := range nodePortsOf(l.service, c.Host(lab.Node1)) {
-		trace := awaitTrace(c, lab.Node1, fmt.Sprint(outside.Addresses()[i], " ", to), agentapi.TraceDelivered, words...)
+		// Without --vpc, an address that a tenant's pod has too would mean that pod.
+		command := fmt.Sprintf("--vpc %s %s %s", network.DefaultVpc, outside.Addresses()[i], to)
+		trace := awaitTrace(c, lab.Node1, command, agentapi.TraceDelivered, words...)
 		confirmTrace(c, outside, trace, l.pod.Place)
 	}
 }
@@ -64,7 +66,7 @@ func TestALocalServiceShowsATenantTheRealClient(t *testing.T) {
 	red, blue := newLocalTenant(c, "client-red"), newLocalTenant(c, "client-blue")
 	red.awaitShown(c, "red")
 	blue.awaitShown(c, "blue, with the same addresses")
-	red.confirmTraces(c, "eBPF gives it the source")
+	red.confirmTraces(c, "eBPF gives it the source", "Path:     slow")
 	c.Run("NodesAndPods", red.testClusterStaysHidden)
 	c.Run("Policies", red.testPoliciesJudgeTheClient)
 	c.Run("Flows", red.testFlowsNameTheClient)

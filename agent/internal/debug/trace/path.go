@@ -19,6 +19,9 @@ func (tr *traceRun) path() (path, reason string) {
 	if last.answeredByRouter || last.packet.protocol != tcp && last.packet.protocol != udp {
 		return agentapi.PathSlow, "only TCP and UDP are cached"
 	}
+	if tr.relayedIntoVpc {
+		return agentapi.PathSlow, "a Service's connections through a node's port into a VPC are not cached"
+	}
 	if local.Node != tr.Node {
 		return "", fmt.Sprintf("each node has a cache of its own; run the trace on %s", last.from.Node)
 	}

@@ -24,6 +24,8 @@ type traceRun struct {
 	returning bool
 	// balanced is true once a Service has chosen a backend.
 	balanced bool
+	// relayedIntoVpc is true once eBPF has sent the packet through a node's port into a custom VPC.
+	relayedIntoVpc bool
 	// shown is the outside client that a pod in a custom VPC is to see in place of the node's port, if any.
 	shown    netip.AddrPort
 	compared map[inspect.Datapath]bool

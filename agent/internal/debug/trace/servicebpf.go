@@ -109,6 +109,7 @@ func (tr *traceRun) serveInBPF(at *port, p packet, entry servicemap.Entry) (depa
 	if s, _ := tr.serviceAt(p.protocol, p.dst); s != nil && service.IsGateways(s) && tr.nodePort(at.Node) != nil {
 		return tr.throughProxy(tr.nodePort(at.Node), p, s)
 	}
+	tr.relayedIntoVpc = vpc != network.DefaultVpc
 	return tr.relay(at.Node, vpc, p, entry.KeepSource && !inCluster)
 }
 
