@@ -66,8 +66,8 @@ func TestEgressScalingMovesOnlyItsBucketsAndTooManySourcesAreRefused(t *testing.
 	c := New(t)
 	tenant, external := c.Tenant("scaled", egressCIDR), c.External().Declare()
 	addresses, sources := []string{external.Address(1), external.Address(2)}, external.Record()
-	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"replicas: 2, externalIPs: [%q, %q], bfd: {%s}",
-		tenant.Name, tenant.Subnet.Name, addresses[0], addresses[1], egressTimers)
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"replicas: 2, externalIPs: [%q, %q]",
+		tenant.Name, tenant.Subnet.Name, addresses[0], addresses[1])
 	pods := egressPods(c, tenant.Name, 2, lab.Node1)
 	c.AwaitGateway(g)
 	external.SeenAs(pods[0], addresses[0])

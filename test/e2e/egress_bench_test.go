@@ -5,34 +5,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/netip"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/bench"
 	"github.com/weftnet/weft/test/lab"
 )
 
-const (
-	failoverSenders   = 20
-	failoverDownloads = 5
-	downloadPort      = 7199
-	// A connection that has moved no data this long after the probes have recovered counts as lost.
-	failoverPatience = 3 * time.Second
-)
+// failoverFlows are open through the replica that fails.
+var failoverFlows = FlowCounts{Downloads: 500, Uploads: 500, Idle: 7000, UDP: 2000}
+
+// A connection that moves no data for this long, once the probes have recovered, counts as lost.
+const failoverPatience = 3 * time.Second
+
+const fastTimers = "bfd: {enabled: true, minRX: 20, minTX: 20, multiplier: 3}, "
 
 // failoverFault is one way to lose a replica. cause undoes it when its subtest ends, without waiting for the result.
 type failoverFault struct {
@@ -81,14 +80,14 @@ type failoverBench struct {
 	gateway  *kubeovnv1.VpcEgressGateway
 	client   lab.Host
 	pods     []*Pod
-	// senders and downloads count the connections that survived, over all runs.
-	senders, downloads atomic.Int64
+	// bfd is the gateway's block, or empty.
+	bfd string
+	// opened and kept count connections, over all runs.
+	opened, kept FlowCounts
 }
 
-// TestBenchFailover is joined by one in package egress, which loses the southbound database's leader.
-func TestBenchFailover(t *testing.T) {
+func newFailoverBench(t *testing.T) (*Cluster, *failoverBench) {
 	bench.Select(t, "failover")
-	runs := bench.Runs(t, 10)
 	if _, err := lab.Open(); err != nil {
 		start := exec.CommandContext(t.Context(), "sh", "-c", "hack/tools.sh lab && bin/weft-lab up")
 		start.Dir, start.Stdout, start.Stderr = "../..", t.Output(), t.Output()
@@ -97,30 +96,69 @@ func TestBenchFailover(t *testing.T) {
 		}
 	}
 	c := Disruptive(t)
-	b := &failoverBench{tenant: c.Tenant("failover", egressCIDR), external: c.External().Declare()}
-	serveDownloads(c.Host(lab.Outside).Listen(downloadPort))
-	sources, worst := b.external.Record(), 0.0
+	return c, &failoverBench{tenant: c.Tenant("failover", egressCIDR), external: c.External().Declare()}
+}
+
+// TestBenchFailover is joined by two in package egress and below: one loses the southbound database's leader, and one times the copying.
+func TestBenchFailover(t *testing.T) {
+	c, b := newFailoverBench(t)
+	sources := b.external.Record()
+	gap := b.worstGap(c, "egress_failover_")
+	bench.Record(t, "egress_failover_default_ms", gap)
+	bench.Record(t, "egress_failover_ms", gap)
+	b.bfd, b.client = fastTimers, ""
+	bench.Record(t, "egress_failover_fast_ms", b.worstGap(c, "egress_failover_fast_"))
+	egressOnlyFrom(c, sources, b.external.Address(1), b.external.Address(2))
+	for name, counts := range map[string][2]int{
+		"connections": {b.kept.Total(), b.opened.Total()}, "downloads": {b.kept.Downloads, b.opened.Downloads},
+		"idle": {b.kept.Idle, b.opened.Idle}, "udp": {b.kept.UDP, b.opened.UDP},
+	} {
+		t.Logf("%s: %d of %d", name, counts[0], counts[1])
+		bench.Record(t, "egress_"+name+"_kept", float64(counts[0])/float64(counts[1]))
+	}
+}
+
+// worstGap records each fault's median gap, and returns the longest.
+func (b *failoverBench) worstGap(c *Cluster, prefix string) (worst float64) {
 	for _, fault := range failoverFaults {
 		var gaps []float64
-		for run := range runs {
+		for run := range bench.Runs(c.T, 3) {
 			victim, survivor := b.arrange(c, fault)
-			c.Run(fmt.Sprint(fault.name, "-", run), func(c *Cluster) {
-				gap := b.measure(c, fault, victim, survivor)
-				c.T.Log("gap:", gap)
-				gaps = append(gaps, float64(gap.Milliseconds()))
+			c.Run(fmt.Sprint(prefix, fault.name, "-", run), func(c *Cluster) {
+				gaps = append(gaps, float64(b.measure(c, fault, victim, survivor).Milliseconds()))
 			})
-			if t.Failed() {
-				return
+			if c.T.Failed() {
+				c.T.FailNow()
 			}
 		}
-		bench.Record(t, "egress_failover_"+fault.name+"_ms", bench.Median(gaps))
+		bench.Record(c.T, prefix+fault.name+"_ms", bench.Median(gaps))
 		worst = max(worst, bench.Median(gaps))
 	}
-	egressOnlyFrom(c, sources, b.external.Address(1), b.external.Address(2))
-	total := float64(runs * len(failoverFaults))
-	bench.Record(t, "egress_failover_ms", worst)
-	bench.Record(t, "egress_connections_kept", float64(b.senders.Load())/(total*failoverSenders))
-	bench.Record(t, "egress_downloads_kept", float64(b.downloads.Load())/(total*failoverDownloads))
+	return worst
+}
+
+// TestBenchFalseFailovers keeps every core busy, from inside both replicas' nodes.
+func TestBenchFalseFailovers(t *testing.T) {
+	const duration, loopsPerCore = 10 * time.Minute, 4
+	c, b := newFailoverBench(t)
+	victim, survivor := b.arrange(c, failoverFault{})
+	pod, _ := b.podOf(c, victim)
+	tcp := failoverFlows
+	tcp.UDP = 0 // they would time out
+	flows := pod.OpenFlows(tcp)
+	takeovers := func() float64 {
+		return egressMetric(c, victim, "takeovers_total", b.gateway) + egressMetric(c, survivor, "takeovers_total", b.gateway)
+	}
+	before := takeovers()
+	var loops errgroup.Group
+	for i := range loopsPerCore * runtime.NumCPU() {
+		loop := c.Host([]lab.Host{victim, survivor}[i%2]).Command("timeout", "--preserve-status", fmt.Sprint(duration.Seconds()),
+			"sh", "-c", "trap 'exit 0' TERM; while :; do :; done")
+		loops.Go(loop.Run)
+	}
+	c.Must(loops.Wait())
+	bench.Record(t, "egress_false_failovers", takeovers()-before)
+	flows.Expect()
 }
 
 // livingLeader waits for the lease to be renewed, since it goes on naming a leader that has died.
@@ -172,7 +210,9 @@ func (b *failoverBench) arrange(c *Cluster, fault failoverFault) (victim, surviv
 	b.awaitHolders(c, victim, "")
 	b.awaitHolders(c, survivor, "")
 	// The port has a session with each replica, and a replica has its own end of one.
-	egressAwaitSessions(c, b.tenant.Name, map[bool]int{false: 2, true: 3}[fault.onLeader], portNode)
+	if b.bfd != "" {
+		egressAwaitSessions(c, b.tenant.Name, map[bool]int{false: 2, true: 3}[fault.onLeader], portNode)
+	}
 	return victim, survivor
 }
 
@@ -181,7 +221,7 @@ func (b *failoverBench) build(c *Cluster, nodes []lab.Host) {
 		c.Delete(b.gateway, b.pods[0].Object, b.pods[1].Object)
 	}
 	b.gateway = b.external.Gateway(b.tenant.Name, b.tenant.Name, egressWholeTenant+"replicas: 2, externalIPs: [%q, %q], "+
-		"bfd: {enabled: true, minRX: 100, minTX: 100, multiplier: 3}, nodeSelector: [{matchFields: [{key: metadata.name, operator: In, values: [%s, %s]}]}]",
+		b.bfd+"nodeSelector: [{matchFields: [{key: metadata.name, operator: In, values: [%s, %s]}]}]",
 		b.tenant.Name, b.tenant.Subnet.Name, b.external.Address(1), b.external.Address(2), nodes[0], nodes[1])
 	b.pods = egressPods(c, b.tenant.Name, 2, b.client)
 }
@@ -193,7 +233,9 @@ func (b *failoverBench) awaitHolders(c *Cluster, node, holder lab.Host) (view ag
 		misplaced := func(a agentapi.EgressAddress) bool {
 			return a.Holder == "" || len(a.Buckets) == 0 || a.Holder != cmp.Or(string(holder), a.Home)
 		}
-		unwell := func(r agentapi.EgressReplica) bool { return holder == "" && (r.State != "Active" || r.Message != "") }
+		unwell := func(r agentapi.EgressReplica) bool {
+			return holder == "" && (r.State != "Active" || r.Message != "" || r.CatchingUp)
+		}
 		if len(view.Addresses) != 2 || slices.ContainsFunc(view.Addresses, misplaced) || slices.ContainsFunc(view.Replicas, unwell) {
 			return fmt.Errorf("it sees %+v", view)
 		}
@@ -202,83 +244,32 @@ func (b *failoverBench) awaitHolders(c *Cluster, node, holder lab.Host) (view ag
 	return view
 }
 
-func (b *failoverBench) measure(c *Cluster, fault failoverFault, victim, survivor lab.Host) time.Duration {
-	view := b.awaitHolders(c, victim, "")
-	egressIP := slices.IndexFunc(view.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == string(victim) })
-	pod := b.pods[slices.IndexFunc(b.pods, func(p *Pod) bool { return slices.Contains(view.Addresses[egressIP].Buckets, int(p.IPv4.As4()[3]%16)) })].In(c)
-	netns := view.Replicas[slices.IndexFunc(view.Replicas, func(r agentapi.EgressReplica) bool { return r.Netns != "" })].Netns
+// podOf returns the pod whose egress IP a node is home to, and the namespace of that node's replica.
+func (b *failoverBench) podOf(c *Cluster, node lab.Host) (pod Place, netns string) {
+	view := b.awaitHolders(c, node, "")
+	address := view.Addresses[slices.IndexFunc(view.Addresses, func(a agentapi.EgressAddress) bool { return a.Home == string(node) })]
+	chosen := b.pods[slices.IndexFunc(b.pods, func(p *Pod) bool { return slices.Contains(address.Buckets, int(p.IPv4.As4()[3]%16)) })]
+	b.external.In(c).SeenAs(chosen, network.Join(address.External))
+	return chosen.In(c), view.Replicas[slices.IndexFunc(view.Replicas, func(r agentapi.EgressReplica) bool { return r.Netns != "" })].Netns
+}
 
+func (b *failoverBench) measure(c *Cluster, fault failoverFault, victim, survivor lab.Host) time.Duration {
+	pod, netns := b.podOf(c, victim)
+	flows := pod.OpenFlows(failoverFlows)
 	ctx, cancel := context.WithTimeout(c.Context(), Patience)
 	defer cancel()
-	var recovered atomic.Bool
-	count := b.startConnections(ctx, c, pod, &recovered)
 	meter, err := lab.StartGapMeter(ctx, pod.Netns, netip.AddrPortFrom(ExternalRouter[0], b.external.Port))
 	c.Must(err)
 	defer meter.Close()
 	_, err = meter.Longest(ctx)
 	c.Must(err)
+	b.awaitHolders(c, victim, "") // a fault must not find that the address has already left
 	fault.cause(c, victim, netns)
 	gap, err := meter.Longest(ctx)
 	c.Must(err)
-	recovered.Store(true)
-	count()
+	alive := flows.Alive(failoverPatience)
+	c.T.Logf("the gap is %v, and %+v are alive", gap, alive)
+	b.opened, b.kept = b.opened.Add(failoverFlows), b.kept.Add(alive)
 	b.awaitHolders(c, survivor, survivor)
 	return gap
-}
-
-// startConnections keeps connections busy until recovered is set, and tallies those that move data after that.
-func (b *failoverBench) startConnections(ctx context.Context, c *Cluster, pod Place, recovered *atomic.Bool) (wait func()) {
-	var running sync.WaitGroup
-	var conns []net.Conn
-	keepBusy := func(tally *atomic.Int64, conn net.Conn, move func() error) {
-		conns = append(conns, conn)
-		c.T.Cleanup(func() { conn.Close() })
-		c.Must(move()) // one that never worked must not pass for one that was lost
-		running.Go(func() {
-			for late := false; move() == nil; time.Sleep(100 * time.Millisecond) {
-				if late {
-					tally.Add(1)
-					return
-				}
-				late = recovered.Load()
-			}
-		})
-	}
-	for range failoverSenders {
-		stream := pod.Stream(lab.InternetIPv4, b.external.Port)
-		keepBusy(&b.senders, stream, func() error { return stream.Echo(100, Patience) })
-	}
-	for range failoverDownloads {
-		conn, err := pod.Netns.DialContext(ctx, "tcp", netip.AddrPortFrom(lab.InternetIPv4, downloadPort).String())
-		c.Must(err)
-		buffer := make([]byte, 1<<20) // takes in all that has arrived, so that only new data counts
-		keepBusy(&b.downloads, conn, func() error {
-			_, err := conn.Read(buffer)
-			return err
-		})
-	}
-	return func() {
-		defer time.AfterFunc(failoverPatience, func() {
-			for _, conn := range conns {
-				conn.Close()
-			}
-		}).Stop()
-		running.Wait()
-	}
-}
-
-// serveDownloads sends each client a slow, endless stream.
-func serveDownloads(listener net.Listener) {
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() {
-				defer conn.Close()
-				for range time.Tick(50 * time.Millisecond) {
-					if _, err := io.WriteString(conn, "data\n"); err != nil {
-						return
-					}
-				}
-			}()
-		}
-	}()
 }

@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -17,6 +19,8 @@ import (
 	"github.com/weftnet/weft/test/lab"
 )
 
+var someFlows = FlowCounts{Downloads: 4, Uploads: 4, Idle: 4, UDP: 4}
+
 // failoverRig is a gateway on node2 and node3, with its pods and their open connections on node1.
 type failoverRig struct {
 	*Cluster
@@ -24,7 +28,7 @@ type failoverRig struct {
 	external *External
 	gateway  *kubeovnv1.VpcEgressGateway
 	pods     []*Pod
-	streams  []*Stream
+	flows    []*Flows
 	sources  *Sources
 	// victim is home to the first address, and hosts the bfdPort.
 	victim, survivor lab.Host
@@ -50,9 +54,8 @@ func newFailoverRig(c *Cluster, replicas int) *failoverRig {
 	c.AwaitGateway(r.gateway)
 	egressAwaitSessions(c, r.tenant.Name, 2*replicas, lab.Nodes...)
 	for _, pod := range r.pods {
-		for _, server := range Internet {
-			r.streams = append(r.streams, pod.Stream(server, r.external.Port))
-		}
+		r.external.SeenAs(pod, r.external.Address(1), r.external.Address(2))
+		r.flows = append(r.flows, pod.OpenFlows(someFlows))
 	}
 	r.heldBy(r.victim)
 	return r
@@ -70,7 +73,9 @@ func (r *failoverRig) heldBy(node lab.Host) {
 	for i, pod := range r.pods {
 		r.external.SeenAs(pod, r.external.Address(1+i))
 	}
-	egressEcho(r.Cluster, r.streams...)
+	for _, flows := range r.flows {
+		flows.Expect()
+	}
 	r.oneMACAnswers()
 	egressOnlyFrom(r.Cluster, r.sources, r.external.Address(1), r.external.Address(2))
 }
@@ -111,6 +116,32 @@ func (r *failoverRig) oneMACAnswers() {
 	}
 }
 
+// awaitVictim waits until the survivor sees the victim's replica in a state.
+func (r *failoverRig) awaitVictim(state string) {
+	r.T.Helper()
+	r.Eventually("the victim to be seen as "+state, func() error {
+		replicas := r.EgressView(r.survivor, r.gateway).Replicas
+		if !slices.ContainsFunc(replicas, func(seen agentapi.EgressReplica) bool { return seen.Node == string(r.victim) && seen.State == state }) {
+			return fmt.Errorf("the survivor sees %+v", replicas)
+		}
+		return nil
+	})
+}
+
+// egressMetric adds up a gateway's series of weft_egress_NAME on a node.
+func egressMetric(c *Cluster, node lab.Host, name string, g *kubeovnv1.VpcEgressGateway) (sum float64) {
+	c.T.Helper()
+	labels := fmt.Sprintf("gateway=%q,namespace=%q} ", g.Name, g.Namespace)
+	for line := range strings.Lines(c.Host(node).Run("curl", "-sS", "--unix-socket", agentapi.DefaultSocket, "http://agent/metrics")) {
+		if _, text, found := strings.Cut(line, labels); found && strings.HasPrefix(line, "weft_egress_"+name+"{") {
+			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+			c.Must(err)
+			sum += value
+		}
+	}
+	return sum
+}
+
 func TestEgressFailover(t *testing.T) {
 	c := Disruptive(t)
 	r := newFailoverRig(c, 2)
@@ -126,20 +157,33 @@ func TestEgressFailover(t *testing.T) {
 	plug()
 	r.heldBy(r.victim)
 
-	t.Log("the agent stops while its kernel goes on")
+	t.Log("the agent stops while its kernel goes on, which moves nothing")
+	takeovers := egressMetric(c, r.survivor, "takeovers_total", r.gateway)
 	thaw := c.Freeze(r.victim, Agent)
-	r.heldBy(r.survivor)
 	egressAwaitSessions(c, r.tenant.Name, 0, r.survivor)
-	silent := func(replica agentapi.EgressReplica) bool {
-		return replica.Node == string(r.victim) && replica.State == "Silent"
+	r.awaitVictim(agentapi.ReplicaRestarting)
+	for _, flows := range r.flows {
+		flows.Expect()
 	}
-	if view := c.EgressView(r.survivor, r.gateway); !slices.ContainsFunc(view.Replicas, silent) {
-		t.Errorf("the survivor sees %+v", view.Replicas)
+	if got := egressMetric(c, r.survivor, "takeovers_total", r.gateway); got != takeovers {
+		t.Errorf("the survivor took over %v times", got-takeovers)
 	}
-	metrics := c.Host(r.survivor).Run("curl", "-sS", "--unix-socket", agentapi.DefaultSocket, "http://agent/metrics")
-	if want := fmt.Sprintf(`weft_egress_addresses_held{gateway="gateway",namespace=%q} 2`, r.tenant.Name); !strings.Contains(metrics, want) {
-		t.Errorf("the survivor's metrics lack %s", want)
+
+	t.Log("and then its uplink is cut")
+	plug = c.Unplug(r.victim, "eth1")
+	r.heldBy(r.survivor)
+	r.awaitVictim(agentapi.ReplicaSilent)
+	if held := egressMetric(c, r.survivor, "addresses_held", r.gateway); held != 2 {
+		t.Errorf("the survivor's metrics say that it holds %v addresses", held)
 	}
+	c.Eventually("the survivor to show the ports in use", func() error {
+		shown := c.Weft(r.survivor, "egress", "--namespace", r.tenant.Name)
+		if ratio := egressMetric(c, r.survivor, "nat_port_use_ratio", r.gateway); ratio == 0 || !strings.Contains(shown, "/64512") {
+			return fmt.Errorf("the ratio is %v, and weft egress shows\n%s", ratio, shown)
+		}
+		return nil
+	})
+	plug()
 	thaw()
 	r.heldBy(r.victim)
 
@@ -179,23 +223,18 @@ func TestEgressAgentRestartsMoveNothing(t *testing.T) {
 	Slow(t)
 	c := Disruptive(t)
 	r := newFailoverRig(c, 2)
-	// A holder flushes its connections when an egress IP leaves it, so an entry that is still there shows that none did.
-	r.pods[0].Stream(Internet[0], r.external.Port)
-	tracked := func() string {
-		for _, replica := range c.EgressView(r.victim, r.gateway).Replicas {
-			if replica.Netns != "" {
-				return c.Host(r.victim).Run("nsenter", "--net="+replica.Netns, "grep", "-c", "ESTABLISHED", "/proc/net/nf_conntrack")
-			}
-		}
-		return "no replica"
+	sources := r.external.Record()
+	for _, pod := range r.pods {
+		meter, err := lab.StartGapMeter(c.Context(), pod.Netns, netip.AddrPortFrom(ExternalRouter[0], r.external.Port))
+		c.Must(err)
+		defer meter.Close()
 	}
-	before := tracked()
 	c.RollAgents()
 	r.heldBy(r.victim)
 	c.RestartAgents()
 	r.heldBy(r.victim)
-	if after := tracked(); after != before {
-		t.Errorf("the replica tracked %s connections before the restarts and %s after", before, after)
+	if holders := sources.Holders(); holders != 1 {
+		t.Errorf("an address has had %d holders", holders)
 	}
 	egressAwaitSessions(c, r.tenant.Name, 4, lab.Nodes...)
 }
@@ -206,9 +245,19 @@ func TestEgressLoneReplicaLosesItsAgent(t *testing.T) {
 	leader := livingLeader(c)
 	node := lab.Nodes[slices.IndexFunc(lab.Nodes, func(node lab.Host) bool { return node != leader })]
 	tenant := c.Tenant("lone", egressCIDR)
-	g := c.External().Declare().Gateway(tenant.Name, "gateway", egressWholeTenant+"bfd: {%s}, nodeSelector: [{matchLabels: {kubernetes.io/hostname: %s}}]",
-		tenant.Name, tenant.Subnet.Name, egressTimers, node)
+	external := c.External().Declare()
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"nodeSelector: [{matchLabels: {kubernetes.io/hostname: %s}}]",
+		tenant.Name, tenant.Subnet.Name, node)
+	pod := egressPods(c, tenant.Name, 1, leader)[0]
 	c.AwaitGateway(g)
+	external.SeenAs(pod, g.Status.ExternalIPs...)
+	flows := pod.OpenFlows(someFlows)
+	c.Signal(node, Agent, "KILL")
+	flows.Expect()
+	c.Eventually("the next agent to adopt the replica", func() error {
+		_, err := c.Host(node).Try("weft", "egress", g.Name)
+		return err
+	})
 	thaw := c.Freeze(node, Agent)
 	c.Eventually("the kubelet to notice", func() error {
 		ready := c.Kubectl("get", "pods", "--namespace", lab.Namespace, "--selector", nameLabel+"=weft-agent", "--field-selector", "spec.nodeName="+string(node),
@@ -219,8 +268,74 @@ func TestEgressLoneReplicaLosesItsAgent(t *testing.T) {
 		return nil
 	})
 	c.AwaitCondition(g, "Ready", metav1.ConditionFalse, "the agent on node "+string(node)+" is not ready")
+	// By now more than a minute has passed, and the outside must learn the address anew.
+	c.Host(lab.Outside).Run("ip", "neigh", "flush", "dev", "eth1")
+	flows.Expect()
+	pod.OpenFlows(someFlows)
 	thaw()
 	c.AwaitGateway(g)
+}
+
+func TestEgressKeepsConnectionsThroughScalingAndDrains(t *testing.T) {
+	Slow(t)
+	c := Disruptive(t)
+	tenant, external := c.Tenant("scaling", egressCIDR), c.External().Declare()
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"replicas: 1", tenant.Name, tenant.Subnet.Name)
+	// Of these two buckets, one stays with the first egress IP throughout.
+	pods := egressPods(c, tenant.Name, 1, lab.Node1)
+	pods = append(pods, c.Pod(tenant.Name, "last", On(lab.Node2), Annotated("ovn.kubernetes.io/ip_address", "10.30.0.143,fd00:10:30::8f")))
+	scale := func(replicas int) {
+		c.Kubectl("scale", "--namespace", g.Namespace, "vpc-egress-gateways", g.Name, fmt.Sprint("--replicas=", replicas))
+		c.AwaitGateway(g)
+	}
+	c.AwaitGateway(g)
+	first := g.Status.ExternalIPs[0]
+	var flows []*Flows
+	for _, pod := range pods {
+		external.SeenAs(pod, first)
+		flows = append(flows, pod.OpenFlows(someFlows))
+	}
+	expect := func(more ...*Flows) {
+		for _, open := range slices.Concat(flows, more) {
+			open.Expect()
+		}
+	}
+
+	scale(3)
+	external.SeenAs(pods[1], g.Status.ExternalIPs[1:]...)
+	expect()
+	c.Run("an egress IP stays for its connections", func(c *Cluster) {
+		late := pods[1].In(c).OpenFlows(FlowCounts{Downloads: 2, Uploads: 2, Idle: 2})
+		scale(1)
+		external.SeenAs(pods[1], first)
+		awaitAddresses(c, g, 2) // the unused one has gone
+		expect(late)
+		for _, node := range lab.Nodes {
+			c.T.Cleanup(func() { c.Kubectl("uncordon", string(node)) })
+			c.Kubectl("cordon", string(node))
+			c.Eventually(fmt.Sprint(node, " to be drained"), func() error {
+				view := c.EgressView(node, g)
+				if slices.ContainsFunc(view.Replicas, func(r agentapi.EgressReplica) bool { return r.Node == string(node) }) {
+					return fmt.Errorf("it sees %+v", view)
+				}
+				return nil
+			})
+			expect(late)
+			c.Kubectl("uncordon", string(node))
+		}
+	})
+	awaitAddresses(c, g, 1)
+	expect()
+}
+
+func awaitAddresses(c *Cluster, g *kubeovnv1.VpcEgressGateway, count int) {
+	c.T.Helper()
+	c.Eventually(fmt.Sprint("the gateway to have ", count, " egress IPs"), func() error {
+		if addresses := c.EgressView(lab.Node1, g).Addresses; len(addresses) != count {
+			return fmt.Errorf("it has %+v", addresses)
+		}
+		return nil
+	})
 }
 
 func TestEgressBFDPortLeavesACordonedNode(t *testing.T) {

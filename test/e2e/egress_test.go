@@ -353,7 +353,7 @@ func TestEgressOnProviderNetwork(t *testing.T) {
 			ExcludeNodes: []string{"node1"},
 		},
 	})
-	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"bfd: {%s}", tenant.Name, tenant.Subnet.Name, egressTimers)
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant, tenant.Name, tenant.Subnet.Name)
 	pod := c.Pod(tenant.Name, "pod", On(lab.Node1))
 	c.AwaitGateway(g)
 	if !slices.Equal(g.Status.Workload.Nodes, []string{"node3"}) {

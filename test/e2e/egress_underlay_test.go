@@ -81,7 +81,7 @@ func TestEgressOnTaggedVlan(t *testing.T) {
 		&kubeovnv1.Vlan{ObjectMeta: meta, Spec: kubeovnv1.VlanSpec{ID: 204, Provider: meta.Name}},
 		&kubeovnv1.Subnet{ObjectMeta: meta, Spec: kubeovnv1.SubnetSpec{Vlan: meta.Name, CIDRBlock: "10.5.204.0/24", Gateway: trunkTagged.String()}})
 	external := External{Subnet: meta.Name, c: c}
-	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"replicas: 2, externalIPs: [10.5.204.1, 10.5.204.2], bfd: {%s}", tenant.Name, tenant.Subnet.Name, egressTimers)
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"replicas: 2, externalIPs: [10.5.204.1, 10.5.204.2]", tenant.Name, tenant.Subnet.Name)
 	pods := egressPods(c, tenant.Name, 2, lab.Node1)
 	c.AwaitGateway(g)
 	awaitProviderPorts(c, lab.Node3, 1, 0)
@@ -164,8 +164,8 @@ func testConfinedGateway(c *Cluster) {
 	own, other, external := c.Namespace("own"), c.Namespace("other"), c.External().Declare()
 	c.CreatePod(other, "pod", On(lab.Node3), Labelled("app", "x"))
 	mine, theirs := c.Pod(own, "pod", On(lab.Node3), Labelled("app", "x")), c.AwaitPod(other, "pod")
-	g := external.Gateway(own, "gateway", "externalIPs: [%q], policies: [{snat: true, subnets: [ovn-default]}], selectors: [{podSelector: {matchLabels: {app: x}}}], bfd: {%s}",
-		external.Address(1), egressTimers)
+	g := external.Gateway(own, "gateway", "externalIPs: [%q], policies: [{snat: true, subnets: [ovn-default]}], selectors: [{podSelector: {matchLabels: {app: x}}}]",
+		external.Address(1))
 	external.SeenAs(mine, external.Address(1))
 	external.SeenAs(theirs, lab.Node3.IPv4().String()+","+lab.Node3.IPv6().String())
 	c.Delete(g)
@@ -173,7 +173,7 @@ func testConfinedGateway(c *Cluster) {
 	tenant := c.Tenant("tenant", egressCIDR)
 	intruder := external.Gateway(own, "intruder", egressWholeTenant+"externalIPs: [%q]", tenant.Name, tenant.Subnet.Name, external.Address(2))
 	c.AwaitCondition(intruder, "Ready", metav1.ConditionFalse, "spec.vpc", "confined")
-	external.Gateway(tenant.Name, "younger", egressWholeTenant+"externalIPs: [%q], bfd: {%s}", tenant.Name, tenant.Subnet.Name, external.Address(3), egressTimers)
+	external.Gateway(tenant.Name, "younger", egressWholeTenant+"externalIPs: [%q]", tenant.Name, tenant.Subnet.Name, external.Address(3))
 	external.SeenAs(c.Pod(tenant.Name, "pod"), external.Address(3))
 }
 
