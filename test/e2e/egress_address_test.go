@@ -22,8 +22,8 @@ func TestEgressWithOnlyIPv6AndChosenAddresses(t *testing.T) {
 	_, pooled, _ := strings.Cut(external.Address(77), ",")
 	c.Apply("", external.AttachmentYAML("eth1"))
 	c.Create(subnet, &kubeovnv1.IPPool{ObjectMeta: metav1.ObjectMeta{Name: tenant.Name}, Spec: kubeovnv1.IPPoolSpec{Subnet: subnet.Name, IPs: []string{pooled}}})
-	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"internalIPs: [%q], externalIPPool: %[1]s, bfd: {%[4]s}",
-		tenant.Name, tenant.Subnet.Name, internal, egressTimers)
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"internalIPs: [%q], externalIPPool: %[1]s",
+		tenant.Name, tenant.Subnet.Name, internal)
 	pod := c.Pod(tenant.Name, "pod")
 	c.AwaitGateway(g)
 	if s := g.Status; !slices.Equal(s.InternalIPs, []string{internal}) || !slices.Equal(s.ExternalIPs, []string{pooled}) {

@@ -36,8 +36,8 @@ router bgp 65001
 func TestEgressRoutesByBGP(t *testing.T) {
 	c := Disruptive(t)
 	tenant, external := c.Tenant("announced", egressCIDR), c.External().Declare()
-	g := external.Gateway(tenant.Name, "gateway", "vpc: %s, internalSubnet: %[2]s, policies: [{subnets: [%[2]s]}], externalIPs: [%q], bgpConf: %[1]s, bfd: {%[4]s}",
-		tenant.Name, tenant.Subnet.Name, external.Address(9), egressTimers)
+	g := external.Gateway(tenant.Name, "gateway", "vpc: %s, internalSubnet: %[2]s, policies: [{subnets: [%[2]s]}], externalIPs: [%q], bgpConf: %[1]s",
+		tenant.Name, tenant.Subnet.Name, external.Address(9))
 	c.CreatePod(tenant.Name, "pod")
 	c.AwaitCondition(g, "Ready", metav1.ConditionFalse, "spec.bgpConf", "does not exist")
 	conf := &kubeovnv1.BgpConf{ObjectMeta: metav1.ObjectMeta{Name: tenant.Name}, Spec: kubeovnv1.BgpConfSpec{

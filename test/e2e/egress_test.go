@@ -304,8 +304,8 @@ func TestEgressLocalRoutedAndPeered(t *testing.T) {
 func TestEgressNamesEachCauseAndRecovers(t *testing.T) {
 	c := New(t)
 	namespace, external := c.Namespace("egress"), c.External()
-	g := external.Gateway(namespace, "gateway", "vpc: %s, externalIPs: [192.0.2.1], image: unused, bfd: {%s}, selectors: [{podSelector: {matchLabels: {app: x}}}]",
-		namespace, egressTimers)
+	g := external.Gateway(namespace, "gateway", "vpc: %s, externalIPs: [192.0.2.1], image: unused, selectors: [{podSelector: {matchLabels: {app: x}}}]",
+		namespace)
 	because := func(words ...string) {
 		t.Helper()
 		c.AwaitCondition(g, "Ready", metav1.ConditionFalse, words...)

@@ -120,8 +120,8 @@ func TestEgressOnTheNodesOwnInterface(t *testing.T) {
 		&kubeovnv1.ProviderNetwork{ObjectMeta: meta, Spec: kubeovnv1.ProviderNetworkSpec{DefaultInterface: "eth0"}},
 		&kubeovnv1.Vlan{ObjectMeta: meta, Spec: kubeovnv1.VlanSpec{Provider: meta.Name}},
 		&kubeovnv1.Subnet{ObjectMeta: meta, Spec: kubeovnv1.SubnetSpec{Vlan: meta.Name, CIDRBlock: "172.18.0.0/16,fd00:172:18::/64"}})
-	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"externalIPs: [%q], bfd: {%s}, nodeSelector: [{matchLabels: {kubernetes.io/hostname: node2}}]",
-		tenant.Name, tenant.Subnet.Name, nodeAddresses(lab.Node3), egressTimers)
+	g := external.Gateway(tenant.Name, "gateway", egressWholeTenant+"externalIPs: [%q], nodeSelector: [{matchLabels: {kubernetes.io/hostname: node2}}]",
+		tenant.Name, tenant.Subnet.Name, nodeAddresses(lab.Node3))
 	c.AwaitCondition(g, "Ready", metav1.ConditionFalse, "spec.externalIPs", "belongs to node node3")
 	c.Update(g, func() { g.Spec.ExternalIPs = []string{address} })
 	// The pod's packets reach the replica through a tunnel on that same interface.

@@ -93,7 +93,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The addresses of gateway {{ $labels.namespace }}/{{ $labels.gateway }} keep moving.
-          description: Look for loss between its nodes, or lengthen its BFD intervals.
+          description: Look for loss between its nodes, or set bfd.enabled with longer intervals.
+      - alert: WeftEgressPortsLow
+        expr: weft_egress_nat_port_use_ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.address }} of gateway {{ $labels.namespace }}/{{ $labels.gateway }} is running out of source ports to one server."
+          description: Run "weft egress" on {{ $labels.instance }}. Add replicas, or have the clients reuse connections.
       - alert: WeftBFDSessionDown
         expr: weft_bfd_session_up == 0
         for: 5m
