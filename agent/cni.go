@@ -21,7 +21,6 @@ import (
 	"github.com/weftnet/weft/agent/internal/vpcport"
 	"github.com/weftnet/weft/internal/agentapi/cniapi"
 	"github.com/weftnet/weft/internal/kube"
-	"github.com/weftnet/weft/internal/kube/nodeview"
 	"github.com/weftnet/weft/internal/linux/handover"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/ovn/southbound"
@@ -63,7 +62,7 @@ func (p podSetup) readinessChecks(log *slog.Logger) []podport.ReadinessCheck {
 }
 
 func startCNI(
-	ctx context.Context, sup *supervisor.Supervisor, s settings, view *nodeview.View, sockets *handover.Role,
+	ctx context.Context, sup *supervisor.Supervisor, s settings, c cluster, sockets *handover.Role,
 	dp *datapath.Datapath, ranges network.Config, setup podSetup,
 ) error {
 	sup.Step("CNI")
@@ -82,15 +81,22 @@ func startCNI(
 	}
 	log := sup.Log.With("part", "cni")
 	checks := slices.Concat(setup.readinessChecks(log), setup.services, []podport.ReadinessCheck{awaitOtherNodes(sup, s, log)})
+	events := c.client.EventRecorder(ctx, "weft", s.NodeName)
 	ports := podport.New(podport.Config{
-		NodeNS: netns.None(), Datapath: dp, Cluster: view, ServiceCIDR: ranges.ServiceCIDR, ReadinessChecks: checks, Log: log,
+		NodeNS: netns.None(), Datapath: dp, Cluster: c.view, ServiceCIDR: ranges.ServiceCIDR, ReadinessChecks: checks, Log: log,
 		ServesHostPorts: s.services.BPF,
+		Warn: func(pod *corev1.Pod, reason, message string) {
+			events.Event(pod, corev1.EventTypeWarning, reason, message)
+		},
 	})
 	sup.Serve(ctx, "CNI", socket, cniserver.NewHandler(ports, sup.Checks.Ready, sup.Metrics, log))
 	sup.Advise(ctx, "pod ports", nil, ports.Repair)
 	edited := kube.NewTrigger()
-	view.NotifyModel(edited.Fire)
+	c.view.NotifyModel(edited.Fire)
 	sup.Advise(ctx, "grown Subnets", edited, func(context.Context) error { return ports.Grow() })
+	annotated := kube.NewTrigger()
+	c.view.Pods.Notify(annotated.Fire)
+	sup.Advise(ctx, "pod bandwidth", annotated, ports.Recap)
 
 	installer := &cniserver.Installer{
 		Source: plugins.FS(), Set: s.cniFolders(), Ask: cri.Find, StateDir: stateDir, Socket: cniapi.DefaultSocket,

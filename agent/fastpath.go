@@ -33,7 +33,7 @@ func serveFastPath(sup *supervisor.Supervisor, d *datapath.Datapath) {
 		}
 		return report(r)
 	})
-	sup.Metrics.MustRegister(d.Metrics())
+	sup.Metrics.MustRegister(d.Metrics(), d.BandwidthMetrics())
 	sup.Checks.Advise("fast path", func() error {
 		status, err := d.FastPath()
 		if err == nil && len(status.Warnings) > 0 {

@@ -21,7 +21,7 @@ func startMesh(ctx context.Context, sup *supervisor.Supervisor, view *nodeview.V
 		NodeNS: netns.None(), Namespace: agentapi.MeshNamespace, Record: view.Record,
 		Ports:      func(ctx context.Context) ([]mesh.Port, error) { return meshPorts(ctx, dp) },
 		ClientsDir: filepath.Join(runDir, agentapi.MeshClientsDir), PinDir: filepath.Join(pinDir, "mesh"),
-		GuardedFile: filepath.Join(stateDir, "guarded-services.json"),
+		CachePinDir: pinDir, GuardedFile: filepath.Join(stateDir, "guarded-services.json"),
 	})
 	sup.OnStop(m.Close)
 	if err := m.Restore(); err != nil {

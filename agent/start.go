@@ -66,7 +66,7 @@ func start(ctx context.Context, sup *supervisor.Supervisor, s settings, c cluste
 	}
 	startRelayPolicy(ctx, sup, enforcer)
 	setup := podSetup{gateway, probes, routed, serviceChecks, enforcer}
-	if err := startCNI(ctx, sup, s, c.view, sockets, dp, serviceRanges.Current(), setup); err != nil {
+	if err := startCNI(ctx, sup, s, c, sockets, dp, serviceRanges.Current(), setup); err != nil {
 		return err
 	}
 	// The Services are in the maps by now, so an address is served from the moment that it is announced.

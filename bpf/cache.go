@@ -67,6 +67,7 @@ type FlowCache struct {
 	settings object.CacheSettings
 	ports    map[uint32]object.CachePort // by veth, as in the kernel
 	routers  map[object.CacheSwitchPair]uint32
+	queues   map[uint32]object.CacheQueues // as in the kernel
 	senders  map[object.CacheSenderKey]sender
 	lastSlot uint32
 	// hooked holds the hooks that run this process's programs.
@@ -130,7 +131,8 @@ func (c *FlowCache) adopt(lease time.Duration, newSeed func() uint64) error {
 	}
 	c.seed = c.settings.Seed
 	c.settings.LeaseNs = uint64(lease)
-	return errors.Join(c.readPorts(), routers.Err(), c.writeSettings(), replacePin(c.objects.Ledgers, c.pins.runningLedgers()))
+	return errors.Join(
+		c.readPorts(), c.adoptQueues(), routers.Err(), c.writeSettings(), replacePin(c.objects.Ledgers, c.pins.runningLedgers()))
 }
 
 func (c *FlowCache) readPorts() error {

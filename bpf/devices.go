@@ -30,6 +30,8 @@ type Port struct {
 	Vpc string
 	// Tenant is whose share its flows and connections count toward, beside its own.
 	Tenant Tenant
+	// Queues need the other end to be in another namespace.
+	Queues Queues
 }
 
 // Uplink is the Ethernet device that carries the tunnels.
@@ -75,7 +77,7 @@ func (c *FlowCache) SetPort(p Port) error {
 			return err
 		}
 	}
-	return c.hookPort(want)
+	return errors.Join(c.setQueues(want, p.Queues), c.hookPort(want))
 }
 
 // hookPort makes the maps complete before any program can read them.
@@ -155,7 +157,8 @@ func (c *FlowCache) removePort(veth uint32) error {
 	if !ok {
 		return nil
 	}
-	if err := errors.Join(c.release(p.Veth), c.release(p.Tap), c.objects.Ports.Put(p.Slot, &object.CachePort{})); err != nil {
+	err := errors.Join(c.release(p.Veth), c.release(p.Tap), c.objects.Ports.Put(p.Slot, &object.CachePort{}), c.setQueues(p, Queues{}))
+	if err != nil {
 		return fmt.Errorf("remove port %d: %w", veth, err)
 	}
 	delete(c.ports, veth)

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/weftnet/weft/bpf/internal/object"
+	"github.com/weftnet/weft/bpf/internal/pinned"
 )
 
 // The next release opens the maps that this one pins, so a format's layout is fixed.
@@ -30,6 +31,8 @@ func TestLayoutsChangeOnlyWithTheirFormat(t *testing.T) {
 			switch _, ok := ofServices[name]; {
 			case isPrivate(name):
 				continue
+			case ofQueues(name):
+				format = pinned.QueuesFormat
 			case spec == mesh:
 				format = "mesh-maps-v1"
 			case ok:

@@ -83,6 +83,12 @@ func (p pins) load(objects *object.CacheObjects, o Options) error {
 	sizes := serviceMapSizes(o.MaxBackends)
 	for name, m := range spec.Maps {
 		switch size, ofServices := sizes[name]; {
+		case ofQueues(name):
+			opened, err := pinned.OpenQueues(m, string(p))
+			if err != nil {
+				return err
+			}
+			options.MapReplacements[name] = opened
 		case ofServices && o.Services:
 			opened, err := p.openServiceMap(m, size)
 			if err != nil {
@@ -140,12 +146,14 @@ func (c *FlowCache) detach(ifindex uint32) error {
 }
 
 // pruneFormats removes the formats that are not named in keep.
-func (p pins) pruneFormats(keep ...string) error {
-	formats, err := filepath.Glob(filepath.Join(string(p), formatPrefix+"*"))
-	services, _ := filepath.Glob(filepath.Join(string(p), servicesPrefix+"*")) // It fails only if the one above has.
-	for _, path := range append(formats, services...) {
-		if !slices.Contains(keep, filepath.Base(path)) {
-			err = errors.Join(err, os.RemoveAll(path))
+func (p pins) pruneFormats(keep ...string) (err error) {
+	for _, prefix := range []string{formatPrefix, servicesPrefix, pinned.QueuesPrefix} {
+		formats, failure := filepath.Glob(filepath.Join(string(p), prefix+"*"))
+		err = errors.Join(err, failure)
+		for _, path := range formats {
+			if !slices.Contains(keep, filepath.Base(path)) {
+				err = errors.Join(err, os.RemoveAll(path))
+			}
 		}
 	}
 	return err
@@ -162,7 +170,7 @@ func (c *FlowCache) Prune() error {
 			err = errors.Join(err, c.removePort(veth))
 		}
 	}
-	formats := []string{currentFormat}
+	formats := []string{currentFormat, pinned.QueuesFormat}
 	if c.services != nil {
 		formats = append(formats, servicesFormat)
 	}

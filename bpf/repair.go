@@ -19,6 +19,7 @@ func (c *FlowCache) Repair() (corrected int, err error) {
 	c.mu.Lock()
 	c.repairPins(r)
 	c.repairPorts(r)
+	c.repairQueues(r)
 	for h, program := range c.hooked {
 		r.Link(c.links, h, program)
 	}
@@ -50,6 +51,8 @@ func (c *FlowCache) repairPins(r *pinned.Repair) {
 		name := field.Tag.Get("ebpf")
 		m, _ := reflect.TypeAssert[*ebpf.Map](value)
 		switch _, ofServices := serviceMaps[name]; {
+		case ofQueues(name):
+			byPath[filepath.Join(pinned.QueuesPath(string(c.pins)), name)] = m
 		case ofServices && c.services != nil:
 			byPath[c.pins.serviceMap(name)] = m
 		case !ofServices && !isPrivate(name):

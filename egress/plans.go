@@ -25,6 +25,7 @@ func (r *Round) newPlan(g *gateway) *plan.Plan {
 		Format: plan.Format, Namespace: g.object.Namespace, Name: g.object.Name, UID: string(g.object.UID),
 		Generation: g.object.Generation, Key: r.previousPlan(g).Key, Timers: g.timers, BGPConf: g.spec.BgpConf,
 	}
+	p.Bandwidth = g.bandwidth
 	if p.Key == nil {
 		p.Key = []byte(rand.Text())
 	}

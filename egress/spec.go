@@ -16,6 +16,7 @@ import (
 	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/kube/objectmeta"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/bitrate"
 	"github.com/weftnet/weft/internal/problem"
 )
 
@@ -110,6 +111,8 @@ type gateway struct {
 	timers  plan.Timers
 	bfdPort []netip.Addr
 
+	bandwidth bitrate.Caps
+
 	// shortage explains an egress IP that has no home, once the gateway has been placed.
 	shortage string
 
@@ -184,6 +187,7 @@ func resolve(model *network.Model, objects Objects, object *kubeovnv1.VpcEgressG
 		g.uplinks = resolveUplinks(objects, g.external.subnet, "spec.externalSubnet", report)
 	}
 	g.nodes = resolveNodeRules(spec, report)
+	g.resolveBandwidth()
 	g.blocked = g.failed()
 
 	// A fault in the remaining fields disables only the entry that has it, and the replicas still run.
@@ -367,7 +371,6 @@ func (g *gateway) reportUnsupported() {
 	}{
 		{"image", notPods, spec.Image != ""},
 		{"resources", notPods, len(spec.Resources.Limits)+len(spec.Resources.Requests)+len(spec.Resources.Claims) > 0},
-		{"bandwidth", "traffic is not shaped", spec.Bandwidth != nil},
 		{"evpnConf", "traffic leaves on the external Subnet, without EVPN", spec.EvpnConf != ""},
 		{"observability", "the agent's own metrics cover the gateway, and there are no flow logs", spec.Observability != nil},
 	} {

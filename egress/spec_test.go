@@ -48,6 +48,9 @@ func TestEachFaultIsNamed(t *testing.T) {
 		{spec: "trafficPolicy: Near", want: "Invalid spec.trafficPolicy InvalidTrafficPolicy"},
 		{spec: "bfd: {enabled: true}", want: "Warning spec.bfd.enabled VpcBfdPortNotEnabled"},
 		{spec: "bfd: {multiplier: 300}", want: "Warning spec.bfd.multiplier TimerAdjusted"},
+		{spec: "bandwidth: {ingress: 0M, egress: 1.5Gi}"},
+		{spec: "bandwidth: {ingress: '10', egress: -1}", want: "Invalid spec.bandwidth.egress InvalidBandwidth"},
+		{spec: "bandwidth: {ingress: 2000000G}", want: "Invalid spec.bandwidth.ingress InvalidBandwidth"},
 		{spec: "bgpConf: absent", want: "Unresolved spec.bgpConf BgpConfNotFound"},
 		{spec: "evpnConf: any", want: "Unsupported spec.evpnConf UnsupportedField"},
 	} {

@@ -7,7 +7,7 @@ set -euo pipefail
 export LC_ALL=C
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
-digest=$(cat generate.sh src/* ../src/drop.h ../src/map.h | sha256sum | cut -d ' ' -f 1)
+digest=$(cat generate.sh src/* ../src/drop.h ../src/map.h ../src/queue.h | sha256sum | cut -d ' ' -f 1)
 if [[ ${1:-} != --force ]] && grep -qsF "$digest" internal/object/mesh_bpfel.o; then
 	exit
 fi

@@ -16,7 +16,7 @@ func TestKernelAcceptsThePrograms(t *testing.T) {
 	dir := t.TempDir()
 	must(t, unix.Mount("bpf", dir, "bpf", 0, ""))
 	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-	programs, err := Load(dir)
+	programs, err := Load(dir, dir)
 	must(t, err)
 	programs.Close()
 }

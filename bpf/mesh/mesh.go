@@ -17,7 +17,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/cilium/ebpf"
 
@@ -80,22 +79,28 @@ func Pinned(dir string) bool {
 }
 
 // Load loads the programs, and adopts what is pinned in dir, a folder on a BPF file system.
-func Load(dir string) (*Programs, error) {
+// cacheDir is the flow cache's folder, where they learn which pods have a cap on their bandwidth.
+func Load(dir, cacheDir string) (*Programs, error) {
 	p := &Programs{dir: dir, audiences: map[uint64]int{}, hooked: map[uint32]*ebpf.Program{}}
 	p.links = pinned.Links{Dir: filepath.Join(dir, "links"), Mechanism: pinned.BestMechanism()}
 	spec, err := object.LoadMesh()
 	if err != nil {
 		return nil, err
 	}
-	for name, m := range spec.Maps {
-		if !strings.HasPrefix(name, ".") && name != object.MeshMapDropCounts && name != object.MeshMapDropRings {
-			m.Pinning = ebpf.PinByName
-		}
+	queues, err := pinned.OpenQueues(spec.Maps[object.MeshMapQueues], cacheDir)
+	if err != nil {
+		return nil, err
+	}
+	defer queues.Close()
+	for _, name := range []string{object.MeshMapSettings, object.MeshMapServices, object.MeshMapClients} {
+		spec.Maps[name].Pinning = ebpf.PinByName
 	}
 	maps := filepath.Join(dir, format)
 	err = os.MkdirAll(maps, 0o700)
 	if err == nil {
-		err = pinned.Load(spec, &p.objects, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: maps}})
+		err = pinned.Load(spec, &p.objects, &ebpf.CollectionOptions{
+			Maps: ebpf.MapOptions{PinPath: maps}, MapReplacements: map[string]*ebpf.Map{object.MeshMapQueues: queues},
+		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("load the BPF programs of routed Services: %w", err)

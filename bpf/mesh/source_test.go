@@ -21,7 +21,7 @@ func TestObjectMatchesSource(t *testing.T) {
 	t.Parallel()
 	sources, err := filepath.Glob("src/*")
 	must(t, err)
-	sources = append(sources, "../src/drop.h", "../src/map.h")
+	sources = append(sources, "../src/drop.h", "../src/map.h", "../src/queue.h")
 	digest := sha256.New()
 	for _, path := range append([]string{"generate.sh"}, sources...) {
 		text, err := os.ReadFile(path)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// One program per hook of a port. From a port the order is fixed: Services,
+// One program per hook of a port. From a port the order is fixed: bandwidth, Services,
 // source check, flow cache, Open vSwitch. So the cache and OVN see only backends'
 // addresses, and replies get the Service's back last, on either path. Only a TCP
 // flow that the cache knows to be no Service's skips that stage.
@@ -107,7 +107,11 @@ int from_port(struct __sk_buff *skb)
 	if (!s || !port)
 		return drop(skb, DROP_UNKNOWN_PORT);
 	if (skb->cb[0] == OVERSIZED)
-		return deliver_oversized(skb);
+		return deliver_oversized(skb, port);
+	__u32 queue = queue_out_of(skb, port);
+
+	if (queue)
+		return wait_in(skb, queue, class_of(skb));
 	if (mark_replies(skb, port))
 		return drop(skb, DROP_REWRITE_FAILED);
 	int verdict = caches(s, port) && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
@@ -142,14 +146,24 @@ int from_port(struct __sk_buff *skb)
 	return reason ? drop(skb, reason) : to_open_vswitch(port->tap);
 }
 
+// The last stage on the way out of a port's veth.
+INLINE int leave_by_port(struct __sk_buff *skb, const struct port *port)
+{
+	int verdict = fit_mtu(skb, port);
+	__u32 queue = verdict == NEXT ? queue_into(port) : 0;
+
+	return queue ? wait_in(skb, queue, class_of(skb)) : verdict;
+}
+
 SEC("tcx/egress")
 int to_port(struct __sk_buff *skb)
 {
+	struct port *port = port_of(skb->ifindex);
+
 	if (take_replayed_mark(skb))
-		return fit_mtu_of_device(skb);
+		return port ? leave_by_port(skb, port) : NEXT;
 
 	struct settings *s = element(&settings, 0);
-	struct port *port = port_of(skb->ifindex);
 	struct port_counters *own = port ? element(&port_counters, port->slot) : NULL;
 
 	if (!s || !port || !own)
@@ -175,7 +189,28 @@ int to_port(struct __sk_buff *skb)
 		learn_at_port(skb, s, port, balanced);
 	int verdict = svc ? run_services(skb, svc) : NEXT;
 
-	return verdict == NEXT ? fit_mtu(skb, port) : verdict;
+	return verdict == NEXT ? leave_by_port(skb, port) : verdict;
+}
+
+// A pod's packet that has waited starts again at the pod's veth.
+SEC("tcx/ingress")
+int from_sent_queue(struct __sk_buff *skb)
+{
+	const struct queues *q = queues_of(skb->ifindex);
+
+	if (!q)
+		return drop(skb, DROP_UNKNOWN_PORT);
+	skb->cb[0] = 0;
+	skb->mark = WAITED;
+	return bpf_redirect(q->veth, BPF_F_INGRESS);
+}
+
+SEC("tcx/ingress")
+int from_received_queue(struct __sk_buff *skb)
+{
+	const struct queues *q = queues_of(skb->ifindex);
+
+	return q ? hand_to_pod(skb, q->veth) : drop(skb, DROP_UNKNOWN_PORT);
 }
 
 SEC("tcx/ingress")

@@ -10,8 +10,6 @@
 // In cb[0], on a copy that from_port is to hand to the pod.
 #define OVERSIZED 0x77656675
 
-// No port has a smaller MTU, so an oversized packet has at least this many bytes.
-#define LEAST_MTU 576
 // Enough for any transport header, and for the connection ID that QUIC checks.
 #define QUOTED_BYTES 128
 #define ICMP_ECHO_REPLY 0
@@ -108,10 +106,10 @@ STAGE long turn_into_too_big(struct __sk_buff *skb, __u32 mtu)
 	return bpf_skb_store_bytes(skb, 0, macs, sizeof(macs), 0) || bpf_skb_store_bytes(skb, payload, &error, sizeof(error), 0);
 }
 
-// The last stage on the way out of a port's veth. A packet that is still to be split passes whatever its size.
+// A packet that is still to be split passes whatever its size.
 INLINE int fit_mtu(struct __sk_buff *skb, const struct port *port)
 {
-	if (!port || skb->len <= ETH_HLEN + port->mtu || skb->gso_size)
+	if (skb->len <= ETH_HLEN + port->mtu || skb->gso_size)
 		return NEXT;
 	enum sender_wish wish = wish_of_sender(skb);
 
@@ -131,18 +129,20 @@ INLINE int fit_mtu(struct __sk_buff *skb, const struct port *port)
 	return turn_into_too_big(skb, port->mtu) ? unanswered() : bpf_redirect(port->veth, BPF_F_INGRESS);
 }
 
-// For a packet whose port has not been looked up.
-INLINE int fit_mtu_of_device(struct __sk_buff *skb)
+// From an ingress hook, hands a packet of any size to the other end of a pod's veth.
+INLINE int hand_to_pod(struct __sk_buff *skb, __u32 veth)
 {
-	return skb->len > ETH_HLEN + LEAST_MTU && !skb->gso_size ? fit_mtu(skb, port_of(skb->ifindex)) : NEXT;
-}
-
-// A pod that forges the mark gets its own packet back.
-INLINE int deliver_oversized(struct __sk_buff *skb)
-{
-	skb->cb[0] = 0;
 	skb->mark = 0;
 	if (skb->pkt_type == PACKET_OTHERHOST)
 		bpf_skb_change_type(skb, PACKET_HOST);
-	return bpf_redirect_peer(skb->ifindex, 0);
+	return bpf_redirect_peer(veth, 0);
+}
+
+// A pod that forges the mark gets its own packet back.
+INLINE int deliver_oversized(struct __sk_buff *skb, const struct port *port)
+{
+	__u32 queue = queue_into(port);
+
+	skb->cb[0] = 0;
+	return queue ? wait_in(skb, queue, CLASS_DATA) : hand_to_pod(skb, skb->ifindex);
 }

@@ -11,6 +11,8 @@
 
 #include "state.h"
 
+#define ND_SOLICITATION 135
+#define ND_ADVERTISEMENT 136
 #define IP_DONT_FRAGMENT 0x4000
 #define ECN_MASK 3
 #define ECN_ECT0 2

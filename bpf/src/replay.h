@@ -4,6 +4,7 @@
 
 #include <linux/pkt_cls.h>
 
+#include "bandwidth.h"
 #include "learn.h"
 
 // The packet is untouched, and Open vSwitch should have it.
@@ -210,10 +211,10 @@ INLINE int strip_tunnel(struct __sk_buff *skb, const struct port *to, const stru
 	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_NO_CSUM_RESET;
 	int excess = p->wrapping, failure = SLOW;
 
-	// Whoever splits a merged packet would do so as if it were still wrapped. Only a TCP receiver never does.
+	// Whoever splits a merged packet would do so as if it were still wrapped. Only a TCP receiver without a cap never does.
 	if (skb->gso_size && p->key.tuple.protocol == IPPROTO_UDP)
 		return SLOW;
-	if (skb->gso_size && to->forwards) {
+	if (skb->gso_size && (to->forwards || queue_into(to))) {
 		flags |= DECAP_L4_UDP | (p->key.tuple.ipv6 ? DECAP_L3_IPV6 : DECAP_L3_IPV4);
 	} else if (skb->protocol != ethertype(p)) {
 		// This also gives the outer IP header the inner one's length, and so spoils it.
@@ -243,8 +244,8 @@ INLINE int deliver(struct __sk_buff *skb, const struct port *to, struct packet *
 		return SPOILT;
 	count(&counters->received.fast, ETH_HLEN + p->length);
 	skb->mark = 0;
-	// A peer redirect must cross namespaces, and skips the device's check of the destination MAC.
-	if (to->peer_in_node || !same_mac(a->after.destination, to->mac)) {
+	// A peer redirect must cross namespaces, and skips the device's check of the destination MAC, and to_port's of the cap.
+	if (to->peer_in_node || queue_into(to) || !same_mac(a->after.destination, to->mac)) {
 		skb->cb[0] = REPLAYED;
 		return bpf_redirect(a->veth, 0);
 	}

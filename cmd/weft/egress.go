@@ -76,6 +76,9 @@ func printEgress(w io.Writer, gateways []agentapi.EgressGateway) error {
 			}
 			addresses.Row(name, g.Vpc, external, commaList(a.Internal), strconv.Itoa(len(a.Buckets)), home, a.Holder)
 		}
+		if g.Bandwidth.Any() {
+			replicas.Row(name, "each", "Capped", g.Bandwidth.String())
+		}
 		for _, r := range g.Replicas {
 			if r.CatchingUp {
 				r.Message = cmp.Or(r.Message, "it is still copying connections")

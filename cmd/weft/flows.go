@@ -103,6 +103,9 @@ func writeFlows(w io.Writer, report agentapi.FlowReport, request agentapi.FlowsR
 		if f.Drop != "" {
 			why += " (" + f.Drop + ")"
 		}
+		if f.Bandwidth.Any() {
+			why += "; the pod is capped: " + f.Bandwidth.String()
+		}
 		table.Row(cmp.Or(f.Vpc, "-"), protocol, flowEnd(f.Client), flowEnd(f.Server),
 			fmt.Sprintf("%d/%d", f.Sent.Packets, f.Received.Packets), fmt.Sprintf("%d/%d", f.Sent.Bytes, f.Received.Bytes), f.Verdict, why)
 	}

@@ -163,6 +163,9 @@ func egressItem(g agentapi.EgressGateway) agentapi.TopologyItem {
 		}
 	}
 	item.Detail = strings.Join(held, "; ")
+	if g.Bandwidth.Any() && len(held) > 0 {
+		item.Detail += "; " + g.Bandwidth.String()
+	}
 	if len(held) == 0 {
 		addProblem(&item, true, "has no address, so its sources' traffic is dropped")
 	}

@@ -65,6 +65,7 @@ func (v view) describe() agentapi.EgressGateway {
 		Namespace: p.Namespace, Name: p.Name, Vpc: p.VPC, ExternalSubnet: p.Outside.Subnet,
 		Addresses: []agentapi.EgressAddress{}, Replicas: []agentapi.EgressReplica{}, Routed: p.Routed,
 	}
+	g.Bandwidth = p.Bandwidth
 	for _, t := range p.Translations {
 		g.Translations = append(g.Translations, agentapi.EgressTranslation(t))
 	}

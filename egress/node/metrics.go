@@ -40,6 +40,7 @@ func (r *Runner) Describe(out chan<- *prometheus.Desc) {
 	} {
 		out <- desc
 	}
+	queueMetrics.Describe(out)
 }
 
 // Collect implements prometheus.Collector.
@@ -71,6 +72,7 @@ func (r *Runner) Collect(out chan<- prometheus.Metric) {
 		send(metricHeld, prometheus.GaugeValue, len(status.Held))
 		send(metricSilent, prometheus.GaugeValue, silent)
 		send(metricTakeovers, prometheus.CounterValue, status.Takeovers)
+		inst.collectQueues(out)
 		send(metricBehind, prometheus.GaugeValue, behind)
 		send(metricCopied, prometheus.CounterValue, int(status.Copied.Sent))
 		send(metricOverruns, prometheus.CounterValue, int(status.Copied.Overruns))

@@ -3,6 +3,8 @@ package agentapi
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/weftnet/weft/internal/network/bitrate"
 )
 
 // EgressPath serves a list of EgressGateway.
@@ -19,6 +21,8 @@ type EgressGateway struct {
 	// Routed are the sources that keep their own address, unless one of Translations covers them.
 	Routed       []netip.Prefix      `json:"routed,omitempty"`
 	Translations []EgressTranslation `json:"translations,omitempty"`
+	// Bandwidth caps what each replica forwards, in bits a second.
+	Bandwidth bitrate.Caps `json:"bandwidth,omitzero"`
 }
 
 // EgressTranslation is what an OvnSnatRule does. The first that covers a source applies.

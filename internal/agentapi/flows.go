@@ -3,6 +3,8 @@ package agentapi
 import (
 	"context"
 	"time"
+
+	"github.com/weftnet/weft/internal/network/bitrate"
 )
 
 // FlowsRequest asks the agent to watch its pods' traffic.
@@ -55,6 +57,8 @@ type Flow struct {
 	Drop string `json:"drop,omitempty"`
 	// Path is PathFast or PathSlow for a connection that is forwarded.
 	Path string `json:"path,omitempty"`
+	// Bandwidth has that pod's caps, in bits a second.
+	Bandwidth bitrate.Caps `json:"bandwidth,omitzero"`
 }
 
 // Flows calls each with every report.

@@ -40,6 +40,7 @@ const (
 var knownPodAnnotations = []string{
 	AnnotationLogicalSwitch, AnnotationLogicalRouter, AnnotationIPAddress, AnnotationMACAddress, AnnotationIPPool,
 	AnnotationIPFamily, AnnotationRoutes, AnnotationCIDR, AnnotationGateway, AnnotationAllocated, AnnotationRouted, AnnotationBGP,
+	AnnotationIngressRate, AnnotationEgressRate,
 }
 
 // Family narrows a dual-stack Subnet to one family. The zero value allows both.

@@ -30,6 +30,8 @@ type Config struct {
 	NodeNS netns.NsHandle
 	// Namespace is the path of the one that the proxy listens in.
 	Namespace, ClientsDir, PinDir string
+	// CachePinDir has the flow cache's pins.
+	CachePinDir string
 	// GuardedFile must outlive a reboot.
 	GuardedFile string
 	Ports       func(context.Context) ([]Port, error)
@@ -69,7 +71,7 @@ func (m *Mesh) locked(needed bool, f func() error) (err error) {
 		if !needed && !programs.Pinned(m.PinDir) {
 			return nil
 		}
-		m.programs, err = programs.Load(m.PinDir)
+		m.programs, err = programs.Load(m.PinDir, m.CachePinDir)
 		if err != nil {
 			return err
 		}

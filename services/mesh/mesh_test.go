@@ -52,7 +52,7 @@ func newFixture(t *testing.T) *fixture {
 	must(t, unix.Mount("bpf", pins, "bpf", 0, ""))
 	r.Mesh = New(Config{
 		GuardedFile: filepath.Join(dir, "guarded"),
-		NodeNS:      r.node.NS, Namespace: filepath.Join(dir, "proxy"), ClientsDir: filepath.Join(dir, "clients"), PinDir: pins,
+		NodeNS:      r.node.NS, Namespace: filepath.Join(dir, "proxy"), ClientsDir: filepath.Join(dir, "clients"), PinDir: pins, CachePinDir: pins,
 		Ports:  func(context.Context) ([]Port, error) { return r.ports, nil },
 		Record: func(name string) (*network.Record, error) { return r.records[name], nil },
 	})

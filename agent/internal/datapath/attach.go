@@ -116,6 +116,7 @@ func (d *Datapath) repairPorts(ctx context.Context, all bool) error {
 	if err != nil {
 		return err
 	}
+	d.pruneQueues(found)
 	wired := d.wiredDevices()
 	for _, port := range d.knownPorts() {
 		veth, exists := found.links[port.Interface]

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/linux/namespaces"
+	"github.com/weftnet/weft/internal/linux/shaper"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
@@ -22,6 +24,9 @@ type devices struct {
 	veth, mtu int
 	tap       int
 	ofport    int
+	queues    bpf.Queues
+	// uncapped says why queues are not as the port asks.
+	uncapped error
 }
 
 // usesTaps reports whether Open vSwitch gets a tap in place of each veth. The
@@ -46,6 +51,8 @@ func (d *Datapath) rowNames(port Port) (name, other string) {
 type inventory struct {
 	links map[string]netlink.Link
 	rows  map[string]vswitch.Port
+	// queues are read only on a node with a capped port.
+	queues shaper.Queues
 }
 
 func (d *Datapath) takeInventory() (inventory, error) {
@@ -56,6 +63,12 @@ func (d *Datapath) takeInventory() (inventory, error) {
 	}
 	for _, link := range links {
 		found.links[link.Attrs().Name] = link
+	}
+	if slices.ContainsFunc(d.knownPorts(), d.caps) {
+		found.queues, err = shaper.Read(d.host.Handle)
+		if err != nil {
+			return found, err
+		}
 	}
 	rows, err := d.ovs.Ports(integrationBridge)
 	for _, row := range rows {
@@ -77,11 +90,11 @@ func (d *Datapath) intact(port Port, was devices, found inventory) bool {
 			return false
 		}
 	}
-	now := devices{veth: veth.Attrs().Index, mtu: veth.Attrs().MTU, ofport: row.OFPort}
+	now := devices{veth: veth.Attrs().Index, mtu: veth.Attrs().MTU, ofport: row.OFPort, queues: was.queues}
 	if d.usesTaps() {
 		now.tap = device.Attrs().Index
 	}
-	return now == was
+	return now == was && d.queuesIntact(port, was, found)
 }
 
 // plug is idempotent.
@@ -99,8 +112,18 @@ func (d *Datapath) plug(ctx context.Context, port Port, veth netlink.Link) error
 	if err := d.prepareVeth(port, veth); err != nil {
 		return err
 	}
+	now.queues, now.uncapped = d.ensureQueues(port, now.mtu)
+	if now.uncapped != nil {
+		// The programs must still carry its packets, and the queues that it had go on holding them.
+		now.queues = before.queues
+	}
 	if err := d.hookPort(port, veth, before, now); err != nil {
 		return err
+	}
+	if !d.caps(port) {
+		if err := d.removeQueues(port); err != nil {
+			return err
+		}
 	}
 	d.mu.Lock()
 	d.wired[port.Name] = now
@@ -109,7 +132,7 @@ func (d *Datapath) plug(ctx context.Context, port Port, veth netlink.Link) error
 	if notify := d.fast.portSetUp.Load(); notify != nil {
 		(*notify)()
 	}
-	return nil
+	return now.uncapped
 }
 
 func (d *Datapath) ensureRow(ctx context.Context, port Port, veth netlink.Link) (devices, error) {
@@ -191,10 +214,10 @@ func (d *Datapath) hookPort(port Port, veth netlink.Link, before, now devices) e
 		return cache.SetPort(bpf.Port{
 			Veth: now.veth, Tap: now.tap, MTU: d.innerMTU(port, veth), MAC: [6]byte(port.MAC), Addresses: port.Addresses,
 			Forwards: port.Forwards, PeerInNode: peerInNode(veth), PeerNamespace: veth.Attrs().NetNsID, Vpc: vpc,
-			Tenant: d.tenantOf(port),
+			Tenant: d.tenantOf(port), Queues: now.queues,
 		})
 	})
-	if err == nil || d.usesTaps() || d.cfg.Services {
+	if err == nil || d.usesTaps() || d.cfg.Services || d.caps(port) {
 		return err
 	}
 	// The kernel datapath needs no help to forward.
@@ -215,6 +238,9 @@ func (d *Datapath) unplug(ctx context.Context, port Port) error {
 		if err := d.unhookPort(d.wiredDevices()[port.Name].veth); err != nil {
 			return err
 		}
+	}
+	if err := d.removeQueues(port); err != nil {
+		return err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

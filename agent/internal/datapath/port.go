@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/weftnet/weft/internal/network/bitrate"
 	"github.com/weftnet/weft/ovn/vswitch"
 )
 
@@ -31,6 +32,8 @@ type Port struct {
 	// Forwards marks a port that also carries others' addresses, such as the
 	// node's own or an egress replica's. OVN alone checks its sources.
 	Forwards bool
+	// Bandwidth caps the other end, which must be in another namespace. See Uncapped.
+	Bandwidth bitrate.Caps
 	// Labels are the caller's own.
 	Labels map[string]string
 }
@@ -71,10 +74,13 @@ type portState struct {
 	Addresses []netip.Addr      `json:"addresses,omitempty"`
 	Forwards  bool              `json:"forwards,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
+	Bandwidth bitrate.Caps      `json:"bandwidth,omitzero"`
 }
 
 func (p Port) externalIDs() (map[string]string, error) {
-	state, err := json.Marshal(portState{stateFormat, p.Interface, p.Netns, p.VPC, p.MAC.String(), p.Addresses, p.Forwards, p.Labels})
+	state, err := json.Marshal(portState{
+		stateFormat, p.Interface, p.Netns, p.VPC, p.MAC.String(), p.Addresses, p.Forwards, p.Labels, p.Bandwidth,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("encode the port: %w", err)
 	}
@@ -97,7 +103,7 @@ func decodePort(row vswitch.Port) (Port, error) {
 	}
 	p := Port{
 		Name: row.ExternalIDs[nameKey], Version: row.ExternalIDs[versionKey], Interface: state.Interface, Netns: state.Netns,
-		VPC: state.VPC, MAC: mac, Addresses: state.Addresses, Forwards: state.Forwards, Labels: state.Labels,
+		VPC: state.VPC, MAC: mac, Addresses: state.Addresses, Forwards: state.Forwards, Labels: state.Labels, Bandwidth: state.Bandwidth,
 	}
 	return p, p.validate()
 }

@@ -23,8 +23,8 @@ import (
 
 // The names that any release has used. Routes and the pairs' other ends go with the links.
 var (
-	// The letters stand for pods, VPC ports, kubelet's probes and egress replicas.
-	vethName      = regexp.MustCompile(`^(w[pvke][0-9a-f]{12}|ovn0-sw|weft-svc|weft-mesh|weft-dns)$`)
+	// The letters stand for pods, VPC ports, kubelet's probes, egress replicas and capped pods' queues.
+	vethName      = regexp.MustCompile(`^(w[pvkeq][0-9a-f]{12}|ovn0-sw|weft-svc|weft-mesh|weft-dns)$`)
 	vlanName      = regexp.MustCompile(`^wv[0-9a-f]+\.[0-9]+$`)
 	namespaceName = regexp.MustCompile(`^weft-(mesh|dns|vpc-.+|egress-[0-9a-f]{12})$`)
 	tableNames    = []string{

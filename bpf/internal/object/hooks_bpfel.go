@@ -390,6 +390,13 @@ type CacheProbeSlot struct {
 	}
 }
 
+type CacheQueues struct {
+	_        structs.HostLayout
+	Veth     uint32
+	Sent     uint32
+	Received uint32
+}
+
 type CacheRangeKey struct {
 	_        structs.HostLayout
 	Bits     uint32
@@ -606,63 +613,67 @@ type CacheTuple struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	CacheMapAffinity          = "affinity"
-	CacheMapBackends          = "backends"
-	CacheMapClaimant          = "claimant"
-	CacheMapConnectionTables  = "connection_tables"
-	CacheMapDnsClients        = "dns_clients"
-	CacheMapDnsFilter         = "dns_filter"
-	CacheMapDnsListeners      = "dns_listeners"
-	CacheMapDropCounts        = "drop_counts"
-	CacheMapDropRings         = "drop_rings"
-	CacheMapExcessFragments   = "excess_fragments"
-	CacheMapFlows             = "flows"
-	CacheMapFragments         = "fragments"
-	CacheMapFrontends         = "frontends"
-	CacheMapHeat              = "heat"
-	CacheMapInboundBriefFlows = "inbound_brief_flows"
-	CacheMapInboundDatagrams  = "inbound_datagrams"
-	CacheMapInboundFlows      = "inbound_flows"
-	CacheMapInboundPorts      = "inbound_ports"
-	CacheMapJoinDevice        = "join_device"
-	CacheMapLedgers           = "ledgers"
-	CacheMapMaglev            = "maglev"
-	CacheMapMembers           = "members"
-	CacheMapNodeAddresses     = "node_addresses"
-	CacheMapNodeCounters      = "node_counters"
-	CacheMapPolicyPeers       = "policy_peers"
-	CacheMapPolicySubjects    = "policy_subjects"
-	CacheMapPortCounters      = "port_counters"
-	CacheMapPorts             = "ports"
-	CacheMapProbes            = "probes"
-	CacheMapRecentFlows       = "recent_flows"
-	CacheMapRefusals          = "refusals"
-	CacheMapRouters           = "routers"
-	CacheMapSenders           = "senders"
-	CacheMapServiceContext    = "service_context"
-	CacheMapServiceSettings   = "service_settings"
-	CacheMapSettings          = "settings"
-	CacheMapShownClients      = "shown_clients"
-	CacheMapSlotHints         = "slot_hints"
-	CacheMapSlots             = "slots"
-	CacheMapSourceRanges      = "source_ranges"
-	CacheMapUnserved          = "unserved"
-	CacheMapVpcGates          = "vpc_gates"
-	CacheProgFromDnsFilter    = "from_dns_filter"
-	CacheProgFromNode         = "from_node"
-	CacheProgFromNodeUnframed = "from_node_unframed"
-	CacheProgFromPort         = "from_port"
-	CacheProgFromPortTap      = "from_port_tap"
-	CacheProgFromUplink       = "from_uplink"
-	CacheProgFromUplinkTap    = "from_uplink_tap"
-	CacheProgToNode           = "to_node"
-	CacheProgToNodeUnframed   = "to_node_unframed"
-	CacheProgToPort           = "to_port"
-	CacheProgToServiceDevice  = "to_service_device"
-	CacheProgToUplink         = "to_uplink"
-	CacheVarDefaultVpcId      = "default_vpc_id"
-	CacheVarServicesEnabled   = "services_enabled"
-	CacheVarSourceDigest      = "source_digest"
+	CacheMapAffinity           = "affinity"
+	CacheMapBackends           = "backends"
+	CacheMapClaimant           = "claimant"
+	CacheMapConnectionTables   = "connection_tables"
+	CacheMapDnsClients         = "dns_clients"
+	CacheMapDnsFilter          = "dns_filter"
+	CacheMapDnsListeners       = "dns_listeners"
+	CacheMapDropCounts         = "drop_counts"
+	CacheMapDropRings          = "drop_rings"
+	CacheMapExcessFragments    = "excess_fragments"
+	CacheMapFlows              = "flows"
+	CacheMapFragments          = "fragments"
+	CacheMapFrontends          = "frontends"
+	CacheMapHeat               = "heat"
+	CacheMapInboundBriefFlows  = "inbound_brief_flows"
+	CacheMapInboundDatagrams   = "inbound_datagrams"
+	CacheMapInboundFlows       = "inbound_flows"
+	CacheMapInboundPorts       = "inbound_ports"
+	CacheMapJoinDevice         = "join_device"
+	CacheMapLedgers            = "ledgers"
+	CacheMapMaglev             = "maglev"
+	CacheMapMembers            = "members"
+	CacheMapNodeAddresses      = "node_addresses"
+	CacheMapNodeCounters       = "node_counters"
+	CacheMapPolicyPeers        = "policy_peers"
+	CacheMapPolicySubjects     = "policy_subjects"
+	CacheMapPortCounters       = "port_counters"
+	CacheMapPortQueues         = "port_queues"
+	CacheMapPorts              = "ports"
+	CacheMapProbes             = "probes"
+	CacheMapQueues             = "queues"
+	CacheMapRecentFlows        = "recent_flows"
+	CacheMapRefusals           = "refusals"
+	CacheMapRouters            = "routers"
+	CacheMapSenders            = "senders"
+	CacheMapServiceContext     = "service_context"
+	CacheMapServiceSettings    = "service_settings"
+	CacheMapSettings           = "settings"
+	CacheMapShownClients       = "shown_clients"
+	CacheMapSlotHints          = "slot_hints"
+	CacheMapSlots              = "slots"
+	CacheMapSourceRanges       = "source_ranges"
+	CacheMapUnserved           = "unserved"
+	CacheMapVpcGates           = "vpc_gates"
+	CacheProgFromDnsFilter     = "from_dns_filter"
+	CacheProgFromNode          = "from_node"
+	CacheProgFromNodeUnframed  = "from_node_unframed"
+	CacheProgFromPort          = "from_port"
+	CacheProgFromPortTap       = "from_port_tap"
+	CacheProgFromReceivedQueue = "from_received_queue"
+	CacheProgFromSentQueue     = "from_sent_queue"
+	CacheProgFromUplink        = "from_uplink"
+	CacheProgFromUplinkTap     = "from_uplink_tap"
+	CacheProgToNode            = "to_node"
+	CacheProgToNodeUnframed    = "to_node_unframed"
+	CacheProgToPort            = "to_port"
+	CacheProgToServiceDevice   = "to_service_device"
+	CacheProgToUplink          = "to_uplink"
+	CacheVarDefaultVpcId       = "default_vpc_id"
+	CacheVarServicesEnabled    = "services_enabled"
+	CacheVarSourceDigest       = "source_digest"
 )
 
 // LoadCache returns the embedded CollectionSpec for Cache.
@@ -707,18 +718,20 @@ type CacheSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type CacheProgramSpecs struct {
-	FromDnsFilter    *ebpf.ProgramSpec `ebpf:"from_dns_filter"`
-	FromNode         *ebpf.ProgramSpec `ebpf:"from_node"`
-	FromNodeUnframed *ebpf.ProgramSpec `ebpf:"from_node_unframed"`
-	FromPort         *ebpf.ProgramSpec `ebpf:"from_port"`
-	FromPortTap      *ebpf.ProgramSpec `ebpf:"from_port_tap"`
-	FromUplink       *ebpf.ProgramSpec `ebpf:"from_uplink"`
-	FromUplinkTap    *ebpf.ProgramSpec `ebpf:"from_uplink_tap"`
-	ToNode           *ebpf.ProgramSpec `ebpf:"to_node"`
-	ToNodeUnframed   *ebpf.ProgramSpec `ebpf:"to_node_unframed"`
-	ToPort           *ebpf.ProgramSpec `ebpf:"to_port"`
-	ToServiceDevice  *ebpf.ProgramSpec `ebpf:"to_service_device"`
-	ToUplink         *ebpf.ProgramSpec `ebpf:"to_uplink"`
+	FromDnsFilter     *ebpf.ProgramSpec `ebpf:"from_dns_filter"`
+	FromNode          *ebpf.ProgramSpec `ebpf:"from_node"`
+	FromNodeUnframed  *ebpf.ProgramSpec `ebpf:"from_node_unframed"`
+	FromPort          *ebpf.ProgramSpec `ebpf:"from_port"`
+	FromPortTap       *ebpf.ProgramSpec `ebpf:"from_port_tap"`
+	FromReceivedQueue *ebpf.ProgramSpec `ebpf:"from_received_queue"`
+	FromSentQueue     *ebpf.ProgramSpec `ebpf:"from_sent_queue"`
+	FromUplink        *ebpf.ProgramSpec `ebpf:"from_uplink"`
+	FromUplinkTap     *ebpf.ProgramSpec `ebpf:"from_uplink_tap"`
+	ToNode            *ebpf.ProgramSpec `ebpf:"to_node"`
+	ToNodeUnframed    *ebpf.ProgramSpec `ebpf:"to_node_unframed"`
+	ToPort            *ebpf.ProgramSpec `ebpf:"to_port"`
+	ToServiceDevice   *ebpf.ProgramSpec `ebpf:"to_service_device"`
+	ToUplink          *ebpf.ProgramSpec `ebpf:"to_uplink"`
 }
 
 // CacheMapSpecs contains maps before they are loaded into the kernel.
@@ -752,8 +765,10 @@ type CacheMapSpecs struct {
 	PolicyPeers       *ebpf.MapSpec `ebpf:"policy_peers"`
 	PolicySubjects    *ebpf.MapSpec `ebpf:"policy_subjects"`
 	PortCounters      *ebpf.MapSpec `ebpf:"port_counters"`
+	PortQueues        *ebpf.MapSpec `ebpf:"port_queues"`
 	Ports             *ebpf.MapSpec `ebpf:"ports"`
 	Probes            *ebpf.MapSpec `ebpf:"probes"`
+	Queues            *ebpf.MapSpec `ebpf:"queues"`
 	RecentFlows       *ebpf.MapSpec `ebpf:"recent_flows"`
 	Refusals          *ebpf.MapSpec `ebpf:"refusals"`
 	Routers           *ebpf.MapSpec `ebpf:"routers"`
@@ -825,8 +840,10 @@ type CacheMaps struct {
 	PolicyPeers       *ebpf.Map `ebpf:"policy_peers"`
 	PolicySubjects    *ebpf.Map `ebpf:"policy_subjects"`
 	PortCounters      *ebpf.Map `ebpf:"port_counters"`
+	PortQueues        *ebpf.Map `ebpf:"port_queues"`
 	Ports             *ebpf.Map `ebpf:"ports"`
 	Probes            *ebpf.Map `ebpf:"probes"`
+	Queues            *ebpf.Map `ebpf:"queues"`
 	RecentFlows       *ebpf.Map `ebpf:"recent_flows"`
 	Refusals          *ebpf.Map `ebpf:"refusals"`
 	Routers           *ebpf.Map `ebpf:"routers"`
@@ -871,8 +888,10 @@ func (m *CacheMaps) Close() error {
 		m.PolicyPeers,
 		m.PolicySubjects,
 		m.PortCounters,
+		m.PortQueues,
 		m.Ports,
 		m.Probes,
+		m.Queues,
 		m.RecentFlows,
 		m.Refusals,
 		m.Routers,
@@ -902,18 +921,20 @@ type CacheVariables struct {
 //
 // It can be passed to LoadCacheObjects or ebpf.CollectionSpec.LoadAndAssign.
 type CachePrograms struct {
-	FromDnsFilter    *ebpf.Program `ebpf:"from_dns_filter"`
-	FromNode         *ebpf.Program `ebpf:"from_node"`
-	FromNodeUnframed *ebpf.Program `ebpf:"from_node_unframed"`
-	FromPort         *ebpf.Program `ebpf:"from_port"`
-	FromPortTap      *ebpf.Program `ebpf:"from_port_tap"`
-	FromUplink       *ebpf.Program `ebpf:"from_uplink"`
-	FromUplinkTap    *ebpf.Program `ebpf:"from_uplink_tap"`
-	ToNode           *ebpf.Program `ebpf:"to_node"`
-	ToNodeUnframed   *ebpf.Program `ebpf:"to_node_unframed"`
-	ToPort           *ebpf.Program `ebpf:"to_port"`
-	ToServiceDevice  *ebpf.Program `ebpf:"to_service_device"`
-	ToUplink         *ebpf.Program `ebpf:"to_uplink"`
+	FromDnsFilter     *ebpf.Program `ebpf:"from_dns_filter"`
+	FromNode          *ebpf.Program `ebpf:"from_node"`
+	FromNodeUnframed  *ebpf.Program `ebpf:"from_node_unframed"`
+	FromPort          *ebpf.Program `ebpf:"from_port"`
+	FromPortTap       *ebpf.Program `ebpf:"from_port_tap"`
+	FromReceivedQueue *ebpf.Program `ebpf:"from_received_queue"`
+	FromSentQueue     *ebpf.Program `ebpf:"from_sent_queue"`
+	FromUplink        *ebpf.Program `ebpf:"from_uplink"`
+	FromUplinkTap     *ebpf.Program `ebpf:"from_uplink_tap"`
+	ToNode            *ebpf.Program `ebpf:"to_node"`
+	ToNodeUnframed    *ebpf.Program `ebpf:"to_node_unframed"`
+	ToPort            *ebpf.Program `ebpf:"to_port"`
+	ToServiceDevice   *ebpf.Program `ebpf:"to_service_device"`
+	ToUplink          *ebpf.Program `ebpf:"to_uplink"`
 }
 
 func (p *CachePrograms) Close() error {
@@ -923,6 +944,8 @@ func (p *CachePrograms) Close() error {
 		p.FromNodeUnframed,
 		p.FromPort,
 		p.FromPortTap,
+		p.FromReceivedQueue,
+		p.FromSentQueue,
 		p.FromUplink,
 		p.FromUplinkTap,
 		p.ToNode,

@@ -16,6 +16,7 @@
 #include <linux/tcp.h>
 
 #include "../../src/drop.h"
+#include "../../src/queue.h"
 
 #define NEXT TC_ACT_UNSPEC
 
@@ -199,6 +200,10 @@ int from_client(struct __sk_buff *skb)
 	if (!proxy || !same(&s.source, s.ipv6 ? &client->ipv6 : &client->ipv4) ||
 	    !belongs_to_proxy(skb, &s, &alias, state, proxy->namespace_id))
 		return NEXT;
+	const struct queues *q = queues_of(ifindex);
+
+	if (q && q->sent && skb->mark != WAITED)
+		return wait_in(skb, q->sent, CLASS_DATA);
 	return replace_address(skb, &s, true, &alias) ? drop(skb, DROP_REWRITE_FAILED) : deliver(skb, proxy->link);
 }
 
@@ -216,7 +221,9 @@ int from_proxy(struct __sk_buff *skb)
 		return drop(skb, DROP_UNKNOWN_CLIENT);
 	if (replace_address(skb, &s, false, s.ipv6 ? &client->ipv6 : &client->ipv4))
 		return drop(skb, DROP_REWRITE_FAILED);
-	return deliver(skb, ifindex);
+	const struct queues *q = queues_of(ifindex);
+
+	return q && q->received ? wait_in(skb, q->received, CLASS_DATA) : deliver(skb, ifindex);
 }
 
 // The programs call no helper that is reserved for GPL code.

@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/weftnet/weft/internal/network/bitrate"
 )
 
 // Format is the version of the stored Plan, Port and Report.
@@ -48,6 +50,8 @@ type Plan struct {
 	Local bool `json:"local,omitempty"`
 	// BGPConf names the BgpConf to whose neighbours each node announces the egress IPs that it holds.
 	BGPConf string `json:"bgpConf,omitempty"`
+	// Bandwidth caps what each replica forwards.
+	Bandwidth bitrate.Caps `json:"bandwidth,omitzero"`
 }
 
 // Translation gives some sources an address other than their egress IP's.

@@ -45,6 +45,7 @@ type firewall struct {
 	hosts      Hosts
 	// network is the external one, where a node may have addresses that its Node does not list.
 	network []netip.Prefix
+	capped  bool
 }
 
 func firewallFor(p *plan.Plan) firewall {
@@ -52,6 +53,7 @@ func firewallFor(p *plan.Plan) firewall {
 		routers: []net.HardwareAddr{p.RouterMAC()}, routed: p.Routed, translations: p.Translations,
 		external: map[int][]netip.Addr{}, gatewayBFD: p.Outside.BFD, network: p.Outside.Prefixes,
 	}
+	f.capped = p.Bandwidth.Any()
 	if mac, err := net.ParseMAC(p.Inside.SubnetRouterMAC); err == nil {
 		f.routers = append(f.routers, mac)
 	}
@@ -94,6 +96,7 @@ func (s *namespace) setFirewall(f firewall) error {
 	if err == nil {
 		b.classify(f)
 		b.filter(f)
+		b.capForwarded(f)
 		b.translate(f)
 		err = conn.Flush()
 	}

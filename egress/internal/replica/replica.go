@@ -171,6 +171,9 @@ func (r *Replica) ensureOutside(p *plan.Plan, parent netlink.Link) error {
 	if err != nil {
 		return err
 	}
+	if err := r.namespace.ensureCaps(p.Bandwidth); err != nil {
+		return err
+	}
 	return errors.Join(r.ensureSockets(failover.External, device), r.namespace.ensureRoutes(p))
 }
 

@@ -20,6 +20,11 @@ func SetMark(mark uint32) Exprs {
 	return append(store(1, native32(mark)), &expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true})
 }
 
+// SetPriority is "meta priority set CLASS", which chooses a packet's class in a queueing discipline.
+func SetPriority(class uint32) Exprs {
+	return append(store(1, native32(class)), &expr.Meta{Key: expr.MetaKeyPRIORITY, Register: 1, SourceRegister: true})
+}
+
 func store(register uint32, value []byte) Exprs {
 	return Exprs{&expr.Immediate{Register: register, Data: value}}
 }

@@ -67,6 +67,11 @@ func (index moduleIndex) judge(attachment string, r *report) {
 	if !index["nft_socket"] {
 		r.warn("nft_socket", "this module is missing, and Gateways' addresses need it", installModules)
 	}
+	for _, module := range []string{"sch_htb", "sch_tbf"} {
+		if !index[module] {
+			r.warn(module, "this module is missing, and caps on bandwidth need it", installModules)
+		}
+	}
 	for _, module := range []string{"macvlan", "8021q"} {
 		if !index[module] {
 			r.warn(module, "this module is missing, and egress gateways may need it", installModules)

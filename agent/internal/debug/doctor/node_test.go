@@ -237,14 +237,14 @@ func TestPreflightNamesWhatIsInTheWay(t *testing.T) {
 	modules := t.TempDir()
 	must(t, os.WriteFile(modules+"/modules.builtin", []byte("kernel/drivers/net/veth.ko\nkernel/net/8021q/8021q.ko\n"), 0o600))
 	loadable := ""
-	for name := range strings.FieldsSeq("nf_tables nf_conntrack nft_ct nft_chain_nat nft_nat nft_masq nft_socket openvswitch") {
+	for name := range strings.FieldsSeq("nf_tables nf_conntrack nft_ct nft_chain_nat nft_nat nft_masq nft_socket openvswitch sch_htb") {
 		loadable += "kernel/net/" + name + ".ko.xz: kernel/geneve.ko.xz\n"
 	}
 	must(t, os.WriteFile(modules+"/modules.dep", []byte(loadable), 0o600))
 	b.says(func(_ context.Context, r *report) string {
 		readModules(modules).judge("tcx", r)
 		return ""
-	}, "failed|geneve|", "warning|macvlan|")
+	}, "failed|geneve|", "warning|sch_tbf|", "warning|macvlan|")
 
 	const mountinfo = "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n2 1 0:2 / /run rw - tmpfs tmpfs rw\n3 1 0:3 / /sy rw - tmpfs tmpfs rw\n"
 	for path, want := range map[string]bool{"/run/netns": false, "/sys/fs/bpf": true} {

@@ -160,6 +160,7 @@ func (r *reporter) describe(s sample) agentapi.Flow {
 	}
 	client, server := s.ends()
 	flow := agentapi.Flow{Vpc: vpc, Protocol: s.protocol, Client: end(client), Server: end(server), Sent: s.out, Received: s.in}
+	flow.Bandwidth = s.pod.Port.Bandwidth
 	if !s.localIsClient {
 		flow.Sent, flow.Received = s.in, s.out
 		if s.offered.Packets > s.in.Packets {

@@ -83,6 +83,7 @@ func (tr *traceRun) followBothWays() error {
 	}
 	if f.verdict == agentapi.TraceDelivered && len(tr.walks) > 0 {
 		tr.report.Path, tr.report.PathReason = tr.path()
+		tr.noteCaps()
 	}
 	tr.report.Verdict, tr.report.Reason = f.verdict, f.reason
 	tr.report.Cause, tr.report.Remedy = f.cause, f.remedy

@@ -21,6 +21,7 @@ import (
 	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/kube/policyview"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/bitrate"
 	"github.com/weftnet/weft/ovn"
 	"github.com/weftnet/weft/ovn/inspect"
 )
@@ -38,6 +39,8 @@ type Datapath interface {
 	CachedFlows(port string) ([]datapath.CachedFlow, error)
 	// Uncached says why none of a port's flows are cached, if that is so.
 	Uncached(port string) string
+	// Bandwidth is zero for a port on another node.
+	Bandwidth(port string) bitrate.Caps
 }
 
 // Tracer traces packets between any ends in the cluster. It is safe for concurrent use.

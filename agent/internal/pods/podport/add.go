@@ -150,6 +150,10 @@ func (m *Manager) connect(
 	if err != nil {
 		return result, err
 	}
+	bandwidth, err := firstBandwidth(pod)
+	if err != nil {
+		return result, err
+	}
 	end, err := veth.Ensure(veth.Pair{
 		OuterNS: m.NodeNS, InnerNS: sandbox, Outer: request.HostInterface(), Inner: request.Interface,
 		Alias: aliasFor(pod.UID, request.Netns), MAC: record.MAC, MTU: result.MTU, Addresses: result.Addresses,
@@ -161,7 +165,7 @@ func (m *Manager) connect(
 	if err := setRoutes(end, result.Routes); err != nil {
 		return result, err
 	}
-	if err := m.attach(ctx, logicalPort(record, request.HostInterface(), request.Netns)); err != nil {
+	if err := m.attach(ctx, logicalPort(record, request.HostInterface(), request.Netns, bandwidth)); err != nil {
 		return result, err
 	}
 	if err := m.Datapath.WaitInstalled(ctx, record.Name); err != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/bitrate"
 )
 
 // Datapath connects veth pairs to OVN.
@@ -26,6 +27,8 @@ type Datapath interface {
 	Detach(ctx context.Context, name string) error
 	Ports(context.Context) ([]datapath.Port, error)
 	PodMTU() int
+	Uncapped(datapath.Port) error
+	QueuedBandwidth(iface string) (bitrate.Caps, error)
 }
 
 // Cluster is the node's view of the API server. Its caches must have synced.
@@ -48,7 +51,9 @@ type Config struct {
 	ServesHostPorts bool
 	// ReadinessChecks each return once one more thing that a pod's first packet needs is in place.
 	ReadinessChecks []ReadinessCheck
-	Log             *slog.Logger
+	// Warn gives a pod an Event.
+	Warn func(pod *corev1.Pod, reason, message string)
+	Log  *slog.Logger
 }
 
 // ReadinessCheck holds up ADD until something is ready for the pod, or fails it.
@@ -60,15 +65,17 @@ type Manager struct {
 	// Successive sandboxes of a pod have different links and share one logical
 	// port. A link's lock is taken before its port's.
 	links, ports keyedMutex
+	// warned belongs to Recap.
+	warned map[warning]bool
 }
 
 // New returns a Manager.
 func New(config Config) *Manager { return &Manager{Config: config} }
 
-func logicalPort(record *network.Record, link, sandbox string) datapath.Port {
+func logicalPort(record *network.Record, link, sandbox string, bandwidth bitrate.Caps) datapath.Port {
 	return datapath.Port{
 		Name: record.Name, Version: string(record.PodUID), Interface: link, Netns: sandbox,
-		VPC: record.Vpc, MAC: record.MAC, Addresses: record.Addrs(),
+		VPC: record.Vpc, MAC: record.MAC, Addresses: record.Addrs(), Bandwidth: bandwidth,
 	}
 }
 

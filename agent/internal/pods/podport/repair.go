@@ -130,6 +130,11 @@ func (m *Manager) reattach(ctx context.Context, link sandboxLink, pod *corev1.Po
 	if exists, err := m.linkExists(link.name); !exists {
 		return err
 	}
+	inForce, err := m.Datapath.QueuedBandwidth(link.name)
+	if err != nil {
+		return err
+	}
+	bandwidth, _ := bandwidthOf(pod, inForce) // Recap reports the problems.
 	m.Log.Info("attaching a pod whose port was lost", "port", record.Name, "interface", link.name)
-	return m.Datapath.Attach(ctx, logicalPort(record, link.name, link.sandbox))
+	return m.Datapath.Attach(ctx, logicalPort(record, link.name, link.sandbox, bandwidth))
 }

@@ -41,6 +41,13 @@ type MeshDropRing struct {
 	}
 }
 
+type MeshQueues struct {
+	_        structs.HostLayout
+	Veth     uint32
+	Sent     uint32
+	Received uint32
+}
+
 type MeshService struct {
 	_        structs.HostLayout
 	Audience uint64
@@ -66,6 +73,7 @@ const (
 	MeshMapClients      = "clients"
 	MeshMapDropCounts   = "drop_counts"
 	MeshMapDropRings    = "drop_rings"
+	MeshMapQueues       = "queues"
 	MeshMapServices     = "services"
 	MeshMapSettings     = "settings"
 	MeshProgFromClient  = "from_client"
@@ -126,6 +134,7 @@ type MeshMapSpecs struct {
 	Clients    *ebpf.MapSpec `ebpf:"clients"`
 	DropCounts *ebpf.MapSpec `ebpf:"drop_counts"`
 	DropRings  *ebpf.MapSpec `ebpf:"drop_rings"`
+	Queues     *ebpf.MapSpec `ebpf:"queues"`
 	Services   *ebpf.MapSpec `ebpf:"services"`
 	Settings   *ebpf.MapSpec `ebpf:"settings"`
 }
@@ -160,6 +169,7 @@ type MeshMaps struct {
 	Clients    *ebpf.Map `ebpf:"clients"`
 	DropCounts *ebpf.Map `ebpf:"drop_counts"`
 	DropRings  *ebpf.Map `ebpf:"drop_rings"`
+	Queues     *ebpf.Map `ebpf:"queues"`
 	Services   *ebpf.Map `ebpf:"services"`
 	Settings   *ebpf.Map `ebpf:"settings"`
 }
@@ -169,6 +179,7 @@ func (m *MeshMaps) Close() error {
 		m.Clients,
 		m.DropCounts,
 		m.DropRings,
+		m.Queues,
 		m.Services,
 		m.Settings,
 	)

@@ -11,6 +11,7 @@ import (
 	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/internal/manifest"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/bitrate"
 	"github.com/weftnet/weft/internal/problem"
 )
 
@@ -27,7 +28,7 @@ var podTemplates = map[schema.GroupKind]string{
 	{Group: "batch", Kind: "CronJob"}:    "spec.jobTemplate.spec.template.",
 }
 
-// workloads checks the annotations by which pods ask for a Subnet or an address.
+// workloads checks the annotations by which pods ask for a Subnet, an address or a cap.
 type workloads struct {
 	model      *network.Model
 	namespaces map[string]network.Namespace
@@ -54,6 +55,7 @@ func (r *run) checkWorkloads(model *network.Model) {
 		faults = slices.DeleteFunc(faults, func(p problem.Problem) bool { return !isOurs(p.Field) })
 		var found problem.List
 		request, ok := network.ParsePodRequest(annotations, found.For(object.Ref()))
+		network.PodBandwidth(annotations, bitrate.Caps{}, found.For(object.Ref()))
 		bgpconf.ParseScope(annotations, found.For(object.Ref()))
 		w.checkProbes(object, template, request, found.For(object.Ref()))
 		if len(faults)+len(found) == 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(annotations)), isOurs) {
@@ -70,7 +72,10 @@ func (r *run) checkWorkloads(model *network.Model) {
 	}
 }
 
-func isOurs(annotation string) bool { return strings.Contains(annotation, network.AnnotationPrefix) }
+func isOurs(annotation string) bool {
+	ours := []string{network.AnnotationPrefix, network.AnnotationIngressBandwidth, network.AnnotationEgressBandwidth}
+	return slices.ContainsFunc(ours, func(key string) bool { return strings.Contains(annotation, key) })
+}
 
 func (r *run) namespaces() map[string]network.Namespace {
 	namespaces := make(map[string]network.Namespace)
