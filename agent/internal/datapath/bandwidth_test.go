@@ -259,7 +259,7 @@ func TestBenchBandwidth(t *testing.T) {
 	client, far := r.addPod(0, "out", 1, 10), r.addPod(1, "out", 1, 11)
 	n.outside.serveWho(t)
 	n.awaitOutside(client)
-	for _, rate := range []bitrate.Rate{bitrate.Megabit, 500 * bitrate.Megabit} {
+	for _, rate := range []bitrate.Rate{bitrate.Megabit, 50 * bitrate.Megabit, 500 * bitrate.Megabit} {
 		client.setBandwidth(t, bitrate.Caps{Ingress: rate, Egress: rate})
 		benchCap(t, "pod", rate, client, far)
 		client.setBandwidth(t, bitrate.Caps{})
@@ -271,7 +271,7 @@ func TestBenchBandwidth(t *testing.T) {
 func benchCap(t *testing.T, subject string, rate bitrate.Rate, client, server *pod) {
 	// A low cap takes longer, since TCP hands over nothing while it waits for a lost segment.
 	settle, span := time.Second, 3*time.Second
-	if rate < 100*bitrate.Megabit {
+	if rate < 10*bitrate.Megabit {
 		settle, span = 4*time.Second, 10*time.Second
 	}
 	for _, kind := range []string{shapertest.TCP, shapertest.UDP} {
