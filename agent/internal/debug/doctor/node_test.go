@@ -244,7 +244,7 @@ func TestPreflightNamesWhatIsInTheWay(t *testing.T) {
 	b.says(func(_ context.Context, r *report) string {
 		readModules(modules).judge("tcx", r)
 		return ""
-	}, "failed|geneve|", "warning|sch_tbf|", "warning|macvlan|")
+	}, "failed|geneve|", "warning|macvlan|", "warning|sch_tbf|")
 
 	const mountinfo = "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n2 1 0:2 / /run rw - tmpfs tmpfs rw\n3 1 0:3 / /sy rw - tmpfs tmpfs rw\n"
 	for path, want := range map[string]bool{"/run/netns": false, "/sys/fs/bpf": true} {
