@@ -83,7 +83,8 @@ func (r *Runner) Collect(out chan<- prometheus.Metric) {
 			for _, use := range (view{Document: inst.document, live: &status}).natUse(egressIP) {
 				labels := []string{p.Namespace, p.Name, use.Address.String()}
 				out <- prometheus.MustNewConstMetric(metricConnections, prometheus.GaugeValue, float64(use.Connections), labels...)
-				out <- prometheus.MustNewConstMetric(metricPortUse, prometheus.GaugeValue, float64(use.Ports)/float64(use.PortLimit), labels...)
+				share := float64(use.Ports) / float64(use.PortLimit)
+				out <- prometheus.MustNewConstMetric(metricPortUse, prometheus.GaugeValue, share, labels...)
 			}
 		}
 	}

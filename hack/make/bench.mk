@@ -1,5 +1,5 @@
 # test/bench/bench.go says how to add a benchmark.
-BENCH_PACKAGES += ./agent/internal/datapath ./bpf ./egress ./egress/internal/replica ./test/bench ./test/e2e ./test/guest
+BENCH_PACKAGES += ./agent/internal/datapath ./bpf ./egress/internal/replica ./test/bench ./test/e2e ./test/guest
 
 .PHONY: bench
 

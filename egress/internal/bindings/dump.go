@@ -14,7 +14,8 @@ const (
 	// dumpBacklog is as far as a dump fills the backlog, so that changes never wait long behind it.
 	dumpBacklog = 1024
 
-	// A dump follows a takeover after dumpDelay, which leaves the CPU to the takeover, and an overrun no sooner than dumpGap after the last.
+	// A dump follows a takeover after dumpDelay, which leaves the CPU to the takeover,
+	// and an overrun no sooner than dumpGap after the last.
 	dumpDelay = 500 * time.Millisecond
 	dumpGap   = 5 * time.Second
 	// No event says that a packet has renewed a timeout, so copies are renewed by dumps.

@@ -42,7 +42,9 @@ type Config struct {
 	// Yield makes the replica give its egress IPs to any eligible peer.
 	Yield bool
 	// Copies is true if the replica exchanges NAT bindings.
-	Copies     bool
+	Copies bool
+	// NeedsAgent is true if the network stops sending to a holder whose agent is silent. Its kernel then counts only in a planned restart.
+	NeedsAgent bool
 	Interval   time.Duration
 	Multiplier int
 }

@@ -41,6 +41,8 @@ func (m *Machine) KernelAnswered(iface Interface, id ID, ips EgressIPSet, now ti
 	case ips&m.held != 0: // it has come back without its agent, and neighbours may have learnt its MAC
 		m.Reannounce()
 		return
+	case m.config.NeedsAgent && p != nil && !p.Restarting && !p.lastHeard().IsZero():
+		return
 	case p == nil:
 		p = &peer{Heartbeat: Heartbeat{Sender: id, Hold: m.config.Hold(), Eligible: true}}
 		m.peers[id] = p

@@ -75,3 +75,19 @@ func TestNewcomerLeavesAnAddressToAKernelThatWasAlone(t *testing.T) {
 	s.run(hold + slack)
 	s.expect(1)
 }
+
+func TestAgentThatTheNetworkNeedsIsWaitedForOnlyInARestart(t *testing.T) {
+	s := newSim(t, 3, 3)
+	for _, r := range s.replicas {
+		r.config.NeedsAgent = true
+	}
+	s.replicas[0].stopped = true
+	s.stopForRestart(s.replicas[1])
+	s.run(hold + slack)
+	for range 2 {
+		if held := s.replicas[2].Held(); !held.Has(0) || held.Has(1) {
+			t.Fatalf("the running replica holds %b", held)
+		}
+		s.run(RestartGrace / 2)
+	}
+}

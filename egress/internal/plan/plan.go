@@ -109,7 +109,8 @@ type EgressIP struct {
 	// Via is a second address on the external network, for BGP to name as the next hop
 	// to External and to Routed. It moves with the egress IP, so a dead node's routes stay right.
 	Via []netip.Addr `json:"via,omitempty"`
-	// Retiring is set once spec.replicas has no room for the egress IP. It has neither home nor buckets, and stays for its open connections.
+	// Retiring is set once spec.replicas has no room for the egress IP.
+	// It has neither home nor buckets, and stays for its open connections.
 	Retiring bool `json:"retiring,omitempty"`
 }
 

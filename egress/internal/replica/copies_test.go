@@ -113,7 +113,8 @@ func (r *rig) awaitCopies(a, b int) (count int) {
 	r.t.Helper()
 	nstest.Eventually(r.t, func() error {
 		first, second := r.bindingsOf(a), r.bindingsOf(b)
-		if count = len(first); !maps.Equal(first, second) {
+		count = len(first)
+		if !maps.Equal(first, second) {
 			return fmt.Errorf("node%d has %d bindings and node%d has %d, which differ", a, len(first), b, len(second))
 		}
 		return nil
@@ -233,6 +234,12 @@ func TestKernelForwardsWithoutItsAgent(t *testing.T) {
 				})
 			}
 			awaitView(true)
+			nstest.Eventually(t, func() error {
+				if covered := r.nodes[1].Status().Covered; !slices.Equal(covered, []int{0}) {
+					return fmt.Errorf("node1 covers %v", covered)
+				}
+				return nil
+			})
 			meanwhile := r.openFlows(0)
 			r.expectOneAnswer(0, "node0")
 			r.start(r.nodes[0])

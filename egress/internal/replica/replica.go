@@ -230,7 +230,7 @@ func (r *Replica) keepAddresses(ctx context.Context) {
 		r.kernel.Lock()
 		var err error
 		if p, held := r.watcher.holding(); p != nil {
-			err = errors.Join(r.lease(p, held, r.watcher.lifetime()), r.setSessions())
+			err = errors.Join(r.lease(p, held, r.watcher.lifetime(false)), r.setSessions())
 		}
 		r.kernel.Unlock()
 		if err == nil {
@@ -284,7 +284,7 @@ func (r *Replica) Suspend() error {
 	r.stopWorkers()
 	r.sessions.endpoint.Detach(failover.RestartGrace)
 	p, held := r.watcher.holding()
-	lifetime := r.watcher.lifetime()
+	lifetime := r.watcher.lifetime(true)
 	r.watcher.stop(func(h *failover.Heartbeat) {
 		h.Restarting = true
 		held = h.Held

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -16,7 +17,9 @@ type Status struct {
 	// Generation is that of the plan in force, or 0.
 	Generation int64
 	Held       []int
-	Fault      plan.Fault
+	// Covered are the egress IPs of peers whose agents are away, or have just returned, and so cannot announce them by BGP.
+	Covered []int
+	Fault   plan.Fault
 	// Peers has an entry for each other node in the plan.
 	Peers map[string]failover.PeerView
 	// Takeovers counts the times that it took an egress IP whose home is elsewhere.
@@ -40,7 +43,7 @@ func (r *Replica) Status() Status {
 	status := Status{
 		Generation: w.plan.Generation, Held: slices.Collect(w.machine.Held().All()),
 		Fault: describe(w.machine.Fault(), w.plan), Peers: map[string]failover.PeerView{}, Takeovers: w.takeovers,
-		Behind: w.machine.Behind(time.Now()), Copied: w.copier.Counts(),
+		Covered: slices.Sorted(maps.Keys(w.covered)), Behind: w.machine.Behind(time.Now()), Copied: w.copier.Counts(),
 	}
 	status.Usage, status.Drained = r.census.latest()
 	for _, peer := range w.plan.Replicas {

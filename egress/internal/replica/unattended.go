@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"time"
 
@@ -10,8 +11,11 @@ import (
 	"github.com/weftnet/weft/internal/linux/garp"
 )
 
-// lifetime is how long the held addresses may outlast this agent.
-func (w *watcher) lifetime() time.Duration {
+// shortLease leaves room for late renewals, and for the kernel's rounding to seconds.
+const shortLease = 4 * time.Second
+
+// lifetime is how long the held addresses may outlast this agent: for as long as no peer would take them.
+func (w *watcher) lifetime(restarting bool) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
@@ -19,6 +23,8 @@ func (w *watcher) lifetime() time.Duration {
 		return failover.RestartGrace
 	case w.machine.Irreplaceable(time.Now()):
 		return endless
+	case w.plan.Outside.BFD && !restarting:
+		return shortLease
 	default:
 		return max(failover.RestartGrace, failoverConfig(w.plan, w.node).Hold())
 	}
@@ -73,5 +79,26 @@ func (w *watcher) kernelAnswered(iface failover.Interface, answer garp.Answer, n
 		if bytes.Equal(answer.MAC, mac) && (!shared || w.machine.Peer(id, now).Held.Has(index)) {
 			w.machine.KernelAnswered(iface, id, failover.EgressIPSet(0).With(index), now)
 		}
+	}
+}
+
+// coverTime lets an agent that has come back set up its BGP sessions.
+const coverTime = 30 * time.Second
+
+func (w *watcher) updateCovered(now time.Time) {
+	before := len(w.covered)
+	for _, id := range w.machine.Recipients() {
+		if peer := w.machine.Peer(id, now); peer.Unattended {
+			for egressIP := range (peer.Held &^ w.machine.Held()).All() {
+				w.covered[egressIP] = now
+			}
+		}
+	}
+	most := len(w.covered)
+	maps.DeleteFunc(w.covered, func(egressIP int, last time.Time) bool {
+		return now.Sub(last) >= coverTime || w.machine.Held().Has(egressIP)
+	})
+	if most != before || most != len(w.covered) {
+		w.changed()
 	}
 }

@@ -21,7 +21,7 @@ import (
 type watcher struct {
 	node             string
 	probeNodeNetwork func(context.Context) error
-	// changed is called, without blocking, when the held egress IPs or the fault change.
+	// changed is called, without blocking, when the held or the covered egress IPs, or the fault, change.
 	changed func()
 	// announced is Config.Announced.
 	announced func(*plan.Plan, failover.Heartbeat)
@@ -38,6 +38,8 @@ type watcher struct {
 	takeovers int
 	// yieldUntil is when a replica that has called yield may hold egress IPs again.
 	yieldUntil time.Time
+	// covered holds the egress IPs of peers without an agent, each with when that was last so.
+	covered map[int]time.Time
 	// view is the copier's.
 	view *bindings.View
 }
@@ -49,7 +51,7 @@ func failoverConfig(p *plan.Plan, node string) failover.Config {
 	config := failover.Config{
 		Self:     failover.ID(plan.ReplicaID(node)),
 		Interval: max(p.Timers.Interval(), minInterval), Multiplier: p.Timers.Multiplier,
-		Copies: !p.Outside.ViaNode,
+		Copies: !p.Outside.ViaNode, NeedsAgent: p.Outside.BFD,
 	}
 	for _, replica := range p.Replicas {
 		if replica.Node == node {
@@ -77,6 +79,7 @@ func (w *watcher) configure(p *plan.Plan, held failover.EgressIPSet) {
 	w.plan, w.view = p, viewOf(p)
 	if w.machine == nil {
 		w.machine = failover.New(failoverConfig(p, w.node), held, time.Now())
+		w.covered = map[int]time.Time{}
 		w.timer = time.AfterFunc(time.Hour, func() { w.input(func(time.Time) {}) })
 	}
 	w.reconfigure(time.Now())
@@ -183,6 +186,7 @@ func (w *watcher) step(now time.Time) {
 	}
 	w.noteChanges(held, fault)
 	w.updateView(now)
+	w.updateCovered(now)
 }
 
 // announce sends gratuitous ARP and neighbour advertisements for an egress IP and its next hop.
