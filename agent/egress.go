@@ -11,6 +11,7 @@ import (
 	"github.com/weftnet/weft/agent/internal/datapath"
 	"github.com/weftnet/weft/agent/internal/debug/bfdreport"
 	"github.com/weftnet/weft/agent/internal/supervisor"
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/bgp"
 	egressnode "github.com/weftnet/weft/egress/node"
 	"github.com/weftnet/weft/internal/agentapi"
@@ -42,8 +43,8 @@ func startEgress(
 // egressBGP is the announcer as the egress package needs it.
 type egressBGP struct{ *bgp.Announcer }
 
-func (b egressBGP) Announce(owner, conf string, routes []egressnode.Route) {
-	announcement := bgp.Announcement{Conf: conf}
+func (b egressBGP) Announce(owner, conf string, own *kubeovnv1.BgpConfSpec, routes []egressnode.Route) {
+	announcement := bgp.Announcement{Conf: conf, Own: own}
 	for _, route := range routes {
 		announcement.Routes = append(announcement.Routes, bgp.Route{Prefix: route.Prefix, NextHop: route.NextHop})
 	}

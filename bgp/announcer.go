@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/bfd"
 	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/internal/agentapi"
@@ -49,8 +51,21 @@ type Announcement struct {
 	// Conf names the BgpConf whose neighbours are told. If it is empty the
 	// node's own are, and none on a node that is not a speaker.
 	Conf string
+	// Own, if set, takes the place of a BgpConf. It cannot name a Secret.
+	Own *kubeovnv1.BgpConfSpec
 	// Routes may be empty, to hold the sessions ready.
 	Routes []Route
+}
+
+func (a Announcement) neighbours(resolve func(name string) (bgpconf.Conf, error)) (bgpconf.Conf, error) {
+	if a.Own == nil {
+		return resolve(a.Conf)
+	}
+	conf, problems := bgpconf.Parse(&kubeovnv1.BgpConf{Spec: *a.Own})
+	if len(problems) > 0 {
+		return bgpconf.Conf{}, errors.New(problems[0].Detail())
+	}
+	return conf, nil
 }
 
 // Announcer joins the announcements of the agent's features. It is safe for concurrent use.
@@ -86,7 +101,9 @@ func (a *Announcer) Announce(owner string, announcement Announcement) {
 	announcement.Routes = slices.Clone(announcement.Routes)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if old, known := a.owners[owner]; !known || old.Conf != announcement.Conf || !slices.Equal(old.Routes, announcement.Routes) {
+	old, known := a.owners[owner]
+	sameNeighbours := old.Conf == announcement.Conf && reflect.DeepEqual(old.Own, announcement.Own)
+	if !known || !sameNeighbours || !slices.Equal(old.Routes, announcement.Routes) {
 		a.owners[owner] = announcement
 		a.wake.Fire()
 	}
@@ -222,7 +239,7 @@ func newPlan(owners map[string]Announcement, inForce map[netip.Addr]Peering, res
 	names := slices.Sorted(maps.Keys(owners))
 	confs := make(map[string]bgpconf.Conf)
 	for _, owner := range names {
-		conf, err := resolve(owners[owner].Conf)
+		conf, err := owners[owner].neighbours(resolve)
 		confs[owner] = conf
 		if err != nil {
 			p.faults[owner] = err

@@ -7,6 +7,7 @@ import (
 	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/ipnet"
+	"github.com/weftnet/weft/internal/problem"
 )
 
 // roleVia names the addresses that serve as BGP next hops. An egress IP cannot be its own
@@ -31,10 +32,11 @@ func (g *gateway) resolveBGP(objects Objects) {
 	}
 }
 
-func (g *gateway) reportBGP(d store.Document) {
+// reportBGPFaults warns, against the field that asks for BGP, of the replicas that no neighbour hears.
+func reportBGPFaults(d store.Document, field string, report problem.Reporter) {
 	for _, node := range slices.Sorted(maps.Keys(d.Reports)) {
-		if fault := d.Reports[node].BGPFault; fault != "" && g.spec.BgpConf != "" && d.RunsOn(node) {
-			g.report().Warning("spec.bgpConf", "BgpSessionDown", "node %s: %s", node, fault)
+		if fault := d.Reports[node].BGPFault; fault != "" && d.RunsOn(node) && d.Gateway.UsesBGP() {
+			report.Warning(field, "BgpSessionDown", "node %s: %s", node, fault)
 		}
 	}
 }

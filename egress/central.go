@@ -16,6 +16,8 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
+var centralTimers = plan.Timers{MinRXMillis: 300, MinTXMillis: 300, Multiplier: 3}
+
 // A centralized Subnet's gateway has replicas on the join Subnet that forward
 // nothing. Its egress IPs are only next hops, with no address of their own. The
 // replicas elect a holder for each, which tells the router that the next hop is at
@@ -29,7 +31,7 @@ func resolveCentrals(model *network.Model, nodes []*corev1.Node) (centrals []*ga
 		}
 		g := &gateway{
 			object: syntheticGateway(s.Name, "central:"+s.Name+":"+string(s.Object.UID)),
-			vpc:    vpc, central: s, ipCount: 1, timers: externalTimers,
+			vpc:    vpc, central: s, ipCount: 1, timers: centralTimers,
 			nodes: nodeRules{terms: []nodeTerm{namedNodes(s.Central.Nodes...)}, preferred: s.Central.Nodes, anyTaint: true},
 		}
 		for _, selector := range s.Central.Selectors {

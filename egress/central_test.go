@@ -75,7 +75,7 @@ func TestCentralGatewayOnRealOVN(t *testing.T) {
 		if err := replicas[0].suspend(); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(2 * externalTimers.Interval() * time.Duration(externalTimers.Multiplier))
+		time.Sleep(2 * centralTimers.Interval() * time.Duration(centralTimers.Multiplier))
 		if status := replicas[1].Status(); len(status.Held) > 0 {
 			t.Errorf("the standby took over during a restart: %+v", status)
 		}

@@ -19,16 +19,10 @@ import (
 
 // A router's port on an external Subnet, which a Vpc's enableExternal asks for,
 // is a gateway with one egress IP. The Vpc's own routes lead to it, it forwards
-// every source as it is, and OvnSnatRules add its translations.
+// every source as it is, and OvnSnatRules, OvnFips and OvnDnatRules add its translations.
 
 // labelExternalGateway set to "true" lets a node host such ports, as in Kube-OVN.
 const labelExternalGateway = "ovn.kubernetes.io/external-gw"
-
-var (
-	externalTimers = plan.Timers{MinRXMillis: 300, MinTXMillis: 300, Multiplier: 3}
-	// enableBFDTimers are Kube-OVN's.
-	enableBFDTimers = plan.Timers{MinRXMillis: 100, MinTXMillis: 100, Multiplier: 3}
-)
 
 // portEIPName is what Kube-OVN calls the OvnEip that holds a router port's own address.
 func portEIPName(vpc, subnet string) string { return vpc + "-" + subnet }
@@ -39,14 +33,11 @@ func resolveExternalPorts(model *network.Model, objects Objects) (ports []*gatew
 			name := vpc.Name + ":" + link.Subnet.Name
 			g := &gateway{
 				object: syntheticGateway(name, name+":"+string(vpc.Object.UID)),
-				vpc:    vpc, link: &link, ipCount: 1, timers: externalTimers,
+				vpc:    vpc, link: &link, ipCount: 1, timers: defaultTimers, nat: newNATTable(),
 				external: addressRequest{name: "external", subnet: link.Subnet},
 				nodes:    nodeRules{terms: []nodeTerm{{labels: labels.Set{labelExternalGateway: "true"}.AsSelector()}}, anyTaint: true},
 			}
 			g.nodeEIPs = map[string]*eip{}
-			if link.BFD {
-				g.timers = enableBFDTimers
-			}
 			var everything netipx.IPSetBuilder
 			everything.Complement()
 			g.sources.routed = network.Build(&everything)
@@ -64,6 +55,10 @@ func externalRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	u := northbound.NewUnit(g.ref())
 	u.AddSwitch(northbound.Switch{Name: p.Inside.Subnet})
 	addPorts(u, p, northbound.ExternalPort(g.vpc.Name, g.link.Subnet.Name))
+	if len(p.EgressIPs) > 0 {
+		rank := slices.IndexFunc(g.vpc.Externals, func(link network.ExternalLink) bool { return link.Subnet == g.link.Subnet })
+		addWayBack(u, p, priorityWayBack+network.MaxExternalLinks-rank)
+	}
 	return u
 }
 
@@ -103,12 +98,6 @@ func (r *Round) NetworkProblems() (problems problem.List) {
 		problems = append(problems, r.centralProblems(g)...)
 	}
 	return problems
-}
-
-// inForce reports whether the holder of a port's egress IP runs its latest plan.
-func (r *Round) inForce(g *gateway) bool {
-	d := r.after[g.storeName()]
-	return !g.blocked && r.readiness(g, d).Status == metav1.ConditionTrue
 }
 
 // readyUnless returns the conditions for problems, led by Ready. That is false if one of them is a fault, or if waiting gives a reason.

@@ -75,7 +75,7 @@ func TestExternalPortWithBFDRunsOnNodesThatHaveAnOvnEip(t *testing.T) {
 	c.round()
 	c.expectLayout(portOn("external"), "n2 on n2 n3")
 	p := c.plan(portOn("external"))
-	if p.Timers != enableBFDTimers {
+	if p.Timers != defaultTimers {
 		t.Errorf("the timers are %+v", p.Timers)
 	}
 	for _, verdict := range c.last.EIPStatuses(metav1.Now()) {

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,6 +20,8 @@ type nodeRules struct {
 	// terms are alternatives. With none, any node will do.
 	terms       []nodeTerm
 	tolerations []corev1.Toleration
+	// field is where terms come from, if not spec.nodeSelector.
+	field string
 	// share lets a node be home to several egress IPs.
 	share bool
 	// anyTaint tolerates every taint. A cordon still counts.
@@ -106,7 +109,7 @@ func (r nodeRules) objection(node *corev1.Node, alreadyThere bool) string {
 	}
 	switch {
 	case !r.selects(node):
-		return "not matched by spec.nodeSelector"
+		return "not matched by " + cmp.Or(r.field, "spec.nodeSelector")
 	case !isReady(node):
 		return "not ready"
 	case node.Spec.Unschedulable && !tolerated(corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}):

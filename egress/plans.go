@@ -3,6 +3,7 @@ package egress
 import (
 	"crypto/rand"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
@@ -39,8 +40,13 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 	p, previous, reported := r.newPlan(g), r.previousPlan(g), r.previous(g.storeName()).Reports
 	if g.link != nil {
 		p.Inside = plan.Inside{Subnet: northbound.ExternalPort(g.vpc.Name, g.link.Subnet.Name), Hops: g.link.Hops}
-		p.Translations, p.Generation = g.translations, previous.Generation
-		if !slices.Equal(p.Translations, previous.Translations) {
+	}
+	if g.natObject != nil {
+		p.Kind, p.RulesOnly = plan.KindNatGateway, true
+	}
+	if g.nat != nil {
+		p.Translations, p.Inbound, p.Generation = g.nat.translations(), g.nat.Inbound, previous.Generation
+		if !slices.Equal(p.Translations, previous.Translations) || !reflect.DeepEqual(p.Inbound, previous.Inbound) {
 			p.Generation++
 		}
 	}
@@ -53,7 +59,7 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 	placed := placer{gateway: g, previous: previous, reports: reported, load: load}.place(r.Nodes)
 	g.shortage = placed.shortage
 	for i, replica := range placed.replicas {
-		if e := g.nodeEIPs[replica.Node]; e != nil && e.port == g {
+		if e := g.nodeEIPs[replica.Node]; e != nil && e.gateway == g {
 			placed.replicas[i].Addrs, placed.replicas[i].MAC = e.addrs, e.mac
 		}
 	}
@@ -75,6 +81,9 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 			load[home]++
 		}
 	}
+	if len(p.EgressIPs) > 0 && g.natObject != nil {
+		p.Inside.LAN, p.EgressIPs[0].Internal = p.EgressIPs[0].Internal, nil
+	}
 	if len(p.EgressIPs) > 0 {
 		p.Replicas = placed.replicas
 		p.Buckets = spreadBuckets(previous.Buckets, servingEgressIPs(p.EgressIPs, previous.Buckets, reported))
@@ -94,6 +103,10 @@ func (g *gateway) granted(s addressRequest, egressIP int, grant Grant) []netip.A
 		switch {
 		case g.link != nil:
 			field = g.link.Field
+		case g.natObject != nil && s.name == g.internal.name:
+			field = "spec.lanIp"
+		case g.natObject != nil:
+			field = "spec.externalSubnets"
 		case len(s.fixed) > 0:
 			field = "spec." + s.name + "IPs"
 		case g.claim(s, egressIP).Inherited:

@@ -74,7 +74,10 @@ type Round struct {
 	// ports are the Vpcs' external ports, and centrals the centralized Subnets' gateways.
 	ports, centrals []*gateway
 	eips            []*eip
-	rules           []*snatRule
+	ovnRules        ovnRules
+	natGateways     []*gateway
+	natEIPs         []*eip
+	natRules        natGatewayRules
 	// before is what was in force as the round began, and after what it has decided.
 	before, after Documents
 }
@@ -89,9 +92,14 @@ func Begin(s Snapshot) *Round {
 		r.gateways = append(r.gateways, g)
 	}
 	limitShares(r.gateways)
+	r.natGateways = resolveNatGateways(s.Model, s.Objects)
+	for _, g := range r.natGateways {
+		r.awaitFormerNatPod(g)
+	}
+	r.natEIPs = resolveNatEIPs(s.Model, s.Objects, r.natGateways)
 	if s.ExternalPorts {
 		r.ports = resolveExternalPorts(s.Model, s.Objects)
-		r.eips = resolveEIPs(s.Model, s.EIPs, r.ports)
+		r.eips = resolveOvnEips(s.Model, s.EIPs, r.ports)
 	}
 	if slices.ContainsFunc(s.Vpcs, (*network.Vpc).IsDefault) {
 		r.centrals = resolveCentrals(s.Model, s.Nodes)
@@ -158,12 +166,12 @@ func (g *gateway) claimName(s addressRequest, egressIP int) string {
 // Claims lists the addresses that the gateways need. One that cannot run keeps
 // those that it can, since they may be on someone's allow list.
 func (r *Round) Claims() (claims []controlplane.Claim) {
-	for _, e := range r.eips {
+	for _, e := range slices.Concat(r.eips, r.natEIPs) {
 		if e.subnet != nil && !e.own {
-			claims = append(claims, controlplane.Claim{Name: e.claimName(), Subnet: e.subnet.Name, Choices: e.fixed})
+			claims = append(claims, e.claim())
 		}
 	}
-	for _, g := range slices.Concat(r.gateways, r.ports) {
+	for _, g := range slices.Concat(r.gateways, r.ports, r.natGateways) {
 		claims = append(claims, g.claims()...)
 	}
 	return claims
@@ -191,7 +199,7 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 	shareOutSources(r.gateways, pods)
 	load := map[string]int{}
 	maps.Copy(load, r.Load)
-	for _, g := range slices.Concat(r.gateways, r.ports, r.centrals) {
+	for _, g := range slices.Concat(r.gateways, r.ports, r.centrals, r.natGateways) {
 		for _, egressIP := range r.previousPlan(g).EgressIPs {
 			load[egressIP.Home]++
 		}
@@ -205,7 +213,14 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 		r.after[g.storeName()] = d
 		units = append(units, r.steer(g, d.Gateway))
 	}
-	r.translateNAT(grant)
+	r.natRules = resolveNatGatewayRules(r.Objects, r.natEIPs, grant)
+	for _, g := range r.natGateways {
+		d := r.previous(g.storeName())
+		d.Gateway = r.plan(g, grant, load)
+		r.after[g.storeName()] = d
+		units = append(units, r.natGatewayRows(g, d.Gateway))
+	}
+	r.translateOvnNAT(grant)
 	for _, g := range r.ports {
 		d := r.previous(g.storeName())
 		d.Gateway = r.plan(g, grant, load)

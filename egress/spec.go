@@ -39,7 +39,14 @@ type Objects struct {
 	Vlans            []*kubeovnv1.Vlan
 	EIPs             []*kubeovnv1.OvnEip
 	SnatRules        []*kubeovnv1.OvnSnatRule
+	Fips             []*kubeovnv1.OvnFip
+	DnatRules        []*kubeovnv1.OvnDnatRule
 	BgpConfs         []*kubeovnv1.BgpConf
+	NatGateways      []*kubeovnv1.VpcNatGateway
+	NatEIPs          []*kubeovnv1.IptablesEIP
+	NatFips          []*kubeovnv1.IptablesFIPRule
+	NatDnatRules     []*kubeovnv1.IptablesDnatRule
+	NatSnatRules     []*kubeovnv1.IptablesSnatRule
 	// Namespace looks one up, for the gateways that are confined: those with LabelConfined, or with ConfineAll every one.
 	Namespace  func(name string) network.Namespace
 	ConfineAll bool
@@ -57,15 +64,16 @@ func Check(model *network.Model, objects Objects) problem.List {
 	}
 	limitShares(gateways)
 	shareOutSources(gateways, nil)
-	ports := resolveExternalPorts(model, objects)
-	for _, g := range slices.Concat(gateways, ports) {
+	ports, natGateways := resolveExternalPorts(model, objects), resolveNatGateways(model, objects)
+	for _, g := range slices.Concat(gateways, ports, natGateways) {
 		problems = append(problems, g.problems...)
 	}
-	eips := resolveEIPs(model, objects.EIPs, ports)
-	for _, e := range eips {
+	eips, natEIPs := resolveOvnEips(model, objects.EIPs, ports), resolveNatEIPs(model, objects, natGateways)
+	for _, e := range slices.Concat(eips, natEIPs) {
 		problems = append(problems, e.problems...)
 	}
-	for _, rule := range resolveSnatRules(model, objects.SnatRules, eips, ports, nil) {
+	ovn, nat := resolveOvnRules(model, objects, eips, ports, nil), resolveNatGatewayRules(objects, natEIPs, nil)
+	for _, rule := range slices.Concat(ovn.all, nat.all) {
 		problems = append(problems, rule.problems...)
 	}
 	for _, provider := range objects.ProviderNetworks {
@@ -117,11 +125,14 @@ type gateway struct {
 	shortage string
 
 	// link is set where this is a Vpc's external port. Its object is then made up, and its spec empty.
-	link         *network.ExternalLink
-	translations []plan.Translation
-	mac          plan.MAC
+	link *network.ExternalLink
+	mac  plan.MAC
 	// nodeEIPs holds the OvnEips of type lsp, by node.
 	nodeEIPs map[string]*eip
+
+	// natObject is set where this is a VpcNatGateway, with object made up. nat has its rules, or an external port's.
+	natObject *kubeovnv1.VpcNatGateway
+	nat       *natTable
 
 	// central is set where this is a centralized Subnet's gateway, whose object is likewise made up.
 	central *network.Subnet
@@ -141,11 +152,16 @@ type addressRequest struct {
 	pool   string
 	// refused is true if the addresses asked for have a fault.
 	refused bool
+	// inherited is true while addresses that Kube-OVN gave out are yet to be claimed again.
+	inherited bool
 }
 
 func (g *gateway) ref() problem.Ref {
 	if g.link != nil {
 		return problem.Ref{Kind: "Vpc", Name: g.vpc.Name}
+	}
+	if g.natObject != nil {
+		return problem.Ref{Kind: plan.KindNatGateway, Name: g.natObject.Name}
 	}
 	if g.central != nil {
 		return problem.Ref{Kind: "Subnet", Name: g.central.Name}
@@ -261,7 +277,11 @@ func (g *gateway) externalSubnet(model *network.Model) *network.Subnet {
 		g.report().Invalid(field, "ExternalSubnetNotFound", "is missing; name the Subnet of the external network")
 		return nil
 	}
-	subnet := g.findSubnet(model, field, "ExternalSubnetNotFound", g.spec.ExternalSubnet)
+	return g.findExternalSubnet(model, field, g.spec.ExternalSubnet)
+}
+
+func (g *gateway) findExternalSubnet(model *network.Model, field, name string) *network.Subnet {
+	subnet := g.findSubnet(model, field, "ExternalSubnetNotFound", name)
 	if subnet != nil && !subnet.External {
 		g.report().Invalid(field, "SubnetNotExternal",
 			"Subnet %q is part of Vpc %q; name one whose spec.provider is a macvlan attachment, or that has spec.vlan",
@@ -316,8 +336,8 @@ func checkHostAddress(subnet *network.Subnet, addr netip.Addr, field string, rep
 	}
 }
 
-func (g *gateway) resolveBFD() {
-	bfd, report := g.spec.BFD, g.report()
+func (g *gateway) resolveTimers(bfd kubeovnv1.EgressBFD) {
+	report := g.report()
 	bounded := func(field string, value, preset int32, lowest, highest int) int {
 		given := int(cmp.Or(value, preset))
 		used := min(max(given, lowest), highest)
@@ -338,6 +358,11 @@ func (g *gateway) resolveBFD() {
 	if !bfd.Enabled && detectionTime(g.timers) > detectionTime(defaultTimers) {
 		g.timers = defaultTimers
 	}
+}
+
+func (g *gateway) resolveBFD() {
+	bfd, report := g.spec.BFD, g.report()
+	g.resolveTimers(bfd)
 	if !bfd.Enabled || g.vpc == nil {
 		return
 	}

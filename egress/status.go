@@ -38,7 +38,7 @@ func (r *Round) Statuses(conflicts problem.List, applyErr error, now metav1.Time
 		if applyErr != nil {
 			d.Gateway = r.previousPlan(g)
 		}
-		g.reportBGP(d)
+		reportBGPFaults(d, "spec.bgpConf", g.report())
 		conditions := kube.ProblemConditions(g.problems)
 		ready := kubeovnv1.Condition{Type: kube.ConditionReady, Status: metav1.ConditionFalse}
 		switch validated := conditions[0]; {

@@ -105,6 +105,17 @@ func (r *Round) guardRouterPort(u *northbound.Unit, g *gateway, p *plan.Plan) {
 	for _, prefix := range slices.Concat(g.internal.subnet.Prefixes(), g.vpc.NodeSources(r.Model.Config)) {
 		foreign.AddPrefix(prefix)
 	}
+	// A forwarded connection keeps its source, which a NetworkPolicy must not take for a pod's.
+	for _, subnet := range g.vpc.Subnets {
+		for _, prefix := range subnet.Prefixes() {
+			if g.natObject != nil {
+				foreign.AddPrefix(prefix)
+			}
+		}
+	}
+	for _, addr := range p.Inside.LAN {
+		foreign.Remove(addr)
+	}
 	for _, egressIP := range p.EgressIPs {
 		for _, addr := range egressIP.Internal {
 			foreign.Remove(addr)

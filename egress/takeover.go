@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/controlplane"
@@ -17,7 +19,7 @@ import (
 // claim asks for an egress IP's internal, external or BGP address.
 func (g *gateway) claim(s addressRequest, egressIP int) controlplane.Claim {
 	claim := controlplane.Claim{Name: g.claimName(s, egressIP), Subnet: s.subnet.Name, Choices: s.fixed, Pool: s.pool}
-	claim.Tenant = g.object.Namespace
+	claim.Tenant, claim.Inherited = g.object.Namespace, s.inherited
 	claim.Keep = g.link == nil && len(s.fixed) > 0
 	former := g.formerAddresses(s, egressIP)
 	if former == nil {
@@ -73,4 +75,34 @@ func keepFormerStatus(g *gateway, d store.Document, status *kubeovnv1.VpcEgressG
 	if former := g.object.Status; kubeovn.RanGateway(g.object) && (g.blocked || len(d.Gateway.EgressIPs) < g.ipCount) {
 		status.InternalIPs, status.ExternalIPs, status.Workload = former.InternalIPs, former.ExternalIPs, former.Workload
 	}
+}
+
+// awaitFormerNatPod is awaitFormerPods for a VpcNatGateway.
+func (r *Round) awaitFormerNatPod(g *gateway) {
+	if pod := r.FormerPods[g.object.UID]; pod != "" {
+		g.blocked, g.internal.inherited = true, true
+		g.report().Unresolved("status.workload", "KubeOVNReplicaRunning",
+			"Kube-OVN's pod %s still has this gateway's addresses; delete its StatefulSet or Deployment", pod)
+	}
+}
+
+// formerEIP returns the addresses in the status of an OvnEip or an IptablesEIP, if they are still Kube-OVN's.
+func formerEIP(conditions []kubeovnv1.Condition, texts ...string) (addrs []netip.Addr) {
+	for _, text := range texts {
+		if addr, err := network.ParseAddr(text); err == nil && kubeovn.AwaitsTakeover(conditions) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
+// markTakeover adds, while pending, the condition by which the next round knows that a take-over is unfinished.
+func markTakeover(conditions []kubeovnv1.Condition, pending bool) []kubeovnv1.Condition {
+	if !pending {
+		return conditions
+	}
+	return append(conditions, kubeovnv1.Condition{
+		Type: kubeovn.ConditionTakenOver, Status: metav1.ConditionFalse, Reason: "Processing",
+		Message: "it is yet to get back the addresses that it had under Kube-OVN; see Ready",
+	})
 }

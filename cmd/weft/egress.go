@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,8 +23,9 @@ func newEgressCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "egress [NAME]",
 		Short: "Show the egress gateways, and which node holds each address",
-		Long: `Show the cluster's egress gateways, the routers' ports on external Subnets,
-which are named VPC:SUBNET, and centralized Subnets' gateways, named SUBNET.
+		Long: `Show the cluster's egress gateways and VpcNatGateways, the routers' ports on
+external Subnets, which are named VPC:SUBNET, and centralized Subnets' gateways,
+named SUBNET.
 
 The first table has a row for each external address. HOME is the node meant to
 hold it and HOLDER the one that does; they differ after a takeover. SLOTS is how
@@ -33,6 +35,9 @@ The second has a row for each replica. On a node that runs one, the states come
 from its heartbeats and are current even without the API server. Elsewhere they
 are the replicas' last reports. For why a gateway is not ready, see
 'kubectl describe vpc-egress-gateways'.
+
+The third, if any gateway has NAT rules, has a row for each translation in force:
+"in" for what the outside can connect to, and "out" for how sources are seen.
 
 The last has the addresses in use, of gateways with a replica on this node.
 PORTS is how many source ports are taken towards BUSIEST, the server with the
@@ -90,7 +95,7 @@ func printEgress(w io.Writer, gateways []agentapi.EgressGateway) error {
 		return err
 	}
 	fmt.Fprintln(w)
-	return errors.Join(replicas.Write(w), printNATUse(w, gateways))
+	return errors.Join(replicas.Write(w), printNATRules(w, gateways), printNATUse(w, gateways))
 }
 
 // printNATUse prints nothing if no address is in use.
@@ -117,4 +122,30 @@ func printNATUse(w io.Writer, gateways []agentapi.EgressGateway) error {
 	}
 	fmt.Fprintln(w)
 	return table.Write(w)
+}
+
+// printNATRules prints nothing if no gateway has a rule.
+func printNATRules(w io.Writer, gateways []agentapi.EgressGateway) error {
+	if !slices.ContainsFunc(gateways, func(g agentapi.EgressGateway) bool { return len(g.Forwards)+len(g.Translations) > 0 }) {
+		return nil
+	}
+	rules := output.NewTable("GATEWAY", "WAY", "OUTSIDE", "INSIDE", "RULE")
+	for _, g := range gateways {
+		for _, f := range g.Forwards {
+			outside, inside := forwardEnds(f)
+			rules.Row(g.Name, "in", outside, inside, f.Rule.String())
+		}
+		for _, t := range g.Translations {
+			rules.Row(g.Name, "out", t.To.String(), t.Source.String(), "")
+		}
+	}
+	fmt.Fprintln(w)
+	return rules.Write(w)
+}
+
+func forwardEnds(f agentapi.EgressForward) (outside, inside string) {
+	if f.Protocol == "" {
+		return f.Public.String(), f.To.String()
+	}
+	return netip.AddrPortFrom(f.Public, f.Port).String() + "/" + f.Protocol, netip.AddrPortFrom(f.To, f.ToPort).String()
 }

@@ -96,6 +96,7 @@ func buildTopology(vpcs []agentapi.Vpc, egress []agentapi.EgressGateway, gateway
 		for _, g := range egress {
 			if g.Vpc == v.Name {
 				entry.Egress = append(entry.Egress, egressItem(g))
+				entry.Egress = append(entry.Egress, inboundItems(g)...)
 			}
 		}
 		topology.Vpcs = append(topology.Vpcs, entry)
@@ -144,9 +145,24 @@ func subnetItems(v agentapi.Vpc) []agentapi.TopologyItem {
 	return items
 }
 
+// inboundItems has an item for each rule that lets the outside in.
+func inboundItems(g agentapi.EgressGateway) (items []agentapi.TopologyItem) {
+	for _, f := range g.Forwards {
+		outside, inside := forwardEnds(f)
+		if last := len(items) - 1; last >= 0 && items[last].Object == f.Rule { // the rule's second family
+			items[last].Detail += "; " + outside + " to " + inside
+		} else {
+			items = append(items, healthy(f.Rule, outside+" to "+inside))
+		}
+	}
+	return items
+}
+
 func egressItem(g agentapi.EgressGateway) agentapi.TopologyItem {
 	item := healthy(problem.Ref{Kind: "VpcEgressGateway", Namespace: g.Namespace, Name: g.Name}, "")
 	switch {
+	case g.Kind != "":
+		item.Object = problem.Ref{Kind: g.Kind, Name: g.Name}
 	case g.Namespace == "" && g.ExternalSubnet == "":
 		item.Object = problem.Ref{Kind: "CentralGateway", Name: g.Name}
 	case g.Namespace == "":

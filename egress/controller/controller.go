@@ -6,6 +6,7 @@ package controller
 
 import (
 	"context"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -50,6 +51,7 @@ type controller struct {
 
 	// gatewaysIn files the gateways by the scope that they run in.
 	gatewaysIn *memo.Index[scope, types.NamespacedName, *kubeovnv1.VpcEgressGateway]
+	natIn      natIndex
 	rounds     *memo.Table[scope, *egress.Round]
 	// load counts each node's egress IPs. It only guides new placements, so no Rule follows it.
 	load map[string]int
@@ -78,6 +80,7 @@ func Feature(namespace string, settings Settings) controlplane.Feature {
 			}
 		}
 		memo.Each(t.Graph, controlplane.StageClaim, in.gateways, c.file)
+		c.natIn = fileNat(t, in)
 		c.forEachScope(controlplane.StageClaim, c.claim)
 		c.forEachScope(controlplane.StageTranslate, c.translate)
 		memo.Each(t.Graph, controlplane.StageReport, c.rounds, c.reportRound)
@@ -98,7 +101,8 @@ func (c *controller) forEachScope(stage memo.Stage, compute func(*memo.Reader, s
 		}
 	})
 	rule.Mark(scope{externalPorts: true})
-	rule.FollowKeys(c.gatewaysIn.Groups)
+	nat := c.natIn
+	rule.FollowKeys(c.gatewaysIn.Groups, nat.gateways.Groups, nat.eips.Groups, nat.fips.Groups, nat.dnatRules.Groups, nat.snatRules.Groups)
 	memo.Follow(rule, c.term.Networks.Vpcs, func(name string, _ *network.Vpc) (scope, bool) { return scope{vpc: name}, true })
 }
 
@@ -118,7 +122,7 @@ func (c *controller) snapshot(r *memo.Reader, s scope) (snapshot egress.Snapshot
 	v, _ := c.term.Networks.Vpcs.Peek(s.vpc)
 	_, hasGateways := c.gatewaysIn.Groups.Peek(s)
 	hasPorts := v != nil && (v.IsDefault() || v.BFDPort != nil)
-	if !s.externalPorts && !hasGateways && !hasPorts {
+	if !s.externalPorts && !hasGateways && !hasPorts && !c.natIn.has(s) {
 		return snapshot, false
 	}
 	snapshot = c.common(r)
@@ -126,10 +130,14 @@ func (c *controller) snapshot(r *memo.Reader, s scope) (snapshot egress.Snapshot
 	if s.externalPorts {
 		snapshot.ExternalPorts = true
 		snapshot.EIPs, snapshot.SnatRules = kube.Sorted(c.eips.All(r)), kube.Sorted(c.snatRules.All(r))
+		snapshot.Fips, snapshot.DnatRules = kube.Sorted(c.fips.All(r)), kube.Sorted(c.dnatRules.All(r))
 		return snapshot, true
 	}
 	snapshot.Gateways = c.gatewaysIn.Group(r, s)
-	snapshot.FormerPods = kubeovn.GatewayPods(snapshot.Gateways, func() []*corev1.Pod { return kube.Sorted(c.formerPods.All(r)) })
+	c.natIn.read(r, s, &snapshot.Objects)
+	formerPods := func() []*corev1.Pod { return kube.Sorted(c.formerPods.All(r)) }
+	snapshot.FormerPods = kubeovn.NatGatewayPods(snapshot.NatGateways, formerPods)
+	maps.Copy(snapshot.FormerPods, kubeovn.GatewayPods(snapshot.Gateways, formerPods))
 	if v != nil {
 		snapshot.Vpcs = []*network.Vpc{v}
 	}

@@ -23,9 +23,17 @@ type inputs struct {
 	gateways  objects[*kubeovnv1.VpcEgressGateway]
 	eips      objects[*kubeovnv1.OvnEip]
 	snatRules objects[*kubeovnv1.OvnSnatRule]
+	fips      objects[*kubeovnv1.OvnFip]
+	dnatRules objects[*kubeovnv1.OvnDnatRule]
 	providers objects[*kubeovnv1.ProviderNetwork]
 	vlans     objects[*kubeovnv1.Vlan]
 	bgpConfs  objects[*kubeovnv1.BgpConf]
+
+	natGateways  objects[*kubeovnv1.VpcNatGateway]
+	natEIPs      objects[*kubeovnv1.IptablesEIP]
+	natFips      objects[*kubeovnv1.IptablesFIPRule]
+	natDnatRules objects[*kubeovnv1.IptablesDnatRule]
+	natSnatRules objects[*kubeovnv1.IptablesSnatRule]
 	// formerPods are those of Kube-OVN's gateways.
 	formerPods objects[*corev1.Pod]
 
@@ -36,12 +44,19 @@ type inputs struct {
 
 // The resources whose statuses are written.
 const (
-	resourceGateways  = "vpc-egress-gateways"
-	resourceEIPs      = "ovn-eips"
-	resourceSnatRules = "ovn-snat-rules"
-	resourceProviders = "provider-networks"
-	resourceVlans     = "vlans"
-	resourceBgpConfs  = "bgp-confs"
+	resourceGateways     = "vpc-egress-gateways"
+	resourceEIPs         = "ovn-eips"
+	resourceSnatRules    = "ovn-snat-rules"
+	resourceProviders    = "provider-networks"
+	resourceVlans        = "vlans"
+	resourceBgpConfs     = "bgp-confs"
+	resourceFips         = "ovn-fips"
+	resourceDnatRules    = "ovn-dnat-rules"
+	resourceNatGateways  = "vpc-nat-gateways"
+	resourceNatEIPs      = "iptables-eips"
+	resourceNatFips      = "iptables-fip-rules"
+	resourceNatDnatRules = "iptables-dnat-rules"
+	resourceNatSnatRules = "iptables-snat-rules"
 )
 
 func watchInputs(ctx context.Context, t *controlplane.Term, namespace string) (*inputs, error) {
@@ -49,21 +64,28 @@ func watchInputs(ctx context.Context, t *controlplane.Term, namespace string) (*
 	if err != nil {
 		return nil, err
 	}
-	group, all, pods := t.Kube.KubeOVN, kube.Filter{}, t.Kube.Informers.Pods(ctx)
+	all, pods := kube.Filter{}, t.Kube.Informers.Pods(ctx)
 	in := &inputs{underlay: memo.NewValue(memo.Never[egress.Objects])}
 	var attachments objects[*nadv1.NetworkAttachmentDefinition]
 	var agents objects[*corev1.Pod]
 	// Every watch starts before the first is waited for.
 	for _, await := range []func() error{
-		mirrorKind(ctx, t, resourceGateways, &in.gateways, kube.Watch[kubeovnv1.VpcEgressGateway](ctx, group, resourceGateways, all)),
-		mirrorKind(ctx, t, resourceEIPs, &in.eips, kube.Watch[kubeovnv1.OvnEip](ctx, group, resourceEIPs, all)),
-		mirrorKind(ctx, t, resourceSnatRules, &in.snatRules, kube.Watch[kubeovnv1.OvnSnatRule](ctx, group, resourceSnatRules, all)),
-		mirrorKind(ctx, t, resourceProviders, &in.providers, kube.Watch[kubeovnv1.ProviderNetwork](ctx, group, resourceProviders, all)),
-		mirrorKind(ctx, t, resourceVlans, &in.vlans, kube.Watch[kubeovnv1.Vlan](ctx, group, resourceVlans, all)),
+		watchKind(ctx, t, resourceGateways, &in.gateways),
+		watchKind(ctx, t, resourceEIPs, &in.eips),
+		watchKind(ctx, t, resourceSnatRules, &in.snatRules),
+		watchKind(ctx, t, resourceFips, &in.fips),
+		watchKind(ctx, t, resourceDnatRules, &in.dnatRules),
+		watchKind(ctx, t, resourceNatGateways, &in.natGateways),
+		watchKind(ctx, t, resourceNatEIPs, &in.natEIPs),
+		watchKind(ctx, t, resourceNatFips, &in.natFips),
+		watchKind(ctx, t, resourceNatDnatRules, &in.natDnatRules),
+		watchKind(ctx, t, resourceNatSnatRules, &in.natSnatRules),
+		watchKind(ctx, t, resourceProviders, &in.providers),
+		watchKind(ctx, t, resourceVlans, &in.vlans),
 		mirrorKind(ctx, t, resourceBgpConfs, &in.bgpConfs, t.Kube.Informers.BgpConfs(ctx)),
 		mirror(ctx, t, &attachments, kube.Watch[nadv1.NetworkAttachmentDefinition](ctx, cni, nadv1.Resource.Resource, all)),
 		mirror(ctx, t, &agents, pods.Where(func(pod *corev1.Pod) bool { return pod.Namespace == namespace && kube.IsAgent(pod) })),
-		mirror(ctx, t, &in.formerPods, pods.Where(func(pod *corev1.Pod) bool { return pod.Labels[kubeovn.LabelEgressGateway] != "" })),
+		mirror(ctx, t, &in.formerPods, pods.Where(kubeovn.IsGatewayPod)),
 	} {
 		if err := await(); err != nil {
 			return nil, err
@@ -90,6 +112,11 @@ func mirror[P kube.Object](ctx context.Context, t *controlplane.Term, table *obj
 		*table, err = kube.Mirror(ctx, t.Graph, c)
 		return err
 	}
+}
+
+// watchKind is mirrorKind with a watch of its own.
+func watchKind[T any, P pointerTo[T]](ctx context.Context, t *controlplane.Term, resource string, table *objects[P]) func() error {
+	return mirrorKind(ctx, t, resource, table, kube.Watch[T, P](ctx, t.Kube.KubeOVN, resource, kube.Filter{}))
 }
 
 // mirrorKind is mirror for a kubeovn.io kind. It also lets deleted objects go that came with Kube-OVN's finalizer.

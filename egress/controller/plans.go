@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/controlplane"
 	"github.com/weftnet/weft/internal/kube"
@@ -142,6 +143,8 @@ func (p *plans) objectOf(d store.Document) kube.Object {
 	case store.GatewayKind:
 		meta := metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, UID: types.UID(d.Gateway.UID)}
 		return &kubeovnv1.VpcEgressGateway{ObjectMeta: meta}
+	case plan.KindNatGateway:
+		return &kubeovnv1.VpcNatGateway{ObjectMeta: metav1.ObjectMeta{Name: ref.Name, UID: types.UID(d.Gateway.UID)}}
 	case "Subnet":
 		return model.Subnets[ref.Name].Object
 	default:

@@ -12,15 +12,25 @@ import (
 )
 
 func (c *controller) reportRound(r *memo.Reader, _ scope, round *egress.Round) {
+	conflictsOf := func(ref problem.Ref) problem.List {
+		own, _ := c.term.Conflicts.Get(r, ref)
+		return own
+	}
 	var conflicts problem.List
 	for _, g := range round.Gateways {
-		own, _ := c.term.Conflicts.Get(r, problem.Ref{Kind: store.GatewayKind, Namespace: g.Namespace, Name: g.Name})
-		conflicts = append(conflicts, own...)
+		conflicts = append(conflicts, conflictsOf(problem.Ref{Kind: store.GatewayKind, Namespace: g.Namespace, Name: g.Name})...)
 	}
 	now := metav1.Now()
 	report(c.term, r, resourceGateways, round.Statuses(conflicts, c.term.CommitError.Get(r), now))
 	report(c.term, r, resourceEIPs, round.EIPStatuses(now))
 	report(c.term, r, resourceSnatRules, round.SnatStatuses(now))
+	report(c.term, r, resourceFips, round.FipStatuses(now))
+	report(c.term, r, resourceDnatRules, round.DnatStatuses(now))
+	report(c.term, r, resourceNatGateways, round.NatGatewayStatuses(conflictsOf, now))
+	report(c.term, r, resourceNatEIPs, round.NatEIPStatuses(now))
+	report(c.term, r, resourceNatFips, round.NatFipStatuses(now))
+	report(c.term, r, resourceNatDnatRules, round.NatDnatStatuses(now))
+	report(c.term, r, resourceNatSnatRules, round.NatSnatStatuses(now))
 }
 
 func (c *controller) reportUnderlay(r *memo.Reader) {

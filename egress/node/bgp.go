@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
 )
@@ -16,8 +17,8 @@ type Route struct {
 
 // BGP is the node's speaker.
 type BGP interface {
-	// Announce replaces what owner tells the neighbours of a BgpConf.
-	Announce(owner, conf string, routes []Route)
+	// Announce replaces what owner tells the neighbours in own, or else those of a BgpConf, or else the node's.
+	Announce(owner, conf string, own *kubeovnv1.BgpConfSpec, routes []Route)
 	Withdraw(owner string)
 	// Err says why no neighbour hears owner.
 	Err(owner string) error
@@ -34,9 +35,14 @@ func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 		}
 		hops = slices.Concat(hops, egressIP.Via, egressIP.External)
 		for _, addr := range egressIP.External {
-			if via := ipnet.FirstOfFamily(egressIP.Via, addr); via.IsValid() {
+			if via := ipnet.FirstOfFamily(egressIP.Via, addr); via.IsValid() && p.BGPConf != "" {
 				routes = append(routes, Route{ipnet.Host(addr), via})
 			}
+		}
+	}
+	for _, addr := range p.Announced {
+		if via := ipnet.FirstOfFamily(hops, addr); via.IsValid() && via != addr {
+			routes = append(routes, Route{ipnet.Host(addr), via})
 		}
 	}
 	for _, source := range p.Routed {
@@ -51,9 +57,9 @@ func bgpRoutes(p *plan.Plan, held []int) (routes []Route) {
 func (r *Runner) announceRoutes() {
 	announced := map[string]bool{}
 	for _, inst := range r.instances {
-		if p := inst.document.Gateway; inst.replica != nil && p.BGPConf != "" {
+		if p := inst.document.Gateway; inst.replica != nil && p.UsesBGP() {
 			owner := inst.document.Owner().String()
-			r.config.BGP.Announce(owner, p.BGPConf, bgpRoutes(p, inst.replica.Status().Held))
+			r.config.BGP.Announce(owner, p.BGPConf, p.Speaker, bgpRoutes(p, inst.replica.Status().Held))
 			announced[owner] = true
 		}
 	}

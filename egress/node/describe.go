@@ -12,6 +12,7 @@ import (
 	"github.com/weftnet/weft/egress/internal/replica"
 	"github.com/weftnet/weft/egress/internal/store"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/problem"
 )
 
 // Gateways describes every gateway. Where this node has a replica, the heartbeats that it hears
@@ -62,18 +63,23 @@ func (v view) holder(egressIP int) string {
 func (v view) describe() agentapi.EgressGateway {
 	p := v.Gateway
 	g := agentapi.EgressGateway{
-		Namespace: p.Namespace, Name: p.Name, Vpc: p.VPC, ExternalSubnet: p.Outside.Subnet,
+		Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, Vpc: p.VPC, ExternalSubnet: p.Outside.Subnet,
 		Addresses: []agentapi.EgressAddress{}, Replicas: []agentapi.EgressReplica{}, Routed: p.Routed,
 	}
 	g.Bandwidth = p.Bandwidth
 	for _, t := range p.Translations {
 		g.Translations = append(g.Translations, agentapi.EgressTranslation(t))
 	}
+	for _, f := range p.Forwards {
+		g.Forwards = append(g.Forwards, agentapi.EgressForward{
+			Rule: problem.ParseRef(f.Rule), Public: f.Public, Protocol: f.Protocol.String(), Port: f.Port, To: f.To, ToPort: f.ToPort,
+		})
+	}
 	active := map[string]bool{}
 	for _, egressIP := range p.EgressIPs {
 		address := agentapi.EgressAddress{
 			External: append([]netip.Addr{}, egressIP.External...),
-			Internal: append([]netip.Addr{}, egressIP.Internal...),
+			Internal: append([]netip.Addr{}, slices.Concat(egressIP.Internal, p.Inside.LAN)...),
 			NextHops: p.Inside.Hops.NextHops(egressIP.Index),
 			Home:     egressIP.Home,
 			Holder:   v.holder(egressIP.Index),

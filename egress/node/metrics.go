@@ -15,6 +15,10 @@ var (
 		"How many of the gateway's egress IPs this node holds. The sum over nodes should equal spec.replicas.", gatewayLabels, nil)
 	metricSilent = prometheus.NewDesc("weft_egress_peers_silent",
 		"Other replicas whose heartbeats are missing on an interface.", gatewayLabels, nil)
+	metricForwards = prometheus.NewDesc("weft_egress_inbound_forwards",
+		"Floating addresses and forwarded ports in this node's replica, counting each family. The limit is 1024.", gatewayLabels, nil)
+	metricTranslations = prometheus.NewDesc("weft_egress_source_translations",
+		"Source prefixes that SNAT rules and floating addresses translate in this node's replica.", gatewayLabels, nil)
 	metricTakeovers = prometheus.NewDesc("weft_egress_takeovers_total",
 		"Times that this node took over an egress IP from its home node.", gatewayLabels, nil)
 
@@ -37,6 +41,7 @@ var (
 func (r *Runner) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		metricUp, metricHeld, metricSilent, metricTakeovers, metricConnections, metricPortUse, metricBehind, metricCopied, metricOverruns,
+		metricForwards, metricTranslations,
 	} {
 		out <- desc
 	}
@@ -71,6 +76,8 @@ func (r *Runner) Collect(out chan<- prometheus.Metric) {
 		send(metricUp, prometheus.GaugeValue, up)
 		send(metricHeld, prometheus.GaugeValue, len(status.Held))
 		send(metricSilent, prometheus.GaugeValue, silent)
+		send(metricForwards, prometheus.GaugeValue, len(p.Forwards))
+		send(metricTranslations, prometheus.GaugeValue, len(p.Translations))
 		send(metricTakeovers, prometheus.CounterValue, status.Takeovers)
 		inst.collectQueues(out)
 		send(metricBehind, prometheus.GaugeValue, behind)

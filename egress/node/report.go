@@ -67,7 +67,7 @@ func (r *Runner) report(ctx context.Context, name string, inst *instance) error 
 	if inst.replica != nil {
 		status := inst.replica.Status()
 		report.Generation, report.Held, report.Drained = status.Generation, status.Held, status.Drained
-		if inst.document.Gateway.BGPConf != "" && r.config.BGP.Err(inst.document.Owner().String()) != nil {
+		if inst.document.Gateway.UsesBGP() && r.config.BGP.Err(inst.document.Owner().String()) != nil {
 			// The cause changes with each attempt to connect, and is not worth a write each time.
 			report.BGPFault = "no BGP session is established; 'weft bgp' on that node says why"
 		}

@@ -19,7 +19,7 @@ func (r *Runner) Steering(vpc string) (policies []agentapi.Policy, silent []neti
 	stored := r.plans.List()
 	for _, object := range stored {
 		d, _ := store.Decode(object) // sync has logged the error
-		if d.Gateway != nil && d.Gateway.VPC == vpc && d.Owner().Kind != "Vpc" {
+		if d.Gateway != nil && d.Gateway.VPC == vpc && d.Owner().Kind != "Vpc" && d.Gateway.Kind == "" {
 			policies = append(policies, describePolicies(d)...)
 		}
 	}

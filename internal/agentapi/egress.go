@@ -5,13 +5,18 @@ import (
 	"slices"
 
 	"github.com/weftnet/weft/internal/network/bitrate"
+	"github.com/weftnet/weft/internal/problem"
 )
 
 // EgressPath serves a list of EgressGateway.
 const EgressPath = "/v1/egress"
 
-// EgressGateway is a VpcEgressGateway as one node sees it.
+// KindNatGateway is the Kind of an EgressGateway that drops the sources that no translation covers.
+const KindNatGateway = "VpcNatGateway"
+
+// EgressGateway is a VpcEgressGateway, or whatever else has replicas, as one node sees it.
 type EgressGateway struct {
+	Kind           string          `json:"kind,omitempty"`
 	Namespace      string          `json:"namespace"`
 	Name           string          `json:"name"`
 	Vpc            string          `json:"vpc"`
@@ -22,10 +27,21 @@ type EgressGateway struct {
 	Routed       []netip.Prefix      `json:"routed,omitempty"`
 	Translations []EgressTranslation `json:"translations,omitempty"`
 	// Bandwidth caps what each replica forwards, in bits a second.
-	Bandwidth bitrate.Caps `json:"bandwidth,omitzero"`
+	Bandwidth bitrate.Caps    `json:"bandwidth,omitzero"`
+	Forwards  []EgressForward `json:"forwards,omitempty"`
 }
 
-// EgressTranslation is what an OvnSnatRule does. The first that covers a source applies.
+// EgressForward is what a DNAT rule does or, with no Protocol and no ports, a floating address.
+type EgressForward struct {
+	Rule     problem.Ref `json:"rule"`
+	Public   netip.Addr  `json:"public"`
+	Protocol string      `json:"protocol,omitempty"`
+	Port     uint16      `json:"port,omitempty"`
+	To       netip.Addr  `json:"to"`
+	ToPort   uint16      `json:"toPort,omitempty"`
+}
+
+// EgressTranslation is what an SNAT rule or a floating address does to a source. The first that covers a source applies.
 type EgressTranslation struct {
 	Source netip.Prefix `json:"source"`
 	To     netip.Addr   `json:"to"`

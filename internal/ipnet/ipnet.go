@@ -66,3 +66,11 @@ func IsDefaultRoute(prefix netip.Prefix) bool { return prefix.Bits() == 0 }
 func Encloses(outer, inner netip.Prefix) bool {
 	return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
 }
+
+// Hosts returns each address as a Host.
+func Hosts(addrs []netip.Addr) (prefixes []netip.Prefix) {
+	for _, addr := range addrs {
+		prefixes = append(prefixes, Host(addr))
+	}
+	return prefixes
+}

@@ -25,7 +25,7 @@ func GatewayPods(gateways []*kubeovnv1.VpcEgressGateway, listPods func() []*core
 	}
 	pods := map[types.UID]string{}
 	for _, pod := range listPods() {
-		if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
+		if hasEnded(pod) {
 			continue
 		}
 		if uid, ok := waiting[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Labels[LabelEgressGateway]}]; ok {

@@ -77,6 +77,13 @@ var edits = []edit{
 	{"BgpConf/c1", "spec: {localASN: 65000, peerASN: 65001, neighbours: [<192.0.2.1|bad>]}"},
 	{"OvnEip/<e1|red-vlan|n1>", "spec: {externalSubnet: vlan, type: <nat|lrp|lsp>, v4Ip: '<|198.51.100.5>'}"},
 	{"OvnSnatRule/m1", "spec: {ovnEip: e1, <vpcSubnet: r1|ipName: p1.a>}"},
+	{"OvnFip/f1", "spec: {ovnEip: e1, ipName: <p1|p2>.a}"},
+	{"OvnDnatRule/d1", "spec: {ovnEip: <e1|red-vlan>, ipName: p1.a, externalPort: '<80|81>', internalPort: '80'}"},
+	{"VpcNatGateway/<t1|t2>", "spec: {vpc: <red|blue>, subnet: r1, externalSubnets: [<outside|vlan>], internalSubnets: [<|r1>]}"},
+	{"IptablesEIP/i1", "spec: {natGwDp: <t1|t2>, externalSubnet: '<outside|>'}"},
+	{"IptablesFIPRule/f1", "spec: {eip: <i1|typo>, internalIp: <10.0.1.2|10.0.2.2>}"},
+	{"IptablesDnatRule/d1", "spec: {eip: i1, internalIp: 10.0.1.2, externalPort: '<80|81>', internalPort: '80'}"},
+	{"IptablesSnatRule/m1", "spec: {eip: i1, internalCIDR: <10.0.1.0/24|bad>}"},
 }
 
 var choices = regexp.MustCompile(`<([^<>]*)>`)

@@ -14,7 +14,7 @@ import (
 type column = apiextensionsv1.CustomResourceColumnDefinition
 
 func TestCRDsAcceptAllThatKubeOVNsDo(t *testing.T) {
-	for _, theirs := range crdtest.Upstream(t, "kube-ovn-v1.17.yaml") {
+	for _, theirs := range slices.Concat(crdtest.Upstream(t, "kube-ovn-v1.17.yaml"), crdtest.Upstream(t, "kube-ovn-nat-v1.17.yaml")) {
 		t.Run(theirs.Spec.Names.Kind, func(t *testing.T) {
 			ours := crdtest.Ours(t, theirs)
 			if theirs.Spec.Names.Kind == "BgpConf" { // only ours has a status, which no manifest sets

@@ -33,13 +33,20 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&BgpConf{}, &BgpConfList{},
 		&IP{}, &IPList{},
 		&IPPool{}, &IPPoolList{},
+		&IptablesDnatRule{}, &IptablesDnatRuleList{},
+		&IptablesEIP{}, &IptablesEIPList{},
+		&IptablesFIPRule{}, &IptablesFIPRuleList{},
+		&IptablesSnatRule{}, &IptablesSnatRuleList{},
+		&OvnDnatRule{}, &OvnDnatRuleList{},
 		&OvnEip{}, &OvnEipList{},
+		&OvnFip{}, &OvnFipList{},
 		&OvnSnatRule{}, &OvnSnatRuleList{},
 		&ProviderNetwork{}, &ProviderNetworkList{},
 		&Subnet{}, &SubnetList{},
 		&Vlan{}, &VlanList{},
 		&Vpc{}, &VpcList{},
 		&VpcEgressGateway{}, &VpcEgressGatewayList{},
+		&VpcNatGateway{}, &VpcNatGatewayList{},
 	)
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil

@@ -42,6 +42,8 @@ rules:
     resources: [vpcs, subnets]
     verbs: [create]
   {{- $egress := list "vpc-egress-gateways" "ovn-eips" "ovn-snat-rules" "provider-networks" "vlans" }}
+  {{- $egress = concat $egress (list "ovn-fips" "ovn-dnat-rules" "vpc-nat-gateways" "iptables-eips") }}
+  {{- $egress = concat $egress (list "iptables-fip-rules" "iptables-dnat-rules" "iptables-snat-rules") }}
   - apiGroups: [kubeovn.io]
     resources: {{ toJson $egress }}
     verbs: [list, watch]

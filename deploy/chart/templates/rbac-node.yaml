@@ -32,7 +32,8 @@ rules:
     verbs: [list, watch]
   # For "weft bugreport".
   - apiGroups: [kubeovn.io]
-    resources: [vpc-egress-gateways, ovn-eips, ovn-snat-rules, provider-networks, vlans]
+    resources: [vpc-egress-gateways, ovn-eips, ovn-snat-rules, ovn-fips, ovn-dnat-rules, provider-networks, vlans,
+      vpc-nat-gateways, iptables-eips, iptables-fip-rules, iptables-dnat-rules, iptables-snat-rules]
     verbs: [list]
   - apiGroups: [""]
     resources: [events]

@@ -156,6 +156,9 @@ func (b *Board) steer(a announcement) (behind bool) {
 		}
 		if mac := holderMAC(a.plan, a.holder.Sender, egressIP.Index); mac != nil {
 			behind = b.config.Steer(a.plan.RouterMAC(), a.plan.Inside.Hops.NextHops(egressIP.Index), mac) || behind
+			if inside := a.plan.Inside; len(inside.LAN) > 0 {
+				behind = b.config.Steer(plan.MAC(inside.SubnetRouterMAC).Bytes(), inside.LAN, mac) || behind
+			}
 		}
 	}
 	return behind

@@ -80,7 +80,13 @@ func (p *Plan) NextHopMAC(replica uint64, egressIP int) net.HardwareAddr {
 }
 
 // RouterPortName names the router port that faces the egress IPs' next hops.
-func (p *Plan) RouterPortName() string { return "egress:" + p.Namespace + ":" + p.Name }
+func (p *Plan) RouterPortName() string {
+	// A node whose release lacks Kind looks for another name, and so never serves a plan that it cannot follow.
+	if p.Kind == KindNatGateway {
+		return "nat:" + p.Name
+	}
+	return "egress:" + p.Namespace + ":" + p.Name
+}
 
 // PortName names the logical port of a node's replica.
 func (p *Plan) PortName(node string) string { return p.RouterPortName() + ":" + node }

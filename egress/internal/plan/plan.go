@@ -26,9 +26,11 @@ type Plan struct {
 	Format    int    `json:"format"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// Kind is KindNatGateway, or empty where the other fields tell it.
+	Kind string `json:"kind,omitempty"`
 	// UID is the gateway's. Names of ports and devices, and all MACs, derive from it.
 	UID string `json:"uid"`
-	// Generation is that of the spec from which the Plan was made, or counts the changes of Translations.
+	// Generation is that of the spec from which the Plan was made, or counts the changes of Translations and Inbound.
 	Generation int64  `json:"generation"`
 	VPC        string `json:"vpc"`
 	// Key signs the heartbeats.
@@ -41,6 +43,9 @@ type Plan struct {
 	Routed []netip.Prefix `json:"routed,omitempty"`
 	// Translations, narrowest first, outrank Routed. Only a plan with one egress IP has them, and their addresses move with it.
 	Translations []Translation `json:"translations,omitempty"`
+	// RulesOnly drops the sources that no Translation covers.
+	RulesOnly bool `json:"rulesOnly,omitempty"`
+	Inbound
 
 	EgressIPs []EgressIP `json:"seats,omitempty"`
 	Replicas  []Replica  `json:"replicas,omitempty"`
@@ -82,6 +87,8 @@ type Inside struct {
 	Hops  Hops `json:"hops"`
 	// BFDPort is the address of the Vpc's bfdPort, if the replicas hold sessions with it.
 	BFDPort []netip.Addr `json:"bfdPort,omitempty"`
+	// LAN are addresses in Subnet that move with the plan's only egress IP.
+	LAN []netip.Addr `json:"lan,omitempty"`
 }
 
 // Outside describes the interface on the external network.
@@ -116,13 +123,8 @@ type EgressIP struct {
 
 // OutsideAddrs returns all the addresses on the external network that move with an egress IP.
 func (p *Plan) OutsideAddrs(s EgressIP) []netip.Addr {
-	addrs := slices.Concat(s.External, s.Via)
-	for _, t := range p.Translations {
-		if !slices.Contains(addrs, t.To) {
-			addrs = append(addrs, t.To)
-		}
-	}
-	return addrs
+	own := slices.Concat(s.External, s.Via)
+	return append(own, slices.DeleteFunc(p.RuleAddrs(), func(addr netip.Addr) bool { return slices.Contains(own, addr) })...)
 }
 
 // Replica is the gateway's network namespace on one node. One that is home to no egress IP stands by.

@@ -81,6 +81,7 @@ func wantedAddresses(p *plan.Plan, node string, held failover.EgressIPSet, lease
 			add(loopbackLink, p.Inside.Hops.NextHops(egressIP.Index), lease)
 		default:
 			add(nextHopLink(egressIP.Index), p.Inside.Hops.NextHops(egressIP.Index), lease)
+			add(nextHopLink(egressIP.Index), p.Inside.LAN, lease)
 			add(outsideLink, p.OutsideAddrs(egressIP), lease)
 		}
 	}

@@ -16,20 +16,30 @@ import (
 
 // staleFlows matches connections whose translation is not the one that they would get now, whichever replica holds their address.
 type staleFlows struct {
-	routed       *netipx.IPSet
+	routed *netipx.IPSet
+	// egressIPs serve the sources that no rule covers.
 	egressIPs    []netip.Addr
 	translations []plan.Translation
+	entrances    plan.Entrances
 }
 
 func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	source, translated := ipnet.Addr(flow.Forward.SrcIP), ipnet.Addr(flow.Reverse.DstIP)
+	sent := flow.Forward
+	called := plan.Entrance{Public: ipnet.Addr(sent.DstIP), Protocol: plan.Protocol(sent.Protocol), Port: sent.DstPort}
+	target := ipnet.Addr(flow.Reverse.SrcIP)
+	if forwards := s.entrances.Taking(called); forwards != nil || target != called.Public {
+		return !slices.ContainsFunc(forwards, func(f plan.Forward) bool {
+			return f.To == target && (f.ToPort == flow.Reverse.SrcPort || f.Protocol == 0 && called.Port == flow.Reverse.SrcPort)
+		})
+	}
+	source, translated := ipnet.Addr(sent.SrcIP), ipnet.Addr(flow.Reverse.DstIP)
 	for _, t := range s.translations {
 		if t.Source.Contains(source) {
 			return translated != t.To
 		}
 	}
 	if source == translated {
-		return !s.routed.Contains(source) && !s.routed.Contains(ipnet.Addr(flow.Forward.DstIP))
+		return !s.routed.Contains(source) && !s.routed.Contains(called.Public)
 	}
 	return s.routed.Contains(source) || !slices.Contains(s.egressIPs, translated)
 }
@@ -40,14 +50,16 @@ func (s *namespace) forgetStaleFlows(p *plan.Plan) error {
 	for _, prefix := range p.Routed {
 		routed.AddPrefix(prefix)
 	}
-	filter := staleFlows{translations: p.Translations}
+	filter := staleFlows{translations: p.Translations, entrances: plan.ByEntrance(p.Forwards)}
 	var err error
 	filter.routed, err = routed.IPSet()
 	if err != nil {
 		return err
 	}
 	for _, egressIP := range p.EgressIPs {
-		filter.egressIPs = append(filter.egressIPs, egressIP.External...)
+		if !p.RulesOnly {
+			filter.egressIPs = append(filter.egressIPs, egressIP.External...)
+		}
 	}
 	handle, err := openHandle(s.ns, unix.NETLINK_NETFILTER)
 	if err != nil {

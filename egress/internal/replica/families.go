@@ -2,6 +2,7 @@ package replica
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/ipnet"
@@ -18,7 +19,7 @@ func (r *Replica) forThisKernel(p *plan.Plan) (*plan.Plan, error) {
 		return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Outside.Subnet), err)
 	}
 	for _, egressIP := range p.EgressIPs {
-		if err := namespaces.CheckFamilies(egressIP.Internal...); err != nil {
+		if err := namespaces.CheckFamilies(slices.Concat(egressIP.Internal, p.Inside.LAN)...); err != nil {
 			return nil, noIPv6(fmt.Sprintf("Subnet %q", p.Inside.Subnet), err)
 		}
 	}

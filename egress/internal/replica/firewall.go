@@ -23,7 +23,11 @@ const (
 	markInside = 0x100
 	// markSteered is on what the VPC's router sent to an egress IP, whose number is in the low byte.
 	markSteered = 0x200
+	// markHairpin is on what the router sent to one of the replica's own external addresses. It goes back into the VPC.
+	markHairpin = 0x400
 )
+
+var bothFamilies = []nft.Family{nft.IPv4, nft.IPv6}
 
 // Hosts are the cluster's own machines, which a tenant may neither pose as nor reach at Weft's ports.
 type Hosts struct {
@@ -38,6 +42,10 @@ type firewall struct {
 	routers      []net.HardwareAddr
 	routed       []netip.Prefix
 	translations []plan.Translation
+	forwards     []plan.Forward
+	rulesOnly    bool
+	// public are the external addresses that rules may use. There are none without a rule.
+	public []netip.Addr
 	// external holds each egress IP's addresses.
 	external map[int][]netip.Addr
 	// gatewayBFD admits the external gateway's BFD.
@@ -50,8 +58,8 @@ type firewall struct {
 
 func firewallFor(p *plan.Plan) firewall {
 	f := firewall{
-		routers: []net.HardwareAddr{p.RouterMAC()}, routed: p.Routed, translations: p.Translations,
-		external: map[int][]netip.Addr{}, gatewayBFD: p.Outside.BFD, network: p.Outside.Prefixes,
+		routers: []net.HardwareAddr{p.RouterMAC()}, routed: p.Routed, translations: p.Translations, forwards: p.Forwards,
+		external: map[int][]netip.Addr{}, gatewayBFD: p.Outside.BFD, network: p.Outside.Prefixes, rulesOnly: p.RulesOnly,
 	}
 	f.capped = p.Bandwidth.Any()
 	if mac, err := net.ParseMAC(p.Inside.SubnetRouterMAC); err == nil {
@@ -59,6 +67,9 @@ func firewallFor(p *plan.Plan) firewall {
 	}
 	for _, egressIP := range p.EgressIPs {
 		f.external[egressIP.Index] = egressIP.External
+		if len(p.RuleAddrs()) > 0 {
+			f.public = p.OutsideAddrs(egressIP)
+		}
 	}
 	return f
 }
@@ -97,7 +108,9 @@ func (s *namespace) setFirewall(f firewall) error {
 		b.classify(f)
 		b.filter(f)
 		b.capForwarded(f)
-		b.translate(f)
+		err = errors.Join(b.forwardInbound(f), b.translate(f))
+	}
+	if err == nil {
 		err = conn.Flush()
 	}
 	if err != nil {
@@ -111,17 +124,22 @@ type ruleBuilder struct {
 	sets uint32
 	// near holds the hosts and the external network.
 	routed, hosts, near addressSet
+	// translated holds the translations' sources.
+	public, translated addressSet
 }
 
 // addressSet holds a match for each family.
 type addressSet struct{ from, to []nft.Exprs }
 
 func (b *ruleBuilder) addSets(f firewall) error {
-	var hosts []netip.Prefix
-	for _, addr := range f.hosts.Addrs {
-		hosts = append(hosts, ipnet.Host(addr))
+	var translated []netip.Prefix
+	for _, t := range f.translations {
+		translated = append(translated, t.Source)
 	}
+	hosts := ipnet.Hosts(f.hosts.Addrs)
 	return errors.Join(
+		b.addSet(&b.public, "public", ipnet.Hosts(f.public)),
+		b.addSet(&b.translated, "translated", translated),
 		b.addSet(&b.routed, "routed", f.routed),
 		b.addSet(&b.hosts, "hosts", hosts),
 		b.addSet(&b.near, "near", slices.Concat(hosts, f.network)))
@@ -136,23 +154,28 @@ func (b *ruleBuilder) addSet(matches *addressSet, name string, prefixes []netip.
 	if err != nil {
 		return err
 	}
-	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
-		// Without an ID the library takes one from a counter that is not safe for concurrent use.
-		b.sets++
-		set := &nftables.Set{ID: b.sets, Table: table, Name: name + "-" + family.Name, KeyType: family.AddressType, Interval: true}
-		if err := b.conn.AddSet(set, nil); err != nil {
+	for _, family := range bothFamilies {
+		set, err := b.add(nftables.Set{KeyType: family.AddressType, Interval: true}, name+"-"+family.Name, intervals(all, family))
+		if err != nil {
 			return err
-		}
-		// A netlink attribute holds at most 64 KiB.
-		for elements := range slices.Chunk(intervals(all, family), 1000) {
-			if err := b.conn.SetAddElements(set, elements); err != nil {
-				return err
-			}
 		}
 		matches.from = append(matches.from, family.FromSet(set))
 		matches.to = append(matches.to, family.ToSet(set))
 	}
 	return nil
+}
+
+// add adds a set or a map.
+func (b *ruleBuilder) add(set nftables.Set, name string, all []nftables.SetElement) (*nftables.Set, error) {
+	// Without an ID the library takes one from a counter that is not safe for concurrent use.
+	b.sets++
+	set.ID, set.Table, set.Name = b.sets, table, name
+	err := b.conn.AddSet(&set, nil)
+	// A netlink attribute holds at most 64 KiB.
+	for elements := range slices.Chunk(all, 500) {
+		err = errors.Join(err, b.conn.SetAddElements(&set, elements))
+	}
+	return &set, err
 }
 
 func intervals(set *netipx.IPSet, family nft.Family) (elements []nftables.SetElement) {
@@ -187,7 +210,13 @@ func (b *ruleBuilder) classify(f firewall) {
 	rule(nft.SetMark(markInside))
 	for egressIP := range f.external {
 		for _, router := range f.routers {
-			rule(arrivesOn(nextHopLink(egressIP)), nft.FromMAC(router), nft.SetMark(egressIPMark(egressIP)), nft.Accept)
+			steered := nft.All(arrivesOn(nextHopLink(egressIP)), nft.FromMAC(router))
+			if f.public != nil {
+				for _, public := range b.public.to {
+					rule(steered, public, nft.SetMark(egressIPMark(egressIP)|markHairpin), nft.Accept)
+				}
+			}
+			rule(steered, nft.SetMark(egressIPMark(egressIP)), nft.Accept)
 		}
 	}
 }
@@ -205,6 +234,7 @@ func (b *ruleBuilder) filter(f firewall) {
 	}
 	rule(arrivesOn(outsideLink), drop)
 	rule(arrivesOn(watchLink), drop)
+	rule(nft.MarkHas(markHairpin), drop)
 
 	rule = b.chain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, 0, nftables.ChainPolicyDrop)
 	for _, port := range f.hosts.Ports {
@@ -214,12 +244,13 @@ func (b *ruleBuilder) filter(f firewall) {
 	}
 	rule(nft.MarkHas(markSteered), nft.Accept)
 	rule(arrivesOn(outsideLink), nft.StateIn(nft.Established|nft.Related), nft.Accept)
+	rule(arrivesOn(outsideLink), nft.WithDestinationNAT, nft.Accept)
 	for _, routed := range b.routed.to {
 		rule(arrivesOn(outsideLink), routed, nft.Accept)
 	}
 }
 
-func (b *ruleBuilder) translate(f firewall) {
+func (b *ruleBuilder) translate(f firewall) error {
 	nat := b.chain("translate", nftables.ChainTypeNAT, nftables.ChainHookPostrouting,
 		*nftables.ChainPriorityNATSource, nftables.ChainPolicyAccept)
 	// Packets that conntrack finds invalid skip translation. The guard keeps their source from being seen outside.
@@ -232,13 +263,24 @@ func (b *ruleBuilder) translate(f firewall) {
 	// A tunnel may end at an address that no Node lists.
 	guard(nft.MarkHas(markSteered), nft.ToGeneve, nft.WithoutSourceNAT, drop)
 	guard(nft.MarkHas(markSteered), nft.ToGeneve, nft.StateIn(nft.Invalid), drop)
-	for _, t := range f.translations {
-		nat(nft.MarkHas(markSteered), nft.From(t.Source), nft.SourceNAT(t.To))
-		guard(leavesBy(outsideLink), nft.From(t.Source), nft.StateIn(nft.Invalid), drop)
+	if err := b.translateByRule(nat, f.translations); err != nil {
+		return err
+	}
+	for _, translated := range b.translated.from {
+		guard(leavesBy(outsideLink), nft.StateIn(nft.Invalid), translated, drop)
+	}
+	// A pod that calls a forwarded address must be translated, or the replies would pass the replica by.
+	for egressIP, addrs := range f.external {
+		for _, addr := range addrs {
+			nat(nft.MarkIs(egressIPMark(egressIP)|markHairpin), nft.FamilyOf(addr).Match(), nft.SourceNAT(addr))
+		}
 	}
 	for _, routed := range b.routed.from {
 		nat(routed, nft.Accept)
 		guard(routed, nft.Accept)
+	}
+	if f.rulesOnly {
+		nat(nft.MarkHas(markSteered), drop)
 	}
 	for egressIP, addrs := range f.external {
 		for _, addr := range addrs {
@@ -246,7 +288,34 @@ func (b *ruleBuilder) translate(f firewall) {
 			guard(nft.FromHost(addr), nft.Accept)
 		}
 	}
+	for _, public := range b.public.from {
+		guard(public, nft.Accept)
+	}
 	guard(leavesBy(outsideLink), nft.MarkHas(markSteered), drop)
+	return nil
+}
+
+// translateByRule looks single addresses up in a map, and then tries each prefix.
+func (b *ruleBuilder) translateByRule(nat func(...nft.Exprs), translations []plan.Translation) error {
+	for _, family := range bothFamilies {
+		var singles []nftables.SetElement
+		for _, t := range translations {
+			if t.Source.IsSingleIP() && nft.FamilyOf(t.To).Name == family.Name {
+				singles = append(singles, nftables.SetElement{Key: t.Source.Addr().AsSlice(), Val: t.To.AsSlice()})
+			}
+		}
+		m, err := b.add(family.AddressMap(), "sources-"+family.Name, singles)
+		if err != nil {
+			return err
+		}
+		nat(nft.MarkHas(markSteered), family.SourceNATByMap(m))
+	}
+	for _, t := range translations {
+		if !t.Source.IsSingleIP() {
+			nat(nft.MarkHas(markSteered), nft.From(t.Source), nft.SourceNAT(t.To))
+		}
+	}
+	return nil
 }
 
 // drop counts, so that "nft list ruleset" shows which rule loses packets.

@@ -222,10 +222,14 @@ func (r *rig) serve(host *nstest.Host) {
 	}()
 }
 
-func dial(host *nstest.Host, from, to netip.Addr) (conn net.Conn, err error) {
+func dial(host *nstest.Host, from, to netip.Addr) (net.Conn, error) {
+	return call(host, from, to, serverPort)
+}
+
+func call(host *nstest.Host, from, to netip.Addr, port uint16) (conn net.Conn, err error) {
 	err = namespaces.Do(host.NS, func() (err error) {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: from.AsSlice()}, Timeout: 500 * time.Millisecond}
-		conn, err = dialer.Dial("tcp", netip.AddrPortFrom(to, serverPort).String())
+		conn, err = dialer.Dial("tcp", netip.AddrPortFrom(to, port).String())
 		return err
 	})
 	return conn, err

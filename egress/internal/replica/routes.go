@@ -94,13 +94,15 @@ func (s *namespace) setRoutes(want []netlink.Route) error {
 }
 
 // ensureRules adds one family's routing rules. insideTable takes what came in on the external interface,
-// the kernel's replies to what came from the VPC, and BFD packets for the Vpc's bfdPort.
+// what the VPC sends to its own external addresses, the kernel's replies to what came from the VPC, and BFD packets for the Vpc's bfdPort.
 func (s *namespace) ensureRules(family netip.Addr, port []netip.Addr) error {
 	rule := func(priority int, from string, table int) *netlink.Rule {
 		r := netlink.NewRule()
 		r.Family, r.Priority, r.IifName, r.Table = familyOf(family), priority, from, table
 		return r
 	}
+	hairpin := rule(99, "", insideTable)
+	hairpin.Mark, hairpin.Mask = markHairpin, new(uint32(markHairpin))
 	inbound := rule(100, outsideLink, insideTable)
 	replies := rule(101, loopbackLink, insideTable)
 	replies.Mark, replies.Mask = markInside, new(uint32(markInside))
@@ -109,7 +111,7 @@ func (s *namespace) ensureRules(family netip.Addr, port []netip.Addr) error {
 	// When the kernel destroys a namespace, it removes the firewall before the devices.
 	unmarked := rule(104, "", unix.RT_TABLE_UNSPEC)
 	unmarked.Mask, unmarked.Type = new(uint32(markSteered)), unix.FR_ACT_BLACKHOLE
-	want := []*netlink.Rule{inbound, replies, own, unmarked}
+	want := []*netlink.Rule{hairpin, inbound, replies, own, unmarked}
 	if peer := ipnet.FirstOfFamily(port, family); peer.IsValid() {
 		toPort := rule(102, loopbackLink, insideTable)
 		toPort.Dst = netipx.AddrIPNet(peer)

@@ -203,6 +203,9 @@ func (w *watcher) announce(egressIP plan.EgressIP) {
 	case outside != nil:
 		_ = inside.neighbours.Announce(p.NextHopMAC(self, egressIP.Index), p.RouterMAC(), hops...)
 		_ = outside.neighbours.Announce(p.ForwardingMAC(self, true), nil, p.OutsideAddrs(egressIP)...)
+		for _, to := range []net.HardwareAddr{plan.MAC(p.Inside.SubnetRouterMAC).Bytes(), nil} {
+			_ = inside.neighbours.Announce(p.NextHopMAC(self, egressIP.Index), to, p.Inside.LAN...)
+		}
 	}
 }
 

@@ -91,6 +91,9 @@ func (d Document) Owner() problem.Ref {
 	if d.Port != nil {
 		return problem.Ref{Kind: "Vpc", Name: d.Port.VPC}
 	}
+	if d.Gateway.Kind != "" {
+		return problem.Ref{Kind: d.Gateway.Kind, Name: d.Gateway.Name}
+	}
 	if d.Gateway.Outside.ViaNode {
 		return problem.Ref{Kind: "Subnet", Name: d.Gateway.Name}
 	}

@@ -30,6 +30,8 @@ var kinds = map[string]string{
 	"networkpolicies": "NetworkPolicy", "network-attachment-definitions": "NetworkAttachmentDefinition",
 	"ips": "IP", "vpcs": "Vpc", "subnets": "Subnet", "ippools": "IPPool", "vpc-egress-gateways": "VpcEgressGateway",
 	"ovn-eips": "OvnEip", "ovn-snat-rules": "OvnSnatRule", "provider-networks": "ProviderNetwork", "vlans": "Vlan", "bgp-confs": "BgpConf",
+	"ovn-fips": "OvnFip", "ovn-dnat-rules": "OvnDnatRule", "vpc-nat-gateways": "VpcNatGateway", "iptables-eips": "IptablesEIP",
+	"iptables-fip-rules": "IptablesFIPRule", "iptables-dnat-rules": "IptablesDnatRule", "iptables-snat-rules": "IptablesSnatRule",
 }
 
 // Server holds objects by kind.

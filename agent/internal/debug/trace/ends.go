@@ -313,6 +313,9 @@ func (v *View) Name(vpc, protocol string, at netip.AddrPort) problem.Ref {
 	if node := v.nodeAt(at.Addr()); node != "" {
 		return problem.Ref{Kind: kindNode, Name: node}
 	}
+	if forwards := v.forwardsAt(protocol, at); forwards != nil {
+		return forwards[0].Rule
+	}
 	return problem.Ref{}
 }
 

@@ -102,10 +102,16 @@ func (tr *traceRun) leaveByGateway(g *agentapi.EgressGateway, replica agentapi.E
 		}
 	}
 	seen := ipnet.FirstOfFamily(egressIP.External, source)
-	if t, ok := find(g.Translations, func(t agentapi.EgressTranslation) bool { return t.Source.Contains(source) }); ok {
-		seen = t.To
-	} else if ipnet.Covers(g.Routed, source) {
+	switch translated := translationOf(g, source); {
+	case translated.IsValid():
+		seen = translated
+	case ipnet.Covers(g.Routed, source):
 		seen = source
+	case g.Kind == agentapi.KindNatGateway:
+		return &outcome{
+			verdict: agentapi.TraceDropped, reason: fmt.Sprintf("no rule of %s translates %s", object, source),
+			cause: about(object, ""), remedy: "add an IptablesSnatRule or an IptablesFIPRule that covers it",
+		}
 	}
 	tr.report.SeenAs = seen
 	if seen == source {

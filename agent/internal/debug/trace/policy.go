@@ -80,6 +80,11 @@ func (w *walk) policy(f, chosen flow) {
 		w.ifDropped = gatewayDown(origin.Object, "has no replica for this source or its family")
 	case kind == kindGateway:
 		tr.step("policy", origin, "reroute: the gateway selects %s", w.packet.src.Addr())
+	case kind == agentapi.KindNatGateway && drops:
+		tr.step("policy", origin, "drop: the gateway lists %s, and has no replica", w.packet.src.Addr())
+		w.ifDropped = gatewayDown(origin.Object, "has no replica")
+	case origin.Field == "" && row.Action == kubeovnv1.ActionReroute && tr.gatewayBehind(w.outport) != nil:
+		tr.step("policy", origin, "reroute: it has no route, and comes from a floating address or a forwarded port")
 	case origin.Field == "spec.gatewayType" && drops:
 		tr.step("policy", origin, "drop: the Subnet is centralized, and no node is its gateway")
 		w.ifDropped = gatewayDown(origin.Object, "is centralized, and no node is its gateway")

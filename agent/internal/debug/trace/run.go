@@ -24,6 +24,8 @@ type traceRun struct {
 	returning bool
 	// balanced is true once a Service has chosen a backend.
 	balanced bool
+	// forwardedBy is the replica that translated the destination, if one did.
+	forwardedBy *port
 	// relayedIntoVpc is true once eBPF has sent the packet through a node's port into a custom VPC.
 	relayedIntoVpc bool
 	// shown is the outside client that a pod in a custom VPC is to see in place of the node's port, if any.
@@ -112,6 +114,8 @@ func (tr *traceRun) followPacket() (*outcome, error) {
 		tr.walks = append(tr.walks, w)
 		tr.report.Receiver, tr.report.SeenAs = w.receiver.object, w.packet.src.Addr()
 		switch g, replica := tr.replicaAt(w.receiver); {
+		case g != nil && g == tr.gatewayForwarding(w.packet.dst.Addr()):
+			next, f = tr.turnBack(g, w)
 		case g != nil:
 			f = tr.leaveByGateway(g, replica, w)
 		case w.receiver.object.Kind == kindNode:
@@ -258,6 +262,8 @@ func (tr *traceRun) checkReplyPath(forward, reply *walk) *outcome {
 	case at == forward.from:
 		tr.step("receiver", about(at.object, ""), "%s", place(at, p.dst))
 		return nil
+	case exit && forward.from == tr.forwardedBy:
+		return tr.strayReply(reply)
 	case exit && tr.sender == nil && p.dst == tr.packet.src:
 		tr.step("receiver", about(at.object, ""), "on %s, which sends it out", at.Node)
 		tr.note("the reply leaves by %s on %s, not where the packet came in; "+
@@ -283,6 +289,10 @@ func (tr *traceRun) checkReplyPath(forward, reply *walk) *outcome {
 
 // enterFromOutside picks the gateway or the node by which an outside address would reach the destination.
 func (tr *traceRun) enterFromOutside(p packet) (departure, *outcome, error) {
+	if g := tr.gatewayForwarding(p.dst.Addr()); g != nil {
+		next, f := tr.forwardInto(g, p)
+		return next, f, nil
+	}
 	if from := tr.gatewayInto(tr.vpc, p.dst.Addr()); from != nil {
 		tr.step("gateway", about(from.object, ""), "the replica on %s lets it in, if the outside routes it there", from.Node)
 		return departure{from: from, packet: p}, nil, nil
@@ -293,7 +303,7 @@ func (tr *traceRun) enterFromOutside(p packet) (departure, *outcome, error) {
 			verdict: agentapi.TraceDropped,
 			reason:  fmt.Sprintf("nothing leads from the outside to %s in Vpc %s", p.dst.Addr(), tr.vpc),
 			cause:   about(problem.Ref{Kind: kindVpc, Name: tr.vpc}, ""),
-			remedy:  "publish the pod through a Gateway, or select it in a VpcEgressGateway's policy with snat: false",
+			remedy:  "publish the pod through a Gateway, a floating address, a DNAT rule or a VpcEgressGateway's policy with snat: false",
 		}, nil
 	}
 	node := tr.nodePort(tr.nodeAt(p.dst.Addr()))

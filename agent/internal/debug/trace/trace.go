@@ -110,6 +110,7 @@ func (t *Tracer) Snapshot(ctx context.Context) (*View, error) {
 			"cannot read OVN's southbound database, which holds the rules in force: %v; run 'weft doctor'", err)
 	}
 	v.topology = newTopology(southbound)
+	v.addLANAddresses()
 	return v, nil
 }
 

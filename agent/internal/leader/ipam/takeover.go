@@ -110,7 +110,7 @@ func (m *Manager) fateOf(r *memo.Reader, ip *kubeovnv1.IP, record *network.Recor
 	pod := packed.Unpack()
 	live := exists && network.NeedsAddress(pod)
 	switch {
-	case live && pod.Labels[kubeovn.LabelEgressGateway] != "":
+	case live && kubeovn.IsGatewayPod(pod):
 		// Its addresses pass to its gateway's Claims.
 		return abandoned
 	case live && !primary:

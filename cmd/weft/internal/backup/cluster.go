@@ -62,6 +62,13 @@ var (
 		{name: "IPPool", resource: kubeOVN("ippools")},
 		{name: "OvnEip", resource: kubeOVN("ovn-eips")},
 		{name: "OvnSnatRule", resource: kubeOVN("ovn-snat-rules")},
+		{name: "OvnFip", resource: kubeOVN("ovn-fips")},
+		{name: "OvnDnatRule", resource: kubeOVN("ovn-dnat-rules")},
+		{name: "VpcNatGateway", resource: kubeOVN("vpc-nat-gateways")},
+		{name: "IptablesEIP", resource: kubeOVN("iptables-eips")},
+		{name: "IptablesFIPRule", resource: kubeOVN("iptables-fip-rules")},
+		{name: "IptablesDnatRule", resource: kubeOVN("iptables-dnat-rules")},
+		{name: "IptablesSnatRule", resource: kubeOVN("iptables-snat-rules")},
 		{name: "VpcEgressGateway", resource: kubeOVN("vpc-egress-gateways"), namespaced: true},
 	}
 )

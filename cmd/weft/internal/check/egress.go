@@ -22,5 +22,12 @@ func (r *run) checkEgress() {
 		BgpConfs:         decodeAll[kubeovnv1.BgpConf](r, kubeovnv1.SchemeGroupVersion),
 		EIPs:             decodeAll[kubeovnv1.OvnEip](r, kubeovnv1.SchemeGroupVersion),
 		SnatRules:        decodeAll[kubeovnv1.OvnSnatRule](r, kubeovnv1.SchemeGroupVersion),
+		Fips:             decodeAll[kubeovnv1.OvnFip](r, kubeovnv1.SchemeGroupVersion),
+		DnatRules:        decodeAll[kubeovnv1.OvnDnatRule](r, kubeovnv1.SchemeGroupVersion),
+		NatGateways:      decodeAll[kubeovnv1.VpcNatGateway](r, kubeovnv1.SchemeGroupVersion),
+		NatEIPs:          decodeAll[kubeovnv1.IptablesEIP](r, kubeovnv1.SchemeGroupVersion),
+		NatFips:          decodeAll[kubeovnv1.IptablesFIPRule](r, kubeovnv1.SchemeGroupVersion),
+		NatDnatRules:     decodeAll[kubeovnv1.IptablesDnatRule](r, kubeovnv1.SchemeGroupVersion),
+		NatSnatRules:     decodeAll[kubeovnv1.IptablesSnatRule](r, kubeovnv1.SchemeGroupVersion),
 	})...)
 }

@@ -16,10 +16,7 @@ import (
 )
 
 // absentKinds are Kube-OVN's kinds for which Weft installs no CRD.
-var absentKinds = []string{
-	"DNSNameResolver", "EvpnConf", "IptablesDnatRule", "IptablesEIP", "IptablesFIPRule", "IptablesSnatRule", "OvnDnatRule",
-	"OvnFip", "QoSPolicy", "RouterLBRule", "SecurityGroup", "SwitchLBRule", "Vip", "VpcDns", "VpcNatGateway",
-}
+var absentKinds = []string{"DNSNameResolver", "EvpnConf", "QoSPolicy", "RouterLBRule", "SecurityGroup", "SwitchLBRule", "Vip", "VpcDns"}
 
 // checkLeftovers looks at what no checker took, for objects that only seem to
 // be someone else's: those of Kube-OVN, and those with a slip in their type.

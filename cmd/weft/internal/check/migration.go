@@ -51,7 +51,6 @@ var unreadKinds = map[schema.GroupKind]string{
 var unreadConfigMaps = map[string]string{
 	"ovn-ic-config":          "clusters are not interconnected",
 	"ovn-external-gw-config": "label the gateway nodes ovn.kubernetes.io/external-gw=true, and put the external Subnet on a Vlan",
-	"ovn-vpc-nat-gw-config":  "there is no VpcNatGateway; use a VpcEgressGateway",
 	"vpc-dns-config":         "custom VPCs get no DNS server of their own",
 }
 

@@ -17,6 +17,20 @@ OvnEip:
   - {externalSubnet: outside, type: nat}
 OvnSnatRule:
   - {ovnEip: a, vpcSubnet: ovn-default}
+OvnFip:
+  - {ovnEip: a, ipName: web.default}
+OvnDnatRule:
+  - {ovnEip: a, ipName: web.default, externalPort: '8080', internalPort: '80'}
+VpcNatGateway:
+  - {vpc: a, subnet: a, externalSubnets: [outside]}
+IptablesEIP:
+  - {natGwDp: a}
+IptablesFIPRule:
+  - {eip: a, internalIp: 10.0.0.5}
+IptablesDnatRule:
+  - {eip: a, internalIp: 10.0.0.5, externalPort: '8080', internalPort: '80'}
+IptablesSnatRule:
+  - {eip: a, internalCIDR: 10.0.0.0/24}
 BgpConf:
   - {localASN: 65001, peerASN: 65002, neighbours: [192.0.2.1]}
 NetworkAttachmentDefinition:
