@@ -227,3 +227,14 @@ func TestNatKindsKeepTheAddressesThatKubeOVNGaveThem(t *testing.T) {
 		t.Errorf("with its address claimed, the IptablesEIP has %+v", conditions)
 	}
 }
+
+func TestRuleWarnsOfAnEgressGatewayThatTakesItsReplies(t *testing.T) {
+	c := newNatCluster(t)
+	c.add("IptablesFIPRule/a: eip: eip, internalIp: 10.0.0.5", "IptablesFIPRule/b: eip: eip, internalIp: 'fd00::5'")
+	c.addGateway("g", "policies: [{snat: true, ipBlocks: [10.0.0.0/28]}]")
+	c.round()
+	verdicts := c.last.NatFipStatuses(metav1.Now())
+	if got := fmt.Sprint(verdicts[0].Problems); !strings.Contains(got, "VpcEgressGateway/ns/g") || len(verdicts[1].Problems) > 0 {
+		t.Errorf("the rules have %s and %v", got, verdicts[1].Problems)
+	}
+}

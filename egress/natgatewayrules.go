@@ -119,6 +119,22 @@ func resolveNatGatewayRules(objects Objects, eips []*eip, grant Grant) (rules na
 	return rules
 }
 
+// warnOfCapturedTargets finds the rules whose replies a VpcEgressGateway takes another way.
+func (r *Round) warnOfCapturedTargets() {
+	for _, n := range r.natRules.all {
+		if n.gateway == nil || n.use == useSNAT {
+			continue
+		}
+		for _, g := range r.gateways {
+			captured := func(target netip.Prefix) bool { return ipnet.Covers(g.sources.captured, target.Addr()) }
+			if g.vpc == n.gateway.vpc && slices.ContainsFunc(n.inside, captured) {
+				n.report().Warning(n.insideField, "RepliesCaptured",
+					"%s selects this address and takes its replies, so connections from outside fail; narrow that gateway", g.ref())
+			}
+		}
+	}
+}
+
 func (n *natRule) readInternalIP(text string) {
 	n.insideField = "spec.internalIp"
 	addrs, err := network.ParseAddrPair(text)

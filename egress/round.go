@@ -214,6 +214,7 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 		units = append(units, r.steer(g, d.Gateway))
 	}
 	r.natRules = resolveNatGatewayRules(r.Objects, r.natEIPs, grant)
+	r.warnOfCapturedTargets()
 	for _, g := range r.natGateways {
 		d := r.previous(g.storeName())
 		d.Gateway = r.plan(g, grant, load)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/lab"
 )
 
@@ -96,10 +97,10 @@ func (s *inboundScene) addNatGateway(spec string) []*unstructured.Unstructured {
 	return objects
 }
 
-func (s *inboundScene) expect(from Place, network string, addr netip.Addr, port uint16, server *Pod, client netip.Addr) {
+func (s *inboundScene) expect(from Place, protocol string, addr netip.Addr, port uint16, server *Pod, client netip.Addr) {
 	s.c.T.Helper()
-	if reply := from.Reach(network, addr, port); reply.Server != server.Name || reply.Client != client {
-		s.c.T.Errorf("%s calling %s port %d over %s got %+v, want %s to see %s", from.Name, addr, port, network, reply, server.Name, client)
+	if reply := from.Reach(protocol, addr, port); reply.Server != server.Name || reply.Client != client {
+		s.c.T.Errorf("%s calling %s port %d over %s got %+v, want %s to see %s", from.Name, addr, port, protocol, reply, server.Name, client)
 	}
 }
 
@@ -108,9 +109,9 @@ func (s *inboundScene) expectForwarding(clients []netip.Addr) {
 	s.c.T.Helper()
 	outside := s.c.Host(lab.Outside)
 	for family, client := range clients {
-		for _, network := range []string{"tcp", "udp"} {
-			s.expect(outside, network, s.floating[family], 80, s.pods[0], client)
-			s.expect(outside, network, s.shared[family], 8888, s.pods[1], client)
+		for _, protocol := range []string{"tcp", "udp"} {
+			s.expect(outside, protocol, s.floating[family], 80, s.pods[0], client)
+			s.expect(outside, protocol, s.shared[family], 8888, s.pods[1], client)
 		}
 	}
 }
@@ -275,4 +276,60 @@ func TestCorpusNatGateway(t *testing.T) {
 			t.Errorf("%s has %+v; the call in got %+v, and the call out %+v", eip.Name, eip.Status, in, out)
 		}
 	}
+}
+
+func TestFloatingAddressInTheDefaultVpc(t *testing.T) {
+	Slow(t)
+	c := Disruptive(t)
+	namespace, external, outside := c.Namespace("floating"), c.External().Declare(), c.Host(lab.Outside)
+	vpc := &kubeovnv1.Vpc{ObjectMeta: metav1.ObjectMeta{Name: network.DefaultVpc}}
+	labelExternalGateways(c, "node2")
+	t.Cleanup(func() { c.Update(vpc, func() { vpc.Spec.EnableExternal, vpc.Spec.ExtraExternalSubnets = false, nil }) })
+	c.Update(vpc, func() { vpc.Spec.EnableExternal, vpc.Spec.ExtraExternalSubnets = true, []string{external.Subnet} })
+	pod, floating := c.Pod(namespace, "web", On(lab.Node1)), addressPair(external.Address(11))
+	pod.Serve(80)
+	awaitReady(c, natObject(c, "OvnEip", "web", "externalSubnet: %s, v4Ip: %s, v6Ip: '%s'", external.Subnet, floating[0], floating[1]),
+		natObject(c, "OvnFip", "web", "ovnEip: %s, ipName: web.%s", c.Name("web"), namespace))
+	s := &inboundScene{c: c, floating: floating, shared: addressPair(external.Address(12))}
+	s.callFromAfar()
+	external.SeenAs(pod, external.Address(11))
+	node := c.Host(lab.Node3)
+	node.Serve(external.Port)
+	for family, client := range Internet {
+		s.expect(outside, "tcp", floating[family], 80, pod, client)
+		s.expect(pod.Place, "tcp", floating[family], 80, pod, floating[family])
+		if seen := pod.Reach("tcp", node.Addresses()[family], external.Port).Client; seen == floating[family] {
+			t.Errorf("the pod reaches a node by way of the outside, as %s", seen)
+		}
+	}
+}
+
+// Kube-OVN's objects name no external address in their specs here, and the Vpc has no route.
+func TestTakingOverANatGateway(t *testing.T) {
+	Slow(t)
+	s := newInboundScene(Disruptive(t))
+	c, tenant := s.c, s.tenant
+	resume, k := withdrawAgents(c), &kubeOVN{Cluster: c}
+	gateway := &kubeovnv1.VpcNatGateway{ObjectMeta: k.meta("", c.Name("nat")), Spec: kubeovnv1.VpcNatGatewaySpec{
+		Vpc: tenant.Name, Subnet: tenant.Subnet.Name, LanIP: lanIPs, ExternalSubnets: []string{s.external.Subnet}, InternalSubnets: []string{tenant.Subnet.Name},
+	}}
+	eip := &kubeovnv1.IptablesEIP{ObjectMeta: k.meta("", c.Name("eip")), Spec: kubeovnv1.IptablesEIPSpec{NatGwDp: gateway.Name}}
+	c.Create(gateway, eip)
+	gateway.Status, eip.Status = kubeovnv1.VpcNatGatewayStatus{Ready: true, LanIP: lanIPs}, kubeovnv1.IptablesEIPStatus{Ready: true, IP: s.shared[0].String()}
+	c.Must(c.Client.Status().Update(c.Context(), gateway))
+	c.Must(c.Client.Status().Update(c.Context(), eip))
+	rule := natObject(c, "IptablesSnatRule", "all", "eip: %s, internalCIDR: '%s'", eip.Name, egressCIDR)
+	former, _ := k.pod(tenant.Name, "vpc-nat-gw-0", lab.Node1, tenant.Subnet.Name, lanIPs, Annotated("ovn.kubernetes.io/vpc_nat_gw", gateway.Name))
+	resume()
+
+	c.AwaitCondition(gateway, "Ready", metav1.ConditionFalse, former.Name)
+	c.Delete(former)
+	awaitReady(c, rule)
+	c.Get(gateway)
+	c.Get(eip)
+	if gateway.Status.LanIP != lanIPs || eip.Status.IP != s.shared[0].String() {
+		t.Errorf("the gateway has %+v, and its address %+v", gateway.Status, eip.Status)
+	}
+	s.external.SeenAs(s.pods[2], eip.Status.IP+","+eip.Status.V6IP)
+	c.awaitRoll()
 }

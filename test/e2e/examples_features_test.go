@@ -97,6 +97,12 @@ func TestExamplesBeyondTheDemo(t *testing.T) {
 		labelExternalGateways(c, "node2")
 		awaitSource(c, c.AwaitPod("office", "client"), netip.MustParseAddr("172.17.60.10"))
 	})
+	example("inbound.yaml", func(c *Cluster) {
+		web, floating := c.AwaitPod("studio", "web"), netip.MustParseAddr("172.17.61.10")
+		awaitSource(c, web, floating)
+		web.Serve(80)
+		outside.In(c).Reach("tcp", floating, 80)
+	})
 	example("centralized.yaml", func(c *Cluster) {
 		awaitSource(c, c.AwaitPod("billing", "client"), lab.Node3.IPv4())
 	})

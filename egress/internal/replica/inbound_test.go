@@ -152,18 +152,27 @@ func TestSharedPortUsesEachTargetAndForgetsOneThatIsRemoved(t *testing.T) {
 	}
 }
 
-func TestAFullTableOfForwardsLoads(t *testing.T) {
+func TestAPlanAtItsLimitsLoadsAndFailsOver(t *testing.T) {
 	r := newInboundRig(t)
 	const ports = 511
 	r.replan(func(p *plan.Plan) {
 		inboundPlan()(p)
 		for family, public := range shared {
+			for extra := servers[family].Next(); len(p.Extra) < 255*(family+1); extra = extra.Next() {
+				p.Extra = append(slices.Clip(p.Extra), extra)
+			}
 			for port := range uint16(ports) {
 				entrance := plan.Entrance{Public: public, Protocol: plan.TCP, Port: 1 + port}
 				p.Forwards = append(p.Forwards, plan.Forward{Entrance: entrance, To: pods[1][family], ToPort: serverPort})
 			}
 		}
 	})
+	for family, client := range servers {
+		r.expectCall(r.outside, client, shared[family], ports, client)
+	}
+	r.nodes[0].crash()
+	r.expectHeld(nil, []int{0})
+	r.expectOneAnswer(0, "node1")
 	for family, client := range servers {
 		r.expectCall(r.outside, client, shared[family], ports, client)
 	}
