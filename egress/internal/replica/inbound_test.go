@@ -77,20 +77,29 @@ func (r *rig) expectNoAnswer(host *nstest.Host, from, to netip.Addr, port uint16
 
 func TestForwardedConnectionsKeepTheirSourceAndFailOver(t *testing.T) {
 	r := newInboundRig(t, pods[1])
+	// open has the address that each connection's server sees.
+	open := map[net.Conn]netip.Addr{}
 	everyWay := func() {
 		r.connect(0, floating)
 		for family, client := range servers {
-			r.expectCall(r.outside, client, floating[family], serverPort, client)
-			r.expectCall(r.outside, client, shared[family], forwardedPort, client)
-			r.expectCall(r.vpc, pods[0][family], floating[family], serverPort, floating[family])
-			r.expectCall(r.vpc, pods[1][family], shared[family], forwardedPort, r.plan.EgressIPs[0].External[family])
+			own := r.plan.EgressIPs[0].External[family]
+			open[r.expectCall(r.outside, client, floating[family], serverPort, client)] = client
+			open[r.expectCall(r.outside, client, shared[family], forwardedPort, client)] = client
+			open[r.expectCall(r.vpc, pods[0][family], floating[family], serverPort, floating[family])] = floating[family]
+			open[r.expectCall(r.vpc, pods[1][family], shared[family], forwardedPort, own)] = own
 		}
 	}
 	everyWay()
-	r.nodes[0].crash()
+	r.expectTargets(1, pods[1])
+	r.cutPower(0)
 	r.expectHeld(nil, []int{0})
 	r.expectOneAnswer(0, "node1")
 	everyWay()
+	for conn, client := range open {
+		if err := seenAs(conn, client); err != nil {
+			t.Error(err)
+		}
+	}
 }
 
 func TestWhatNoRuleCoversIsDropped(t *testing.T) {
@@ -105,10 +114,10 @@ func TestWhatNoRuleCoversIsDropped(t *testing.T) {
 	}
 }
 
-// targetsOf returns where the holder sends the connections to the forwarded port.
-func (r *rig) targetsOf() (targets []netip.Addr) {
+// targetsOf returns where a node's replica would send the connections to the forwarded port.
+func (r *rig) targetsOf(node int) (targets []netip.Addr) {
 	r.t.Helper()
-	handle, err := openHandle(r.nodes[0].namespace.ns, unix.NETLINK_NETFILTER)
+	handle, err := openHandle(r.nodes[node].namespace.ns, unix.NETLINK_NETFILTER)
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -128,6 +137,16 @@ func (r *rig) targetsOf() (targets []netip.Addr) {
 	return slices.Compact(targets)
 }
 
+func (r *rig) expectTargets(node int, want []netip.Addr) {
+	r.t.Helper()
+	nstest.Eventually(r.t, func() error {
+		if targets := r.targetsOf(node); !slices.Equal(targets, want) {
+			return fmt.Errorf("node%d sends connections to %v, want %v", node, targets, want)
+		}
+		return nil
+	})
+}
+
 func TestSharedPortUsesEachTargetAndForgetsOneThatIsRemoved(t *testing.T) {
 	r := newInboundRig(t, pods...)
 	kept := r.expectCall(r.outside, servers[0], floating[0], serverPort, servers[0])
@@ -135,18 +154,14 @@ func TestSharedPortUsesEachTargetAndForgetsOneThatIsRemoved(t *testing.T) {
 		for family, client := range servers {
 			r.expectCall(r.outside, client, shared[family], forwardedPort, client)
 		}
-		if targets := r.targetsOf(); len(targets) != 4 {
+		if targets := r.targetsOf(0); len(targets) != 4 {
 			return fmt.Errorf("connections go to %v", targets)
 		}
 		return nil
 	})
 	r.replan(inboundPlan(pods[1]))
-	nstest.Eventually(t, func() error {
-		if targets := r.targetsOf(); !slices.Equal(targets, pods[1]) {
-			return fmt.Errorf("connections go to %v", targets)
-		}
-		return nil
-	})
+	r.expectTargets(0, pods[1])
+	r.expectTargets(1, pods[1])
 	if err := seenAs(kept, servers[0]); err != nil {
 		t.Error(err)
 	}
@@ -170,7 +185,7 @@ func TestAPlanAtItsLimitsLoadsAndFailsOver(t *testing.T) {
 	for family, client := range servers {
 		r.expectCall(r.outside, client, shared[family], ports, client)
 	}
-	r.nodes[0].crash()
+	r.cutPower(0)
 	r.expectHeld(nil, []int{0})
 	r.expectOneAnswer(0, "node1")
 	for family, client := range servers {
