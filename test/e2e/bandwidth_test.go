@@ -63,6 +63,7 @@ func TestPodBandwidthFollowsItsAnnotations(t *testing.T) {
 	c.AwaitEvent(pod.Object, network.AnnotationEgressRate, "egress 4 Mbit/s")
 	awaitShown(c, fmt.Sprintf(`weft_pod_bandwidth_limit_bytes{direction="ingress",port="client.%s"} 250000`, tenant.Name), agentMetrics(c, pod.Node))
 	expect(2e6, 4e6)
+	awaitDoctor(c, pod.Node, "maps ok", "drift ok", "leaked ports ok")
 	awaitShown(c, "is capped: ingress 2 Mbit/s, egress 4 Mbit/s", func() string { return c.Weft(pod.Node, "trace", pod.Name, server.Name+":80") })
 
 	running := cappedFlow(c, pod.Place, server.Place, server.IPv4, false).Start(t, 4e6)

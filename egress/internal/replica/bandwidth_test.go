@@ -2,10 +2,12 @@ package replica
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"testing"
 
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/linux/shaper/shapertest"
 	"github.com/weftnet/weft/internal/network/bitrate"
@@ -56,6 +58,23 @@ func TestFullQueuesSpareTheReplicasOwnFrames(t *testing.T) {
 		return nil
 	})
 	r.expectOneAnswer(0, "node0")
+
+	// A new flow's datagram gets no further than the queue, but its binding is copied.
+	before := r.awaitCopies(0, 1)
+	nstest.Eventually(t, func() error {
+		r.must(namespaces.Do(r.vpc.NS, func() error {
+			conn, err := net.DialUDP("udp", &net.UDPAddr{IP: pods[0][1].AsSlice()}, &net.UDPAddr{IP: servers[1].AsSlice(), Port: serverPort})
+			if err == nil {
+				_, err = conn.Write([]byte("x"))
+				conn.Close()
+			}
+			return err
+		}))
+		if len(r.bindingsOf(1)) <= before {
+			return errors.New("no further binding has been copied")
+		}
+		return nil
+	})
 
 	// A new agent on the other node has heard nothing from before the queues filled.
 	other := r.nodes[1]
