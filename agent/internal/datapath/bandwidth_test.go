@@ -64,6 +64,10 @@ func expectHeldWhileFast(t *testing.T, flow shapertest.Flow, client, server *pod
 	rate, from, to := rateOf(client.port.Bandwidth, flow.Download), client, server
 	if flow.Download {
 		from, to = server, client
+		// Older kernels leave merged TCP from a tunnel to Open vSwitch, so only the sender's node is sure to be fast.
+		if flow.Kind == shapertest.TCP && server.node != client.node {
+			to = server
+		}
 	}
 	running := flow.Start(t, rate)
 	defer running.Stop()
@@ -245,7 +249,7 @@ func TestBandwidthOutlastsRestartsAndDrift(t *testing.T) {
 	}
 }
 
-// TestBenchBandwidth records the payload that arrives, as a share of the cap. Every flow crosses between the nodes.
+// TestBenchBandwidth records the payload that arrives, as a share of the cap.
 func TestBenchBandwidth(t *testing.T) {
 	bench.Select(t, "bandwidth")
 	r := newRig(t, rigOptions{version: ovntest.Newest})
@@ -259,36 +263,49 @@ func TestBenchBandwidth(t *testing.T) {
 	client, far := r.addPod(0, "out", 1, 10), r.addPod(1, "out", 1, 11)
 	n.outside.serveWho(t)
 	n.awaitOutside(client)
-	for _, rate := range []bitrate.Rate{bitrate.Megabit, 50 * bitrate.Megabit, 500 * bitrate.Megabit} {
-		client.setBandwidth(t, bitrate.Caps{Ingress: rate, Egress: rate})
-		benchCap(t, "pod", rate, client, far)
-		client.setBandwidth(t, bitrate.Caps{})
-		capGateway(rate)
-		benchCap(t, "gateway", rate, client, n.outside)
+	near := r.addPod(1, "out", 1, 12)
+	uncapped := client.flowTo(far, shapertest.UDP, far.v4, false).Start(t, uint64(highCap))
+	time.Sleep(time.Second)
+	bench.Record(t, "bandwidth_uncapped_udp_mbps", uncapped.Rate(3*time.Second)/float64(bitrate.Megabit))
+	uncapped.Stop()
+	for _, rate := range []bitrate.Rate{bitrate.Megabit, 50 * bitrate.Megabit, highCap} {
+		for _, kind := range []string{shapertest.TCP, shapertest.UDP} {
+			from := client
+			// Two CPUs may not carry that many single datagrams, and merged ones are fast only within a node.
+			if kind == shapertest.UDP && rate == highCap {
+				kind, from = shapertest.MergedUDP, near
+			}
+			from.setBandwidth(t, bitrate.Caps{Ingress: rate, Egress: rate})
+			capGateway(0)
+			benchCap(t, "pod", kind, rate, from, far)
+			from.setBandwidth(t, bitrate.Caps{})
+			capGateway(rate)
+			benchCap(t, "gateway", kind, rate, from, n.outside)
+		}
 	}
 }
 
-func benchCap(t *testing.T, subject string, rate bitrate.Rate, client, server *pod) {
+const highCap = 500 * bitrate.Megabit
+
+func benchCap(t *testing.T, subject, kind string, rate bitrate.Rate, client, server *pod) {
 	// A low cap takes longer, since TCP hands over nothing while it waits for a lost segment.
 	settle, span := time.Second, 3*time.Second
 	if rate < 10*bitrate.Megabit {
 		settle, span = 4*time.Second, 10*time.Second
 	}
-	for _, kind := range []string{shapertest.TCP, shapertest.UDP} {
-		for family, address := range []netip.Addr{server.v4, server.v6} {
-			for i, direction := range []string{"egress", "ingress"} {
-				name := fmt.Sprintf("%s_%dm_%s%d_%s", subject, rate/bitrate.Megabit, kind, 4+2*family, direction)
-				t.Run(name, func(t *testing.T) {
-					running := client.flowTo(server, kind, address, i == 1).Start(t, uint64(rate))
-					time.Sleep(settle)
-					var share float64
-					fast := fastShare(t, client, client, func() { share = running.Rate(span) / float64(rate) })
-					bench.Record(t, "bandwidth_"+name, share)
-					if share < 0.9 || share > 1.1 {
-						t.Errorf("that is more than a tenth from the cap; %.0f%% of the bytes were fast", 100*fast)
-					}
-				})
-			}
+	for family, address := range []netip.Addr{server.v4, server.v6} {
+		for i, direction := range []string{"egress", "ingress"} {
+			name := fmt.Sprintf("%s_%dm_%s%d_%s", subject, rate/bitrate.Megabit, kind, 4+2*family, direction)
+			t.Run(name, func(t *testing.T) {
+				running := client.flowTo(server, kind, address, i == 1).Start(t, uint64(rate))
+				time.Sleep(settle)
+				var share float64
+				fast := fastShare(t, client, client, func() { share = running.Rate(span) / float64(rate) })
+				bench.Record(t, "bandwidth_"+name, share)
+				if share < 0.9 || share > 1.1 {
+					t.Errorf("that is more than a tenth from the cap; %.0f%% of the bytes were fast", 100*fast)
+				}
+			})
 		}
 	}
 }

@@ -20,11 +20,11 @@ import (
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 )
 
-// The kinds of traffic. MergedUDP is handed to the kernel ten datagrams at a time.
+// The kinds of traffic. MergedUDP sends forty datagrams at a time, between single ones from which the fast path can learn the flow.
 const (
 	TCP       = "tcp"
 	UDP       = "udp"
-	MergedUDP = "merged udp"
+	MergedUDP = "merged_udp"
 )
 
 const (
@@ -65,9 +65,10 @@ func (f Flow) Start(t testing.TB, rate uint64) *Running {
 	if f.Download {
 		from, to = to, from
 	}
-	size := map[string]int{TCP: 64 << 10, UDP: datagram, MergedUDP: 10 * datagram}[f.Kind]
+	sizes := map[string][]int{TCP: {64 << 10}, UDP: {datagram}, MergedUDP: {40 * datagram, datagram, datagram}}[f.Kind]
 	if f.Kind == MergedUDP {
 		control(t, from, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, datagram) })
+		control(t, to, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1) })
 	}
 	if f.Prepare != nil {
 		control(t, from, f.Prepare)
@@ -79,20 +80,22 @@ func (f Flow) Start(t testing.TB, rate uint64) *Running {
 		tasks.Wait()
 	}}
 	t.Cleanup(r.Stop)
-	tasks.Go(func() { r.send(from, size, rate, f.Kind != TCP) })
+	tasks.Go(func() { r.send(from, sizes, rate, f.Kind != TCP) })
 	tasks.Go(func() { r.receive(to, f.Kind != TCP) })
 	return r
 }
 
-func (r *Running) send(conn net.Conn, size int, rate uint64, paced bool) {
-	data := make([]byte, size)
-	for sent := 0; ; sent += size {
+func (r *Running) send(conn net.Conn, sizes []int, rate uint64, paced bool) {
+	buffer := make([]byte, sizes[0])
+	for i, sent := 0, 0; ; i++ {
+		data := buffer[:sizes[i%len(sizes)]]
 		if paced {
 			time.Sleep(time.Until(r.began.Add(timeFor(uint64(sent), rate*3/2))))
 		}
 		if _, err := conn.Write(data); errors.Is(err, net.ErrClosed) || err != nil && !paced {
 			return
 		}
+		sent += len(data)
 	}
 }
 
