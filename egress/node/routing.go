@@ -19,8 +19,15 @@ func (r *Runner) Steering(vpc string) (policies []agentapi.Policy, silent []neti
 	stored := r.plans.List()
 	for _, object := range stored {
 		d, _ := store.Decode(object) // sync has logged the error
-		if d.Gateway != nil && d.Gateway.VPC == vpc && d.Owner().Kind != "Vpc" && d.Gateway.Kind == "" {
+		switch p := d.Gateway; {
+		case p == nil || p.VPC != vpc:
+		case p.Kind == "" && d.Owner().Kind != "Vpc":
 			policies = append(policies, describePolicies(d)...)
+		case len(p.Forwards) > 0 && len(p.EgressIPs) > 0:
+			policies = append(policies, agentapi.Policy{
+				Last: true, Action: kubeovnv1.ActionReroute, Match: "from its floating addresses and forwarded ports, with no route",
+				NextHops: p.Inside.Hops.NextHops(0), Origin: agentapi.Origin{Object: d.Owner()},
+			})
 		}
 	}
 	return policies, store.SilentHops(stored)[vpc]

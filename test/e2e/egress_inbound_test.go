@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	kubeovnv1 "github.com/weftnet/weft/api/kubeovn/v1"
+	"github.com/weftnet/weft/internal/agentapi"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/test/lab"
 )
@@ -159,6 +161,24 @@ func (s *inboundScene) expectCommandsToKnow(fipKind, dnatKind string) {
 	}
 }
 
+// expectFlowsToName has the first pod call the forwarded port.
+func (s *inboundScene) expectFlowsToName(kind string) {
+	c, stream := s.c, s.pods[0].Stream(s.shared[0], 8888)
+	keepTrying(c, func() { _ = stream.Echo(1000, Patience/4) })
+	c.Eventually("weft flows to name the rule", func() error {
+		flows := WeftJSON[agentapi.FlowReport](c, lab.Node1, "flows", "--pod", s.pods[0].Name).Flows
+		if !slices.ContainsFunc(flows, func(f agentapi.Flow) bool { return f.Server.Object.Kind == kind && f.Verdict == agentapi.FlowForwarded }) {
+			return fmt.Errorf("it shows %+v", flows)
+		}
+		return nil
+	})
+}
+
+// asEgressGateway names the scene's gateway for the helpers that read an agent's view.
+func (s *inboundScene) asEgressGateway() *kubeovnv1.VpcEgressGateway {
+	return &kubeovnv1.VpcEgressGateway{ObjectMeta: metav1.ObjectMeta{Name: s.gateway}}
+}
+
 // expectFailover cuts the holder's uplink under open connections.
 func (s *inboundScene) expectFailover(clients []netip.Addr) {
 	c, outside := s.c, s.c.Host(lab.Outside)
@@ -167,7 +187,11 @@ func (s *inboundScene) expectFailover(clients []netip.Addr) {
 		streams = append(streams, outside.Stream(floating, 80), outside.Stream(s.shared[family], 8888))
 		streams = append(streams, s.pods[0].Stream(Internet[family], s.external.Port), s.pods[0].Stream(floating, 80))
 	}
-	holder := c.EgressView(lab.Node1, &kubeovnv1.VpcEgressGateway{ObjectMeta: metav1.ObjectMeta{Name: s.gateway}}).Addresses[0].Holder
+	g := s.asEgressGateway()
+	holder := c.EgressView(lab.Node1, g).Addresses[0].Holder
+	if forwards := egressMetric(c, lab.Host(holder), "weft_egress_inbound_forwards", g); forwards != 6 {
+		c.T.Errorf("the metric counts %v forwards, want three in each family", forwards)
+	}
 	plug := c.Unplug(lab.Host(holder), "eth1")
 	defer plug()
 	egressEcho(c, streams...)
@@ -231,7 +255,7 @@ func TestInboundThroughExternalPort(t *testing.T) {
 
 // floatingRoutes lead to the floating address through the gateway's own.
 func (s *inboundScene) floatingRoutes() []string {
-	own := s.c.EgressView(lab.Node1, &kubeovnv1.VpcEgressGateway{ObjectMeta: metav1.ObjectMeta{Name: s.gateway}}).Addresses[0].External
+	own := s.c.EgressView(lab.Node1, s.asEgressGateway()).Addresses[0].External
 	return []string{fmt.Sprintf("%s/32 via %s", s.floating[0], own[0]), fmt.Sprintf("%s/128 via %s", s.floating[1], own[1])}
 }
 
@@ -244,6 +268,7 @@ func TestNatGatewayFailsOverWithItsRoutes(t *testing.T) {
 	c.Kubectl("annotate", "iptables-eips", objects[1].GetName(), "ovn.kubernetes.io/bgp=true")
 	frr.AwaitRoutes(s.floatingRoutes()...)
 	s.expectForwarding(ExternalRouter)
+	s.expectFlowsToName("IptablesDnatRule")
 	s.expectFailover(ExternalRouter)
 	frr.AwaitRoutes(s.floatingRoutes()...)
 	for _, lan := range addressPair(lanIPs) {
