@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -189,12 +190,14 @@ func (s *inboundScene) expectFailover(clients []netip.Addr) {
 	}
 	g := s.asEgressGateway()
 	holder := c.EgressView(lab.Node1, g).Addresses[0].Holder
-	if forwards := egressMetric(c, lab.Host(holder), "weft_egress_inbound_forwards", g); forwards != 6 {
+	if forwards := egressMetric(c, lab.Host(holder), "inbound_forwards", g); forwards != 6 {
 		c.T.Errorf("the metric counts %v forwards, want three in each family", forwards)
 	}
 	plug := c.Unplug(lab.Host(holder), "eth1")
 	defer plug()
+	cut := time.Now()
 	egressEcho(c, streams...)
+	c.T.Logf("every connection has echoed %v after the cut", time.Since(cut))
 	s.expectForwarding(clients)
 }
 
