@@ -28,7 +28,7 @@ import (
 // failoverFlows are open through the replica that fails.
 var failoverFlows = FlowCounts{Downloads: 500, Uploads: 500, Idle: 7000, UDP: 2000}
 
-// A connection that moves no data for this long, once the probes have recovered, counts as lost.
+// Once the probes have recovered, a connection counts as lost if data sent on it does not arrive in this time.
 const failoverPatience = 3 * time.Second
 
 const fastTimers = "bfd: {enabled: true, minRX: 20, minTX: 20, multiplier: 3}, "
@@ -82,8 +82,8 @@ type failoverBench struct {
 	pods     []*Pod
 	// bfd is the gateway's block, or empty.
 	bfd string
-	// opened and kept count connections, over all runs.
-	opened, kept FlowCounts
+	// kept holds each kind of connection's share that survives, as the lowest of the faults' medians.
+	kept map[string]float64
 }
 
 func newFailoverBench(t *testing.T) (*Cluster, *failoverBench) {
@@ -96,10 +96,10 @@ func newFailoverBench(t *testing.T) (*Cluster, *failoverBench) {
 		}
 	}
 	c := Disruptive(t)
-	return c, &failoverBench{tenant: c.Tenant("failover", egressCIDR), external: c.External().Declare()}
+	return c, &failoverBench{tenant: c.Tenant("failover", egressCIDR), external: c.External().Declare(), kept: map[string]float64{}}
 }
 
-// TestBenchFailover is joined by two in package egress and below: one loses the southbound database's leader, and one times the copying.
+// TestBenchFailover is joined by two outside the lab: one loses the southbound database's leader, and one times the copying.
 func TestBenchFailover(t *testing.T) {
 	c, b := newFailoverBench(t)
 	sources := b.external.Record()
@@ -109,12 +109,8 @@ func TestBenchFailover(t *testing.T) {
 	b.bfd, b.client = fastTimers, ""
 	bench.Record(t, "egress_failover_fast_ms", b.worstGap(c, "egress_failover_fast_"))
 	egressOnlyFrom(c, sources, b.external.Address(1), b.external.Address(2))
-	for name, counts := range map[string][2]int{
-		"connections": {b.kept.Total(), b.opened.Total()}, "downloads": {b.kept.Downloads, b.opened.Downloads},
-		"idle": {b.kept.Idle, b.opened.Idle}, "udp": {b.kept.UDP, b.opened.UDP},
-	} {
-		t.Logf("%s: %d of %d", name, counts[0], counts[1])
-		bench.Record(t, "egress_"+name+"_kept", float64(counts[0])/float64(counts[1]))
+	for kind, share := range b.kept {
+		bench.Record(t, "egress_"+kind+"_kept", share)
 	}
 }
 
@@ -122,13 +118,27 @@ func TestBenchFailover(t *testing.T) {
 func (b *failoverBench) worstGap(c *Cluster, prefix string) (worst float64) {
 	for _, fault := range failoverFaults {
 		var gaps []float64
-		for run := range bench.Runs(c.T, 3) {
+		kept, all := map[string][]float64{}, failoverFlows
+		for run := range bench.Runs(c.T, 5) {
 			victim, survivor := b.arrange(c, fault)
 			c.Run(fmt.Sprint(prefix, fault.name, "-", run), func(c *Cluster) {
-				gaps = append(gaps, float64(b.measure(c, fault, victim, survivor).Milliseconds()))
+				gap, alive := b.measure(c, fault, victim, survivor)
+				c.T.Logf("the gap is %v, and %+v are alive", gap, alive)
+				gaps = append(gaps, float64(gap.Milliseconds()))
+				for kind, n := range map[string][2]int{
+					"connections": {alive.Total(), all.Total()}, "downloads": {alive.Downloads, all.Downloads},
+					"idle": {alive.Idle, all.Idle}, "udp": {alive.UDP, all.UDP},
+				} {
+					kept[kind] = append(kept[kind], float64(n[0])/float64(n[1]))
+				}
 			})
 			if c.T.Failed() {
 				c.T.FailNow()
+			}
+		}
+		for kind, shares := range kept {
+			if lowest, measured := b.kept[kind]; !measured || bench.Median(shares) < lowest {
+				b.kept[kind] = bench.Median(shares)
 			}
 		}
 		bench.Record(c.T, prefix+fault.name+"_ms", bench.Median(gaps))
@@ -143,9 +153,7 @@ func TestBenchFalseFailovers(t *testing.T) {
 	c, b := newFailoverBench(t)
 	victim, survivor := b.arrange(c, failoverFault{})
 	pod, _ := b.podOf(c, victim)
-	tcp := failoverFlows
-	tcp.UDP = 0 // they would time out
-	flows := pod.OpenFlows(tcp)
+	flows := pod.OpenFlows(failoverFlows)
 	takeovers := func() float64 {
 		return egressMetric(c, victim, "takeovers_total", b.gateway) + egressMetric(c, survivor, "takeovers_total", b.gateway)
 	}
@@ -253,23 +261,31 @@ func (b *failoverBench) podOf(c *Cluster, node lab.Host) (pod Place, netns strin
 	return chosen.In(c), view.Replicas[slices.IndexFunc(view.Replicas, func(r agentapi.EgressReplica) bool { return r.Netns != "" })].Netns
 }
 
-func (b *failoverBench) measure(c *Cluster, fault failoverFault, victim, survivor lab.Host) time.Duration {
+// measure returns the longer of the two families' gaps.
+func (b *failoverBench) measure(c *Cluster, fault failoverFault, victim, survivor lab.Host) (gap time.Duration, alive FlowCounts) {
 	pod, netns := b.podOf(c, victim)
 	flows := pod.OpenFlows(failoverFlows)
 	ctx, cancel := context.WithTimeout(c.Context(), Patience)
 	defer cancel()
-	meter, err := lab.StartGapMeter(ctx, pod.Netns, netip.AddrPortFrom(ExternalRouter[0], b.external.Port))
-	c.Must(err)
-	defer meter.Close()
-	_, err = meter.Longest(ctx)
-	c.Must(err)
+	var meters []*lab.GapMeter
+	for _, router := range ExternalRouter {
+		meter, err := lab.StartGapMeter(ctx, pod.Netns, netip.AddrPortFrom(router, b.external.Port))
+		c.Must(err)
+		defer meter.Close()
+		meters = append(meters, meter)
+	}
+	longest := func() (gap time.Duration) {
+		for _, meter := range meters {
+			own, err := meter.Longest(ctx)
+			c.Must(err)
+			gap = max(gap, own)
+		}
+		return gap
+	}
+	longest()
 	b.awaitHolders(c, victim, "") // a fault must not find that the address has already left
 	fault.cause(c, victim, netns)
-	gap, err := meter.Longest(ctx)
-	c.Must(err)
-	alive := flows.Alive(failoverPatience)
-	c.T.Logf("the gap is %v, and %+v are alive", gap, alive)
-	b.opened, b.kept = b.opened.Add(failoverFlows), b.kept.Add(alive)
+	gap, alive = longest(), flows.Alive(failoverPatience)
 	b.awaitHolders(c, survivor, survivor)
-	return gap
+	return gap, alive
 }

@@ -131,13 +131,17 @@ func (r *failoverRig) awaitVictim(state string) {
 // egressMetric adds up a gateway's series of weft_egress_NAME on a node.
 func egressMetric(c *Cluster, node lab.Host, name string, g *kubeovnv1.VpcEgressGateway) (sum float64) {
 	c.T.Helper()
+	series := 0
 	labels := fmt.Sprintf("gateway=%q,namespace=%q} ", g.Name, g.Namespace)
 	for line := range strings.Lines(c.Host(node).Run("curl", "-sS", "--unix-socket", agentapi.DefaultSocket, "http://agent/metrics")) {
 		if _, text, found := strings.Cut(line, labels); found && strings.HasPrefix(line, "weft_egress_"+name+"{") {
 			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 			c.Must(err)
-			sum += value
+			sum, series = sum+value, series+1
 		}
+	}
+	if series == 0 {
+		c.T.Fatalf("%s has no weft_egress_%s for %s", node, name, g.Name)
 	}
 	return sum
 }
@@ -159,6 +163,9 @@ func TestEgressFailover(t *testing.T) {
 
 	t.Log("the agent stops while its kernel goes on, which moves nothing")
 	takeovers := egressMetric(c, r.survivor, "takeovers_total", r.gateway)
+	if takeovers == 0 {
+		t.Error("the first takeover was not counted")
+	}
 	thaw := c.Freeze(r.victim, Agent)
 	egressAwaitSessions(c, r.tenant.Name, 0, r.survivor)
 	r.awaitVictim(agentapi.ReplicaRestarting)

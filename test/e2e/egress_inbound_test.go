@@ -250,7 +250,9 @@ func TestInboundThroughExternalPort(t *testing.T) {
 	// The nodes' own neighbours hear of an address that asks for it.
 	frr := egressRouter(c)
 	natObject(c, "BgpConf", "conf", "localASN: 65002, peerASN: 65001, neighbours: [%s], ebgpMultiHop: true, connectTime: 1s", lab.Outside.IPv4())
-	t.Cleanup(func() { c.Kubectl("label", "nodes", "node2", "node3", "ovn.kubernetes.io/bgp-", "weftnet.io/bgp-conf-") })
+	t.Cleanup(func() {
+		c.Kubectl("label", "nodes", "node2", "node3", "ovn.kubernetes.io/bgp-", "weftnet.io/bgp-conf-")
+	})
 	c.Kubectl("label", "nodes", "node2", "node3", "ovn.kubernetes.io/bgp=true", "weftnet.io/bgp-conf="+c.Name("conf"))
 	c.Kubectl("annotate", "ovn-eips", floating.GetName(), "ovn.kubernetes.io/bgp=true")
 	frr.AwaitRoutes(s.floatingRoutes()...)

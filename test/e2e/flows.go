@@ -22,17 +22,12 @@ import (
 type FlowCounts struct {
 	// Downloads have a server that keeps sending, and Uploads a client that does.
 	Downloads, Uploads int
-	// Idle TCP connections and UDP flows are silent until they are tested, and then their server speaks first.
+	// Idle TCP connections are silent until they are tested, and then their server speaks first. So are the clients of UDP flows.
 	Idle, UDP int
 }
 
 // Total adds up the kinds.
 func (n FlowCounts) Total() int { return n.Downloads + n.Uploads + n.Idle + n.UDP }
-
-// Add sums each kind.
-func (n FlowCounts) Add(m FlowCounts) FlowCounts {
-	return FlowCounts{n.Downloads + m.Downloads, n.Uploads + m.Uploads, n.Idle + m.Idle, n.UDP + m.UDP}
-}
 
 // Flows are open connections from a pod to lab.Outside, half of each kind in each family.
 type Flows struct {
@@ -137,13 +132,17 @@ func (f *Flows) openUDP(server *net.UDPConn) error {
 }
 
 func (f *Flows) keepBusy(ctx context.Context, busy [][2]net.Conn) {
-	const turns = 25
+	// Conntrack may forget a UDP flow after 30 s, so its server sends every 10 s. That cannot make a binding that is missing.
+	const turns, udpTurns = 25, 1000
 	ticker := time.NewTicker(busyInterval / turns)
 	defer ticker.Stop()
-	for turn := 0; ctx.Err() == nil; turn = (turn + 1) % turns {
+	for turn := 0; ctx.Err() == nil; turn++ {
 		<-ticker.C
-		for i := turn; i < len(busy); i += turns {
+		for i := turn % turns; i < len(busy); i += turns {
 			_, _ = busy[i][0].Write([]byte{byte(f.word.Load())}) // one that has failed is not heard
+		}
+		for i := turn % udpTurns; i < len(f.udp); i += udpTurns {
+			_, _ = f.udp[i].server.WriteToUDPAddrPort([]byte{0}, f.udp[i].seenAs)
 		}
 	}
 }

@@ -94,6 +94,13 @@ groups:
         annotations:
           summary: The addresses of gateway {{ $labels.namespace }}/{{ $labels.gateway }} keep moving.
           description: Look for loss between its nodes, or set bfd.enabled with longer intervals.
+      - alert: WeftEgressCopiesBehind
+        expr: weft_egress_copies_behind == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A failover of gateway {{ $labels.namespace }}/{{ $labels.gateway }} to {{ $labels.instance }} would lose connections.
+          description: See that agent's log, and whether net.netfilter.nf_conntrack_max has room for all of the gateway's connections.
       - alert: WeftEgressPortsLow
         expr: weft_egress_nat_port_use_ratio > 0.8
         for: 5m

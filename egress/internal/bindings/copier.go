@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netns"
+	"golang.org/x/time/rate"
 
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/internal/linux/conntrack"
@@ -32,12 +34,20 @@ const (
 	eventPause = 5 * time.Millisecond
 )
 
+// All of a node's gateways take turns within these, because the agent also sends everyone's heartbeats.
+var (
+	// nodeRecords counts records sent and received.
+	nodeRecords = rate.NewLimiter(2*maxRate, dumpBacklog)
+	// nodeWalks counts the entries that dumps and sweeps read.
+	nodeWalks = rate.NewLimiter(250_000, 1_000_000)
+)
+
 // Config connects a Copier to its replica.
 type Config struct {
 	Netns netns.NsHandle
 	Self  failover.ID
 	// Send may lose the frame.
-	Send func(to failover.ID, frame []byte)
+	Send func(via failover.Interface, to failover.ID, frame []byte)
 	// Copied says that the table has all the bindings of these egress IPs, and Lost that it may lack those which a peer holds.
 	Copied func(failover.EgressIPSet)
 	Lost   func(peer failover.ID)
@@ -97,7 +107,8 @@ type Copier struct {
 	feeds  map[failover.ID]*feed
 	events *conntrack.Events
 
-	in subscriptions
+	paths paths
+	in    subscriptions
 }
 
 // Start returns a Copier that does nothing until SetView.
@@ -107,7 +118,7 @@ func Start(config Config) (*Copier, error) {
 		return nil, err
 	}
 	c := &Copier{config: config, viewChanged: make(chan struct{}, 1), feeds: map[failover.ID]*feed{}}
-	c.in = subscriptions{copier: c, table: table, streams: map[failover.ID]*subscription{}}
+	c.in = subscriptions{copier: c, table: table, streams: map[failover.ID]*subscription{}, mark: rand.Uint32N(1<<31) + 1}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.workers.Go(c.keepStreams)
 	return c, nil
@@ -128,8 +139,8 @@ func (c *Copier) Close() {
 	c.cancel()
 	c.mu.Unlock()
 	c.endFeeds(func(*feed) bool { return true })
-	c.workers.Wait()
 	c.in.close()
+	c.workers.Wait()
 }
 
 func wake(signal chan<- struct{}) {
@@ -140,23 +151,30 @@ func wake(signal chan<- struct{}) {
 }
 
 // Receive acts on a frame from either interface. It may wait for the kernel.
-func (c *Copier) Receive(sealed []byte) {
+func (c *Copier) Receive(via failover.Interface, sealed []byte) {
 	view := c.view.Load()
 	if view == nil {
 		return
 	}
-	switch f, ok := view.Key.open(sealed); {
-	case !ok || f.To != c.config.Self:
-	case f.Kind == frameAck:
+	f, ok := view.Key.open(sealed)
+	if !ok || f.To != c.config.Self {
+		return
+	}
+	if via == failover.External {
+		c.paths.heardOutside(f.From)
+	}
+	if f.Kind == frameAck {
 		c.acknowledged(f.header)
-	default:
-		c.in.receive(f, view)
+	} else {
+		_ = nodeRecords.WaitN(c.ctx, c.in.receive(f, view)) // it fails only once the Copier is closed
 	}
 }
 
-func (c *Copier) send(h header, payload []byte) {
+func (c *Copier) send(h header, payload []byte) { c.sendVia(c.paths.to(h.To), h, payload) }
+
+func (c *Copier) sendVia(via failover.Interface, h header, payload []byte) {
 	h.From = c.config.Self
-	c.config.Send(h.To, c.view.Load().Key.seal(h, payload))
+	c.config.Send(via, h.To, c.view.Load().Key.seal(h, payload))
 }
 
 func (c *Copier) warn(err error) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +27,7 @@ var (
 	key      = NewKey([]byte("key"))
 )
 
-// end is a replica whose frames cross a link that loses, repeats and damages some.
+// end is a replica whose frames cross a link that loses, repeats and damages some. The external network filters them all.
 type end struct {
 	*nstest.Host
 	*Copier
@@ -53,10 +54,10 @@ func newPair(t *testing.T) (holder, standby *end) {
 		e.Copier, err = Start(Config{
 			Netns: e.NS, Self: failover.ID(i), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 			Copied: func(ips failover.EgressIPSet) { e.copied.Store(ips.Has(0)) }, Lost: func(failover.ID) { e.copied.Store(false) },
-			Send: func(to failover.ID, frame []byte) {
+			Send: func(via failover.Interface, to failover.ID, frame []byte) {
 				mu.Lock()
 				defer mu.Unlock()
-				if f, _ := key.open(frame); f.Kind == frameRecords && e.cut.Load() {
+				if f, _ := key.open(frame); via == failover.External || f.Kind == frameRecords && e.cut.Load() {
 					return
 				}
 				copies := 1
@@ -82,7 +83,7 @@ func newPair(t *testing.T) (holder, standby *end) {
 				case <-t.Context().Done():
 					return
 				case frame := <-e.inbox:
-					e.Receive(frame)
+					e.Receive(failover.Internal, frame)
 				}
 			}
 		}()
@@ -180,6 +181,33 @@ func TestJoinerCatchesUpAndPurgesWhatIsStale(t *testing.T) {
 	connect(holder, standby)
 	if want, got := holder.bindings(), standby.bindings(); len(want) != 3000 || !maps.Equal(want, got) {
 		t.Errorf("on catching up the standby has %d bindings and the holder %d, want the same 3000", len(got), len(want))
+	}
+}
+
+func TestCrowdedTableKeepsItsCopiesAndItsOwnRoom(t *testing.T) {
+	_, standby := newPair(t)
+	view := &View{Owners: owners}
+	for i, test := range []struct {
+		fullness                 float64
+		replied, copied, assured bool
+	}{
+		{0, true, true, true}, {0, false, true, false},
+		{0.6, true, true, true}, {0.6, false, false, false},
+		{0.9, true, true, false},
+	} {
+		r := record{kind: recordDumped, Entry: binding(4*i+2, 0)}
+		r.Replied = test.replied
+		standby.in.fullness, standby.in.measured = test.fullness, time.Now().Add(time.Hour)
+		standby.must(standby.in.write([]record{r}, view))
+		var copied, assured bool
+		standby.must(conntrack.Each(standby.NS, func(e conntrack.Entry) {
+			if e.Original == r.Original {
+				copied, assured = true, e.Assured
+			}
+		}))
+		if copied != test.copied || assured != test.assured {
+			t.Errorf("%+v: copied is %t and assured %t", test, copied, assured)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package bindings
 
 import (
+	"context"
 	"time"
 
 	"github.com/vishvananda/netns"
@@ -92,7 +93,7 @@ func (f *feed) dump(held failover.EgressIPSet, wanted func(conntrack.Entry) bool
 	follow(map[connection]bool{})
 	defer follow(nil)
 	owners := f.copier.view.Load().Owners
-	return eachOpen(f.copier.config.Netns, func(e conntrack.Entry) {
+	return eachOpen(f.ctx, f.copier.config.Netns, func(e conntrack.Entry) {
 		if wanted(e) && owners.in(held, e) {
 			f.queue(record{kind: recordDumped, Entry: e})
 		}
@@ -123,8 +124,13 @@ func (f *feed) tryQueue(r record) bool {
 }
 
 // eachOpen spares a replica that has no entries the walk through the whole node's.
-func eachOpen(ns netns.NsHandle, visit func(conntrack.Entry)) error {
-	if count, err := conntrack.Count(ns); count == 0 {
+func eachOpen(ctx context.Context, ns netns.NsHandle, visit func(conntrack.Entry)) error {
+	count, err := conntrack.Count(ns)
+	if count == 0 {
+		return err
+	}
+	const emptyWalk = 2000 // what the walk itself costs, in entries
+	if err := nodeWalks.WaitN(ctx, min(count+emptyWalk, nodeWalks.Burst())); err != nil {
 		return err
 	}
 	return conntrack.Each(ns, func(e conntrack.Entry) {

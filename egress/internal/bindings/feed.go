@@ -2,6 +2,7 @@ package bindings
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -113,7 +114,7 @@ func (f *feed) transmit() {
 		for sequence, payload, records := f.nextFrame(); records > 0; sequence, payload, records = f.nextFrame() {
 			f.send(sequence, payload)
 			f.copier.sent.Add(uint64(records))
-			_ = limiter.WaitN(f.ctx, records) // it fails only when the feed has ended
+			_ = errors.Join(limiter.WaitN(f.ctx, records), nodeRecords.WaitN(f.ctx, records)) // they fail only when the feed has ended
 		}
 		if first, payloads := f.waiting(); len(payloads) == 0 {
 			overdue = nil

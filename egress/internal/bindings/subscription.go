@@ -2,7 +2,6 @@ package bindings
 
 import (
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -14,8 +13,9 @@ import (
 // subscription is the receiving end of a stream.
 type subscription struct {
 	stream, next uint64
-	// mark is on every entry that the stream has written since its latest complete dump began.
-	mark uint32
+	// began is the mark with which its latest complete dump began. failed is true if a write has failed since.
+	began  uint32
+	failed bool
 	// wanted is when the peer was last in the View.
 	wanted time.Time
 }
@@ -29,6 +29,11 @@ type subscriptions struct {
 	// table is nil once it is closed.
 	table  *conntrack.Table
 	warned time.Time
+	// mark is on every entry written, and rises with each dump that begins. The kernel's own entries have 0.
+	mark uint32
+	// fullness is the share of the table that was in use at the time measured.
+	fullness float64
+	measured time.Time
 }
 
 func (s *subscriptions) close() {
@@ -51,9 +56,10 @@ func (s *subscriptions) renew(view *View) {
 	for peer, sub := range s.streams {
 		if time.Since(sub.wanted) > feedTimeout {
 			delete(s.streams, peer)
-		} else {
-			s.acknowledge(peer)
+			continue
 		}
+		s.copier.sendVia(failover.External, sub.ack(peer), nil)
+		s.copier.sendVia(failover.Internal, sub.ack(peer), nil)
 	}
 }
 
@@ -62,93 +68,96 @@ func (s *subscriptions) subscribe(peer failover.ID) {
 	s.copier.config.Lost(peer)
 }
 
-func (s *subscriptions) acknowledge(peer failover.ID) {
-	sub := s.streams[peer]
-	s.copier.send(header{Kind: frameAck, To: peer, Stream: sub.stream, Sequence: sub.next}, nil)
+func (sub *subscription) ack(peer failover.ID) header {
+	return header{Kind: frameAck, To: peer, Stream: sub.stream, Sequence: sub.next}
 }
 
-func (s *subscriptions) receive(f frame, view *View) {
+// receive returns how many records it has acted on.
+func (s *subscriptions) receive(f frame, view *View) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var records []record
 	switch sub := s.streams[f.From]; {
 	case s.table == nil || sub == nil || sub.stream != f.Stream:
-		return
+		return 0
 	case f.Kind == frameReset:
 		s.subscribe(f.From)
 	case f.Sequence == sub.next:
 		sub.next++
-		// A full table refuses every frame's entries.
-		if err := s.apply(f.From, parseRecords(f.payload), view); err != nil && time.Since(s.warned) > time.Minute {
-			s.warned = time.Now()
-			s.copier.warn(err)
-		}
+		records = parseRecords(f.payload)
+		s.apply(f.From, records, view)
 	}
-	s.acknowledge(f.From)
+	s.copier.send(s.streams[f.From].ack(f.From), nil)
+	return len(records)
 }
 
-func (s *subscriptions) apply(peer failover.ID, records []record, view *View) (err error) {
+func (s *subscriptions) apply(peer failover.ID, records []record, view *View) {
 	sub := s.streams[peer]
 	for len(records) > 0 {
-		bindings := slices.IndexFunc(records, func(r record) bool { return r.kind >= recordBegin })
-		switch {
-		case bindings < 0:
-			return errors.Join(err, s.write(records, sub.mark, view))
-		case bindings > 0:
-			err = errors.Join(err, s.write(records[:bindings], sub.mark, view))
+		run := slices.IndexFunc(records, func(r record) bool { return r.kind >= recordBegin })
+		if run < 0 {
+			run = len(records)
 		}
-		switch marker := records[bindings]; marker.kind {
-		case recordBegin:
-			sub.mark = rand.Uint32() | 1 // the kernel's own entries have 0
-		case recordEnd:
-			err = errors.Join(err, s.sweep(peer, marker.egressIPs, view))
-			s.copier.config.Copied(marker.egressIPs)
+		switch first, began := records[0], sub.began; {
+		case run > 0:
+			s.noteFailure(peer, s.write(records[:run], view))
+		case first.kind == recordBegin:
+			s.mark++
+			sub.began, sub.failed = s.mark, false
+		case first.kind == recordEnd && first.egressIPs != 0:
+			s.copier.workers.Go(func() { s.finishDump(peer, sub, began, first.egressIPs) })
 		}
-		records = records[bindings+1:]
+		records = records[max(run, 1):]
 	}
-	return err
 }
 
+func (s *subscriptions) noteFailure(peer failover.ID, err error) {
+	if err == nil {
+		return
+	}
+	s.streams[peer].failed = true
+	s.copier.config.Lost(peer)
+	if time.Since(s.warned) > time.Minute { // a full table refuses every frame's entries
+		s.warned = time.Now()
+		s.copier.warn(err)
+	}
+}
+
+// Shares of the table, past which a flood of unanswered flows is not copied, and copies give way to the replica's own connections.
+const (
+	unansweredShare = 0.5
+	assuredShare    = 0.75
+)
+
 // write puts and deletes bindings. One that opens and ends within the same records is never put.
-func (s *subscriptions) write(records []record, mark uint32, view *View) error {
+func (s *subscriptions) write(records []record, view *View) error {
+	err := s.measure()
 	var put, ended []conntrack.Entry
 	superseded := make(map[connection]bool, len(records))
 	for _, r := range slices.Backward(records) {
-		r.Mark = mark
+		r.Mark, r.Assured = s.mark, r.Replied && s.fullness < assuredShare
 		switch {
 		case r.kind == recordEnded:
 			ended = append(ended, r.Entry)
-		case superseded[connectionOf(r.Entry)]:
+		case superseded[connectionOf(r.Entry)] || !r.Replied && s.fullness >= unansweredShare:
 		case r.kind == recordDumped && view.Owners.in(view.Held, r.Entry): // from a former holder that has yet to give way
 		default:
 			put = append(put, r.Entry)
 		}
 		superseded[connectionOf(r.Entry)] = true
 	}
-	return errors.Join(s.table.Delete(ended), s.table.Put(put, lifetimes))
+	return errors.Join(err, s.table.Delete(ended), s.table.Put(put, lifetimes))
 }
 
-// sweep deletes the bindings that a complete dump did not have, among them a former holder's own. It spares an
-// egress IP that another replica holds too, since the dump may be the stale one.
-func (s *subscriptions) sweep(peer failover.ID, egressIPs failover.EgressIPSet, view *View) error {
-	egressIPs &^= view.Held
-	for other, held := range view.Peers {
-		if other != peer {
-			egressIPs &^= held
-		}
-	}
-	if egressIPs == 0 {
+func (s *subscriptions) measure() error {
+	if time.Since(s.measured) < 100*time.Millisecond {
 		return nil
 	}
-	const batch = 1024
-	var stale []conntrack.Entry
-	var deleteErr error
-	err := eachOpen(s.copier.config.Netns, func(e conntrack.Entry) {
-		if e.Mark != s.streams[peer].mark && view.Owners.in(egressIPs, e) {
-			stale = append(stale, e)
-		}
-		if len(stale) == batch {
-			deleteErr, stale = s.table.Delete(stale), stale[:0]
-		}
-	})
-	return errors.Join(err, deleteErr, s.table.Delete(stale))
+	count, countErr := conntrack.Count(s.copier.config.Netns)
+	size, sizeErr := conntrack.Size(s.copier.config.Netns)
+	s.measured, s.fullness = time.Now(), 0
+	if size > 0 {
+		s.fullness = float64(count) / float64(size)
+	}
+	return errors.Join(countErr, sizeErr)
 }

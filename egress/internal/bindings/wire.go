@@ -90,7 +90,7 @@ const (
 	recordEnd
 )
 
-// record is one item of a stream. Of its Entry only the protocol and the tuples travel.
+// record is one item of a stream. Of its Entry only the protocol, the tuples and Replied travel.
 type record struct {
 	kind recordKind
 	conntrack.Entry
@@ -101,6 +101,7 @@ type record struct {
 const (
 	flagIPv6 = 1 << iota
 	flagUDP
+	flagReplied
 )
 
 func (r record) append(data []byte) []byte {
@@ -114,6 +115,9 @@ func (r record) append(data []byte) []byte {
 	}
 	if r.Protocol == unix.IPPROTO_UDP {
 		flags |= flagUDP
+	}
+	if r.Replied {
+		flags |= flagReplied
 	}
 	data = append(data, flags)
 	for _, end := range r.ends() {
@@ -139,7 +143,7 @@ func parseRecords(data []byte) (records []record) {
 		if flags&flagIPv6 != 0 {
 			size = 16 + 2
 		}
-		r.Protocol = unix.IPPROTO_TCP
+		r.Protocol, r.Replied = unix.IPPROTO_TCP, flags&flagReplied != 0
 		if flags&flagUDP != 0 {
 			r.Protocol = unix.IPPROTO_UDP
 		}

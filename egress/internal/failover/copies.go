@@ -15,8 +15,11 @@ func (m *Machine) Lost(id ID) {
 	}
 }
 
-// Behind reports whether this replica may lack NAT bindings that a peer has.
-func (m *Machine) Behind(now time.Time) bool {
+// Lacking reports whether this replica lacks NAT bindings that a peer has.
+func (m *Machine) Lacking() bool { return !m.behindSince.IsZero() }
+
+// behind reports whether moves should wait for this replica's copies.
+func (m *Machine) behind(now time.Time) bool {
 	return m.config.Copies && (m.listening(now) || !m.behindSince.IsZero() && now.Sub(m.behindSince) < catchUpLimit)
 }
 

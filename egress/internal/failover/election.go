@@ -50,7 +50,7 @@ func (m *Machine) take(now time.Time) {
 				state.epoch = max(state.epoch, p.Epochs[ip])
 			}
 			// A peer that is yielding waits for this replica's copies.
-			taken = taken || p.holds(ip, now) || p.Held.Has(ip) && p.speaking(now) && m.Behind(now)
+			taken = taken || p.holds(ip, now) || p.Held.Has(ip) && p.speaking(now) && m.behind(now)
 		}
 		state.used = state.used || taken
 		state.freeSince = since(state.freeSince, !taken, now)

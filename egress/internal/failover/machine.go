@@ -185,7 +185,7 @@ func (m *Machine) Heartbeat(now time.Time) Heartbeat {
 func (m *Machine) state(now time.Time) Heartbeat {
 	h := Heartbeat{
 		Sender: m.config.Self, Hold: m.config.Hold(), Eligible: m.eligible(), Held: m.held, Home: m.config.Home,
-		Copies: m.config.Copies, Behind: m.Behind(now),
+		Copies: m.config.Copies, Behind: m.behind(now),
 	}
 	for ip := range m.held.All() {
 		h.Epochs[ip] = m.ips[ip].epoch
@@ -253,7 +253,7 @@ func (m *Machine) nextDeadline(now time.Time) time.Time {
 	for _, p := range m.peers {
 		consider(p.healthySince.Add(preemptDelay))
 		consider(p.lastHeard().Add(m.overdue()))
-		consider(p.answered[External].Add(p.Hold))
+		consider(p.answered[External].Add(p.patience()))
 	}
 	consider(m.nextCheck)
 	return deadline

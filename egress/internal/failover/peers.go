@@ -25,6 +25,8 @@ type peer struct {
 	// answered is when its kernel last answered on each interface, and answeringSince when the external answers began.
 	answered       [interfaceCount]time.Time
 	answeringSince time.Time
+	// rivalled is when it last answered for an egress IP that this replica holds.
+	rivalled time.Time
 }
 
 func (p *peer) lastHeard() time.Time { return latest(p.heard[Internal], p.heard[External]) }
@@ -66,7 +68,7 @@ func (m *Machine) Heard(iface Interface, h Heartbeat, now time.Time) {
 
 func (m *Machine) updatePeers(now time.Time) {
 	for id, p := range m.peers {
-		if !p.alive(now) && !slices.Contains(m.config.Peers, id) {
+		if !p.alive(now) && (p.Held&m.held == 0 || !p.mayRival(now)) && !slices.Contains(m.config.Peers, id) {
 			delete(m.peers, id)
 			continue
 		}

@@ -11,6 +11,8 @@ import (
 const (
 	// internalPatience is the least that an answer through the VPC is waited for. Open vSwitch is slow on a node that is overloaded.
 	internalPatience = time.Second
+	// unendingPatience is that for a kernel whose addresses do not expire, since a mistake leaves two holders.
+	unendingPatience = 5 * time.Second
 	rivalInterval    = time.Second
 )
 
@@ -19,12 +21,28 @@ func (m *Machine) punctual(p *peer, now time.Time) bool {
 	return p != nil && now.Sub(p.lastHeard()) < m.overdue()
 }
 
-// forwarding reports whether the peer's kernel answers. One that was already without its agent when it was
-// found is not given up on: it had no peer to leave its addresses to, so they do not expire.
+// foundUnattended reports whether the peer was already without its agent when its kernel was found.
+// It then had no peer to leave its addresses to, so they do not expire.
+func (p *peer) foundUnattended() bool { return p.answeringSince.Sub(p.lastHeard()) >= RestartGrace }
+
+// patience is how long the peer's kernel may be silent.
+func (p *peer) patience() time.Duration {
+	if p.foundUnattended() {
+		return max(p.Hold, unendingPatience)
+	}
+	return p.Hold
+}
+
+// forwarding reports whether the peer's kernel answers, and has not been given up on.
 func (p *peer) forwarding(now time.Time) bool {
-	return now.Sub(p.answered[External]) < p.Hold &&
-		now.Sub(latest(p.answered[Internal], p.answeringSince)) < max(p.Hold, internalPatience) &&
-		(p.answeringSince.Sub(p.lastHeard()) >= RestartGrace || now.Sub(p.lastHeard()) < RestartGrace)
+	return now.Sub(p.answered[External]) < p.patience() &&
+		now.Sub(latest(p.answered[Internal], p.answeringSince)) < max(p.patience(), internalPatience) &&
+		(p.foundUnattended() || now.Sub(p.lastHeard()) < RestartGrace)
+}
+
+// mayRival reports whether the peer's kernel has shown a sign of life recently enough to still have its addresses.
+func (p *peer) mayRival(now time.Time) bool {
+	return now.Sub(latest(p.lastHeard(), latest(p.answered[External], p.rivalled))) < RestartGrace
 }
 
 // Irreplaceable reports whether this replica works, and no peer could take over from it.
@@ -40,6 +58,9 @@ func (m *Machine) KernelAnswered(iface Interface, id ID, ips EgressIPSet, now ti
 		return
 	case ips&m.held != 0: // it has come back without its agent, and neighbours may have learnt its MAC
 		m.Reannounce()
+		if p != nil {
+			p.rivalled = now
+		}
 		return
 	case m.config.NeedsAgent && p != nil && !p.Restarting && !p.lastHeard().IsZero():
 		return
@@ -47,7 +68,7 @@ func (m *Machine) KernelAnswered(iface Interface, id ID, ips EgressIPSet, now ti
 		p = &peer{Heartbeat: Heartbeat{Sender: id, Hold: m.config.Hold(), Eligible: true}}
 		m.peers[id] = p
 	}
-	if iface == External && now.Sub(p.answered[External]) >= p.Hold {
+	if iface == External && now.Sub(p.answered[External]) >= p.patience() {
 		p.answeringSince = now
 	}
 	p.answered[iface] = now
@@ -61,7 +82,7 @@ func (m *Machine) egressIPsToCheck(now time.Time) (check EgressIPSet) {
 		switch {
 		case m.punctual(p, now):
 			unaccounted &^= p.Held
-		case now.Sub(p.lastHeard()) < RestartGrace:
+		case p.mayRival(now):
 			rivalled |= p.Held & m.held
 		}
 	}

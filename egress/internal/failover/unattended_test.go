@@ -71,8 +71,15 @@ func TestNewcomerLeavesAnAddressToAKernelThatWasAlone(t *testing.T) {
 	if newcomer.Held() != 0 {
 		t.Fatal("two kernels answer for one address")
 	}
-	lone.setPower(true)
-	s.run(hold + slack)
+	lone.cut[External] = true
+	s.run(unendingPatience + slack)
+	s.expect(1)
+
+	// Its kernel answers again, long after the leader has taken it out of the plan.
+	lone.cut[External], newcomer.config.Peers = false, nil
+	s.run(2 * RestartGrace)
+	s.learnt[0] = 0
+	s.run(rivalInterval + interval)
 	s.expect(1)
 }
 

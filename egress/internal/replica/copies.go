@@ -44,16 +44,11 @@ func (w *watcher) updateView(now time.Time) {
 	}
 }
 
-// sendBindings prefers the external network, where frames pass through neither Open vSwitch nor a tunnel.
-func (w *watcher) sendBindings(to failover.ID, frame []byte) {
+func (w *watcher) sendBindings(via failover.Interface, to failover.ID, frame []byte) {
 	w.mu.Lock()
-	if w.machine == nil {
-		w.mu.Unlock()
-		return
-	}
-	s, mac := w.sockets[failover.External], w.plan.ExternalMAC
-	if !w.machine.Peer(to, time.Now()).External {
-		s, mac = w.sockets[failover.Internal], w.plan.InternalMAC
+	s, mac := w.sockets[via], w.plan.InternalMAC
+	if via == failover.External {
+		mac = w.plan.ExternalMAC
 	}
 	w.mu.Unlock()
 	if s != nil {

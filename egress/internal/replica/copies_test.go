@@ -210,6 +210,49 @@ func TestEndedConnectionsLeaveNoCopy(t *testing.T) {
 	}
 }
 
+func TestHalfClosedConnectionThatExpiresLeavesNoCopy(t *testing.T) {
+	r := newRig(t)
+	r.connect(0, r.plan.EgressIPs[0].External)
+	r.must(namespaces.Sysctl(r.nodes[0].namespace.ns, map[string]string{
+		"netfilter/nf_conntrack_tcp_timeout_fin_wait": "1", "netfilter/nf_conntrack_tcp_timeout_close_wait": "1",
+	}))
+	before := r.awaitCopies(0, 1)
+	var listener net.Listener // it never accepts, so it sends no FIN
+	r.must(namespaces.Do(r.outside.NS, func() (err error) {
+		listener, err = net.Listen("tcp", netip.AddrPortFrom(servers[0], 0).String())
+		return err
+	}))
+	defer listener.Close()
+	var conn net.Conn
+	r.must(namespaces.Do(r.vpc.NS, func() (err error) {
+		conn, err = (&net.Dialer{LocalAddr: &net.TCPAddr{IP: pods[0][0].AsSlice()}, KeepAlive: -1}).Dial("tcp", listener.Addr().String())
+		return err
+	}))
+	defer conn.Close()
+	awaitCount := func(want int) {
+		t.Helper()
+		nstest.Eventually(t, func() error {
+			if got := r.awaitCopies(0, 1); got != want {
+				return fmt.Errorf("there are %d bindings, want %d", got, want)
+			}
+			return nil
+		})
+	}
+	awaitCount(before + 1)
+	r.must(conn.(*net.TCPConn).CloseWrite())
+	awaitCount(before)
+}
+
+func TestFastestTimersKeepConnections(t *testing.T) {
+	r := newRig(t)
+	r.replan(func(p *plan.Plan) { p.Timers = plan.Timers{MinRXMillis: 20, MinTXMillis: 20, Multiplier: 3} })
+	open := r.openFlows(0)
+	r.awaitCopies(0, 1)
+	r.cutPower(0)
+	r.expectHeld(nil, []int{0, 1})
+	open()
+}
+
 func TestKernelForwardsWithoutItsAgent(t *testing.T) {
 	for name, end := range map[string]func(*rigNode) error{
 		"restart": func(n *rigNode) error {

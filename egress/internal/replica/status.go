@@ -43,7 +43,7 @@ func (r *Replica) Status() Status {
 	status := Status{
 		Generation: w.plan.Generation, Held: slices.Collect(w.machine.Held().All()),
 		Fault: describe(w.machine.Fault(), w.plan), Peers: map[string]failover.PeerView{}, Takeovers: w.takeovers,
-		Covered: slices.Sorted(maps.Keys(w.covered)), Behind: w.machine.Behind(time.Now()), Copied: w.copier.Counts(),
+		Covered: slices.Sorted(maps.Keys(w.covered)), Behind: w.machine.Lacking(), Copied: w.copier.Counts(),
 	}
 	status.Usage, status.Drained = r.census.latest()
 	for _, peer := range w.plan.Replicas {

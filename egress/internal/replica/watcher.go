@@ -124,7 +124,7 @@ func (w *watcher) setSockets(iface failover.Interface, next *sockets) {
 	if next == nil {
 		return
 	}
-	go receive(next.bindings, w.copier.Receive)
+	go receive(next.bindings, func(frame []byte) { w.copier.Receive(iface, frame) })
 	go receive(next.heartbeats, func(signed []byte) {
 		w.input(func(now time.Time) {
 			if heartbeat, err := failover.Verify(signed, w.plan.Key); err == nil {

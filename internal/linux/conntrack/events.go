@@ -1,6 +1,7 @@
 package conntrack
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/vishvananda/netlink/nl"
@@ -20,7 +21,7 @@ const (
 	Opened Change = iota
 	// Closed is TCP's last ACK or a reset.
 	Closed
-	// Expired is the end of an entry that was still Open.
+	// Expired is the end of an entry that was never Closed.
 	Expired
 )
 
@@ -51,11 +52,15 @@ func Listen(ns netns.NsHandle) (*Events, error) {
 
 // eventFilter drops programs' changes, and TCP's steps on the way to being open or closed: four of a connection's seven events.
 func eventFilter() []bpf.Instruction {
-	const senderOffset, firstAttribute = 12, unix.NLMSG_HDRLEN + nl.SizeofNfgenmsg
+	const typeOffset, senderOffset, firstAttribute = 4, 12, unix.NLMSG_HDRLEN + nl.SizeofNfgenmsg
 	pass, drop := bpf.RetConstant{Val: 1<<32 - 1}, bpf.RetConstant{}
+	// The filter reads in network byte order what is in the host's.
+	deletion := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_DELETE))
 	program := []bpf.Instruction{
 		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
 		bpf.JumpIf{Val: 0, SkipTrue: 1}, drop,
+		bpf.LoadAbsolute{Off: typeOffset, Size: 2},
+		bpf.JumpIf{Val: uint32(deletion), SkipFalse: 1}, pass,
 		bpf.LoadConstant{Dst: bpf.RegA, Val: firstAttribute},
 	}
 	search := bpf.ExtNetlinkAttr
@@ -76,7 +81,7 @@ func eventFilter() []bpf.Instruction {
 func (e *Events) Read(limit int, visit func(Change, Entry)) error {
 	return e.socket.drain(true, limit, func(m message) {
 		switch entry, gone := m.entry(), m.kind&0xff == nl.IPCTNL_MSG_CT_DELETE; {
-		case gone && entry.Open():
+		case gone && (entry.Open() || entry.tcpState == tcpLastAck):
 			visit(Expired, entry)
 		case gone:
 		case entry.tcpState == tcpTimeWait || entry.tcpState == tcpClose:

@@ -30,7 +30,11 @@ func (r *request) create(e Entry, seconds uint32) {
 		r.tuple(nl.CTA_TUPLE_REPLY, e.Protocol, e.Original.Reverse())
 		r.translation(natSource, e.Reply.Destination)
 		r.translation(natDestination, e.Reply.Source)
-		r.number(nl.CTA_STATUS, statusConfirmed|statusReplied)
+		status := uint32(statusConfirmed | statusReplied)
+		if e.Assured {
+			status |= statusAssured
+		}
+		r.number(nl.CTA_STATUS, status)
 		r.number(nl.CTA_TIMEOUT, seconds)
 		r.number(nl.CTA_MARK, e.Mark)
 		if e.Protocol == unix.IPPROTO_TCP {

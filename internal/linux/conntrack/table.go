@@ -39,8 +39,8 @@ func (l Lifetimes) of(e Entry) uint32 {
 	return uint32(l.UDP.Seconds())
 }
 
-// Put makes the table have these TCP and UDP entries, open and with their Mark, in place of any that clash with them. It
-// translates as their tuples show. A new entry is not assured, so a full table evicts it in favour of a live connection.
+// Put makes the table have these TCP and UDP entries, open and with their Mark, in place of any that clash with them.
+// They translate as their tuples show. Assured counts only for an entry that is new.
 func (t *Table) Put(entries []Entry, lifetimes Lifetimes) error {
 	create := func(r *request, e Entry) { r.create(e, lifetimes.of(e)) }
 	clashing, err := t.exchange(entries, create, unix.EEXIST, nil)
