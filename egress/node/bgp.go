@@ -58,8 +58,8 @@ func (r *Runner) announceRoutes() {
 	announced := map[string]bool{}
 	for _, inst := range r.instances {
 		if p := inst.document.Gateway; inst.replica != nil && p.UsesBGP() {
-			owner := inst.document.Owner().String()
-			r.config.BGP.Announce(owner, p.BGPConf, p.Speaker, bgpRoutes(p, inst.replica.Status().Held))
+			owner, status := inst.document.Owner().String(), inst.replica.Status()
+			r.config.BGP.Announce(owner, p.BGPConf, p.Speaker, bgpRoutes(p, slices.Concat(status.Held, status.Covered)))
 			announced[owner] = true
 		}
 	}

@@ -68,6 +68,12 @@ func TestEgressRoutesByBGP(t *testing.T) {
 	c.Update(g, func() { g.Spec.Policies[0].SNAT = true })
 	frr.AwaitRoutes(own[0]+"/32 via "+via[0], own[1]+"/128 via "+via[1])
 	external.SeenAs(pod, external.Address(9))
+
+	// The holder's BGP session is its agent's, so while that is away the standby has the routes too.
+	c.AwaitGateway(g)
+	thaw := c.Freeze(lab.Host(g.Status.Workload.Nodes[0]), Agent)
+	frr.AwaitRoutes(slices.Repeat([]string{own[0] + "/32 via " + via[0], own[1] + "/128 via " + via[1]}, 2)...)
+	thaw()
 	c.Delete(g)
 	frr.AwaitRoutes()
 }
