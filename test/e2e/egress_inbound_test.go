@@ -165,7 +165,7 @@ func (s *inboundScene) expectCommandsToKnow(fipKind, dnatKind string) {
 // expectFlowsToName has the first pod call the forwarded port.
 func (s *inboundScene) expectFlowsToName(kind string) {
 	c, stream := s.c, s.pods[0].Stream(s.shared[0], 8888)
-	keepTrying(c, func() { _ = stream.Echo(1000, Patience/4) })
+	keepTrying(c, func() { _ = stream.Echo(1000, 5*time.Second) })
 	c.Eventually("weft flows to name the rule", func() error {
 		flows := WeftJSON[agentapi.FlowReport](c, lab.Node1, "flows", "--pod", s.pods[0].Name).Flows
 		if !slices.ContainsFunc(flows, func(f agentapi.Flow) bool { return f.Server.Object.Kind == kind && f.Verdict == agentapi.FlowForwarded }) {
