@@ -9,7 +9,10 @@ import (
 	"github.com/weftnet/weft/agent/internal/nodeaddress"
 	"github.com/weftnet/weft/agent/internal/nodegateway"
 	"github.com/weftnet/weft/agent/internal/supervisor"
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/ovn/northbound"
 )
 
 func startDatapath(
@@ -32,6 +35,7 @@ func startDatapath(
 			}
 			return ""
 		},
+		Exempt:    func(port string) bpf.Exempt { return exemptFromCaps(c, s.flagRanges, port) },
 		OVSRunDir: ovsRunDir, PinDir: pinDir, StateDir: stateDir, Logger: sup.Log.With("part", name),
 	})
 	if err != nil {
@@ -48,4 +52,14 @@ func startDatapath(
 		report.PodMTU = dp.PodMTU()
 	})
 	return dp, nil
+}
+
+func exemptFromCaps(c cluster, ranges network.Config, port string) (exempt bpf.Exempt) {
+	if ip, found := c.view.IPs.Get(metav1.NamespaceNone, port); found {
+		exempt.Router = [6]byte(network.RouterMAC(northbound.SubnetPort(ip.Spec.Subnet)))
+	}
+	for family, reserved := range ranges.Reserved {
+		exempt.Probers[family] = network.ProbeBlock(reserved)
+	}
+	return exempt
 }

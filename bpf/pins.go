@@ -42,7 +42,7 @@ func isPrivate(name string) bool {
 	private := []string{
 		object.CacheMapServiceContext, object.CacheMapDropCounts, object.CacheMapDropRings, object.CacheMapLedgers,
 		object.CacheMapClaimant, object.CacheMapRefusals, object.CacheMapRecentFlows, object.CacheMapSenders,
-		object.CacheMapExcessFragments,
+		object.CacheMapExcessFragments, object.CacheMapExemptions, object.CacheMapAllowances, object.CacheMapKubeletFlows,
 	}
 	return strings.HasPrefix(name, ".") || slices.Contains(private, name)
 }

@@ -3,6 +3,9 @@ package bpf
 import (
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
+	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -14,20 +17,49 @@ import (
 type Queues struct {
 	// Sent and Received are the ends by which the port's packets, and those for it, enter the pair.
 	Sent, Received Queue
+	Exempt         Exempt
+}
+
+// Exempt tells the packets that may pass the queues, within the allowances of src/exempt.h. Zero fields match nothing.
+type Exempt struct {
+	// Router is the MAC of the port's gateway.
+	Router [6]byte
+	// Probers has, for each family, a range that only kubelets send from.
+	Probers [2]netip.Prefix
 }
 
 // Queue is one end of such a pair.
 type Queue struct {
 	Ifindex int
-	// Capped is false for a direction whose packets need not wait.
-	Capped bool
+	// Rate is in bits a second, and 0 for a direction whose packets need not wait.
+	Rate uint64
 }
 
 func ofQueues(name string) bool {
 	return name == object.CacheMapQueues || name == object.CacheMapPortQueues
 }
 
-func (q Queue) entrance() uint32 { return uint32(q.Ifindex) * bit[uint32](q.Capped) }
+func (q Queue) entrance() uint32 { return uint32(q.Ifindex) * bit[uint32](q.Rate != 0) }
+
+// byteTime returns the nanoseconds that a byte takes at a hundredth of the rate, rounded up.
+func (q Queue) byteTime() uint64 {
+	if q.Rate == 0 {
+		return 0
+	}
+	return (100*8*uint64(time.Second)-1)/q.Rate + 1
+}
+
+func (q Queues) exemption() object.CacheExemption {
+	e := object.CacheExemption{ByteNs: [2]uint64{q.Sent.byteTime(), q.Received.byteTime()}, Router: q.Exempt.Router}
+	for i, p := range q.Exempt.Probers {
+		if p.IsValid() {
+			hostBits := p.Addr().BitLen() - p.Bits()
+			mask := netip.AddrFrom16([16]byte(net.CIDRMask(128-hostBits, 128)))
+			e.Probers[i].First.Word, e.Probers[i].Mask.Word = words(p.Masked().Addr()), words(mask)
+		}
+	}
+	return e
+}
 
 // setQueues opens the ways out of a port's queues before it sends packets in.
 func (c *FlowCache) setQueues(port object.CachePort, q Queues) error {
@@ -46,7 +78,7 @@ func (c *FlowCache) setQueues(port object.CachePort, q Queues) error {
 			return err
 		}
 	}
-	err := pinned.Ensure(c.objects.PortQueues, port.Slot, want)
+	err := errors.Join(pinned.Ensure(c.objects.Exemptions, port.Slot, q.exemption()), pinned.Ensure(c.objects.PortQueues, port.Slot, want))
 	if exits != nil {
 		c.queues[port.Veth] = want
 		err = errors.Join(err, pinned.Ensure(c.objects.Queues, port.Veth, want))

@@ -91,6 +91,21 @@ INLINE int finish_delivery(struct __sk_buff *skb, const struct port *to, int ver
 	return served == NEXT ? verdict : served;
 }
 
+// These two return NEXT for a packet that need not wait.
+STAGE int hold_sent(struct __sk_buff *skb, const struct port *port, __u32 queue)
+{
+	__u32 class = class_of(skb, port, SENT);
+
+	return class == NO_CLASS ? NEXT : wait_in(skb, queue, class);
+}
+
+STAGE int hold_received(struct __sk_buff *skb, const struct port *port, __u32 queue)
+{
+	__u32 class = class_of(skb, port, RECEIVED);
+
+	return class == NO_CLASS ? NEXT : wait_in(skb, queue, class);
+}
+
 // from_port asks twice, and looks the settings up twice, because it has no room on its stack for either.
 INLINE bool caches(const struct settings *s, const struct port *port)
 {
@@ -109,9 +124,11 @@ int from_port(struct __sk_buff *skb)
 	if (skb->cb[0] == OVERSIZED)
 		return deliver_oversized(skb, port);
 	__u32 queue = queue_out_of(skb, port);
+	int held = queue ? hold_sent(skb, port, queue) : NEXT;
 
-	if (queue)
-		return wait_in(skb, queue, class_of(skb));
+	if (held != NEXT)
+		return held;
+	notice_kubelet(skb, port);
 	if (mark_replies(skb, port))
 		return drop(skb, DROP_REWRITE_FAILED);
 	int verdict = caches(s, port) && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
@@ -152,7 +169,7 @@ INLINE int leave_by_port(struct __sk_buff *skb, const struct port *port)
 	int verdict = fit_mtu(skb, port);
 	__u32 queue = verdict == NEXT ? queue_into(port) : 0;
 
-	return queue ? wait_in(skb, queue, class_of(skb)) : verdict;
+	return queue ? hold_received(skb, port, queue) : verdict;
 }
 
 SEC("tcx/egress")

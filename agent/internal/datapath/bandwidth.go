@@ -72,7 +72,7 @@ func (d *Datapath) ensureQueues(port Port, mtu int) (bpf.Queues, error) {
 	}
 	sent, sentErr := d.ensureQueue(ends[0], mtu)
 	received, receivedErr := d.ensureQueue(ends[1], mtu)
-	return bpf.Queues{Sent: sent, Received: received}, errors.Join(sentErr, receivedErr)
+	return bpf.Queues{Sent: sent, Received: received, Exempt: d.exempt(port)}, errors.Join(sentErr, receivedErr)
 }
 
 func (d *Datapath) ensureQueue(end queueEnd, mtu int) (bpf.Queue, error) {
@@ -86,7 +86,7 @@ func (d *Datapath) ensureQueue(end queueEnd, mtu int) (bpf.Queue, error) {
 		}
 		link.Attrs().MTU = mtu
 	}
-	queue := bpf.Queue{Ifindex: link.Attrs().Index, Capped: end.rate != 0}
+	queue := bpf.Queue{Ifindex: link.Attrs().Index, Rate: uint64(end.rate)}
 	return queue, errors.Join(shaper.Set(d.host.ns, link, uint64(end.rate)), d.host.isolate(link))
 }
 
@@ -98,11 +98,18 @@ func (d *Datapath) queuesIntact(port Port, was devices, found inventory) bool {
 	for i, end := range queueEnds(port) {
 		link, hooked := found.links[end.name], [2]bpf.Queue{was.queues.Sent, was.queues.Received}[i]
 		if link == nil || !isUp(link) || link.Attrs().MTU != was.mtu || !found.queues.Holds(link, uint64(end.rate)) ||
-			hooked != (bpf.Queue{Ifindex: link.Attrs().Index, Capped: end.rate != 0}) {
+			hooked != (bpf.Queue{Ifindex: link.Attrs().Index, Rate: uint64(end.rate)}) {
 			return false
 		}
 	}
-	return true
+	return was.queues.Exempt == d.exempt(port)
+}
+
+func (d *Datapath) exempt(port Port) bpf.Exempt {
+	if d.cfg.Exempt == nil {
+		return bpf.Exempt{}
+	}
+	return d.cfg.Exempt(port.Name)
 }
 
 func (d *Datapath) removeQueues(port Port) error {

@@ -4,16 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"github.com/weftnet/weft/bpf"
 	"github.com/weftnet/weft/bpf/servicemap"
 	"github.com/weftnet/weft/internal/agentapi"
+	"github.com/weftnet/weft/internal/linux/garp"
 	"github.com/weftnet/weft/internal/linux/namespaces"
 	"github.com/weftnet/weft/internal/linux/namespaces/nstest"
 	"github.com/weftnet/weft/internal/linux/shaper"
@@ -38,14 +43,27 @@ func (p *pod) flowTo(server *pod, kind string, address netip.Addr, download bool
 
 // cappedRig has a pod to cap, and peers on its node and the other.
 func cappedRig(t *testing.T) (capped, near, far *pod) {
-	r := newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) { c.Services = true }})
+	_, capped, near, far = exemptingRig(t, [2]netip.Prefix{})
+	return capped, near, far
+}
+
+// probedRig has the far pod stand in for a node's port into the VPC.
+func probedRig(t *testing.T) (r *rig, capped, near, prober *pod) {
+	return exemptingRig(t, [2]netip.Prefix{netip.MustParsePrefix("10.0.2.0/24"), netip.MustParsePrefix("fd00:2::/66")})
+}
+
+func exemptingRig(t *testing.T, probers [2]netip.Prefix) (r *rig, capped, near, far *pod) {
+	r = newRig(t, rigOptions{version: ovntest.Newest, configure: func(c *Config) {
+		c.Services = true
+		c.Exempt = func(string) bpf.Exempt { return bpf.Exempt{Router: [6]byte{2, 0, 0, 0, 1, 1}, Probers: probers} }
+	}})
 	for _, n := range r.nodes {
 		must(t, servicehost.Apply(n.NS, n.dp.Services(), servicehost.State{Ranges: network.DefaultConfig(), MTU: n.dp.PodMTU()}))
 	}
 	r.addVPC("red", 1, 2)
 	capped, near, far = r.addPod(0, "red", 1, 10), r.addPod(0, "red", 1, 11), r.addPod(1, "red", 2, 10)
 	r.settle()
-	return capped, near, far
+	return r, capped, near, far
 }
 
 // The directions have different caps, so that neither passes for the other.
@@ -90,10 +108,12 @@ func TestBandwidthIsCappedOnEveryPath(t *testing.T) {
 		}
 		capped.flowTo(near, shapertest.MergedUDP, near.v6, download).ExpectHeld(t, rate)
 
-		served := capped.flowTo(far, shapertest.TCP, far.v4, download)
-		served.To, served.Via = netip.AddrPortFrom(far.v4, 8080), netip.MustParseAddrPort("10.96.0.9:80")
-		capped.node.expose("red", served.Via, servicemap.Backend{Address: served.To, Vpc: "red"})
-		expectHeldWhileFast(t, served, capped, far)
+		for i, frontend := range []string{"10.96.0.9:80", "[fd96::9]:80"} {
+			served := capped.flowTo(far, shapertest.TCP, far.port.Addresses[i], download)
+			served.To, served.Via = netip.AddrPortFrom(served.To.Addr(), 8080), netip.MustParseAddrPort(frontend)
+			capped.node.expose("red", served.Via, servicemap.Backend{Address: served.To, Vpc: "red"})
+			expectHeldWhileFast(t, served, capped, far)
+		}
 	}
 	must(t, capped.node.dp.SetFastPath(false))
 	capped.flowTo(far, shapertest.TCP, far.v4, false).ExpectHeld(t, uint64(testBandwidth.Egress))
@@ -106,11 +126,15 @@ func TestBandwidthIsOutOfThePodsReach(t *testing.T) {
 	// Datagrams for a pod with a smaller MTU take a way of their own.
 	capped.IP("link set eth0 mtu 1280")
 	capped.setBandwidth(t, testBandwidth)
-	large := capped.flowTo(near, shapertest.UDP, near.v4, true)
-	large.Prepare = func(fd int) error {
-		return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_OMIT)
+	// Each sender ignores the path's MTU.
+	for address, option := range map[netip.Addr][3]int{
+		near.v4: {unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_OMIT},
+		near.v6: {unix.SOL_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_OMIT},
+	} {
+		large := capped.flowTo(near, shapertest.UDP, address, true)
+		large.Prepare = func(fd int) error { return unix.SetsockoptInt(fd, option[0], option[1], option[2]) }
+		large.ExpectHeld(t, uint64(testBandwidth.Ingress))
 	}
-	large.ExpectHeld(t, uint64(testBandwidth.Ingress))
 
 	const waited = 0x77656677
 	marked := capped.flowTo(near, shapertest.TCP, near.v6, false)
@@ -161,40 +185,168 @@ func TestBandwidthCoversRoutedServices(t *testing.T) {
 	}
 }
 
+// jam leaves both of a pod's queues full, under a cap so low that a packet would wait for over a minute.
+func (p *pod) jam(t *testing.T, peer *pod) {
+	t.Helper()
+	for _, download := range []bool{false, true} {
+		p.flowTo(peer, shapertest.UDP, peer.v4, download).Start(t, uint64(bitrate.Megabit))
+	}
+	const rate = 8 * bitrate.Megabit / 1000
+	p.setBandwidth(t, bitrate.Caps{Ingress: rate, Egress: rate})
+	nstest.Eventually(t, func() error {
+		queues, err := shaper.Read(p.node.dp.host.Handle)
+		for _, end := range queueEnds(p.port) {
+			if queues.Of(p.node.dp.host.Handle, end.name).Dropped == 0 {
+				return errors.Join(err, fmt.Errorf("the %s queue has room", end.direction))
+			}
+		}
+		return nil
+	})
+}
+
+// neighboursDropped counts for what the pod sends, and then for what it receives.
+func (p *pod) neighboursDropped(t *testing.T) (packets [2]uint32) {
+	t.Helper()
+	for i, end := range queueEnds(p.port) {
+		link, err := p.node.dp.findVeth(end.name)
+		must(t, err)
+		classes, err := p.node.dp.host.ClassList(link, 0)
+		must(t, err)
+		for _, class := range classes {
+			if class.Attrs().Handle == shaper.Neighbours {
+				packets[i] = class.Attrs().Statistics.Queue.Drops
+			}
+		}
+	}
+	return packets
+}
+
+func (p *pod) resolve(t *testing.T, address netip.Addr) {
+	t.Helper()
+	p.IP("neigh flush to %s", address)
+	nstest.Eventually(t, func() error {
+		if shown := p.IP("neigh show %s", address); !strings.Contains(shown, "lladdr") {
+			p.IP("neigh replace %s dev eth0 use", address)
+			return fmt.Errorf("%s is not resolved: %s", address, shown)
+		}
+		return nil
+	})
+}
+
+func (p *pod) announcer(t *testing.T) *garp.Link {
+	t.Helper()
+	link, err := garp.Open(p.NS, "eth0")
+	must(t, err)
+	t.Cleanup(func() { link.Close() })
+	return link
+}
+
 func TestNeighboursAreFoundPastAFullQueue(t *testing.T) {
 	t.Parallel()
 	capped, near, _ := cappedRig(t)
-	const rate = 100 * bitrate.Megabit / 1000
-	capped.setBandwidth(t, bitrate.Caps{Ingress: rate, Egress: rate})
-	for _, download := range []bool{false, true} {
-		capped.flowTo(near, shapertest.UDP, near.v4, download).Start(t, uint64(10*rate))
-	}
-	// Each request and each answer must have been counted in the neighbours' class.
-	sent := func() (packets [2]uint32) {
-		for i, end := range queueEnds(capped.port) {
-			link, err := capped.node.dp.findVeth(end.name)
-			must(t, err)
-			classes, err := capped.node.dp.host.ClassList(link, 0)
-			must(t, err)
-			for _, class := range classes {
-				if class.Attrs().Handle == shaper.Neighbours {
-					packets[i] = class.Attrs().Statistics.Basic.Packets
-				}
-			}
+	capped.jam(t, near)
+	capped.resolve(t, near.v6)
+
+	// Now the neighbours' classes fill too. What they then hold takes a quarter of an hour to send.
+	nstest.Eventually(t, func() error {
+		// A frame that waits counts against its socket's buffer, so one socket could not fill a class.
+		own, neighbour := capped.announcer(t), near.announcer(t)
+		for range 100 {
+			must(t, neighbour.Announce(near.port.MAC, capped.port.MAC, near.v4, near.v6))
+			must(t, own.Announce(capped.port.MAC, nil, capped.v6))
 		}
-		return packets
+		if dropped := capped.neighboursDropped(t); dropped[0] == 0 || dropped[1] == 0 {
+			return fmt.Errorf("the neighbours' classes have dropped %v packets", dropped)
+		}
+		return nil
+	})
+	gateways := []netip.Addr{netip.MustParseAddr("10.0.1.1"), netip.MustParseAddr("fd00:1::1")}
+	for _, gateway := range gateways {
+		capped.resolve(t, gateway)
 	}
-	for _, gateway := range []string{"10.0.1.1", "fd00:1::1"} {
-		before := sent()
+
+	// The allowance has room for fewer than 50 questions.
+	for _, gateway := range gateways {
+		own, before := capped.announcer(t), capped.neighboursDropped(t)[0]
+		for range 300 {
+			must(t, own.Query(gateway))
+		}
 		nstest.Eventually(t, func() error {
-			capped.IP("neigh replace %s dev eth0 use", gateway)
-			if shown := capped.IP("neigh show %s", gateway); !strings.Contains(shown, "lladdr") {
-				return fmt.Errorf("the gateway is not resolved: %s", shown)
+			if dropped := capped.neighboursDropped(t)[0] - before; dropped < 150 {
+				return fmt.Errorf("only %d of 300 questions for %s were dropped", dropped, gateway)
 			}
 			return nil
 		})
-		if after := sent(); after[0] == before[0] || after[1] == before[1] {
-			t.Errorf("resolving %s took the neighbours' classes from %v to %v packets", gateway, before, after)
+	}
+}
+
+// addNodePort gives a node the addresses 10.0.1.2 and fd00:1::2, on a port like ovn0.
+func (r *rig) addNodePort(n *node) {
+	port := Port{Name: "own", Interface: "own-ovs", VPC: "red", MAC: net.HardwareAddr{2, 0, 0, 0, 1, 2}, Forwards: true}
+	r.ovn.Nbctl("lsp-add", "red-1", port.Name, "--", "lsp-set-addresses", port.Name, port.MAC.String()+" 10.0.1.2 fd00:1::2")
+	n.IP("link add own-ovs mtu %d type veth peer name own mtu %[1]d address %s", n.dp.PodMTU(), port.MAC)
+	n.IP("addr add 10.0.1.2/24 dev own\naddr add fd00:1::2/64 dev own\nlink set own up")
+	must(r.t, n.dp.Attach(deadline(r.t), port))
+	must(r.t, n.dp.WaitInstalled(deadline(r.t), port.Name))
+}
+
+// probe exchanges a request and an answer with a new listener in the pod, from a socket with the mark.
+func (p *pod) probe(from netns.NsHandle, address netip.Addr, mark int, timeout time.Duration) error {
+	var listener net.Listener
+	err := namespaces.Do(p.NS, func() (err error) {
+		listener, err = net.Listen("tcp", netip.AddrPortFrom(address, 0).String())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	dialer := net.Dialer{Timeout: timeout, Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		failed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, mark) })
+		return errors.Join(failed, err)
+	}}
+	var c conversation
+	err = namespaces.Do(from, func() (err error) {
+		c.client, err = dialer.Dial("tcp", listener.Addr().String())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	c.server, err = listener.Accept()
+	if err != nil {
+		return errors.Join(err, c.client.Close())
+	}
+	defer c.close()
+	return errors.Join(transfer(c.client, c.server, 200), transfer(c.server, c.client, 1500))
+}
+
+func TestProbesPassAFullQueue(t *testing.T) {
+	t.Parallel()
+	r, capped, near, prober := probedRig(t)
+	r.addNodePort(capped.node)
+	r.settle()
+	capped.jam(t, near)
+	for _, address := range capped.port.Addresses {
+		// The node relays others' connections from the same address, and a pod can set any mark.
+		for from, mark := range map[netns.NsHandle]int{capped.node.NS: 0, near.NS: network.KubeletMark} {
+			if err := capped.probe(from, address, mark, 500*time.Millisecond); !os.IsTimeout(err) {
+				t.Errorf("a connection to %s with the mark %#x did not wait: %v", address, mark, err)
+			}
+		}
+		must(t, capped.probe(capped.node.NS, address, network.KubeletMark, patience/4))
+		must(t, capped.probe(prober.NS, address, 0, patience/4))
+	}
+}
+
+func TestProbesAreNoWayPastTheCap(t *testing.T) {
+	t.Parallel()
+	_, capped, _, prober := probedRig(t)
+	const rate = 20 * bitrate.Megabit
+	capped.setBandwidth(t, bitrate.Caps{Ingress: rate, Egress: rate})
+	for _, address := range prober.port.Addresses {
+		for _, download := range []bool{false, true} {
+			capped.flowTo(prober, shapertest.TCP, address, download).ExpectHeld(t, uint64(rate))
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net/netip"
 	"time"
+
+	"github.com/weftnet/weft/bpf"
 )
 
 // Kind names one of Open vSwitch's datapaths.
@@ -53,6 +55,8 @@ type Config struct {
 
 	// Namespace returns that of the pod with a logical port, or "". The pods of one namespace have one share of the node.
 	Namespace func(port string) string
+	// Exempt tells what may pass the queues of a logical port that has a cap.
+	Exempt func(port string) bpf.Exempt
 
 	// OVSRunDir holds db.sock and the bridges' sockets, as in /run/openvswitch.
 	OVSRunDir string

@@ -1,6 +1,7 @@
 package vpcport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/linux/veth"
 	"github.com/weftnet/weft/internal/network"
+	"github.com/weftnet/weft/internal/network/bitrate"
+	"github.com/weftnet/weft/internal/problem"
 )
 
 // Cluster is the node's view of its pods. Its caches must have synced.
@@ -122,7 +125,18 @@ func (p *Probes) Sync(ctx context.Context) error {
 	for _, vpc := range slices.Sorted(maps.Keys(broken)) {
 		err = errors.Join(err, broken[vpc])
 	}
+	if slices.ContainsFunc(p.Cluster.AllPods(), isProbedUnderCap) {
+		err = cmp.Or(err, p.kubelet.prepare(ctx, p.Ports.Now()))
+	}
 	return err
+}
+
+// isProbedUnderCap reports whether a pod needs the kubelet's mark in the default VPC too, for its probes to pass its queues.
+func isProbedUnderCap(pod *corev1.Pod) bool {
+	var problems problem.List
+	// A value that cannot be read may leave an earlier cap in force.
+	capped := network.PodBandwidth(pod.Annotations, bitrate.Caps{}, problems.For(problem.Ref{})).Any() || len(problems) > 0
+	return capped && network.NeedsAddress(pod) && len(network.ProbingOf(pod, nil).Ports) > 0
 }
 
 // sync returns the trouble of single VPCs apart, since it holds up no other.

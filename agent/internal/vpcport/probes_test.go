@@ -52,6 +52,21 @@ func TestEveryKindOfProbeGivesItsPort(t *testing.T) {
 	}
 }
 
+func TestACappedPodsProbesNeedTheKubeletsMark(t *testing.T) {
+	tcp := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(80)}}}
+	for rate, capped := range map[string]bool{"0": false, "1": true, "typo": true} {
+		for _, probe := range []*corev1.Probe{nil, tcp} {
+			pod := &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{network.AnnotationIngressRate: rate}},
+				Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{LivenessProbe: probe}}},
+			}
+			if got := isProbedUnderCap(pod); got != (capped && probe != nil) {
+				t.Errorf("with the rate %q and the probe %v: got %t", rate, probe, got)
+			}
+		}
+	}
+}
+
 func TestOnlyAPrivilegedPodMayNameAnotherHost(t *testing.T) {
 	probes := NewProbes(ProbeConfig{Namespace: func(name string) (*corev1.Namespace, bool) {
 		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"pod-security.kubernetes.io/enforce": name}}}, true

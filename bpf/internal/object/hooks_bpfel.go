@@ -35,6 +35,16 @@ type CacheAffinityKey struct {
 	Client CacheAddress
 }
 
+type CacheAllowance struct {
+	_    structs.HostLayout
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Spent uint32
+	AsOf  uint64
+}
+
 type CacheBackend struct {
 	_       structs.HostLayout
 	Path    uint64
@@ -148,6 +158,18 @@ type CacheDropRing struct {
 		Number  uint32
 		Headers [80]uint8
 	}
+}
+
+type CacheExemption struct {
+	_       structs.HostLayout
+	ByteNs  [2]uint64
+	Probers [2]struct {
+		_     structs.HostLayout
+		First CacheAddress
+		Mask  CacheAddress
+	}
+	Router [6]uint8
+	Unused uint16
 }
 
 type CacheFlow struct {
@@ -614,6 +636,7 @@ type CacheTuple struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	CacheMapAffinity           = "affinity"
+	CacheMapAllowances         = "allowances"
 	CacheMapBackends           = "backends"
 	CacheMapClaimant           = "claimant"
 	CacheMapConnectionTables   = "connection_tables"
@@ -623,6 +646,7 @@ const (
 	CacheMapDropCounts         = "drop_counts"
 	CacheMapDropRings          = "drop_rings"
 	CacheMapExcessFragments    = "excess_fragments"
+	CacheMapExemptions         = "exemptions"
 	CacheMapFlows              = "flows"
 	CacheMapFragments          = "fragments"
 	CacheMapFrontends          = "frontends"
@@ -632,6 +656,7 @@ const (
 	CacheMapInboundFlows       = "inbound_flows"
 	CacheMapInboundPorts       = "inbound_ports"
 	CacheMapJoinDevice         = "join_device"
+	CacheMapKubeletFlows       = "kubelet_flows"
 	CacheMapLedgers            = "ledgers"
 	CacheMapMaglev             = "maglev"
 	CacheMapMembers            = "members"
@@ -739,6 +764,7 @@ type CacheProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type CacheMapSpecs struct {
 	Affinity          *ebpf.MapSpec `ebpf:"affinity"`
+	Allowances        *ebpf.MapSpec `ebpf:"allowances"`
 	Backends          *ebpf.MapSpec `ebpf:"backends"`
 	Claimant          *ebpf.MapSpec `ebpf:"claimant"`
 	ConnectionTables  *ebpf.MapSpec `ebpf:"connection_tables"`
@@ -748,6 +774,7 @@ type CacheMapSpecs struct {
 	DropCounts        *ebpf.MapSpec `ebpf:"drop_counts"`
 	DropRings         *ebpf.MapSpec `ebpf:"drop_rings"`
 	ExcessFragments   *ebpf.MapSpec `ebpf:"excess_fragments"`
+	Exemptions        *ebpf.MapSpec `ebpf:"exemptions"`
 	Flows             *ebpf.MapSpec `ebpf:"flows"`
 	Fragments         *ebpf.MapSpec `ebpf:"fragments"`
 	Frontends         *ebpf.MapSpec `ebpf:"frontends"`
@@ -757,6 +784,7 @@ type CacheMapSpecs struct {
 	InboundFlows      *ebpf.MapSpec `ebpf:"inbound_flows"`
 	InboundPorts      *ebpf.MapSpec `ebpf:"inbound_ports"`
 	JoinDevice        *ebpf.MapSpec `ebpf:"join_device"`
+	KubeletFlows      *ebpf.MapSpec `ebpf:"kubelet_flows"`
 	Ledgers           *ebpf.MapSpec `ebpf:"ledgers"`
 	Maglev            *ebpf.MapSpec `ebpf:"maglev"`
 	Members           *ebpf.MapSpec `ebpf:"members"`
@@ -814,6 +842,7 @@ func (o *CacheObjects) Close() error {
 // It can be passed to LoadCacheObjects or ebpf.CollectionSpec.LoadAndAssign.
 type CacheMaps struct {
 	Affinity          *ebpf.Map `ebpf:"affinity"`
+	Allowances        *ebpf.Map `ebpf:"allowances"`
 	Backends          *ebpf.Map `ebpf:"backends"`
 	Claimant          *ebpf.Map `ebpf:"claimant"`
 	ConnectionTables  *ebpf.Map `ebpf:"connection_tables"`
@@ -823,6 +852,7 @@ type CacheMaps struct {
 	DropCounts        *ebpf.Map `ebpf:"drop_counts"`
 	DropRings         *ebpf.Map `ebpf:"drop_rings"`
 	ExcessFragments   *ebpf.Map `ebpf:"excess_fragments"`
+	Exemptions        *ebpf.Map `ebpf:"exemptions"`
 	Flows             *ebpf.Map `ebpf:"flows"`
 	Fragments         *ebpf.Map `ebpf:"fragments"`
 	Frontends         *ebpf.Map `ebpf:"frontends"`
@@ -832,6 +862,7 @@ type CacheMaps struct {
 	InboundFlows      *ebpf.Map `ebpf:"inbound_flows"`
 	InboundPorts      *ebpf.Map `ebpf:"inbound_ports"`
 	JoinDevice        *ebpf.Map `ebpf:"join_device"`
+	KubeletFlows      *ebpf.Map `ebpf:"kubelet_flows"`
 	Ledgers           *ebpf.Map `ebpf:"ledgers"`
 	Maglev            *ebpf.Map `ebpf:"maglev"`
 	Members           *ebpf.Map `ebpf:"members"`
@@ -862,6 +893,7 @@ type CacheMaps struct {
 func (m *CacheMaps) Close() error {
 	return _CacheClose(
 		m.Affinity,
+		m.Allowances,
 		m.Backends,
 		m.Claimant,
 		m.ConnectionTables,
@@ -871,6 +903,7 @@ func (m *CacheMaps) Close() error {
 		m.DropCounts,
 		m.DropRings,
 		m.ExcessFragments,
+		m.Exemptions,
 		m.Flows,
 		m.Fragments,
 		m.Frontends,
@@ -880,6 +913,7 @@ func (m *CacheMaps) Close() error {
 		m.InboundFlows,
 		m.InboundPorts,
 		m.JoinDevice,
+		m.KubeletFlows,
 		m.Ledgers,
 		m.Maglev,
 		m.Members,
