@@ -46,7 +46,10 @@ func TestProgramsShareNoLockOrCounter(t *testing.T) {
 	for name, code := range functions(spec) {
 		for _, ins := range code {
 			// Only a packet that opens or ends something is charged.
-			if ins.OpCode.Mode() == asm.AtomicMode && name != "charge" || ins.IsBuiltinCall() && ins.Constant == int64(asm.FnSpinLock) {
+			atomic := ins.OpCode.Mode() == asm.AtomicMode && name != "charge"
+			// Only a capped pod has allowances, and its packets take a queue's lock anyway.
+			locks := ins.IsBuiltinCall() && ins.Constant == int64(asm.FnSpinLock) && name != "spend_allowance"
+			if atomic || locks {
 				t.Errorf("%s makes CPUs wait for each other: %v", name, ins)
 			}
 		}

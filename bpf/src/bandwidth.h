@@ -61,11 +61,11 @@ INLINE __u32 class_of(struct __sk_buff *skb, const struct port *port, const enum
 	if (kind == NOT_DISCOVERY) {
 		__u64 bytes = probe_bytes(skb, e, way);
 
-		return bytes && spend(port, e, way, FOR_PROBES, bytes) ? NO_CLASS : CLASS_DATA;
+		return bytes && spend_allowance(port, e, way, FOR_PROBES, bytes) ? NO_CLASS : CLASS_DATA;
 	}
 	bool exempt = way == SENT ? kind == QUESTION : kind == ANSWER && is_from_router(skb, port, e);
 
-	return exempt && spend(port, e, way, FOR_ROUTER, skb->len) ? NO_CLASS : CLASS_NEIGHBOURS;
+	return exempt && spend_allowance(port, e, way, FOR_ROUTER, skb->len) ? NO_CLASS : CLASS_NEIGHBOURS;
 }
 
 // Returns the device in which a packet from the port has yet to wait, or 0.

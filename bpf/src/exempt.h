@@ -38,7 +38,8 @@ MAP(allowances, ARRAY, __u32, struct allowance, MAX_PORTS * DIRECTIONS * PURPOSE
 // When the kubelet last sent on a connection. In the default VPC it shares its address with whatever the node relays.
 MAP(kubelet_flows, LRU_HASH, struct tuple, __u64, 4096, 0);
 
-INLINE bool spend(const struct port *port, const struct exemption *e, const enum direction way, const enum purpose purpose, __u64 bytes)
+// Without the lock a pod could spend the same bytes on each CPU. These packets would otherwise take their queue's.
+STAGE bool spend_allowance(const struct port *port, const struct exemption *e, enum direction way, enum purpose purpose, __u64 bytes)
 {
 	struct allowance *a = element(&allowances, (port->slot * DIRECTIONS + way) * PURPOSES + purpose);
 	__u64 byte_ns = (e->byte_ns[way] + PERCENT(purpose) - 1) / PERCENT(purpose), now = bpf_ktime_get_ns();
