@@ -35,6 +35,8 @@ var oldHelpers = map[asm.BuiltinFunc]flagsArgument{
 	asm.FnSkbChangeType:    {},
 	asm.FnSkbLoadBytes:     {},
 	asm.FnSkbPullData:      {},
+	asm.FnSpinLock:         {},
+	asm.FnSpinUnlock:       {},
 	asm.FnRedirect:         {}, // Its flags come from a map, where SNATInterface.encode puts them.
 	asm.FnCloneRedirect:    {asm.R3, unix.BPF_F_INGRESS},
 	asm.FnL3CsumReplace:    {asm.R5, unix.BPF_F_HDR_FIELD_MASK},

@@ -42,7 +42,7 @@ MAP(kubelet_flows, LRU_HASH, struct tuple, __u64, 4096, 0);
 STAGE bool spend_allowance(const struct port *port, const struct exemption *e, enum direction way, enum purpose purpose, __u64 bytes)
 {
 	struct allowance *a = element(&allowances, (port->slot * DIRECTIONS + way) * PURPOSES + purpose);
-	__u64 byte_ns = (e->byte_ns[way] + PERCENT(purpose) - 1) / PERCENT(purpose), now = bpf_ktime_get_ns();
+	__u64 byte_ns = (e->byte_ns[way] + PERCENT(purpose) - 1) / PERCENT(purpose), now = bpf_ktime_get_coarse_ns();
 
 	if (!a || !byte_ns)
 		return false;
@@ -68,7 +68,7 @@ INLINE bool parse_segment(struct __sk_buff *skb, struct packet *p)
 STAGE void remember_kubelet(struct __sk_buff *skb)
 {
 	struct packet p = {};
-	__u64 now = bpf_ktime_get_ns();
+	__u64 now = bpf_ktime_get_coarse_ns();
 
 	if (parse_segment(skb, &p))
 		update_element(&kubelet_flows, &p.key.tuple, &now, BPF_ANY);
@@ -109,7 +109,7 @@ STAGE __u64 probe_bytes(struct __sk_buff *skb, const struct exemption *e, enum d
 	if (!in_range(&e->probers[0], &t->source) && !in_range(&e->probers[1], &t->source)) {
 		const __u64 *seen = bpf_map_lookup_elem(&kubelet_flows, t);
 
-		if (!seen || *seen + KUBELET_MEMORY_NS < bpf_ktime_get_ns())
+		if (!seen || *seen + KUBELET_MEMORY_NS < bpf_ktime_get_coarse_ns())
 			return 0;
 	}
 	__u32 size = skb->gso_size;

@@ -92,9 +92,11 @@ INLINE int finish_delivery(struct __sk_buff *skb, const struct port *to, int ver
 }
 
 // These two return NEXT for a packet that need not wait.
-STAGE int hold_sent(struct __sk_buff *skb, const struct port *port, __u32 queue)
+STAGE int hold_sent(struct __sk_buff *skb, const struct port *port)
 {
-	__u32 class = class_of(skb, port, SENT);
+	notice_kubelet(skb, port);
+	__u32 queue = queue_out_of(skb, port);
+	__u32 class = queue ? class_of(skb, port, SENT) : NO_CLASS;
 
 	return class == NO_CLASS ? NEXT : wait_in(skb, queue, class);
 }
@@ -123,12 +125,10 @@ int from_port(struct __sk_buff *skb)
 		return drop(skb, DROP_UNKNOWN_PORT);
 	if (skb->cb[0] == OVERSIZED)
 		return deliver_oversized(skb, port);
-	__u32 queue = queue_out_of(skb, port);
-	int held = queue ? hold_sent(skb, port, queue) : NEXT;
+	int held = hold_sent(skb, port);
 
 	if (held != NEXT)
 		return held;
-	notice_kubelet(skb, port);
 	if (mark_replies(skb, port))
 		return drop(skb, DROP_REWRITE_FAILED);
 	int verdict = caches(s, port) && services_enabled && port->vpc ? replay_plain(skb, s, port, &to) : SLOW;
