@@ -88,14 +88,14 @@ func centralRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	for _, prefix := range g.central.Prefixes() {
 		family := prefix.Addr()
 		match := fmt.Sprintf("%s.src == %s && outport == %q", network.MatchFamily(family), prefix, northbound.UnroutedPort(g.vpc.Name))
-		u.AddFallback(g.vpc.Name, northbound.Policy{
+		u.AddExit(g.vpc.Name, northbound.Policy{
 			Priority: plan.PriorityCentralDrop, Match: match, Action: kubeovnv1.ActionDrop,
 			ExternalIDs: northbound.From("spec.gatewayType"),
 		})
 		for _, egressIP := range p.EgressIPs {
 			if buckets, serving := bucketMatch(p.Buckets, egressIP.Index, family); serving && len(p.Replicas) > 0 {
 				hop := ipnet.FirstOfFamily(p.Inside.Hops.NextHops(egressIP.Index), family)
-				u.AddFallback(g.vpc.Name, northbound.Policy{
+				u.AddExit(g.vpc.Name, northbound.Policy{
 					Priority: network.PriorityCentralGateway, Match: match + buckets, Action: kubeovnv1.ActionReroute,
 					NextHops: []string{hop.String()}, ExternalIDs: northbound.From("spec.gatewayType"),
 				})

@@ -13,6 +13,7 @@ import (
 	"github.com/weftnet/weft/bgp/bgpconf"
 	"github.com/weftnet/weft/egress/internal/plan"
 	"github.com/weftnet/weft/internal/controlplane"
+	"github.com/weftnet/weft/internal/ipnet"
 	"github.com/weftnet/weft/internal/network"
 	"github.com/weftnet/weft/internal/problem"
 )
@@ -95,11 +96,12 @@ func (e *eip) request(model *network.Model, name string, wanted addressFields, f
 		return
 	}
 	e.subnet = subnet
-	if fixed == nil && former != nil {
-		if _, inside := subnet.RangeOf(former[0]); inside {
-			fixed = former
+	for _, addr := range former {
+		if _, inside := subnet.RangeOf(addr); inside && !ipnet.FirstOfFamily(fixed, addr).IsValid() {
+			fixed = append(fixed, addr)
 		}
 	}
+	slices.SortFunc(fixed, netip.Addr.Compare)
 	if fixed != nil {
 		e.fixed = [][]netip.Addr{fixed}
 	}

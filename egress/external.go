@@ -51,15 +51,35 @@ func resolveExternalPorts(model *network.Model, objects Objects) (ports []*gatew
 
 // externalRows connects the router to a switch for the port's replicas. The switch exists even
 // when no replica runs, since OVN ignores a reroute to a next hop that is on no router port's network.
-func externalRows(g *gateway, p *plan.Plan) *northbound.Unit {
+func (r *Round) externalRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	u := northbound.NewUnit(g.ref())
 	u.AddSwitch(northbound.Switch{Name: p.Inside.Subnet})
 	addPorts(u, p, northbound.ExternalPort(g.vpc.Name, g.link.Subnet.Name))
 	if len(p.EgressIPs) > 0 {
-		rank := slices.IndexFunc(g.vpc.Externals, func(link network.ExternalLink) bool { return link.Subnet == g.link.Subnet })
-		addWayBack(u, p, priorityWayBack+network.MaxExternalLinks-rank)
+		addWayBack(u, g, p)
 	}
+	r.guardTargets(u, g, p)
 	return u
+}
+
+// guardTargets keeps the outside from posing as a pod to the targets of a port's rules. To other pods the port is a plain router.
+func (r *Round) guardTargets(u *northbound.Unit, g *gateway, p *plan.Plan) {
+	if len(p.Forwards) == 0 {
+		return
+	}
+	var targets netipx.IPSetBuilder
+	for _, f := range p.Forwards {
+		targets.Add(f.To)
+	}
+	pods, port := r.podSources(g, p).Prefixes(), northbound.ExternalPort(g.vpc.Name, g.link.Subnet.Name)
+	for _, family := range families {
+		sets := addressSets{u, g, family}
+		from, to := sets.match("src", "foreign", pods), sets.match("dst", "targets", network.Build(&targets).Prefixes())
+		u.AddPolicy(g.vpc.Name, northbound.Policy{
+			Priority: northbound.PriorityForeignSource, Action: kubeovnv1.ActionDrop,
+			Match: fmt.Sprintf("inport == %q && %s && %s", port, from, to),
+		})
+	}
 }
 
 // externalProblems says why a router's external port does not forward.

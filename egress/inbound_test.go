@@ -238,3 +238,16 @@ func TestRuleWarnsOfAnEgressGatewayThatTakesItsReplies(t *testing.T) {
 		t.Errorf("the rules have %s and %v", got, verdicts[1].Problems)
 	}
 }
+
+func TestAnAddressKeepsTheFormerOneOfEachFamilyThatItsSpecLeavesOut(t *testing.T) {
+	c := newNatCluster(t)
+	e := c.EIPs[0]
+	e.Status.V4IP, e.Status.V6IP = "192.0.2.51", "2001:db8::51"
+	for spec, want := range map[[2]string]string{{"192.0.2.9", ""}: "192.0.2.9,2001:db8::51", {"", "2001:db8::9"}: "192.0.2.51,2001:db8::9"} {
+		e.Spec.V4IP, e.Spec.V6IP = spec[0], spec[1]
+		c.round()
+		if got := network.Join(c.last.eips[0].claim().Choices[0]); got != want {
+			t.Errorf("with %q it asks for %s, want %s", spec, got, want)
+		}
+	}
+}

@@ -17,6 +17,7 @@ import (
 type natGatewayRules struct {
 	// all come oldest first.
 	all  []*natRule
+	ways waysBack
 	fip  []ruleOf[*kubeovnv1.IptablesFIPRule]
 	dnat []ruleOf[*kubeovnv1.IptablesDnatRule]
 	snat []ruleOf[*kubeovnv1.IptablesSnatRule]
@@ -116,23 +117,8 @@ func resolveNatGatewayRules(objects Objects, eips []*eip, grant Grant) (rules na
 			e.uses[n.use] = true
 		}
 	}
+	rules.ways = chooseWaysBack(rules.all)
 	return rules
-}
-
-// warnOfCapturedTargets finds the rules whose replies a VpcEgressGateway takes another way.
-func (r *Round) warnOfCapturedTargets() {
-	for _, n := range r.natRules.all {
-		if n.gateway == nil || n.use == useSNAT {
-			continue
-		}
-		for _, g := range r.gateways {
-			captured := func(target netip.Prefix) bool { return ipnet.Covers(g.sources.captured, target.Addr()) }
-			if g.vpc == n.gateway.vpc && slices.ContainsFunc(n.inside, captured) {
-				n.report().Warning(n.insideField, "RepliesCaptured",
-					"%s selects this address and takes its replies, so connections from outside fail; narrow that gateway", g.ref())
-			}
-		}
-	}
 }
 
 func (n *natRule) readInternalIP(text string) {

@@ -16,11 +16,17 @@ import (
 	"github.com/weftnet/weft/ovn/northbound"
 )
 
-// Priorities in the fallback chain, above the source routes and their exceptions.
+// Priorities in the fallback chain, below the source routes.
 const (
-	priorityNatSources = network.PrioritySourceRoute + 2
-	// priorityWayBack is for VpcNatGateways. Each of a Vpc's external ports has one of those above it.
-	priorityWayBack = priorityNatSources + 1
+	// The ways back of forwarded ports and of floating addresses, first at external ports and then at VpcNatGateways.
+	priorityPortBack = network.PriorityPastNAT - 1 - iota
+	priorityFloatingBack
+	priorityNatPortBack
+	priorityNatFloatingBack
+	priorityNatSources
+	// The ways back of fragments and ICMP errors take only what would be dropped.
+	priorityPortlessBack
+	priorityNatPortlessBack
 )
 
 // natGatewayRows attaches a VpcNatGateway's replicas. While it has none, the sources that it lists are dropped.
@@ -32,29 +38,59 @@ func (r *Round) natGatewayRows(g *gateway, p *plan.Plan) *northbound.Unit {
 	if len(p.EgressIPs) > 0 {
 		addPorts(u, p, p.RouterPortName())
 		r.guardRouterPort(u, g, p)
-		addWayBack(u, p, priorityWayBack)
+		addWayBack(u, g, p)
 	}
+	tables := byRouteTable(g.vpc, g.sources.captured)
+	for _, table := range slices.Sorted(maps.Keys(tables)) {
+		addNatSources(u, g, p, table, tables[table])
+	}
+	return u
+}
+
+// byRouteTable splits sources by their Subnets' route tables. Those in no Subnet have the main one.
+func byRouteTable(vpc *network.Vpc, sources []netip.Prefix) map[string][]netip.Prefix {
+	var rest netipx.IPSetBuilder
+	for _, prefix := range sources {
+		rest.AddPrefix(prefix)
+	}
+	all, tables := network.Build(&rest), map[string][]netip.Prefix{}
+	for _, subnet := range vpc.Subnets {
+		if subnet.RouteTable == "" {
+			continue
+		}
+		var own netipx.IPSetBuilder
+		for _, prefix := range subnet.Prefixes() {
+			own.AddPrefix(prefix)
+			rest.RemovePrefix(prefix)
+		}
+		tables[subnet.RouteTable] = append(tables[subnet.RouteTable], intersection(all, network.Build(&own)).Prefixes()...)
+	}
+	tables[""] = network.Build(&rest).Prefixes()
+	return tables
+}
+
+// addNatSources takes what sources send, unless their table has a narrower route for it than the default.
+func addNatSources(u *northbound.Unit, g *gateway, p *plan.Plan, table string, sources []netip.Prefix) {
 	var routed netipx.IPSetBuilder
 	for _, route := range g.vpc.Routes {
-		if !route.Source && !ipnet.IsDefaultRoute(route.Prefix) {
+		if route.Table == table && !route.Source && !ipnet.IsDefaultRoute(route.Prefix) {
 			routed.AddPrefix(route.Prefix)
 		}
 	}
 	for _, family := range families {
-		if _, listed := network.OfFamily(g.sources.captured, family); !listed {
+		if _, listed := network.OfFamily(sources, family); !listed {
 			continue
 		}
-		sets := addressSets{u, g, family}
+		sets, suffix := addressSets{u, g, family}, "_"+northbound.Digest(table)
 		policy := northbound.Policy{
 			Priority: priorityNatSources, Action: kubeovnv1.ActionDrop, ExternalIDs: northbound.From("spec.internalSubnets"),
-			Match: sets.match("src", "sources", g.sources.captured) + sets.except("outside", network.Build(&routed)),
+			Match: sets.match("src", "sources"+suffix, sources) + sets.except("outside"+suffix, network.Build(&routed)),
 		}
 		if len(p.EgressIPs) > 0 {
 			policy.Action, policy.NextHops = kubeovnv1.ActionReroute, onlyHop(p, family)
 		}
 		u.AddFallback(g.vpc.Name, policy)
 	}
-	return u
 }
 
 func onlyHop(p *plan.Plan, family netip.Addr) []string {
@@ -62,31 +98,52 @@ func onlyHop(p *plan.Plan, family netip.Addr) []string {
 }
 
 // addWayBack leads to the replica what has no route, and comes from a pod with a floating address or from a forwarded port.
-func addWayBack(u *northbound.Unit, p *plan.Plan, priority int) {
+func addWayBack(u *northbound.Unit, g *gateway, p *plan.Plan) {
+	ports, floating, portless := priorityPortBack, priorityFloatingBack, priorityPortlessBack
+	if g.natObject != nil {
+		ports, floating, portless = priorityNatPortBack, priorityNatFloatingBack, priorityNatPortlessBack
+	}
 	for _, family := range families {
-		ip := network.MatchFamily(family)
-		senders := map[string][]string{}
-		for _, f := range p.Forwards {
-			if !network.SameFamily(f.To, family) {
-				continue
-			}
-			port := ""
-			if f.Protocol != 0 {
-				port = fmt.Sprintf(" && %s.src == %d", f.Protocol, f.ToPort)
-			}
-			if !slices.Contains(senders[port], f.To.String()) {
-				senders[port] = append(senders[port], f.To.String())
+		// The senders are by priority, and then by the rest of their match.
+		senders := map[int]map[string][]string{ports: {}, floating: {}, portless: {}}
+		add := func(priority int, addr netip.Addr, clause string) {
+			if network.SameFamily(addr, family) {
+				senders[priority][clause] = append(senders[priority][clause], addr.String())
 			}
 		}
-		var terms []string
-		for _, port := range slices.Sorted(maps.Keys(senders)) {
-			terms = append(terms, fmt.Sprintf("(%s.src == {%s}%s)", ip, strings.Join(senders[port], ", "), port))
+		for _, s := range g.nat.senders {
+			if s.protocol == 0 {
+				add(floating, s.addr, "")
+			} else {
+				add(ports, s.addr, fmt.Sprintf(" && %s.src == %d", s.protocol, s.port))
+			}
 		}
-		if terms != nil {
-			u.AddFallback(p.VPC, northbound.Policy{
-				Priority: priority, Action: kubeovnv1.ActionReroute, NextHops: onlyHop(p, family),
-				Match: fmt.Sprintf("outport == %q && (%s)", northbound.UnroutedPort(p.VPC), strings.Join(terms, " || ")),
-			})
+		// Only the replica can tell whether these belong to a forwarded connection.
+		for _, addr := range g.nat.portless {
+			if !g.vpc.IsDefault() && slices.Contains(p.AnswerOnly.Sources, addr) {
+				add(portless, addr, " && ip.is_frag")
+				add(portless, addr, " && "+icmpErrors(family))
+			}
+		}
+		for _, priority := range []int{ports, floating, portless} {
+			var terms []string
+			for _, clause := range slices.Sorted(maps.Keys(senders[priority])) {
+				addrs := strings.Join(senders[priority][clause], ", ")
+				terms = append(terms, fmt.Sprintf("(%s.src == {%s}%s)", network.MatchFamily(family), addrs, clause))
+			}
+			if terms != nil {
+				u.AddFallback(p.VPC, northbound.Policy{
+					Priority: priority, Action: kubeovnv1.ActionReroute, NextHops: onlyHop(p, family),
+					Match: fmt.Sprintf("outport == %q && (%s)", northbound.UnroutedPort(p.VPC), strings.Join(terms, " || ")),
+				})
+			}
 		}
 	}
+}
+
+func icmpErrors(family netip.Addr) string {
+	if family.Is4() {
+		return "icmp4.type == {3, 11, 12}"
+	}
+	return "icmp6.type == {1, 2, 3, 4}"
 }

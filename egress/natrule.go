@@ -56,6 +56,8 @@ type natRule struct {
 	// gateway is set once the rule is in its plan, at addrs.
 	gateway *gateway
 	addrs   []netip.Addr
+	// rivalry warns of what takes the rule's replies another way.
+	rivalry problem.List
 }
 
 // ruleOf keeps a rule's object with its type, for the status.
@@ -102,6 +104,9 @@ type natTable struct {
 	// eips holds the names of the addresses, and entrances the rules at each.
 	eips      map[string]bool
 	entrances map[plan.Entrance][]*natRule
+	// senders are those whose way back leads to this gateway, and portless the targets whose packets without a port do.
+	senders  []sender
+	portless []netip.Addr
 }
 
 func newNATTable() *natTable {
@@ -233,13 +238,15 @@ func (o *outcome) conclude(want, current []kubeovnv1.Condition, object metav1.Ob
 	o.conditions, o.ready = kube.StampConditions(current, want, object.GetGeneration(), now), want[0].Status == metav1.ConditionTrue
 }
 
+func (n *natRule) allProblems() problem.List { return slices.Concat(n.problems, n.rivalry) }
+
 func (r *Round) ruleOutcome(n *natRule, current []kubeovnv1.Condition, now metav1.Time) (o outcome) {
 	waiting := "waiting for the address in " + n.eipField
 	if n.gateway != nil {
 		waiting = r.awaited(n.gateway, n.object, current)
 	}
-	o.problems = n.problems
-	o.conclude(readyUnless(n.problems, waiting), current, n.object, now)
+	o.problems = n.allProblems()
+	o.conclude(readyUnless(o.problems, waiting), current, n.object, now)
 	return o
 }
 
@@ -268,7 +275,7 @@ func judgeRules[T interface {
 	for _, rule := range rules {
 		edited := rule.typed.DeepCopy()
 		edit(rule.natRule, edited)
-		verdicts = append(verdicts, Verdict[T]{rule.typed, edited, rule.problems})
+		verdicts = append(verdicts, Verdict[T]{rule.typed, edited, rule.allProblems()})
 	}
 	return verdicts
 }

@@ -16,6 +16,7 @@ import (
 type ovnRules struct {
 	// all come oldest first.
 	all  []*natRule
+	ways waysBack
 	fip  []ruleOf[*kubeovnv1.OvnFip]
 	dnat []ruleOf[*kubeovnv1.OvnDnatRule]
 	snat []ruleOf[*kubeovnv1.OvnSnatRule]
@@ -56,6 +57,7 @@ func resolveOvnRules(model *network.Model, objects Objects, eips []*eip, ports [
 			e.gateway, e.uses[n.use] = port, true
 		}
 	}
+	rules.ways = chooseWaysBack(rules.all)
 	return rules
 }
 

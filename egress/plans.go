@@ -90,6 +90,9 @@ func (r *Round) plan(g *gateway, grant Grant, load map[string]int) *plan.Plan {
 		p.EgressIPs = append(p.EgressIPs, g.stillGranted(grant)...)
 	}
 	p.Routed, p.Local = g.sources.routed.Prefixes(), g.spec.TrafficPolicy == kubeovnv1.TrafficPolicyLocal
+	if g.nat != nil {
+		p.AnswerOnly = g.answerOnly(p)
+	}
 	return p
 }
 

@@ -214,7 +214,6 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 		units = append(units, r.steer(g, d.Gateway))
 	}
 	r.natRules = resolveNatGatewayRules(r.Objects, r.natEIPs, grant)
-	r.warnOfCapturedTargets()
 	for _, g := range r.natGateways {
 		d := r.previous(g.storeName())
 		d.Gateway = r.plan(g, grant, load)
@@ -226,7 +225,7 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 		d := r.previous(g.storeName())
 		d.Gateway = r.plan(g, grant, load)
 		r.after[g.storeName()] = d
-		units = append(units, externalRows(g, d.Gateway))
+		units = append(units, r.externalRows(g, d.Gateway))
 	}
 	for _, g := range r.centrals {
 		d := r.previous(g.storeName())
@@ -234,6 +233,7 @@ func (r *Round) Translate(pods []Pod, grant Grant) (units []*northbound.Unit) {
 		r.after[g.storeName()] = d
 		units = append(units, centralRows(g, d.Gateway))
 	}
+	r.CompareWith(func(string, bool) *Round { return r })
 	return append(units, r.planPorts()...)
 }
 

@@ -74,7 +74,8 @@ func Check(model *network.Model, objects Objects) problem.List {
 	}
 	ovn, nat := resolveOvnRules(model, objects, eips, ports, nil), resolveNatGatewayRules(objects, natEIPs, nil)
 	for _, rule := range slices.Concat(ovn.all, nat.all) {
-		problems = append(problems, rule.problems...)
+		rule.warnOfRivals(gateways, ovn.ways, nat.ways)
+		problems = append(problems, rule.allProblems()...)
 	}
 	for _, provider := range objects.ProviderNetworks {
 		problems = append(problems, checkProviderNetwork(provider)...)

@@ -105,13 +105,8 @@ func (r *Round) guardRouterPort(u *northbound.Unit, g *gateway, p *plan.Plan) {
 	for _, prefix := range slices.Concat(g.internal.subnet.Prefixes(), g.vpc.NodeSources(r.Model.Config)) {
 		foreign.AddPrefix(prefix)
 	}
-	// A forwarded connection keeps its source, which a NetworkPolicy must not take for a pod's.
-	for _, subnet := range g.vpc.Subnets {
-		for _, prefix := range subnet.Prefixes() {
-			if g.natObject != nil {
-				foreign.AddPrefix(prefix)
-			}
-		}
+	if g.natObject != nil {
+		foreign.AddSet(r.podSources(g, p))
 	}
 	for _, addr := range p.Inside.LAN {
 		foreign.Remove(addr)
@@ -136,6 +131,24 @@ func (r *Round) guardRouterPort(u *northbound.Unit, g *gateway, p *plan.Plan) {
 			})
 		}
 	}
+}
+
+// podSources returns what a NetworkPolicy may take for a pod's address, and a forwarded connection must therefore not have as
+// its source. It leaves out the gateway's own addresses, from which pods' calls to them return, and which a replica keeps from the outside.
+func (r *Round) podSources(g *gateway, p *plan.Plan) *netipx.IPSet {
+	var sources netipx.IPSetBuilder
+	sources.AddSet(peerDestinations(r.Model, g.vpc))
+	for _, subnet := range g.vpc.Subnets {
+		for _, prefix := range subnet.Prefixes() {
+			sources.AddPrefix(prefix)
+		}
+	}
+	for _, egressIP := range p.EgressIPs {
+		for _, addr := range p.OutsideAddrs(egressIP) {
+			sources.Remove(addr)
+		}
+	}
+	return network.Build(&sources)
 }
 
 // addressSets adds a gateway's address sets for one family.

@@ -49,7 +49,7 @@ func TranslateNode(join *network.Record, nodeAddresses []netip.Addr) *northbound
 		}
 		family := network.MatchFamily(hop)
 		unrouted := fmt.Sprintf("%[1]s.src == $%[2]s_%[1]s && %[3]s", family, group, isUnrouted(network.DefaultVpc))
-		u.AddFallback(network.DefaultVpc, toNode(network.PriorityOwnNode, unrouted))
+		u.AddExit(network.DefaultVpc, toNode(network.PriorityOwnNode, unrouted))
 		for _, addr := range nodeAddresses {
 			if network.SameFamily(addr, hop) {
 				u.AddRouting(network.DefaultVpc, toNode(network.PriorityNodeAddress, family+".dst == "+addr.String()))
@@ -75,6 +75,8 @@ func TranslateReturnPaths(join *network.Record) *northbound.Unit {
 		})
 		u.AddRouting(network.DefaultVpc,
 			northbound.Jump(network.PriorityRoutedReplies, marked(network.ReturnRoutedTTL), northbound.ChainFallback))
+		u.AddFallback(network.DefaultVpc,
+			northbound.Jump(network.PriorityPastNAT, marked(network.ReturnRoutedTTL), northbound.ChainExits))
 	}
 	return u
 }

@@ -97,7 +97,12 @@ func addCatchAll(u *northbound.Unit, cfg network.Config, v *network.Vpc) {
 		}
 	}
 	u.AddRouterPort(v.Name, routerPort(port, addresses))
-	u.AddFallback(v.Name, northbound.Policy{Priority: priorityLast, Match: isUnrouted(v.Name), Action: kubeovnv1.ActionDrop})
+	last := northbound.ChainFallback
+	if v.IsDefault() {
+		last = northbound.ChainExits
+		u.AddFallback(v.Name, northbound.Jump(priorityLast, "1", last))
+	}
+	u.AddToChain(v.Name, last, northbound.Policy{Priority: priorityLast, Match: isUnrouted(v.Name), Action: kubeovnv1.ActionDrop})
 }
 
 func isUnrouted(vpc string) string { return fmt.Sprintf("outport == %q", northbound.UnroutedPort(vpc)) }

@@ -46,6 +46,8 @@ type controller struct {
 	*inputs
 	term  *controlplane.Term
 	plans *plans
+	// namespace is Weft's own.
+	namespace string
 	// unguarded is true while the admission policy is required and missing.
 	unguarded memo.Value[bool]
 
@@ -69,7 +71,7 @@ func Feature(namespace string, settings Settings) controlplane.Feature {
 			return err
 		}
 		c := &controller{
-			inputs: in, term: t, plans: plans, Settings: settings, load: map[string]int{},
+			inputs: in, term: t, plans: plans, namespace: namespace, Settings: settings, load: map[string]int{},
 			unguarded:  memo.NewValue(memo.Identical[bool]),
 			gatewaysIn: memo.NewIndex[scope, types.NamespacedName](memo.Identical[*kubeovnv1.VpcEgressGateway]),
 			rounds:     memo.NewTable[scope](memo.Never[*egress.Round]),
@@ -104,6 +106,9 @@ func (c *controller) forEachScope(stage memo.Stage, compute func(*memo.Reader, s
 	nat := c.natIn
 	rule.FollowKeys(c.gatewaysIn.Groups, nat.gateways.Groups, nat.eips.Groups, nat.fips.Groups, nat.dnatRules.Groups, nat.snatRules.Groups)
 	memo.Follow(rule, c.term.Networks.Vpcs, func(name string, _ *network.Vpc) (scope, bool) { return scope{vpc: name}, true })
+	memo.Follow(rule, c.term.Networks.Vpcs, func(_ string, v *network.Vpc) (scope, bool) {
+		return scope{externalPorts: true}, v != nil && len(v.Externals) > 0
+	})
 }
 
 // common returns what every scope sees. Of the Vpcs' routes a round reads only its own scope's, which its Rule follows.
@@ -136,7 +141,7 @@ func (c *controller) snapshot(r *memo.Reader, s scope) (snapshot egress.Snapshot
 	snapshot.Gateways = c.gatewaysIn.Group(r, s)
 	c.natIn.read(r, s, &snapshot.Objects)
 	formerPods := func() []*corev1.Pod { return kube.Sorted(c.formerPods.All(r)) }
-	snapshot.FormerPods = kubeovn.NatGatewayPods(snapshot.NatGateways, formerPods)
+	snapshot.FormerPods = kubeovn.NatGatewayPods(snapshot.NatGateways, c.namespace, formerPods)
 	maps.Copy(snapshot.FormerPods, kubeovn.GatewayPods(snapshot.Gateways, formerPods))
 	if v != nil {
 		snapshot.Vpcs = []*network.Vpc{v}

@@ -20,6 +20,14 @@ func (c *controller) reportRound(r *memo.Reader, _ scope, round *egress.Round) {
 	for _, g := range round.Gateways {
 		conflicts = append(conflicts, conflictsOf(problem.Ref{Kind: store.GatewayKind, Namespace: g.Namespace, Name: g.Name})...)
 	}
+	round.CompareWith(func(vpc string, ports bool) *egress.Round {
+		s := scope{vpc: vpc}
+		if ports {
+			s = scope{externalPorts: true}
+		}
+		other, _ := c.rounds.Get(r, s)
+		return other
+	})
 	now := metav1.Now()
 	report(c.term, r, resourceGateways, round.Statuses(conflicts, c.term.CommitError.Get(r), now))
 	report(c.term, r, resourceEIPs, round.EIPStatuses(now))

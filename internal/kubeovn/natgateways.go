@@ -1,7 +1,6 @@
 package kubeovn
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,16 +33,16 @@ func IsGatewayPod(pod *corev1.Pod) bool {
 	return pod.Labels[LabelEgressGateway] != "" || pod.Annotations[annotationNatGateway] != ""
 }
 
-// NatGatewayPods is GatewayPods for VpcNatGateways.
-func NatGatewayPods(gateways []*kubeovnv1.VpcNatGateway, listPods func() []*corev1.Pod) map[types.UID]string {
+// NatGatewayPods is GatewayPods for VpcNatGateways. Any tenant can annotate a pod, so only
+// those count that are in the gateway's spec.namespace, in kube-system or in Weft's namespace.
+func NatGatewayPods(gateways []*kubeovnv1.VpcNatGateway, namespace string, listPods func() []*corev1.Pod) map[types.UID]string {
 	pods := map[types.UID]string{}
 	for _, g := range gateways {
 		if !AwaitsTakeover(g.Status.Conditions) {
 			continue
 		}
 		for _, pod := range listPods() {
-			// A tenant's pod must not hold a new gateway back.
-			trusted := RanNatGateway(g) || pod.Namespace == cmp.Or(g.Spec.Namespace, metav1.NamespaceSystem)
+			trusted := slices.Contains([]string{g.Spec.Namespace, metav1.NamespaceSystem, namespace}, pod.Namespace)
 			if trusted && pod.Annotations[annotationNatGateway] == g.Name && !hasEnded(pod) {
 				pods[g.UID] = pod.Namespace + "/" + pod.Name
 			}

@@ -34,6 +34,8 @@ const (
 // Priorities of the policies that complete the routes, which come after all others.
 const (
 	PrioritySourceRoute = 29000
+	// PriorityPastNAT takes replies to connections that came in through another node past the NAT kinds' policies, which are below it.
+	PriorityPastNAT = PrioritySourceRoute - 10
 	// PriorityCentralGateway sends a centralized Subnet's unrouted traffic to its gateway, and the priority below drops it.
 	PriorityCentralGateway = PrioritySourceRoute - 1
 	// PriorityOwnNode sends the rest to the sender's node.

@@ -5,7 +5,7 @@ import "strconv"
 // A router's policies are in chains. A packet starts in the main one, which has no name and decides only whether it
 // may pass. No policy there chooses a way, so none that Weft generates can take a packet past a user's drop.
 //
-//	main ---+----------------+--> routing --> fallback
+//	main ---+----------------+--> routing --> fallback --> exits
 //	        +--> inside -----+
 //	        +--> gateways ---+
 const (
@@ -15,8 +15,10 @@ const (
 	ChainGateways = "gateways"
 	// ChainRouting ranks the users' reroutes and allows among the generated policies.
 	ChainRouting = "routing"
-	// ChainFallback completes the routes: it has the source routes, and the ways out for packets with no route.
+	// ChainFallback completes the routes: it has the source routes, and then what leads to a NAT gateway or a port with no route.
 	ChainFallback = "fallback"
+	// ChainExits is only in the default VPC. It has the ways out through nodes, for packets with no route.
+	ChainExits = "exits"
 )
 
 // ActionJump goes on in another chain.
@@ -52,3 +54,6 @@ func (u *Unit) AddRouting(router string, row Policy) { u.AddToChain(router, Chai
 
 // AddFallback adds a generated policy that sees only what no reroute has taken.
 func (u *Unit) AddFallback(router string, row Policy) { u.AddToChain(router, ChainFallback, row) }
+
+// AddExit adds a policy of the default VPC that sees only what no route and no NAT rule has taken.
+func (u *Unit) AddExit(router string, row Policy) { u.AddToChain(router, ChainExits, row) }

@@ -342,6 +342,7 @@ func TestTakingOverANatGateway(t *testing.T) {
 	resume, k := withdrawAgents(c), &kubeOVN{Cluster: c}
 	gateway := &kubeovnv1.VpcNatGateway{ObjectMeta: k.meta("", c.Name("nat")), Spec: kubeovnv1.VpcNatGatewaySpec{
 		Vpc: tenant.Name, Subnet: tenant.Subnet.Name, LanIP: lanIPs, ExternalSubnets: []string{s.external.Subnet}, InternalSubnets: []string{tenant.Subnet.Name},
+		Namespace: tenant.Name,
 	}}
 	eip := &kubeovnv1.IptablesEIP{ObjectMeta: k.meta("", c.Name("eip")), Spec: kubeovnv1.IptablesEIPSpec{NatGwDp: gateway.Name}}
 	c.Create(gateway, eip)

@@ -22,6 +22,13 @@ type Inbound struct {
 	Speaker   *kubeovnv1.BgpConfSpec `json:"speaker,omitempty"`
 }
 
+// AnswerOnly has the targets of forwarded ports that the way back alone leads to the replica. They may open no connection through it.
+type AnswerOnly struct {
+	Sources []netip.Addr `json:"sources,omitempty"`
+	// Except are the destinations for which a route leads to the replica.
+	Except []netip.Prefix `json:"except,omitempty"`
+}
+
 // Forward passes connections on into the VPC, with their sources unchanged. Several with one Entrance share its connections.
 type Forward struct {
 	Entrance

@@ -46,6 +46,7 @@ type Plan struct {
 	// RulesOnly drops the sources that no Translation covers.
 	RulesOnly bool `json:"rulesOnly,omitempty"`
 	Inbound
+	AnswerOnly AnswerOnly `json:"answerOnly,omitzero"`
 
 	EgressIPs []EgressIP `json:"seats,omitempty"`
 	Replicas  []Replica  `json:"replicas,omitempty"`

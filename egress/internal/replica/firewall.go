@@ -44,6 +44,7 @@ type firewall struct {
 	translations []plan.Translation
 	forwards     []plan.Forward
 	rulesOnly    bool
+	answerOnly   plan.AnswerOnly
 	// public are the external addresses that rules may use. There are none without a rule.
 	public []netip.Addr
 	// external holds each egress IP's addresses.
@@ -61,7 +62,7 @@ func firewallFor(p *plan.Plan) firewall {
 		routers: []net.HardwareAddr{p.RouterMAC()}, routed: p.Routed, translations: p.Translations, forwards: p.Forwards,
 		external: map[int][]netip.Addr{}, gatewayBFD: p.Outside.BFD, network: p.Outside.Prefixes, rulesOnly: p.RulesOnly,
 	}
-	f.capped = p.Bandwidth.Any()
+	f.capped, f.answerOnly = p.Bandwidth.Any(), p.AnswerOnly
 	if mac, err := net.ParseMAC(p.Inside.SubnetRouterMAC); err == nil {
 		f.routers = append(f.routers, mac)
 	}
@@ -126,6 +127,8 @@ type ruleBuilder struct {
 	routed, hosts, near addressSet
 	// translated holds the translations' sources.
 	public, translated addressSet
+	// answering may open connections only to opened.
+	answering, opened addressSet
 }
 
 // addressSet holds a match for each family.
@@ -140,6 +143,8 @@ func (b *ruleBuilder) addSets(f firewall) error {
 	return errors.Join(
 		b.addSet(&b.public, "public", ipnet.Hosts(f.public)),
 		b.addSet(&b.translated, "translated", translated),
+		b.addSet(&b.answering, "answering", ipnet.Hosts(f.answerOnly.Sources)),
+		b.addSet(&b.opened, "opened", f.answerOnly.Except),
 		b.addSet(&b.routed, "routed", f.routed),
 		b.addSet(&b.hosts, "hosts", hosts),
 		b.addSet(&b.near, "near", slices.Concat(hosts, f.network)))
@@ -242,6 +247,7 @@ func (b *ruleBuilder) filter(f firewall) {
 			rule(nft.MarkHas(markSteered), nft.ToPort(unix.IPPROTO_TCP, port), near, drop)
 		}
 	}
+	b.guardForwards(f, rule)
 	rule(nft.MarkHas(markSteered), nft.Accept)
 	rule(arrivesOn(outsideLink), nft.StateIn(nft.Established|nft.Related), nft.Accept)
 	rule(arrivesOn(outsideLink), nft.WithDestinationNAT, nft.Accept)

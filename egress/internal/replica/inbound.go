@@ -43,6 +43,19 @@ func (b *ruleBuilder) forwardInbound(f firewall) error {
 	return nil
 }
 
+// guardForwards keeps the outside from posing as a pod that calls a forwarded address, and the way back from being a way out.
+func (b *ruleBuilder) guardForwards(f firewall, rule func(...nft.Exprs)) {
+	if f.public == nil {
+		return
+	}
+	for family, answering := range b.answering.from {
+		rule(arrivesOn(outsideLink), b.public.from[family], drop)
+		rule(nft.MarkHas(markSteered), answering, nft.StateIn(nft.Established|nft.Related), nft.Accept)
+		rule(nft.MarkHas(markSteered), answering, b.opened.to[family], nft.Accept)
+		rule(nft.MarkHas(markSteered), answering, leavesBy(outsideLink), drop)
+	}
+}
+
 // forwardElements returns a family's forwarded ports, by how many targets each has, and its whole addresses.
 func forwardElements(forwards []plan.Forward, family nft.Family) (ports map[int][]nftables.SetElement, whole []nftables.SetElement) {
 	ports = map[int][]nftables.SetElement{}
