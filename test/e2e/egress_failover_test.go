@@ -275,7 +275,7 @@ func TestEgressLoneReplicaLosesItsAgent(t *testing.T) {
 		return nil
 	})
 	c.AwaitCondition(g, "Ready", metav1.ConditionFalse, "the agent on node "+string(node)+" is not ready")
-	// By now more than a minute has passed, and the outside must learn the address anew.
+	// The kernel alone must answer for the address.
 	c.Host(lab.Outside).Run("ip", "neigh", "flush", "dev", "eth1")
 	flows.Expect()
 	pod.OpenFlows(someFlows)
