@@ -1,7 +1,5 @@
 package trace
 
-import ()
-
 // noteCaps names the caps that the packet passes: its gateway's, and those of this node's pods.
 func (tr *traceRun) noteCaps() {
 	for _, w := range tr.walks {
