@@ -245,8 +245,8 @@ func (t *trial) freezeLeader() excuse {
 	release()
 	successor := leaderNode(t.Cluster, leader)
 	t.AwaitCondition(t.made[3], "Ready", metav1.ConditionTrue)
-	if leader != lab.Node1 && t.load.egress.Holders() < 2 {
-		t.T.Errorf("the replica on %s is frozen, and the outside saw no address move", leader)
+	if t.load.egress.Holders() > 1 {
+		t.T.Errorf("only the agent on %s is frozen, and the outside saw an address move", leader)
 	}
 	thaw()
 	t.awaitChange()
