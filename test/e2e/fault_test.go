@@ -218,7 +218,7 @@ func (t *trial) killAgent() excuse {
 		victim = lab.Node3
 	}
 	t.kill(victim, Agent)
-	return translatedOn(victim)
+	return nobody
 }
 
 // holdLeaderInMidChange returns once the leader has stored new addresses and cannot commit their rows.
@@ -236,7 +236,7 @@ func (t *trial) killLeader() excuse {
 	leader, release := t.holdLeaderInMidChange()
 	t.kill(leader, Agent)
 	release()
-	return translatedOn(leader)
+	return nobody
 }
 
 func (t *trial) freezeLeader() excuse {
@@ -253,7 +253,7 @@ func (t *trial) freezeLeader() excuse {
 	if writer := t.Nbctl("get", "NB_Global", ".", `external_ids:"weft:writer"`); !strings.Contains(writer, string(successor)+"_") {
 		t.T.Errorf("the database's writer is %s, want %s", writer, successor)
 	}
-	return translatedOn(leader)
+	return nobody
 }
 
 // loseAPIServer lasts until the leader has given up, and ends with a restart, which breaks every watch.

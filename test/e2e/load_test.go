@@ -200,8 +200,6 @@ func through(node lab.Host) excuse {
 	return func(f *flow) bool { return slices.Contains(f.nodes, node) }
 }
 
-func translatedOn(node lab.Host) excuse { return func(f *flow) bool { return f.replica == node } }
-
 // is reports whether the flow's name begins with kind, such as "HTTP".
 func (f *flow) is(kind string) bool { return strings.HasPrefix(f.name, kind) }
 
