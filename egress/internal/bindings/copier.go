@@ -22,6 +22,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weftnet/weft/egress/internal/failover"
+	"github.com/weftnet/weft/internal/kube"
 	"github.com/weftnet/weft/internal/linux/conntrack"
 )
 
@@ -95,7 +96,7 @@ type Counts struct {
 type Copier struct {
 	config         Config
 	view           atomic.Pointer[View]
-	viewChanged    chan struct{}
+	viewChanged    kube.Trigger
 	sent, overruns atomic.Uint64
 
 	ctx     context.Context
@@ -117,7 +118,7 @@ func Start(config Config) (*Copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Copier{config: config, viewChanged: make(chan struct{}, 1), feeds: map[failover.ID]*feed{}}
+	c := &Copier{config: config, viewChanged: kube.NewTrigger(), feeds: map[failover.ID]*feed{}}
 	c.in = subscriptions{copier: c, table: table, streams: map[failover.ID]*subscription{}, mark: rand.Uint32N(1<<31) + 1}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.workers.Go(c.keepStreams)
@@ -127,7 +128,7 @@ func Start(config Config) (*Copier, error) {
 // SetView does not block.
 func (c *Copier) SetView(view *View) {
 	c.view.Store(view)
-	wake(c.viewChanged)
+	c.viewChanged.Fire()
 }
 
 // Counts returns the totals.
@@ -141,13 +142,6 @@ func (c *Copier) Close() {
 	c.endFeeds(func(*feed) bool { return true })
 	c.in.close()
 	c.workers.Wait()
-}
-
-func wake(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
 }
 
 // Receive acts on a frame from either interface. It may wait for the kernel.
@@ -195,7 +189,7 @@ func (c *Copier) keepStreams() {
 		}
 		if view := c.view.Load(); view != nil {
 			c.endFeeds((*feed).abandoned)
-			c.eachFeed(func(f *feed) { wake(f.reconsider) })
+			c.eachFeed(func(f *feed) { f.reconsider.Fire() })
 			c.in.renew(view)
 		}
 	}

@@ -48,7 +48,7 @@ func (f *feed) keepDumping() {
 			f.copier.warn(f.dump(held, func(e conntrack.Entry) bool { return e.Protocol == unix.IPPROTO_UDP }))
 			renewed = time.Now()
 		}
-		wake(f.work)
+		f.work.Fire()
 		select {
 		case <-f.ctx.Done():
 			return
@@ -114,7 +114,7 @@ func (f *feed) tryQueue(r record) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.backlog) >= dumpBacklog {
-		wake(f.work) // not sooner, or each record would get a frame of its own
+		f.work.Fire() // not sooner, or each record would get a frame of its own
 		return false
 	}
 	if r.kind != recordDumped || !f.changed[connectionOf(r.Entry)] {

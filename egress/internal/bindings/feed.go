@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weftnet/weft/egress/internal/failover"
+	"github.com/weftnet/weft/internal/kube"
 )
 
 const (
@@ -28,7 +29,7 @@ type feed struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	// work wakes transmit, and room and reconsider wake keepDumping.
-	work, room, reconsider chan struct{}
+	work, room, reconsider kube.Trigger
 
 	mu      sync.Mutex
 	backlog []record
@@ -45,7 +46,7 @@ type feed struct {
 func newFeed(c *Copier, peer failover.ID, stream uint64) *feed {
 	f := &feed{
 		copier: c, peer: peer, stream: stream, heard: time.Now(),
-		work: make(chan struct{}, 1), room: make(chan struct{}, 1), reconsider: make(chan struct{}, 1),
+		work: kube.NewTrigger(), room: kube.NewTrigger(), reconsider: kube.NewTrigger(),
 	}
 	f.ctx, f.cancel = context.WithCancel(c.ctx)
 	c.workers.Go(f.transmit)
@@ -63,7 +64,7 @@ func (f *feed) acknowledge(next uint64) bool {
 	f.heard = time.Now()
 	if next > f.acknowledged {
 		f.unacknowledged, f.acknowledged = f.unacknowledged[next-f.acknowledged:], next
-		wake(f.work)
+		f.work.Fire()
 	}
 	return true
 }
@@ -90,7 +91,7 @@ func (f *feed) add(changes []record, overrun bool) {
 	for i := 0; f.changed != nil && i < len(changes) && len(f.changed) < 4*maxBacklog; i++ {
 		f.changed[connectionOf(changes[i].Entry)] = true
 	}
-	wake(f.work)
+	f.work.Fire()
 }
 
 // transmit sends the backlog, and goes back to the oldest unacknowledged frame when acknowledgements stop.
@@ -150,6 +151,6 @@ func (f *feed) nextFrame() (sequence uint64, payload []byte, records int) {
 	}
 	sequence = f.acknowledged + uint64(len(f.unacknowledged))
 	f.unacknowledged = append(f.unacknowledged, payload)
-	wake(f.room)
+	f.room.Fire()
 	return sequence, payload, records
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weftnet/weft/egress/internal/failover"
 	"github.com/weftnet/weft/egress/internal/plan"
+	"github.com/weftnet/weft/internal/kube"
 )
 
 const (
@@ -34,7 +35,7 @@ type Config struct {
 type Board struct {
 	config Config
 	link   link
-	posted chan struct{}
+	posted kube.Trigger
 
 	mu sync.Mutex
 	// unsent has the latest announcement of each of this node's replicas, by the name of its plan.
@@ -63,7 +64,7 @@ type gateway struct {
 
 // New returns a Board, which does nothing until Run.
 func New(config Config) *Board {
-	return &Board{config: config, posted: make(chan struct{}, 1), unsent: map[string]announcement{}, gateways: map[string]*gateway{}}
+	return &Board{config: config, posted: kube.NewTrigger(), unsent: map[string]announcement{}, gateways: map[string]*gateway{}}
 }
 
 // Post takes the announcement of this node's replica of the plan with that name. It does not block.
@@ -71,10 +72,7 @@ func (b *Board) Post(name string, p *plan.Plan, holder failover.Heartbeat) {
 	b.mu.Lock()
 	b.unsent[name] = announcement{p, holder}
 	b.mu.Unlock()
-	select {
-	case b.posted <- struct{}{}:
-	default:
-	}
+	b.posted.Fire()
 }
 
 // Run serves until ctx ends.
